@@ -1,0 +1,104 @@
+defaults:
+  - _self_
+  - task: classification
+  - model: mlp
+  - data: digits
+  - optimizer: sgd
+  - lr_policy: warmup_cosine
+  - lr_multiplier: none
+  - freezer: none
+  - loader: default
+  - launcher: torchrun
+  - logger: tensorboard
+  - experiment: null
+  - override hydra/launcher: runner
+
+seed: 0
+init_from: null  # a run directory, a checkpoint, a safetensors file or a state dict
+
+trainer:
+  epochs: 20
+  max_steps: null  # when set, the length of the run in place of epochs
+  accumulate: 1
+  clip_grad_norm: null
+  precision: fp32  # fp32, bf16, fp16
+  compile: false
+  device: auto  # auto, cpu, cuda, mps
+  threads: auto
+  deterministic: false
+  val_every_steps: null  # null: after each epoch
+  parallel: ddp  # ddp, fsdp
+  find_unused_parameters: false
+  sync_batch_norm: false
+  channels_last: auto
+  profile: false
+
+checkpoint:
+  every_steps: null
+  every_minutes: 5
+  keep: 3
+  prefix: model
+  infix: null
+
+log:
+  period: 20
+  window: 20
+
+monitor:  # null: what the task suggests
+  metric: null
+  mode: null  # min, max
+
+ema:
+  decay: null
+
+early_stop:
+  patience: null  # validations without a new best
+
+sweep:
+  parallel: auto
+  fail_fast: false
+
+callbacks: {}
+
+# Keys that every option of these groups has, users' own included.
+data:
+  val: null
+  collate: null
+  augment:
+    flip: false
+    shift: 0
+
+optimizer:
+  no_decay: false  # true spares biases and norm layers from weight decay
+
+loader:
+  batch_size: 32  # the global batch of one step
+  val_batch_size: null  # on each rank; null: as in training
+  num_workers: auto
+  shuffle: true
+  drop_last: false
+
+hydra:
+  job:
+    name: runner
+  run:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}-${short_id:}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}-${short_id:}
+    subdir: ${hydra.job.num}
+  help:
+    app_name: runner
+    header: |
+      runner trains PyTorch models from composed config.
+
+        runner [overrides]                train
+        runner --multirun a=1,2 b=x,y     sweep
+        runner plan [overrides]           show the run without training
+        runner resume DIR [overrides]     finish a run or a sweep, in place
+        runner eval RUN [overrides]       validation metrics of a run's model
+        runner predict RUN INPUT...       apply a run's model to new files
+        runner export RUN                 write inference files
+        runner compare DIR...             rank runs and sweeps
+        runner report DIR... [-o FILE]    the same as one HTML page
+
+      Each command has its own --help.

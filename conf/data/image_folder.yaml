@@ -1,0 +1,28 @@
+root: ???
+size: null  # null: what the model's weights expect, else 64
+transforms: {}  # <name>: {_target_: torchvision.transforms.v2....}, for training images
+min_crop_area: null  # set: a random crop of at least this share of the image, in training
+val_share: 0.2  # where there is no val/ folder
+verify: true  # read every image's header before training
+train:
+  _target_: runner.data.image_folder.ImageFolder
+  root: ${data.root}
+  split: train
+  size: ${data.size}
+  transforms: ${data.transforms}
+  min_crop_area: ${data.min_crop_area}
+  val_share: ${data.val_share}
+  seed: ${seed}
+  verify: ${data.verify}
+val:
+  _target_: runner.data.image_folder.ImageFolder
+  root: ${data.root}
+  split: val
+  classes: auto
+  size: ${data.size}
+  val_share: ${data.val_share}
+  seed: ${seed}
+  verify: ${data.verify}
+predict:
+  _target_: runner.data.image_files.ImageFiles
+  size: ${data.size}

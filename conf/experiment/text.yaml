@@ -1,0 +1,18 @@
+# @package _global_
+# A small GPT on the characters of a text file. Give data.path.
+defaults:
+  - override /task: language_model
+  - override /model: gpt
+  - override /data: text
+  - override /optimizer: adamw
+
+optimizer:
+  lr: 3e-3
+  betas: [0.9, 0.99]
+  weight_decay: 0.1
+  no_decay: true
+loader:
+  batch_size: 16
+trainer:
+  epochs: 5
+  clip_grad_norm: 1.0

@@ -1,0 +1,4 @@
+_target_: runner.optim.freezer.Freezer
+clock: auto
+rules: {}
+freeze_norm_stats: true

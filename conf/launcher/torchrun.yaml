@@ -1,0 +1,6 @@
+nproc: auto  # ranks on each node; auto: every visible GPU, else 1
+nnodes: 1
+rdzv_endpoint: null  # host:port of the first node, when there are several
+rdzv_id: runner
+max_restarts: 0
+timeout_minutes: 30  # how long a rank waits for the others

@@ -1,0 +1,1 @@
+_target_: runner.loader.in_memory.InMemory

@@ -1,0 +1,3 @@
+_target_: runner.stats.tensorboard.TensorBoard
+run: auto
+graph: true

@@ -1,0 +1,2 @@
+_target_: runner.optim.lr_multiplier.Multiplier
+rules: {}

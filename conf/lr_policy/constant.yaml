@@ -1,0 +1,8 @@
+_target_: runner.optim.lr_policy.Constant
+clock: auto
+lr: ${optimizer.lr}
+warmup_steps: null
+warmup_epochs: null
+warmup_share: 0.0  # of the run, unless one of the two above is set
+warmup_factor: 0.1
+warmup_method: linear  # linear, constant

@@ -1,0 +1,9 @@
+_target_: runner.optim.lr_policy.Exponential
+clock: auto
+lr: ${optimizer.lr}
+gamma: 0.01  # the final rate over the first
+warmup_steps: null
+warmup_epochs: null
+warmup_share: 0.0  # of the run, unless one of the two above is set
+warmup_factor: 0.1
+warmup_method: linear  # linear, constant

@@ -1,0 +1,11 @@
+_target_: runner.optim.lr_policy.Step
+clock: auto
+lr: ${optimizer.lr}
+step_size: null  # in steps; with neither size set, a third of the run
+step_size_epochs: null
+gamma: 0.1
+warmup_steps: null
+warmup_epochs: null
+warmup_share: 0.0  # of the run, unless one of the two above is set
+warmup_factor: 0.1
+warmup_method: linear  # linear, constant

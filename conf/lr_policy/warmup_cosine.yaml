@@ -1,0 +1,9 @@
+_target_: runner.optim.lr_policy.Cosine
+clock: auto
+lr: ${optimizer.lr}
+min_lr: 0.0
+warmup_steps: null
+warmup_epochs: null
+warmup_share: 0.05  # of the run, unless one of the two above is set
+warmup_factor: 0.1
+warmup_method: linear  # linear, constant

@@ -1,0 +1,2 @@
+_target_: runner.tasks.classification.Classification
+label_smoothing: 0.0

@@ -1,0 +1,1 @@
+_target_: runner.tasks.language_model.LanguageModel

@@ -1,0 +1,3 @@
+_target_: runner.tasks.regression.Regression
+loss: mse  # mse, mae, huber
+standardize: true

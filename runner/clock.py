@@ -1,0 +1,26 @@
+"""The length of a run, in steps."""
+
+import math
+from dataclasses import dataclass
+
+from runner.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Clock:
+    total_steps: int
+    steps_per_epoch: int
+
+    @property
+    def epochs(self) -> int:
+        """The epochs that the run begins."""
+        return math.ceil(self.total_steps / self.steps_per_epoch)
+
+    def steps(self, epochs: float) -> int:
+        return round(epochs * self.steps_per_epoch)
+
+    def either(self, steps: int | None, epochs: float | None, keys: str) -> int | None:
+        """A length given in one of the two units, or None. `keys` names the two for the error."""
+        if steps is not None and epochs is not None:
+            raise ConfigError(f"{keys} are both set ({steps} and {epochs}). Set one of them to null.")
+        return steps if epochs is None else self.steps(epochs)

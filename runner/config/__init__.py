@@ -1,0 +1,1 @@
+"""Composing and checking config. Nothing here imports torch."""

@@ -1,0 +1,77 @@
+"""Applying overrides to the config that a run has stored."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from runner.config.compose import composer, opened, resolve
+from runner.config.settings import COMPONENTS, read_settings
+from runner.config.spec import RunSpec
+from runner.config.tree import escaped, flatten, under
+from runner.errors import ConfigError, suggestion
+
+_GROUPS = (*COMPONENTS, "data", "launcher")
+
+
+def amend(spec: RunSpec, overrides: list[str]) -> RunSpec:
+    """`spec` with `overrides` applied. Only a group that is named anew is read from conf/ again."""
+    if not overrides:
+        return spec
+    config = OmegaConf.create(escaped(spec.config))
+    for key, link in spec.links.items():
+        OmegaConf.update(config, key, link, merge=False)
+    choices = dict(spec.choices)
+    parsed = [_parse(text) for text in opened(overrides)]
+    for override in parsed:
+        if (group := override.key_or_group) in _GROUPS:
+            directories = [directory for directory in spec.config_dirs if os.path.isdir(directory)]
+            with composer(directories) as hydra:
+                node = hydra.compose([override.input_line or ""])[group]
+            config[group] = OmegaConf.to_container(node)
+            if group == "loader":
+                config.loader.update(vars(spec.settings.loader))
+            choices[group] = str(override.value())
+    for override in parsed:
+        if override.key_or_group not in _GROUPS:
+            _set(config, override)
+    resolved, links = resolve(config)
+    read_settings(resolved)
+    return replace(spec, config=resolved, links=links, choices=choices, resume_overrides=overrides)
+
+
+def changes(before: RunSpec, after: RunSpec) -> dict[str, tuple[Any, Any]]:
+    old, new = flatten(before.config), flatten(after.config)
+    return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
+
+
+def _parse(text: str) -> Override:
+    try:
+        override = OverridesParser.create().parse_overrides([text])[0]
+    except HydraException as error:
+        raise ConfigError(f'Cannot read the override "{text}". Write key=value.') from error
+    if override.is_sweep_override():
+        raise ConfigError(f'"{text}" has several values, and a stored run takes one.')
+    if override.is_hydra_override() or override.key_or_group == "experiment":
+        raise ConfigError(f"{override.key_or_group} only applies to a new run. Leave it out.")
+    return override
+
+
+def _set(config: DictConfig, override: Override) -> None:
+    key = override.key_or_group
+    keys = list(flatten(OmegaConf.to_container(config), lists=True))
+    if not (override.is_add() or override.is_force_add() or any(under(known, key) for known in keys)):
+        raise ConfigError(f"{key}: the run's config has no such key. {suggestion(key, keys)}")
+    try:
+        if override.is_delete():
+            parent, _, name = key.rpartition(".")
+            del OmegaConf.select(config, parent)[name]
+        else:
+            OmegaConf.update(config, key, override.value(), merge=True)
+    except (OmegaConfBaseException, ValueError, TypeError) as error:
+        raise ConfigError(f"{key}: cannot apply {override.input_line}: {error}") from error

@@ -1,0 +1,101 @@
+"""Checking config values against the annotations of what receives them."""
+
+import inspect
+import math
+import types
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+from runner.errors import ConfigError, suggestion
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Range:
+    words: str
+    holds: Callable[[float], bool]
+
+
+Count = Annotated[int, Range("of 1 or more", lambda x: x >= 1)]
+Whole = Annotated[int, Range("of 0 or more", lambda x: x >= 0)]
+Positive = Annotated[float, Range("above 0", lambda x: x > 0)]
+NonNegative = Annotated[float, Range("of 0 or more", lambda x: x >= 0)]
+Share = Annotated[float, Range("from 0 to 1", lambda x: 0 <= x <= 1)]
+Fraction = Annotated[float, Range("from 0 to below 1", lambda x: 0 <= x < 1)]
+Auto = Literal["auto"]
+Mode = Literal["min", "max"]
+
+_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", type(None): "null"}
+
+
+def check_value(key: str, value: Any, hint: Any) -> None:
+    if not _fits(value, hint):
+        near = suggestion(value, _literals(hint)) if isinstance(value, str) else ""
+        advice = f" {near}" if near.startswith("Did") else ""
+        raise ConfigError(f"{key}: {value!r} is not valid. It must be {_describe(hint)}.{advice}")
+
+
+def check_arguments(
+    key: str, target: Callable[..., Any], given: Mapping[str, Any], supplied: int = 0, typed: bool = True
+) -> None:
+    """Check that `target` takes `given`, after `supplied` positional arguments from its caller."""
+    try:
+        parameters = list(inspect.signature(target).parameters.values())[supplied:]
+    except (TypeError, ValueError):  # Functions written in C have no signature to check against.
+        return
+    named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters)
+    for name, value in given.items():
+        if name not in named and not takes_any:
+            owner = getattr(target, "__name__", key)
+            raise ConfigError(f'{key}.{name}: {owner} takes no "{name}". {suggestion(str(name), named)}')
+        if typed and name in named:
+            check_value(f"{key}.{name}", value, named[name].annotation)
+    for name, parameter in named.items():
+        if parameter.default is parameter.empty and name not in given:
+            raise ConfigError(f"{key}.{name} is missing. Add it to {key}.")
+
+
+def read_as(key: str, kind: Callable[..., T], given: Any) -> T:
+    """Build the dataclass `kind` from the config map at `key`."""
+    check_value(key, given, Mapping)
+    check_arguments(key, kind, given)
+    return kind(**given)
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    origin, arguments = get_origin(hint) or hint, get_args(hint)
+    if origin is Annotated:
+        return _fits(value, arguments[0]) and arguments[1].holds(value)
+    if origin in (Union, types.UnionType):
+        return any(_fits(value, option) for option in arguments)
+    if origin is Literal:
+        return value in arguments
+    if origin in (list, Sequence):
+        return isinstance(value, list | tuple) and all(_fits(x, h) for h in arguments for x in value)
+    if origin in (dict, Mapping):
+        return isinstance(value, Mapping)
+    if origin is float:
+        return type(value) in (int, float) and math.isfinite(value)
+    return type(value) is origin if origin in _WORDS else True
+
+
+def _literals(hint: Any) -> list[str]:
+    if get_origin(hint) is Literal:
+        return list(get_args(hint))
+    return [word for option in get_args(hint) for word in _literals(option)]
+
+
+def _describe(hint: Any) -> str:
+    origin, arguments = get_origin(hint) or hint, get_args(hint)
+    if origin is Annotated:
+        return f"{_describe(arguments[0])} {arguments[1].words}"
+    if origin in (Union, types.UnionType):
+        return ", or ".join(map(_describe, arguments))
+    if origin is Literal:
+        return " or ".join(map(str, arguments))
+    if origin in (list, Sequence):
+        return "a list" if arguments[0] is Any else f"a list, each entry {_describe(arguments[0])}"
+    return _WORDS.get(origin, "a map")

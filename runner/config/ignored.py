@@ -1,0 +1,51 @@
+"""Finding settings that would have no effect."""
+
+import os
+from pathlib import Path
+
+from runner.config.compose import CONF
+from runner.config.settings import COMPONENTS, SECTIONS
+from runner.config.spec import RunSpec
+from runner.config.tree import override_key, under
+from runner.errors import suggestion
+
+_TOP = (*SECTIONS, *COMPONENTS, "data", "callbacks", "seed", "init_from")
+_DATA = ("train", "val", "predict", "collate", "augment")
+
+
+def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
+    """Why each such key is ignored. `overrides` are the ones that the user has just typed."""
+    config, typed = spec.config, {override_key(override) for override in overrides}
+    reasons = {}
+    known: dict[str, tuple[str, ...] | list[str]] = {"": _TOP, "data": _DATA, **SECTIONS}
+    del known["loader"]  # Its other keys go to its component, which refuses what it does not take.
+    for section, names in known.items():
+        for name in config[section] if section else config:
+            key = f"{section}.{name}" if section else str(name)
+            if name not in names and not _linked(spec, key):
+                near = suggestion(str(name), names)
+                reasons[key] = f"nothing reads it. {near if near.startswith('Did') else ''}".strip()
+    if "optimizer.lr" in typed and not _linked(spec, "optimizer.lr", "lr_policy"):
+        reasons["optimizer.lr"] = f"lr_policy={spec.choices.get('lr_policy')} has its own rates."
+    if "trainer.epochs" in typed and config["trainer"]["max_steps"] is not None:
+        reasons["trainer.epochs"] = "trainer.max_steps sets the length. Change that, or set it to null."
+    if config["launcher"]["nnodes"] == 1 and config["launcher"]["rdzv_endpoint"]:
+        reasons["launcher.rdzv_endpoint"] = "launcher.nnodes is 1."
+    if config["optimizer"].get("no_decay") and config["optimizer"].get("weight_decay") == 0:
+        reasons["optimizer.no_decay"] = "optimizer.weight_decay is 0."
+    for group, option in spec.choices.items():
+        for directory in spec.config_dirs:
+            own, builtin = Path(directory, group, f"{option}.yaml"), CONF / group / f"{option}.yaml"
+            if own.exists() and builtin.exists() and not os.path.samefile(own, builtin):
+                reasons[str(own)] = f"the built-in {group}={option} comes first. Rename your file."
+    return reasons
+
+
+def _linked(spec: RunSpec, key: str, reader: str | None = None) -> bool:
+    """Whether an interpolation, under `reader` if given, refers to `key` or to a part of it."""
+    name = key.rpartition(".")[2]
+    written = [*spec.links.values(), *spec.hydra_files.values()]
+    if reader:
+        written = [text for source, text in spec.links.items() if under(source, reader)]
+    forms = [f"{start}{end}" for start in (f"${{{key}", f":{key}", f"..{name}", f"${{.{name}") for end in "}.,"]
+    return any(form in text for text in written for form in forms)

@@ -1,0 +1,52 @@
+"""The spec that continues a stored run, and which overrides it can honour."""
+
+from dataclasses import replace
+from typing import Any
+
+from runner.config.amend import amend, changes
+from runner.config.ignored import ignored_settings
+from runner.config.spec import RunSpec
+from runner.config.tree import override_key, under
+from runner.errors import ConfigError
+
+_FIXED = {
+    ("model", "task"): "the checkpoint belongs to this model and task",
+    ("optimizer._target_", "optimizer.amsgrad", "optimizer.centered"): "the saved optimizer state would not fit",
+    ("lr_policy._target_",): "the run keeps its kind of policy, though its settings can change",
+    ("seed", "loader.batch_size", "loader.shuffle", "loader.drop_last"): "it decides which samples each step has",
+    ("data.train._target_", "data.train.split"): "the run would continue on other data",
+    ("monitor",): "the best checkpoint so far was chosen by it",
+    ("init_from",): "the checkpoint's weights take its place",
+    ("sweep",): "it only applies to a sweep",
+}
+_LENGTH = ("trainer.epochs", "trainer.max_steps", "early_stop.patience")
+
+
+def resume_spec(directory: str, record: dict[str, Any], overrides: list[str]) -> RunSpec | None:
+    """None if the run is finished and nothing asks for more."""
+    stored = RunSpec.from_record(directory, record)
+    spec = amend(stored, overrides)
+    changed = changes(stored, spec)
+    for key, (old, new) in changed.items():
+        for parents, reason in _FIXED.items():
+            if under(key, *parents) and key not in spec.links:
+                raise ConfigError(
+                    f"{key} cannot change from {old!r} to {new!r} on resume: {reason}.\n"
+                    f"Start a new run from these weights with init_from={directory}"
+                )
+    is_rmsprop = str(spec.config["optimizer"]["_target_"]).endswith("RMSprop")
+    if is_rmsprop and "optimizer.momentum" in changed and not changed["optimizer.momentum"][0]:
+        raise ConfigError("optimizer.momentum cannot be turned on: the saved optimizer state has none.")
+    typed = {override_key(override) for override in overrides}
+    for key, reason in ignored_settings(spec, overrides).items():
+        if key in typed:
+            raise ConfigError(f"{key} would be ignored: {reason}")
+    if record["status"] == "finished":
+        if not changed:
+            return None
+        if not any(key in _LENGTH for key in changed):
+            raise ConfigError(
+                f"The run is finished, so {', '.join(changed)} would have no effect. "
+                "Extend it too, with a greater trainer.epochs or trainer.max_steps."
+            )
+    return replace(spec, resume_overrides=overrides if changed else [], ranks=record.get("world_size"))

@@ -1,0 +1,136 @@
+"""The plain keys of the config, typed and checked."""
+
+import re
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, Literal
+
+from runner.config.checks import Auto, Count, Fraction, Mode, Positive, Whole, check_value, read_as
+from runner.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class TrainerSettings:
+    epochs: Count = 20
+    max_steps: Count | None = None
+    accumulate: Count = 1
+    clip_grad_norm: Positive | None = None
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    compile: bool = False
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    threads: Count | Auto = "auto"
+    deterministic: bool = False
+    val_every_steps: Count | None = None
+    parallel: Literal["ddp", "fsdp"] = "ddp"
+    find_unused_parameters: bool = False
+    sync_batch_norm: bool = False
+    channels_last: bool | Auto = "auto"
+    profile: bool = False
+
+
+@dataclass(frozen=True)
+class CheckpointSettings:
+    every_steps: Count | None = None
+    every_minutes: Positive | None = 5
+    keep: Count = 3
+    prefix: str | int = "model"
+    infix: str | int | None = None
+
+    def __post_init__(self) -> None:
+        for key, value in (("prefix", self.prefix), ("infix", self.infix)):
+            if re.search(r"[/\0]", str(value)):
+                raise ConfigError(f'checkpoint.{key}: {value!r} is part of a file name. Leave out the "/".')
+
+    def file_name(self, step: int) -> str:
+        infix = "" if self.infix in (None, "") else f"_{self.infix}"
+        return f"{self.prefix}{infix}_iter_{step}.pt"
+
+
+@dataclass(frozen=True)
+class LogSettings:
+    period: Count = 20
+    window: Count = 20
+
+
+@dataclass(frozen=True)
+class MonitorSettings:
+    metric: str | None = None
+    mode: Mode | None = None
+
+
+@dataclass(frozen=True)
+class EmaSettings:
+    decay: Fraction | None = None
+
+
+@dataclass(frozen=True)
+class EarlyStopSettings:
+    patience: Count | None = None
+
+
+@dataclass(frozen=True)
+class SweepSettings:
+    parallel: Count | Auto = "auto"
+    fail_fast: bool = False
+
+
+@dataclass(frozen=True)
+class LoaderSettings:
+    batch_size: Count = 32
+    val_batch_size: Count | None = None
+    num_workers: Whole | Auto = "auto"
+    shuffle: bool = True
+    drop_last: bool = False
+
+
+@dataclass(frozen=True)
+class LauncherSettings:
+    nproc: Count | Auto = "auto"
+    nnodes: Count = 1
+    rdzv_endpoint: str | None = None
+    rdzv_id: str | int = "runner"
+    max_restarts: Whole = 0
+    timeout_minutes: Positive = 30
+
+    def __post_init__(self) -> None:
+        if self.nnodes > 1 and not re.fullmatch(r".+:\d+", self.rdzv_endpoint or ""):
+            raise ConfigError(
+                f"launcher.rdzv_endpoint: {self.rdzv_endpoint!r} is not valid with {self.nnodes} nodes. "
+                "Give every node the first node's host:port."
+            )
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: Whole
+    init_from: str | None
+    trainer: TrainerSettings
+    checkpoint: CheckpointSettings
+    log: LogSettings
+    monitor: MonitorSettings
+    ema: EmaSettings
+    early_stop: EarlyStopSettings
+    sweep: SweepSettings
+    loader: LoaderSettings
+    launcher: LauncherSettings
+
+
+# The plain keys of each section. `loader` also holds its component's own arguments.
+SECTIONS = {f.name: [g.name for g in fields(f.type)] for f in fields(Settings) if is_dataclass(f.type)}
+COMPONENTS = ("task", "model", "optimizer", "lr_policy", "lr_multiplier", "freezer", "loader", "logger")
+
+
+def read_settings(config: dict[str, Any]) -> Settings:
+    values = {}
+    for field in fields(Settings):
+        value = config.get(field.name)
+        if field.name in SECTIONS:
+            check_value(field.name, value, dict)
+            known = {k: v for k, v in config[field.name].items() if k in SECTIONS[field.name]}
+            value = read_as(field.name, field.type, known)  # type: ignore[arg-type]
+        else:
+            check_value(field.name, value, field.type)
+        values[field.name] = value
+    for key in (*COMPONENTS, "data", "callbacks"):
+        if not isinstance(config.get(key), dict):
+            raise ConfigError(f"{key}: {config.get(key)!r} is not valid. Choose an option: {key}=<name>.")
+    return Settings(**values)  # type: ignore[arg-type]

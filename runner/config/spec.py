@@ -1,0 +1,87 @@
+"""One run as plain data: what a rank, a sweep's job and a later `resume` start from."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from runner.config.settings import Settings, read_settings
+from runner.errors import ConfigError
+from runner.run_dir import FORMAT, timestamp
+
+
+@dataclass
+class RunSpec:
+    directory: str
+    config: dict[str, Any]  # resolved
+    links: dict[str, str]  # the keys that were `${other.key}`, so that a later override reaches them too
+    choices: dict[str, str]
+    overrides: list[str]
+    command: list[str]
+    working_dir: str
+    config_dirs: list[str]
+    env: dict[str, str] = field(default_factory=dict)
+    hydra_files: dict[str, str] = field(default_factory=dict)
+    resume: bool = False  # continue the run in `directory`, if there is one
+    resume_overrides: list[str] = field(default_factory=list)
+    in_sweep: bool = False
+    ranks: int | None = None  # how many the run had before
+    threads: int | None = None  # what `trainer.threads=auto` means for this job of a sweep
+
+    @cached_property
+    def settings(self) -> Settings:
+        return read_settings(self.config)
+
+    def to_record(self) -> dict[str, Any]:
+        return {
+            "config": self.config,
+            "links": self.links,
+            "choices": self.choices,
+            "overrides": self.overrides,
+            "env": self.env,
+            "provenance": {"command": self.command, "working_dir": self.working_dir, "config_dirs": self.config_dirs},
+        }
+
+    def new_record(self) -> dict[str, Any]:
+        """The run.json of a run that has done nothing yet."""
+        fresh = {"format": FORMAT, "status": "running", "step": 0, "metrics": {}, "best": None, "error": None}
+        return fresh | {"started": timestamp(), "resumes": []} | self.to_record()
+
+    @classmethod
+    def from_record(cls, directory: str, record: dict[str, Any]) -> "RunSpec":
+        try:
+            provenance = record["provenance"]
+            return cls(
+                directory,
+                *(record[key] for key in ("config", "links", "choices", "overrides")),
+                *(provenance[key] for key in ("command", "working_dir", "config_dirs")),
+                env=record["env"],  # type: ignore[misc]
+                resume=True,
+            )
+        except KeyError as error:
+            raise ConfigError(f"The record of {directory} lacks {error}. Restore it from a copy.") from error
+
+    @contextmanager
+    def surroundings(self) -> Iterator[None]:
+        """Work where the run began, so that users' modules and relative paths are found.
+
+        The present directory stays on the import path, and stands in for one that is gone.
+        """
+        here = os.getcwd()
+        home = self.working_dir if os.path.isdir(self.working_dir) else here
+        path, saved = list(sys.path), {name: os.environ.get(name) for name in self.env}
+        sys.path[:0] = dict.fromkeys([home, here])
+        os.environ.update(self.env)
+        try:
+            with chdir(home):
+                yield
+        finally:
+            sys.path[:] = path
+            for name, value in saved.items():
+                if value is None:
+                    os.environ.pop(name, None)
+                else:
+                    os.environ[name] = value
