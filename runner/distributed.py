@@ -1,0 +1,71 @@
+"""The ranks of a run. With one rank every operation here is local."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from runner.errors import ConfigError
+
+T = TypeVar("T")
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Group:
+    rank: int = 0
+    size: int = 1
+    device: torch.device = CPU
+    first_on_host: bool = True
+    ranks_on_host: int = 1
+
+    @property
+    def leader(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's `value`, in rank order."""
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value)
+        return values
+
+    def stack(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Every rank's `tensor`, along a new first dimension."""
+        if self.size == 1:
+            return tensor[None]
+        parts = [torch.empty_like(tensor) for _ in range(self.size)]
+        dist.all_gather(parts, tensor)
+        return torch.stack(parts)
+
+    def sum(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self.size > 1:
+            dist.all_reduce(tensor)
+        return tensor
+
+    def share_buffers(self, model: torch.nn.Module) -> None:
+        """Give every rank the leader's buffers, such as batch-norm statistics."""
+        if self.size > 1:
+            for buffer in model.buffers():
+                dist.broadcast(buffer, 0)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """End the block on all ranks at once; a `ConfigError` on any of them is raised on all.
+
+        The block itself must not communicate, because a rank may leave it early.
+        """
+        own = None
+        try:
+            yield
+        except ConfigError as error:
+            own = error
+        others = [message for message in self.gather(own and str(own)) if message]
+        if own:
+            raise own
+        if others:
+            raise ConfigError(others[0])

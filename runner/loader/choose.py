@@ -1,0 +1,13 @@
+"""`loader=default`."""
+
+import torch
+
+from runner.loader.in_memory import InMemory, fits, holds_arrays
+from runner.loader.multi_epoch import MultiEpoch
+from runner.loader.source import Loader, Source
+
+
+def choose(source: Source, device: torch.device, num_workers: int | None = None) -> Loader:
+    if not num_workers and holds_arrays(source) and fits(source, device):
+        return InMemory(source, device)
+    return MultiEpoch(source, device, num_workers)

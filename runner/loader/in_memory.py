@@ -1,0 +1,63 @@
+"""Batches indexed straight out of arrays."""
+
+import logging
+from collections.abc import Iterator
+
+import torch
+from torch.utils.data import TensorDataset
+
+from runner.errors import ConfigError
+from runner.loader.source import Batch, Source
+
+log = logging.getLogger(__name__)
+
+
+def holds_arrays(source: Source) -> bool:
+    """Whether indexing the tensors gives what reading item by item would."""
+    plain = getattr(type(source.dataset), "__getitem__", None) is TensorDataset.__getitem__
+    return plain and source.collate is None
+
+
+def fits(source: Source, device: torch.device) -> bool:
+    """Whether the arrays leave most of a GPU to the model."""
+    size = sum(tensor.nbytes for tensor in source.dataset.tensors)
+    return device.type != "cuda" or size < torch.cuda.get_device_properties(device).total_memory / 4
+
+
+class InMemory:
+    def __init__(self, source: Source, device: torch.device, num_workers: int | None = None) -> None:
+        if not holds_arrays(source):
+            raise ConfigError(
+                f"loader=in_memory needs a TensorDataset and no data.collate, and the data is a "
+                f"{type(source.dataset).__name__}. Use loader=multi_epoch."
+            )
+        if num_workers:
+            log.warning("loader.num_workers is ignored: loader=in_memory has no workers.")
+        self.source, self.device = source, device
+        self.tensors = [tensor.to(device) for tensor in source.dataset.tensors]
+
+    def batches(self, start: int, stop: int) -> Iterator[Batch]:
+        order, augment = self.source.order, self.source.augment
+        current = -1
+        for step in range(start, stop):
+            epoch, offset, samples, spans = order.locate(step)
+            if epoch != current:
+                current, shuffled = epoch, order.epoch(epoch)
+                indices = torch.from_numpy(shuffled).to(self.device)
+                if augment:
+                    draws = augment.draws(order.seed, epoch, shuffled).to(self.device)
+            parts = []
+            for span in spans:
+                window = slice(offset + span.start, offset + span.stop)
+                chosen = indices[window]
+                batch = [tensor.index_select(0, chosen) for tensor in self.tensors]
+                if augment:
+                    batch[0] = augment(batch[0], draws[window])
+                parts.append((batch, span.samples))
+            yield Batch(parts, samples)
+
+    def ready(self) -> int:
+        return 0
+
+    def close(self) -> None:
+        pass

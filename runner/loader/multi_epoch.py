@@ -1,0 +1,119 @@
+"""A loader whose workers start once and read ahead across epochs."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+from torch.utils.data import DataLoader
+
+from runner.config.checks import Count
+from runner.errors import ConfigError
+from runner.loader.source import Batch, Source, to_device
+from runner.processes import cores, die_with_parent, ignore_stop_signals, stop_signals_held
+
+
+class MultiEpoch:
+    def __init__(
+        self, source: Source, device: torch.device, num_workers: int | None = None, prefetch: Count = 4
+    ) -> None:
+        if num_workers is None:
+            # On a CPU the model needs every core. Beside an accelerator, the rank's share of them is free.
+            ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+            num_workers = 0 if device.type == "cpu" else min(8, max(cores() // ranks - 1, 0))
+        self.source, self.device, self.num_workers, self.prefetch = source, device, num_workers, prefetch
+        self._copies = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._workers: Any = None
+        self._next = 0
+
+    def batches(self, start: int, stop: int) -> Iterator[Batch]:
+        for step in range(start, stop):
+            batch = self._read(step)
+            if isinstance(batch, ConfigError):
+                raise batch
+            yield Batch([(self._move(part), samples) for part, samples in batch.parts], batch.samples)
+
+    def ready(self) -> int:
+        if self._workers is None:
+            return 0
+        early = sum(len(task) == 2 for task in self._workers._task_info.values())
+        with suppress(NotImplementedError):  # macOS cannot count a queue.
+            return early + self._workers._data_queue.qsize()
+        return early
+
+    def close(self) -> None:
+        if self._workers is not None:
+            workers, self._workers = self._workers, None
+            workers._shutdown_workers()
+            for process in workers._workers:  # One that is still reading ignores torch's SIGTERM.
+                process.kill()
+                process.join()
+
+    def _read(self, step: int) -> Batch | ConfigError:
+        if not self.num_workers:
+            return self.source[step]
+        if self._workers is None or step != self._next:
+            self._start(step)
+        self._next = step + 1
+        return next(self._workers)
+
+    def _start(self, step: int) -> None:
+        self.close()
+        with warnings.catch_warnings(), stop_signals_held():
+            warnings.filterwarnings("ignore", "This DataLoader will create")
+            loader: DataLoader[Any] = DataLoader(
+                _Reader(self.source),  # type: ignore[arg-type]
+                batch_size=None,
+                sampler=count(step),
+                collate_fn=_unchanged,
+                num_workers=self.num_workers,
+                prefetch_factor=self.prefetch,
+                pin_memory=self.device.type == "cuda",
+                worker_init_fn=partial(_start_worker, os.getpid()),
+                generator=torch.Generator(),  # or it would draw from the model's stream
+            )
+            self._workers = iter(loader)
+
+    def _move(self, part: Any) -> Any:
+        if self._copies is None:
+            return to_device(part, self.device)
+        # The host runs ahead of the GPU, so a copy on its own stream overlaps the step before.
+        compute = torch.cuda.current_stream(self.device)
+        with torch.cuda.stream(self._copies):
+            moved = to_device(part, self.device)
+        compute.wait_stream(self._copies)
+        leaves = tree_leaves(moved)
+        for leaf in leaves:
+            if torch.is_tensor(leaf):
+                leaf.record_stream(compute)
+        if any(hasattr(leaf, "to") and not torch.is_tensor(leaf) for leaf in leaves):
+            self._copies.wait_stream(compute)  # Its tensors are hidden, so their memory is guarded this way.
+        return moved
+
+
+class _Reader:
+    """Hands a data set's own error over as a value, because torch would bury it in a traceback."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    def __getitem__(self, step: int) -> Batch | ConfigError:
+        try:
+            return self.source[step]
+        except ConfigError as error:
+            return error
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _start_worker(parent: int, _: int) -> None:
+    # Ctrl-C and schedulers signal the whole process group, and the trainer needs its workers until it has saved.
+    ignore_stop_signals()
+    die_with_parent(parent)

@@ -1,0 +1,62 @@
+"""Which samples each rank gets at each step."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from runner.seeding import Stream, derive, permutation
+
+
+class Span(NamedTuple):
+    """A slice of the epoch's order: one forward pass.
+
+    A rank with no samples of its own still has to take part in the collectives, so it gets a filler:
+    a span with one sample and `samples == 0`.
+    """
+
+    start: int
+    stop: int
+    samples: int
+
+
+@dataclass(frozen=True)
+class Order:
+    size: int
+    batch_size: int
+    seed: int = 0
+    shuffle: bool = True
+    drop_last: bool = False
+    rank: int = 0
+    ranks: int = 1
+    accumulate: int = 1
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.size // self.batch_size if self.drop_last else math.ceil(self.size / self.batch_size)
+
+    def epoch(self, epoch: int) -> np.ndarray:
+        if not self.shuffle:
+            return np.arange(self.size)
+        return permutation(self.size, derive(self.seed, Stream.ORDER, epoch))
+
+    def locate(self, step: int) -> tuple[int, int, int, tuple[Span, ...]]:
+        """A step's epoch, the start and size of its global batch in that epoch, and this rank's spans in it."""
+        epoch, position = divmod(step, self.steps_per_epoch)
+        start = position * self.batch_size
+        samples = min(self.batch_size, self.size - start)
+        return epoch, start, samples, _spans(samples, self.rank, self.ranks, self.accumulate)
+
+
+@lru_cache(maxsize=64)
+def _spans(samples: int, rank: int, ranks: int, accumulate: int) -> tuple[Span, ...]:
+    # Every rank makes as many passes as the others, and rank 0, whose buffers count, never gets a filler.
+    parts = ranks * min(accumulate, math.ceil(samples / ranks))
+    size, extra = divmod(samples, parts)
+    spans = []
+    for part in range(rank, parts, ranks):
+        start, count = part * size + min(part, extra), size + (part < extra)
+        spans.append(Span(start, start + count, count) if count else Span(0, 1, 0))
+    return tuple(spans)

@@ -1,0 +1,77 @@
+"""What a loader is given, and what it gives."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch.utils._pytree import tree_map_only
+from torch.utils.data import default_collate
+
+from runner.loader.augment import Augment
+from runner.loader.order import Order
+from runner.seeding import Stream, derive, mix, reseed
+
+
+class Batch(NamedTuple):
+    """This rank's share of one step."""
+
+    parts: list[tuple[Any, int]]  # what the task gets in each forward pass, with its number of samples
+    samples: int  # of the global batch
+
+
+class Loader(Protocol):
+    def batches(self, start: int, stop: int) -> Iterator[Batch]:
+        """The batches of the steps from `start` to before `stop`, on the device."""
+
+    def ready(self) -> int:
+        """How many batches wait to be taken."""
+
+    def close(self) -> None: ...
+
+
+@dataclass
+class Source:
+    """A data set as a function from the step to its batch, read one sample at a time."""
+
+    dataset: Any
+    order: Order
+    collate: Callable[[list[Any]], Any] | None = None
+    augment: Augment = field(default_factory=Augment)
+    repeats: bool = False  # every epoch is the first again, as validation needs
+
+    def __post_init__(self) -> None:
+        self._epoch = -1
+
+    def __getitem__(self, step: int) -> Batch:
+        epoch, start, samples, spans = self.order.locate(step)
+        epoch = 0 if self.repeats else epoch
+        if epoch != self._epoch:
+            self._epoch, self._indices = epoch, self.order.epoch(epoch)
+        key = derive(self.order.seed, Stream.SAMPLE, epoch)
+        parts = []
+        for span in spans:
+            indices = self._indices[start + span.start : start + span.stop]
+            items = []
+            for index in indices.tolist():
+                reseed(mix(key, index))
+                items.append(self.dataset[index])
+            if self.augment:
+                draws = self.augment.draws(self.order.seed, epoch, indices)
+                items = [
+                    (self.augment(torch.as_tensor(image)[None], draw[None])[0], *rest)
+                    for (image, *rest), draw in zip(items, draws, strict=True)
+                ]
+            parts.append(((self.collate or default_collate)(items), span.samples))
+        return Batch(parts, samples)
+
+
+def to_device(value: Any, device: torch.device) -> Any:
+    """Move the tensors in `value`. A batch of the user's own class is moved by its `to` method."""
+    if device.type == "cpu":
+        return value
+
+    def move(leaf: Any) -> Any:
+        return leaf.to(device, non_blocking=device.type == "cuda") if torch.is_tensor(leaf) else leaf.to(device)
+
+    return tree_map_only(lambda leaf: hasattr(leaf, "to"), move, value)

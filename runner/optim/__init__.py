@@ -1,0 +1,1 @@
+"""Optimizers, rates and freezing, each a function of the step."""

@@ -1,0 +1,204 @@
+"""Learning-rate policies. A policy is any callable from the step to the rate."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Literal
+
+from runner.clock import Clock
+from runner.config.checks import Count, Mode, NonNegative, Positive, Share, Whole
+from runner.errors import ConfigError
+from runner.optim import curves
+
+
+@dataclass(kw_only=True)
+class WarmedUp:
+    """A policy whose `rate` is multiplied by a warm-up factor during the first steps."""
+
+    clock: Clock
+    warmup_steps: Whole | None = None
+    warmup_epochs: NonNegative | None = None
+    warmup_share: Share = 0.0
+    warmup_factor: Share = 0.1
+    warmup_method: Literal["linear", "constant"] = "linear"
+
+    def __post_init__(self) -> None:
+        given = self.clock.either(
+            self.warmup_steps, self.warmup_epochs, "lr_policy.warmup_steps and lr_policy.warmup_epochs"
+        )
+        self.warmup = round(self.warmup_share * self.clock.total_steps) if given is None else given
+
+    def __call__(self, step: int) -> float:
+        if step >= self.warmup:
+            return self.rate(step)
+        return self.rate(step) * curves.CURVES[self.warmup_method](self.warmup_factor, 1, step / self.warmup)
+
+    def rate(self, step: int) -> float:
+        raise NotImplementedError
+
+    def concerns(self) -> list[str]:
+        """What is allowed but probably not meant."""
+        total = self.clock.total_steps
+        if self.warmup >= total:
+            return [f"lr_policy: the warm-up ({self.warmup} steps) does not end within the run ({total})."]
+        return []
+
+
+@dataclass(kw_only=True)
+class Constant(WarmedUp):
+    lr: NonNegative
+
+    def rate(self, step: int) -> float:
+        return self.lr
+
+
+@dataclass(kw_only=True)
+class Linear(WarmedUp):
+    lr: NonNegative
+    min_lr: NonNegative = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_lr > self.lr:
+            raise ConfigError(f"lr_policy.min_lr: {self.min_lr} is above optimizer.lr ({self.lr}). Lower it.")
+
+    def rate(self, step: int) -> float:
+        return curves.linear(self.lr, self.min_lr, step / self.clock.total_steps)
+
+
+@dataclass(kw_only=True)
+class Cosine(Linear):
+    def rate(self, step: int) -> float:
+        return curves.cosine(self.lr, self.min_lr, step / self.clock.total_steps)
+
+
+@dataclass(kw_only=True)
+class Exponential(WarmedUp):
+    lr: NonNegative
+    gamma: Positive = 0.01
+
+    def rate(self, step: int) -> float:
+        return self.lr * self.gamma ** (step / self.clock.total_steps)
+
+
+@dataclass(kw_only=True)
+class Step(WarmedUp):
+    lr: NonNegative
+    step_size: Count | None = None
+    step_size_epochs: Positive | None = None
+    gamma: Positive = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = self.clock.either(
+            self.step_size, self.step_size_epochs, "lr_policy.step_size and lr_policy.step_size_epochs"
+        )
+        self.period = math.ceil(self.clock.total_steps / 3) if given is None else max(given, 1)
+
+    def rate(self, step: int) -> float:
+        return self.lr * self.gamma ** (step // self.period)
+
+
+@dataclass(kw_only=True)
+class MultiStep(WarmedUp):
+    lr: NonNegative
+    milestones: Sequence[Whole] | None = None
+    milestone_epochs: Sequence[NonNegative] | None = None
+    gamma: Positive = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = _marks(self.clock, milestones=self.milestones, milestone_epochs=self.milestone_epochs)
+        usual = [math.ceil(self.clock.total_steps * ninths / 9) for ninths in (6, 8)]
+        self.marks = usual if given is None else given
+
+    def rate(self, step: int) -> float:
+        return self.lr * self.gamma ** bisect_right(self.marks, step)
+
+    def concerns(self) -> list[str]:
+        return super().concerns() + _unreached(self.marks, self.clock)
+
+
+@dataclass(kw_only=True)
+class StepsWithLrs(WarmedUp):
+    lrs: Sequence[NonNegative]
+    steps: Sequence[Whole] | None = None
+    epochs: Sequence[NonNegative] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.marks = _marks(self.clock, steps=self.steps, epochs=self.epochs) or []
+        if len(self.marks) != len(self.lrs) or self.marks[:1] != [0]:
+            raise ConfigError(
+                f"lr_policy.steps: {self.marks} does not fit lr_policy.lrs {list(self.lrs)}. "
+                "Give one step (or epoch) for each rate, beginning with 0."
+            )
+
+    def rate(self, step: int) -> float:
+        return self.lrs[bisect_right(self.marks, step) - 1]
+
+    def concerns(self) -> list[str]:
+        return super().concerns() + _unreached(self.marks, self.clock)
+
+
+@dataclass(kw_only=True)
+class Plateau(WarmedUp):
+    """Lowers the rate when a validation metric stops improving, by the rule of torch's ReduceLROnPlateau."""
+
+    lr: NonNegative
+    metric: str | None = None
+    mode: Mode | None = None
+    gamma: Share = 0.1
+    patience: Whole = 2
+    threshold: NonNegative = 1e-4
+    cooldown: Whole = 0
+    min_lr: NonNegative = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.best: float | None = None
+        self.drops = self.waited = self.cooling = 0
+
+    def rate(self, step: int) -> float:
+        return max(self.lr * self.gamma**self.drops, self.min_lr)
+
+    def observe(self, value: float) -> None:
+        """Take one validation's value of `metric`."""
+        gain = math.inf if self.best is None else (value - self.best) * (1 if self.mode == "max" else -1)
+        if math.isfinite(value) and gain > self.threshold * abs(self.best or 0):
+            self.best, self.waited = value, 0
+        else:
+            self.waited += 1
+        if self.cooling:
+            self.cooling, self.waited = self.cooling - 1, 0
+        if self.waited > self.patience:
+            self.drops, self.cooling, self.waited = self.drops + 1, self.cooldown, 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("best", "drops", "waited", "cooling")}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+
+def _marks(clock: Clock, **lists: Sequence[Any] | None) -> list[int] | None:
+    """Rising steps, from whichever of two lists is set: the first in steps, the second in epochs."""
+    (step_key, steps), (epoch_key, epochs) = lists.items()
+    if steps is not None and epochs is not None:
+        raise ConfigError(f"lr_policy.{step_key} and lr_policy.{epoch_key} are both set. Set one to null.")
+    key, values = (step_key, steps) if epochs is None else (epoch_key, epochs)
+    if values is None:
+        return None
+    for index, (before, after) in enumerate(pairwise(values), 1):
+        if after <= before:
+            raise ConfigError(
+                f"lr_policy.{key}[{index}]: {after} does not come after {before}. List them in rising order."
+            )
+    return list(values) if epochs is None else [clock.steps(epoch) for epoch in values]
+
+
+def _unreached(marks: list[int], clock: Clock) -> list[str]:
+    late = [mark for mark in marks if mark >= clock.total_steps]
+    return [f"lr_policy: the run has {clock.total_steps} steps and never reaches {late}."] if late else []

@@ -1,0 +1,88 @@
+"""Building an optimizer over parameter groups, and its state by parameter name."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from runner.optim.lr_multiplier import ParameterGroup
+from runner.sharded import placed_like
+
+
+def make_optimizer(factory: "partial[Optimizer]", groups: list[ParameterGroup], model: nn.Module) -> Optimizer:
+    """An optimizer over every parameter, frozen or not, so that thawing one changes no group."""
+    parameters = dict(model.named_parameters())
+    entries = [
+        {"params": [parameters[name] for name in group.names]} | ({} if group.decay else {"weight_decay": 0.0})
+        for group in groups
+    ]
+    return factory(entries, fused=True) if _can_fuse(factory, model) else factory(entries)
+
+
+def _can_fuse(factory: "partial[Optimizer]", model: nn.Module) -> bool:
+    options = factory.keywords
+    if factory.func not in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW):
+        return False
+    # Dampening makes SGD's first update special, which `prepare_state` could not reproduce.
+    if {"fused", "foreach"} & options.keys() or options.get("differentiable") or options.get("dampening"):
+        return False
+    if any(getattr(layer, "sparse", False) is True for layer in model.modules()):
+        return False
+    return all(p.dtype == torch.float32 and p.device.type in ("cpu", "cuda") for p in model.parameters())
+
+
+def needs_closure(optimizer: Optimizer) -> bool:
+    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    return closure is not None and closure.default is closure.empty
+
+
+def prepare_state(optimizer: Optimizer) -> None:
+    """Drop the state of frozen parameters, so that none is stale when they thaw."""
+    for group in optimizer.param_groups:
+        # Fused SGD cannot start some momentum buffers later than others. Zeros give the same first update.
+        zeros = isinstance(optimizer, torch.optim.SGD) and group["fused"] and group["momentum"]
+        for parameter in group["params"]:
+            if parameter.requires_grad:
+                if zeros and optimizer.state[parameter].get("momentum_buffer") is None:
+                    optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+            elif parameter in optimizer.state and not isinstance(optimizer, torch.optim.LBFGS):
+                del optimizer.state[parameter]
+
+
+class OptimizerState:
+    """The optimizer's memory without its options, which always come from the config."""
+
+    def __init__(self, optimizer: Optimizer, model: nn.Module) -> None:
+        self.optimizer = optimizer
+        self.parameters = dict(model.named_parameters())
+
+    def state_dict(self) -> dict[str, Any]:
+        state = self.optimizer.state
+        return {
+            "state": {name: state[p] for name, p in self.parameters.items() if p in state},
+            "groups": [self._memory(group) for group in self.optimizer.param_groups],
+        }
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        names = {parameter: name for name, parameter in self.parameters.items()}
+        order = [p for group in self.optimizer.param_groups for p in group["params"]]
+        packed = self.optimizer.state_dict()
+        packed["state"] = {
+            index: {k: v if k == "step" else placed_like(v, p) for k, v in saved["state"][names[p]].items()}
+            for index, p in enumerate(order)
+            if names[p] in saved["state"]
+        }
+        if len(saved["groups"]) == len(packed["param_groups"]):
+            for group, memory in zip(packed["param_groups"], saved["groups"], strict=True):
+                group.update(memory)
+        self.optimizer.load_state_dict(packed)
+
+    def _memory(self, group: dict[str, Any]) -> dict[str, Any]:
+        """What a third-party optimizer keeps in its groups: all that is not an argument of its class."""
+        arguments = inspect.signature(type(self.optimizer)).parameters
+        if type(self.optimizer).__module__.startswith("torch.optim"):
+            return {}
+        return {key: value for key, value in group.items() if key not in (*arguments, "params", "lr")}

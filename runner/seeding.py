@@ -1,0 +1,78 @@
+"""Random streams as pure functions of the seed and a position in the run."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+Counter = TypeVar("Counter", int, np.ndarray)
+_MASK = 2**64 - 1
+
+
+class Stream(IntEnum):
+    """Stored runs depend on these numbers."""
+
+    ORDER = 1
+    SAMPLE = 2
+    AUGMENT = 3
+    STEP = 4
+    VALIDATION = 5
+    SPLIT = 6
+
+
+def mix(key: int, counter: Counter) -> Counter:
+    """SplitMix64's output number `counter` from the state `key`, for one counter or an array of uint64."""
+    x = (counter + 1) * 0x9E3779B97F4A7C15 + key & _MASK
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 & _MASK
+    x = (x ^ x >> 27) * 0x94D049BB133111EB & _MASK
+    return x ^ x >> 31
+
+
+def derive(seed: int, *position: int) -> int:
+    # A hash rather than shifts, because the generators ignore a seed's bits above 32.
+    key = mix(0, seed)
+    for part in position:
+        key = mix(key, part)
+    return key
+
+
+def permutation(size: int, key: int) -> np.ndarray:
+    # NumPy keeps the stream of RandomState the same in every release; it does not for Generator.
+    return np.random.RandomState([key >> 32, key & 0xFFFFFFFF]).permutation(size)
+
+
+def reseed(key: int, device: torch.device | None = None) -> None:
+    """Seed torch, NumPy and `random`. `torch.manual_seed` visits every backend and is far slower."""
+    torch.default_generator.manual_seed(key)
+    # The same 32 bits would give NumPy the very words that torch gets.
+    np.random.seed((key >> 32) ^ (key + 1 & 0xFFFFFFFF))
+    random.seed(key)
+    if device is None or device.type == "cpu":
+        return
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(key)
+    else:
+        torch.mps.manual_seed(key)
+
+
+def seed_everything(seed: int) -> None:
+    """What a plain script does before it builds its model, so that the two start from the same weights."""
+    torch.manual_seed(seed & _MASK)
+    np.random.seed(seed & 0xFFFFFFFF)
+    random.seed(seed)
+
+
+@contextmanager
+def random_state_kept(device: torch.device) -> Iterator[None]:
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+    accelerated = device.type not in ("cpu", "meta")
+    with torch.random.fork_rng([device] if accelerated else [], device_type=device.type if accelerated else "cpu"):
+        try:
+            yield
+        finally:
+            np.random.set_state(numpy_state)
+            random.setstate(python_state)
