@@ -1,0 +1,1 @@
+"""The loop, its step, evaluation and checkpoints. Nothing here knows of Hydra."""

@@ -1,0 +1,97 @@
+"""Writing and reading checkpoint files. Nothing is ever unpickled unsafely."""
+
+import logging
+import pickle
+import zipfile
+from collections import OrderedDict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from runner.errors import ConfigError, RunError
+from runner.files import atomic
+from runner.run_dir import RunDir, check_format
+from runner.sharded import whole
+
+log = logging.getLogger(__name__)
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.Size, torch.dtype, torch.device)
+
+
+class Damaged(ConfigError):
+    """A file that should hold tensors does not read."""
+
+
+def snapshot(value: Any, where: str) -> Any:
+    """A copy on the host that `weights_only=True` can read back, and that training cannot change."""
+    if isinstance(value, torch.Tensor):
+        return whole(value.detach()).to("cpu", copy=True)
+    if isinstance(value, Mapping):
+        copy = OrderedDict((snapshot(k, where), snapshot(v, f"{where}.{k}")) for k, v in value.items())
+        if not hasattr(value, "_metadata"):
+            return dict(copy)
+        copy._metadata = value._metadata  # type: ignore[attr-defined]  # the versions of a model's layers
+        return copy
+    if type(value) in (list, tuple, set):
+        return type(value)(snapshot(entry, where) for entry in value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if type(value) in _PLAIN:
+        return value
+    raise RunError(
+        f"{where} is a {type(value).__name__}, which a checkpoint cannot hold without unsafe pickling. "
+        "Have state_dict() return tensors, numbers, text, lists and dicts."
+    )
+
+
+def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
+    with atomic(path) as temporary, temporary.open("wb") as file:
+        try:
+            torch.save(content, file)
+        except RuntimeError as error:  # Closing the archive fails too, which hides a full disk.
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+
+
+def read_tensors(path: Path) -> Any:
+    """The content of a file that `torch.save` wrote."""
+    try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:  # torch.load does not verify the checksums.
+                if any(entry.CRC for entry in archive.infolist()) and (entry := archive.testzip()):
+                    raise ValueError(f"wrong checksum in {entry}")
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise Damaged(
+            f"{path} is damaged, or holds objects other than tensors, and loading those could run code. "
+            "Save the weights alone: torch.save(model.state_dict(), path)."
+        ) from error
+    except MemoryError:
+        raise
+    except PermissionError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
+    except Exception as error:
+        reason = str(error).partition(". ")[0] or type(error).__name__
+        raise Damaged(f"{path} is damaged ({reason}).") from error
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    content = read_tensors(path)
+    if isinstance(content, dict):
+        check_format(content.get("format"), path)
+    if not (isinstance(content, dict) and {"format", "step", "model", "state"} <= content.keys()):
+        raise Damaged(f"{path} is not a checkpoint of runner.")
+    return content
+
+
+def newest_checkpoint(run: RunDir) -> tuple[dict[str, Any] | None, list[Path]]:
+    """The newest checkpoint that reads, and the damaged ones that were passed over for it."""
+    damaged: list[Path] = []
+    for _, path in run.checkpoint_files():
+        try:
+            return read_checkpoint(path), damaged
+        except Damaged as error:
+            log.warning(f"Passing over a checkpoint: {error}")
+            damaged.append(path)
+    return None, damaged

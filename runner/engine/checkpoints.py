@@ -1,0 +1,102 @@
+"""Saving the run in the background, and restoring it."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch import nn
+
+from runner.config.settings import CheckpointSettings
+from runner.distributed import Group
+from runner.engine.checkpoint_files import snapshot, write_checkpoint
+from runner.engine.protocols import Stateful
+from runner.errors import ConfigError, Diverged
+from runner.run_dir import FORMAT, RunDir
+from runner.sharded import is_sharded, local, placed_like
+
+
+class Checkpoints:
+    """Every rank calls the same methods; the leader writes."""
+
+    def __init__(
+        self, run: RunDir, settings: CheckpointSettings, group: Group, model: nn.Module, parts: dict[str, Stateful]
+    ) -> None:
+        self.run, self.settings, self.group, self.model, self.parts = run, settings, group, model, parts
+        self._sharded = any(map(is_sharded, model.parameters()))
+        # Such as an attention mask, which holds -inf by design.
+        self._never_finite = set(self._non_finite()) - dict(model.named_parameters()).keys()
+        self._writer = ThreadPoolExecutor(1)
+        self._writes: list[Future[None]] = []
+
+    def restore(self, content: dict[str, Any]) -> None:
+        live = self.model.state_dict()
+        weights = content["model"]
+        for name, value in weights.items():
+            if is_sharded(live.get(name)):
+                weights[name] = placed_like(value, live[name])
+        try:
+            self.model.load_state_dict(weights)
+        except RuntimeError as error:
+            raise ConfigError(f"The checkpoint does not fit the model. Has its code changed?\n{error}") from error
+        for name, part in self.parts.items():
+            if name in content["state"]:
+                part.load_state_dict(content["state"][name])
+
+    def save(self, step: int, numbered: bool, best: bool, before: Callable[[], None]) -> None:
+        """Save the run after `step` updates. `before` runs in the background ahead of the write."""
+        broken = [name for names in self.group.gather(self._non_finite()) for name in names]
+        if broken := [name for name in broken if name not in self._never_finite]:
+            raise Diverged(
+                f"{broken[0]} is not finite after step {step - 1}, so no checkpoint was written. "
+                "Lower optimizer.lr, or set trainer.clip_grad_norm."
+            )
+        if not (self.group.leader or self._sharded):
+            return
+        self.wait()  # One copy in memory at a time.
+        content = {
+            "format": FORMAT,
+            "step": step,
+            "model": snapshot(self.model.state_dict(), "model"),
+            "state": {name: snapshot(part.state_dict(), name) for name, part in self.parts.items()},
+        }
+
+        def write() -> None:
+            before()
+            if best:  # First, because the numbered one says that it exists.
+                write_checkpoint(self.run.best, content)
+            if numbered:
+                write_checkpoint(self.run.checkpoints / self.settings.file_name(step), content)
+                for _, path in self.run.checkpoint_files()[self.settings.keep :]:
+                    path.unlink()
+
+        self._submit(write)
+
+    def record(self, **changes: Any) -> None:
+        """Update run.json, after the writes that are under way."""
+        self._submit(lambda: self.run.update(**changes))
+
+    def check(self) -> None:
+        """Raise the error of a write that has failed."""
+        while self._writes and self._writes[0].done():
+            self._writes.pop(0).result()
+
+    def wait(self) -> None:
+        while self._writes:
+            self._writes.pop(0).result()
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
+    def _submit(self, write: Callable[[], None]) -> None:
+        if self.group.leader:
+            self._writes.append(self._writer.submit(write))
+
+    def _non_finite(self) -> list[str]:
+        tensors = {
+            name: local(value)
+            for name, value in self.model.state_dict().items()
+            if torch.is_tensor(value) and value.is_floating_point()
+        }
+        finite = torch.stack([t.isfinite().all() for t in tensors.values()]).tolist() if tensors else []
+        return [name for name, is_finite in zip(tensors, finite, strict=True) if not is_finite]

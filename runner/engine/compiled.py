@@ -1,0 +1,139 @@
+"""`trainer.compile`: forward, backward and update as one graph where that can be, else the model alone."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch._dynamo
+from torch import Tensor, nn
+from torch.func import functional_call, grad_and_value
+
+from runner.engine.step import TrainStep, autocast
+from runner.engine.update_rules import initial_state, rule_for
+from runner.errors import RunError
+from runner.layer_summary import untouched
+from runner.loader.source import Batch
+from runner.stats.training import Measured
+
+log = logging.getLogger(__name__)
+
+
+class CompiledStep(TrainStep):
+    def __init__(self, *arguments: Any, batch_size: int, accumulate: int) -> None:
+        super().__init__(*arguments)
+        self.batch_size = batch_size
+        self.lr = torch.zeros(len(self.optimizer.param_groups), device=self.group.device)
+        self.graph: Callable[[Any], Any] | None = None
+        self.whole = True
+        obstacles = {
+            "several ranks average their gradients": self.group.size > 1,
+            "trainer.accumulate splits the step": accumulate > 1,
+            "fp16 scales the loss": self.scaler is not None,
+            f"{type(self.optimizer).__name__} with these options has no compiled update": not rule_for(self.optimizer),
+        }
+        if reason := next((reason for reason, applies in obstacles.items() if applies), None):
+            self._model_alone(reason)
+
+    def rewire(self) -> None:
+        super().rewire()
+        self.graph = None
+
+    def update(self, batch: Batch) -> list[Measured]:
+        # An epoch's short last batch is not worth a graph of its own.
+        if not self.whole or batch.samples != self.batch_size or batch.samples == 1:
+            try:
+                return super().update(batch)
+            except torch._dynamo.exc.BackendCompilerFailed as error:
+                raise RunError(f"torch.compile failed: {_reason(error)}\nSet trainer.compile=false.") from error
+        ((part, samples),) = batch.parts
+        self._set_rates()
+        fresh = self.graph is None
+        try:
+            self.graph = self.graph or self._compile(part)
+            values, count, self.norm = self.graph(part)
+        except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit, _Unused) as error:
+            self._model_alone(_reason(error))  # Nothing has run yet: these come from tracing.
+            return self.update(batch)
+        if fresh:
+            log.info("Compiled the whole step as one graph.")
+        if self.group.device.type == "cuda":  # A CUDA graph writes its next results over these.
+            values = {name: v.clone() if torch.is_tensor(v) else v for name, v in values.items()}
+            count = count.clone() if torch.is_tensor(count) else count
+        return [(values, samples if count is None else count)]
+
+    def _set_rates(self) -> None:
+        # The rates are a tensor, so that changing them compiles nothing.
+        rates = [group["lr"] for group in self.optimizer.param_groups]
+        if len(rates) == 1:
+            self.lr.fill_(rates[0])
+        else:
+            self.lr.copy_(torch.tensor(rates), non_blocking=True)
+
+    def _compile(self, example: Any) -> Callable[[Any], Any]:
+        unit, rule, device = self.parallel.unit, rule_for(self.optimizer), self.group.device
+        assert rule
+        self._refuse_unused(example)
+        names = {parameter: name for name, parameter in unit.named_parameters()}
+        weights, updates = {}, []
+        for index, group in enumerate(self.optimizer.param_groups):
+            options = {key: value for key, value in group.items() if key not in ("params", "lr")}
+            for parameter in group["params"]:
+                if parameter.requires_grad:
+                    weights[names[parameter]] = parameter.detach()
+                    updates.append((names[parameter], initial_state(self.optimizer, parameter), index, options))
+        buffers, lr, precision, clip = dict(unit.named_buffers()), self.lr, self.precision, self.clip
+
+        def loss_of(weights: dict[str, Tensor], buffers: dict[str, Tensor], batch: Any) -> Any:
+            with autocast(device, precision):
+                loss, values, count = functional_call(unit, (weights, buffers), (batch,))
+            extras = values if count is None else values | {"": count}
+            return loss, {name: torch.as_tensor(value) for name, value in extras.items()}
+
+        def step(batch: Any) -> Any:
+            gradients, (_, values) = grad_and_value(loss_of, has_aux=True)(weights, buffers, batch)
+            norm = sum(gradient.square().sum() for gradient in gradients.values()) ** 0.5
+            scale = (clip / (norm + 1e-6)).clamp(max=1.0) if clip else 1.0
+            for name, state, index, options in updates:
+                rule(weights[name], gradients[name] * scale, state, lr[index], options)
+            return values, values.pop("", None), norm
+
+        on_gpu = device.type == "cuda"
+        for tensor in (*weights.values(), *buffers.values(), lr, *(t for _, s, _, _ in updates for t in s.values())):
+            if on_gpu:  # CUDA graphs may write only to tensors that are known to stay where they are.
+                torch._dynamo.mark_static_address(tensor)
+        # Dropout draws as it does in eager mode.
+        options = {"fallback_random": True, "triton.cudagraphs": on_gpu, "cpp_wrapper": device.type == "cpu"}
+        torch._dynamo.reset_code(step.__code__)  # or each change of the frozen set would count as a recompilation
+        return torch.no_grad()(torch.compile(step, fullgraph=True, options=options))
+
+    def _refuse_unused(self, example: Any) -> None:
+        """The graph would give a parameter outside the loss a gradient of zero, and decay it. Eager leaves it be."""
+        modes = [(layer, layer.training) for layer in self.model.modules()]
+        with untouched(self.model), torch.enable_grad(), autocast(self.group.device, self.precision):
+            for layer, training in modes:
+                layer.training = training
+            trainable = [parameter for parameter in self.parameters if parameter.requires_grad]
+            gradients = torch.autograd.grad(self.parallel.unit(example)[0], trainable, allow_unused=True)
+        if any(gradient is None for gradient in gradients):
+            raise _Unused("some parameters take no part in the loss")
+
+    def _model_alone(self, reason: str) -> None:
+        log.info(f"Compiling the model alone, not the whole step: {reason}.")
+        self.whole = False
+        _compile_for_training(self.model)
+
+
+class _Unused(Exception):
+    pass
+
+
+def _compile_for_training(model: nn.Module) -> None:
+    """Validation stays eager, so that it gives what `runner eval` gives."""
+    eager = model.forward
+    compiled = torch.compile(eager, options={"fallback_random": True})
+    model.forward = lambda *args, **kwargs: (compiled if model.training else eager)(*args, **kwargs)
+
+
+def _reason(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

@@ -1,0 +1,32 @@
+"""Folding the normalisation of a task's targets into the layer that predicts them."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Fold:
+    """The linear `layer` learns (target - mean) / std. Folded, it gives the target itself."""
+
+    layer: str
+    mean: list[float]
+    std: list[float]
+
+    def apply(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        return self._affine(weights, _double(self.std), _double(self.mean))
+
+    def undo(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        return self._affine(weights, 1 / _double(self.std), -_double(self.mean) / _double(self.std))
+
+    def _affine(self, weights: dict[str, Tensor], scale: Tensor, shift: Tensor) -> dict[str, Tensor]:
+        weight, bias = (f"{self.layer}.{name}".lstrip(".") for name in ("weight", "bias"))
+        return weights | {
+            weight: (weights[weight].double() * scale[:, None]).to(weights[weight].dtype),
+            bias: (weights[bias].double() * scale + shift).to(weights[bias].dtype),
+        }
+
+
+def _double(values: list[float]) -> Tensor:
+    return torch.tensor(values, dtype=torch.float64)

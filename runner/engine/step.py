@@ -1,0 +1,142 @@
+"""One optimizer update."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from runner.distributed import Group
+from runner.engine.parallel import Local
+from runner.loader.source import Batch
+from runner.optim.optimizer import needs_closure
+from runner.seeding import Stream, derive, mix, reseed
+from runner.sharded import whole
+from runner.stats.training import Measured
+
+_HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def autocast(device: torch.device, precision: str) -> AbstractContextManager[Any]:
+    return torch.autocast(device.type, _HALF[precision]) if precision in _HALF else nullcontext()
+
+
+class TrainStep:
+    def __init__(
+        self,
+        parallel: Local,
+        optimizer: Optimizer,
+        group: Group,
+        seed: int,
+        precision: str = "fp32",
+        clip_grad_norm: float | None = None,
+    ) -> None:
+        self.parallel, self.optimizer, self.group = parallel, optimizer, group
+        self.precision, self.clip = precision, clip_grad_norm
+        self.scaler = torch.amp.GradScaler(group.device.type) if precision == "fp16" else None
+        self.key = derive(seed, Stream.STEP, group.rank)
+        self.model = parallel.unit.model
+        self.parameters = list(self.model.parameters())
+        self.uses_closure = needs_closure(optimizer)
+        self.norm: Tensor | None = None
+
+    def rewire(self) -> None:
+        """Follow a change of the frozen set."""
+        self.parallel.rewire()
+
+    def __call__(self, step: int, batch: Batch) -> list[Measured]:
+        reseed(mix(self.key, step), self.group.device)
+        return self.update(batch)
+
+    def update(self, batch: Batch) -> list[Measured]:
+        if self.uses_closure:
+            return self._line_search(batch)
+        passes = self._gradients(batch)
+        if self.scaler:
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+        else:
+            self.optimizer.step()
+        return passes
+
+    def grad_norm(self) -> float:
+        """The norm of the latest step's gradient, before clipping. Every rank must call this."""
+        if self.norm is not None:
+            return float(whole(self.norm))
+        gradients = [p.grad for p in self.parameters if p.grad is not None]
+        dense = [g.coalesce().values() if g.is_sparse else g for g in gradients]
+        return float(whole(nn.utils.get_total_norm(dense)))
+
+    def _gradients(self, batch: Batch) -> list[Measured]:
+        """Leave the gradient of the global batch's mean loss in the parameters."""
+        for parameter in self.parameters:
+            parameter.grad = None
+        whole_batch = len(batch.parts) == 1 and self.group.size == 1
+        passes: list[Measured] = []
+        for index, (part, samples) in enumerate(batch.parts, 1):
+            with self.parallel.accumulating() if index < len(batch.parts) else nullcontext():
+                with autocast(self.group.device, self.precision), _lone_sample_guard(self.model, samples):
+                    loss, values, count = self.parallel.forward(part)
+                weight = samples if count is None or not samples else count
+                if not whole_batch and (torch.is_tensor(weight) or weight * self.group.size != batch.samples):
+                    loss = loss * (weight * (self.group.size / batch.samples))  # Ranks are averaged.
+                (self.scaler.scale(loss) if self.scaler else loss).backward()
+            passes.append((values, weight))
+        self.parallel.check_gradients()
+        if count is not None and not whole_batch:
+            self._normalise(batch.samples, passes)
+        if self.scaler:
+            self.scaler.unscale_(self.optimizer)
+        self.norm = nn.utils.clip_grad_norm_(self.parameters, self.clip) if self.clip else None
+        return passes
+
+    def _normalise(self, samples: int, passes: list[Measured]) -> None:
+        """A task's own count (of tokens, say) is known only after the passes, so divide by it now."""
+        total = torch.zeros((), device=self.group.device)
+        for _, count in passes:
+            total += count
+        factor = samples / self.group.sum(total).clamp(min=1e-12)
+        for parameter in self.parameters:
+            if parameter.grad is not None:
+                parameter.grad.mul_(factor)
+
+    def _line_search(self, batch: Batch) -> list[Measured]:
+        trials = []
+
+        def closure() -> Any:
+            trials.append(self._gradients(batch))
+            sums = torch.zeros(2, device=self.group.device)
+            for values, count in trials[-1]:
+                sums[0] += values["loss"] * count
+                sums[1] += count
+            self.group.sum(sums)
+            return sums[0] / sums[1]
+
+        self.optimizer.step(closure)
+        return trials[0]
+
+
+def _lone_sample_guard(model: nn.Module, samples: int) -> AbstractContextManager[Any]:
+    return nullcontext() if samples > 1 else _running_statistics_for_single_values(model)
+
+
+@contextmanager
+def _running_statistics_for_single_values(model: nn.Module) -> Iterator[None]:
+    """Batch norm cannot take the statistics of one value, so such a layer uses its running ones."""
+    switched = []
+
+    def switch(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if layer.training and inputs[0].numel() == inputs[0].shape[1]:
+            switched.append(layer.eval())
+
+    layers = [m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+    hooks = [m.register_forward_pre_hook(switch) for m in layers if not isinstance(m, nn.SyncBatchNorm)]
+    try:
+        yield
+    finally:
+        for hook in hooks:
+            hook.remove()
+        for layer in switched:
+            layer.train()

@@ -1,0 +1,1 @@
+"""Smoothed statistics and the places they are written to."""

@@ -1,0 +1,115 @@
+"""The console and train.log: plain lines in a pipe, a progress bar in a terminal."""
+
+import logging
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from runner.files import write_error
+from runner.terminal import console, printable, table
+
+# The lines that a terminal's progress bar stands in for.
+rows_log = logging.getLogger("runner.rows")
+
+
+class Log(logging.Handler):
+    """Takes the records of our loggers and the user's. Lines are held back from the file until `open`."""
+
+    def __init__(self, to_stderr: bool, quiet: bool) -> None:
+        super().__init__(logging.INFO)
+        self.to_stderr, self.quiet = to_stderr, quiet
+        self.has_bar = sys.stdout.isatty()
+        self.held: list[str] = []
+        self.file: TextIO | None = None
+
+    def open(self, path: Path) -> None:
+        if self.file is None:
+            self.file = path.open("a", encoding="utf-8", buffering=1)
+            self.file.writelines(self.held)
+
+    def open_if_possible(self, path: Path) -> None:
+        """For the report of a failure, whose cause may be a full disk."""
+        with suppress(OSError):
+            self.open(path)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
+        line = printable(level + self.format(record)) + "\n"
+        if not (self.quiet or (self.has_bar and record.name == rows_log.name)):
+            show(line, sys.stderr if level or self.to_stderr else sys.stdout)
+        if self.file is None:
+            self.held += [] if self.quiet else [line]
+            return
+        try:
+            self.file.write(line)
+        except OSError as error:
+            if record.name == rows_log.name:  # Any other line may be the report of this very failure.
+                raise write_error(Path(self.file.name), error) from error
+
+
+def show(line: str, stream: TextIO) -> None:
+    try:
+        stream.write(line)
+        stream.flush()
+    except OSError:  # A reader that has gone (`| head`, or `| tee` after Ctrl-C) must not cost the run.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+@contextmanager
+def logging_to_console(to_stderr: bool = False, quiet: bool = False) -> Iterator[Log]:
+    root, handler = logging.getLogger(), Log(to_stderr, quiet)
+    level, others = (root.level, [h for h in root.handlers if isinstance(h, Log) or type(h) is logging.StreamHandler])
+    root.handlers = [h for h in root.handlers if h not in others] + [handler]
+    root.setLevel(logging.INFO)
+    for chatty in ("httpx", "httpx2", "timm", "alembic", "onnxscript", "onnx_ir"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
+    try:
+        yield handler
+    finally:
+        root.handlers = [h for h in root.handlers if h is not handler] + others
+        root.setLevel(level)
+        if handler.file:
+            with suppress(OSError):
+                handler.file.close()
+
+
+class ProgressBar:
+    def __init__(self, start: int, total: int) -> None:
+        self.values: dict[str, Any] = {}
+        self.drawn = 0.0
+        self.progress = Progress(
+            BarColumn(bar_width=20),
+            MofNCompleteColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=console(),
+            auto_refresh=False,
+        )
+        self.task = self.progress.add_task("", total=total, completed=start)
+        self.step = start
+        self.progress.start()
+
+    def advance(self, step: int) -> None:
+        self.step = step
+        if time.monotonic() - self.drawn > 0.2:
+            self._draw()
+
+    def close(self) -> None:
+        self._draw()
+        self.progress.stop()
+        hidden = ("iter", "eta", "mb_qsize", "lr")
+        rows = [(name, value) for name, value in sorted(self.values.items()) if name not in hidden]
+        if rows:
+            self.progress.console.print(table([f"after {self.step} steps", "value"], rows))
+
+    def _draw(self) -> None:
+        self.drawn = time.monotonic()
+        names = ["loss", *[name for name in self.values if name.startswith("val/")][:1]]
+        parts = [f"{name} {self.values[name]:.4g}" for name in names if self.values.get(name) is not None]
+        text = printable("  ".join([*parts, f"eta {self.values.get('eta', '?')}"]))
+        self.progress.update(self.task, completed=self.step, description=text, refresh=True)

@@ -1,0 +1,106 @@
+"""Writing rows to train.log, metrics.jsonl, the progress bar and the tracker."""
+
+import json
+import logging
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.files import finite, write_error, write_text
+from runner.run_dir import RunDir
+from runner.stats.console import ProgressBar, rows_log
+
+log = logging.getLogger(__name__)
+_ROW_LINE = re.compile(r'(?:json_stats: .*?"iter": |val: iter |freezer: iter )(\d+)')
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """What a tracker may want to know of the run; it asks for it with `run: auto`."""
+
+    directory: Path
+    config: dict[str, Any]
+    start: int  # the first step that this process runs
+
+
+class Tracker:
+    """Guards a `logger` component: it needs only some of the methods, and its failure never stops training."""
+
+    def __init__(self, component: Any = None) -> None:
+        self.component = component
+
+    def has(self, method: str) -> bool:
+        return hasattr(self.component, method)
+
+    def call(self, method: str, *arguments: Any) -> None:
+        if not self.has(method):
+            return
+        try:
+            getattr(self.component, method)(*arguments)
+        except Exception as error:
+            log.warning(f"The logger failed and is now off; metrics.jsonl goes on. {error!r}")
+            broken, self.component = self.component, None
+            with suppress(Exception):
+                broken.close("failed")
+
+
+class Reporter:
+    """The leader's. Other ranks have one without a directory, which writes nothing."""
+
+    def __init__(self, run: RunDir | None, tracker: Tracker, bar: ProgressBar | None = None) -> None:
+        self.run, self.tracker, self.bar = run, tracker, bar
+        self.file = run.metrics.open("a", encoding="utf-8", buffering=1) if run else None
+
+    def training(self, row: dict[str, Any], extras: dict[str, float]) -> None:
+        if self.file:
+            rows_log.info("json_stats: %s", self._write(row))
+            scalars = {name: value for name, value in row.items() if name not in ("iter", "eta")}
+            self.tracker.call("scalars", row["iter"], scalars | extras)
+
+    def validation(self, step: int, metrics: dict[str, float]) -> None:
+        if self.file:
+            self._write(metrics | {"iter": step})
+            rows_log.info("val: iter %d: %s", step, ", ".join(f"{k} {v:.6g}" for k, v in metrics.items()))
+            self.tracker.call("scalars", step, metrics)
+
+    def advance(self, step: int) -> None:
+        if self.bar:
+            self.bar.advance(step)
+
+    def sync(self) -> None:
+        """Put the rows on the disk, so that no checkpoint outlives a power cut without them."""
+        if self.file:
+            os.fsync(self.file.fileno())
+
+    def close(self, status: str) -> None:
+        if self.bar:
+            self.bar.close()
+        self.tracker.call("close", status)
+        if self.file:
+            with suppress(OSError):  # It fails only where a write has failed and said so.
+                self.file.close()
+
+    def _write(self, row: dict[str, Any]) -> str:
+        assert self.file
+        line = json.dumps(finite(row), sort_keys=True)
+        try:
+            self.file.write(line + "\n")
+        except OSError as error:
+            raise write_error(Path(self.file.name), error) from error
+        if self.bar:
+            self.bar.values.update(row)
+        return line
+
+
+def rewind_logs(run: RunDir, step: int) -> None:
+    """Remove what the logs say of `step` and later, which is about to run again."""
+    if run.metrics.exists():
+        kept = (json.dumps(row, sort_keys=True) + "\n" for row in run.rows() if row["iter"] < step)
+        write_text(run.metrics, "".join(kept))
+    if run.log.exists():
+        lines = run.log.read_text(encoding="utf-8", errors="replace").split("\n")[:-1]
+        kept = (line + "\n" for line in lines if not (m := _ROW_LINE.match(line)) or int(m[1]) < step)
+        write_text(run.log, "".join(kept))

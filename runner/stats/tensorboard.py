@@ -1,0 +1,113 @@
+"""TensorBoard event files, written one event for each row rather than one for each value."""
+
+import contextlib
+import io
+import logging
+import os
+import struct
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from google.protobuf.message import DecodeError
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from runner.stats.reporter import RunInfo
+
+log = logging.getLogger(__name__)
+_HEADER, _FOOTER = 12, 4  # bytes around each record: its length and two checksums
+_BUFFER_SECONDS = 2
+
+
+class TensorBoard:
+    def __init__(self, run: RunInfo, graph: bool = True) -> None:
+        directory = run.directory / "tensorboard"
+        directory.mkdir(exist_ok=True)
+        earlier = sorted(directory.glob("events.out.tfevents.*"))
+        for path in earlier:
+            _rewind(path, run.start)
+        self.wants_graph = graph
+        self.file = (directory / f"events.out.tfevents.{int(time.time())}.{len(earlier):04}").open("wb")
+        self.records = RecordWriter(self.file)
+        self.rows: list[tuple[int, float, dict[str, float]]] = []
+        self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
+        # This makes a TensorBoard that is already open drop those steps too.
+        self._write(Event(wall_time=time.time(), step=run.start, session_log={"status": SessionLog.START}))
+
+    def scalars(self, step: int, values: dict[str, float]) -> None:
+        now = time.time()
+        self.rows.append((step, now, values))
+        if now - self.flushed > _BUFFER_SECONDS:
+            self.flush()
+
+    def images(self, step: int, name: str, images: list[torch.Tensor]) -> None:
+        """`images` are uint8, of shape (C, H, W)."""
+        from torch.utils.tensorboard.summary import image
+
+        try:
+            summaries = [image(f"{name}/{index}", picture, dataformats="CHW") for index, picture in enumerate(images)]
+        except ImportError:
+            log.info('TensorBoard gets no images without Pillow: pip install ".[vision]"')
+            return
+        self.flush()
+        for summary in summaries:
+            self._write(Event(wall_time=time.time(), step=step, summary=summary))
+
+    def graph(self, model: torch.nn.Module, inputs: tuple[Any, ...]) -> None:
+        if not self.wants_graph:
+            return
+        from torch.utils.tensorboard._pytorch_graph import graph
+
+        try:
+            with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+                definition, _ = graph(model, inputs, use_strict_trace=False)
+        except Exception as error:
+            log.info(f"TensorBoard gets no graph: the model cannot be traced ({type(error).__name__}).")
+            return
+        self._write(Event(wall_time=time.time(), graph_def=definition.SerializeToString()))
+
+    def flush(self) -> None:
+        rows, self.rows = self.rows, []
+        for step, moment, values in rows:
+            event = Event(wall_time=moment, step=step)
+            add = event.summary.value.add
+            for name, value in values.items():
+                add(tag=name, simple_value=value)
+            self.records.write(event.SerializeToString())
+        self.file.flush()
+        self.flushed = time.time()
+
+    def close(self, status: str) -> None:
+        with self.file:
+            self.flush()
+
+    def _write(self, event: Event) -> None:
+        self.records.write(event.SerializeToString())
+        self.flush()
+
+
+def _rewind(path: Path, step: int) -> None:
+    """Cut an event file before its first event of `step` or later, or before one that a kill cut short."""
+    kept = 0
+    for end, event in _events(path.read_bytes()):
+        if event.step >= step:
+            break
+        kept = end
+    os.truncate(path, kept)
+
+
+def _events(data: bytes) -> Iterator[tuple[int, Event]]:
+    position = 0
+    while position + _HEADER <= len(data):
+        start = position + _HEADER
+        position = start + struct.unpack_from("<Q", data, position)[0] + _FOOTER
+        if position > len(data):
+            return
+        try:
+            yield position, Event.FromString(data[start : position - _FOOTER])
+        except DecodeError:
+            return

@@ -1,0 +1,132 @@
+"""The statistics of training steps, kept on the device until a line is due."""
+
+import logging
+import math
+import resource
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import torch
+
+from runner.distributed import Group
+from runner.errors import Diverged
+from runner.stats.smoothing import SmoothedValue, Timer, clock_time
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+Scalar = torch.Tensor | float
+# One forward pass: its named values, with the total under "loss", and the count that weights them.
+Measured = tuple[dict[str, Scalar], Scalar]
+_MOST_PENDING = 256
+_WAIT_SAMPLE_SECONDS = 5
+
+
+class TrainingStats:
+    def __init__(self, total_steps: int, window: int, group: Group) -> None:
+        self.total_steps, self.window, self.group = total_steps, window, group
+        self.series: dict[str, SmoothedValue] = {}
+        self.timer = Timer()
+        self.memory = 0.0
+        self._pending: list[tuple[int, list[Measured]]] = []
+        self._waited = self._elapsed = 0.0
+        self._wait_reported = False
+
+    def fetch(self, batches: Iterator[T]) -> T:
+        """The next batch, with the wait for it counted."""
+        began = time.perf_counter()
+        batch = next(batches)
+        self._waited += time.perf_counter() - began
+        return batch
+
+    def add(self, step: int, passes: list[Measured]) -> None:
+        self._pending.append((step, passes))
+        if len(self._pending) >= _MOST_PENDING or self.timer.first is None:
+            self.flush()
+
+    def flush(self) -> None:
+        """Bring the pending steps to the host and merge them over ranks. Every rank must call this."""
+        if not self._pending:
+            return
+        pending, self._pending = self._pending, []
+        ranks = self.group.gather((_to_host([passes for _, passes in pending]), peak_memory(self.group.device)))
+        self.memory = max(memory for _, memory in ranks)
+        for (step, _), *shares in zip(pending, *(steps for steps, _ in ranks), strict=True):
+            values = _weighted_means([measured for share in shares for measured in share])
+            if not math.isfinite(values.get("loss", 0.0)):
+                raise Diverged(
+                    f"The loss is {values['loss']} at step {step}. "
+                    "Lower optimizer.lr, set trainer.clip_grad_norm, or check the data for NaN."
+                )
+            for name, value in values.items():
+                if name not in self.series:
+                    self.series[name] = SmoothedValue(self.window)
+                self.series[name].add(value)
+        self._time(len(pending))
+
+    def row(self, step: int, lr: float, queued: int) -> dict[str, Any]:
+        self.flush()
+        return {name: series.median for name, series in self.series.items()} | {
+            "iter": step,
+            "lr": lr,
+            "time": self.timer.mean,
+            "eta": clock_time(self.timer.mean * (self.total_steps - step - 1)),
+            "mb_qsize": queued,
+            "mem": self.memory,
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        series = {name: value.state_dict() for name, value in self.series.items()}
+        return {"series": series, "timer": self.timer.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.timer.load_state_dict(state["timer"])
+        for name, saved in state["series"].items():
+            self.series[name] = SmoothedValue(self.window)
+            self.series[name].load_state_dict(saved)
+
+    def _time(self, steps: int) -> None:
+        warming_up = self.timer.first is None
+        self._elapsed += self.timer.lap(steps)
+        if self._elapsed < _WAIT_SAMPLE_SECONDS and not warming_up:
+            return
+        share, self._waited, self._elapsed = self._waited / self._elapsed, 0.0, 0.0
+        if share > 0.4 and not (warming_up or self._wait_reported):
+            self._wait_reported = True
+            log.warning(f"Training waits for its data {share:.0%} of the time. Raise loader.num_workers.")
+
+
+def peak_memory(device: torch.device) -> float:
+    """In MiB: the GPU memory allocated, or else the resident memory of the process."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) / 2**20
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def _to_host(steps: list[list[Measured]]) -> list[list[tuple[dict[str, float], float]]]:
+    """The same structure with numbers for tensors, in one transfer from an accelerator."""
+    scalars = [x for passes in steps for values, count in passes for x in (*values.values(), count)]
+    remote = [x for x in scalars if isinstance(x, torch.Tensor) and not x.is_cpu]
+    fetched = iter(torch.stack([x.reshape(()).float() for x in remote]).tolist() if remote else ())
+
+    def number(x: Scalar) -> float:
+        if isinstance(x, torch.Tensor):
+            return float(x.item()) if x.is_cpu else next(fetched)
+        return float(x)
+
+    return [[({k: number(v) for k, v in values.items()}, number(n)) for values, n in passes] for passes in steps]
+
+
+def _weighted_means(passes: list[tuple[dict[str, float], float]]) -> dict[str, float]:
+    if len(passes) == 1:
+        return passes[0][0]
+    sums: dict[str, float] = defaultdict(float)
+    counts: dict[str, float] = defaultdict(float)
+    for values, count in passes:
+        # A pass that counts for nothing still shows a loss that has blown up: its gradient is NaN too.
+        for name, value in values.items():
+            sums[name] += value * count if count or name == "loss" else 0.0
+            counts[name] += count
+    return {name: total / counts[name] for name, total in sums.items() if counts[name]}
