@@ -1,0 +1,99 @@
+"""Images in a folder for each class: under train/ and val/, or in one tree that the seed splits."""
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from runner.config.checks import Count, Fraction, Share, Whole
+from runner.data.arrays import Split
+from runner.data.images import check_image, is_litter, list_images
+from runner.data.limits import check_folder
+from runner.data.pipeline import Pipeline
+from runner.data.preprocessing import Preprocessing
+from runner.data.splitting import split_indices
+from runner.errors import ConfigError, suggestion
+
+_VAL_NAMES = ("val", "valid", "validation")
+
+
+class ImageFolder:
+    """`classes` are the training set's, so that a class which val/ lacks shifts no number."""
+
+    def __init__(
+        self,
+        root: str,
+        split: Split,
+        classes: Sequence[str] | None = None,
+        size: Count | None = None,
+        transforms: Mapping[str, Any] | Sequence[Any] = (),
+        min_crop_area: Share | None = None,
+        val_share: Fraction = 0.2,
+        seed: Whole = 0,
+        verify: bool = True,
+    ) -> None:
+        folder, is_shared = _folder_of(check_folder("data.root", root), split)
+        found = _images_by_class(folder)
+        self.classes = list(found if classes is None else classes)
+        self.files: list[Path] = []
+        self.targets: list[int] = []
+        for name, files in found.items():
+            if name not in self.classes:
+                raise ConfigError(
+                    f'{folder / name}: the training set has no class "{name}". {suggestion(name, self.classes)}'
+                )
+            label = self.classes.index(name)
+            if is_shared:
+                files = [files[index] for index in split_indices(len(files), val_share, seed, split, label)]
+            self.files += files
+            self.targets += [label] * len(files)
+        for path in self.files if verify else ():
+            check_image(path)
+        steps = transforms.values() if isinstance(transforms, Mapping) else transforms
+        self.pipeline = Pipeline(size, [step for step in steps if step is not None], min_crop_area)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        return self.pipeline(self.files[index]), self.targets[index]
+
+    def facts(self) -> dict[str, Any]:
+        return {"classes": self.classes}
+
+    def use_preprocessing(self, preprocessing: Preprocessing) -> None:
+        self.pipeline.preprocessing = preprocessing
+
+
+def _folder_of(root: Path, split: Split) -> tuple[Path, bool]:
+    """Where the images of `split` are, and whether the other split's are there too."""
+    children = {child.name.lower(): child for child in root.iterdir() if child.is_dir()}
+    val = next((children[name] for name in _VAL_NAMES if name in children), None)
+    # Without a folder for validation, "train" beside "car" and "bus" is a class.
+    if val is None and not ("train" in children and _class_folders(children["train"])):
+        return root, True
+    if split == "val" and val is not None:
+        return val, False
+    if "train" not in children:
+        raise ConfigError(f"data.root: {root} has a folder for validation but no train/. Add it.")
+    return children["train"], val is None
+
+
+def _class_folders(folder: Path) -> list[Path]:
+    return [child for child in folder.iterdir() if child.is_dir() and not is_litter(child.name)]
+
+
+def _images_by_class(folder: Path) -> dict[str, list[Path]]:
+    # macOS writes an accent as a character of its own, so the same name has two spellings.
+    named = sorted((unicodedata.normalize("NFC", child.name), child) for child in _class_folders(folder))
+    found: dict[str, list[Path]] = {}
+    for name, child in named:
+        if images := list_images(child):
+            found.setdefault(name, []).extend(images)
+    if not found:
+        raise ConfigError(
+            f"data.root: {folder} has no folders with images. Put each class's images in {folder}/<class>/."
+        )
+    return found

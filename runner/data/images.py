@@ -1,0 +1,95 @@
+"""Finding image files and reading them as upright RGB."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from runner.data.limits import check_file
+from runner.errors import ConfigError, require
+
+log = logging.getLogger(__name__)
+MAX_PIXELS = 100_000_000
+MAX_MIB = 256
+SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_LITTER = ("thumbs.db", "desktop.ini", "__macosx")
+_ORIENTATION = 0x0112
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _LITTER
+
+
+def list_images(folder: Path) -> list[Path]:
+    """The images in and under `folder`, in an order that is the same on every machine."""
+    images, others, seen = [], [], set()
+    for parent, children, names in os.walk(folder, followlinks=True):
+        looped = os.path.realpath(parent) in seen
+        seen.add(os.path.realpath(parent))
+        children[:] = [] if looped else sorted(name for name in children if not is_litter(name))
+        for name in [] if looped else sorted(names):
+            if not is_litter(name):
+                (images if name.lower().endswith(SUFFIXES) else others).append(Path(parent, name))
+    if others:
+        log.warning(
+            f"{len(others)} files in {folder} are not images of a known type and are left out: {others[0].name}"
+        )
+    return images
+
+
+def read_header(path: Path) -> tuple[tuple[int, int], int]:
+    """An image's stored width and height, and its EXIF orientation."""
+    with _opened(path) as image:
+        # Pillow turns a TIFF upright by itself.
+        orientation = 1 if image.format == "TIFF" else image.getexif().get(_ORIENTATION, 1)
+        return image.size, orientation if orientation in range(1, 9) else 1
+
+
+def check_image(path: Path) -> None:
+    """Refuse, from its header alone, a file that is no image or is too large."""
+    with _opened(path):
+        pass
+
+
+def read_image(path: Path) -> Any:
+    pillow, operations = require("PIL.Image", "vision"), require("PIL.ImageOps", "vision")
+    with _opened(path) as stored:
+        image = operations.exif_transpose(stored)
+        if image.mode.startswith("I") or image.mode == "F":  # Converting these would clip them to white.
+            values = np.asarray(image, dtype=np.float64) / (1 if image.mode == "F" else 65535)
+            if not (values.min() >= 0 and values.max() <= 1):
+                raise ValueError("its values are outside 0..65535 for integers, or 0..1 for floats")
+            image = pillow.fromarray((values * 255).round().astype(np.uint8))
+        if image.has_transparency_data:
+            image = pillow.alpha_composite(pillow.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return image.convert("RGB")
+
+
+def to_tensor(image: Any) -> torch.Tensor:
+    """Shape (C, H, W), values in 0..1."""
+    array = np.atleast_3d(np.array(image))
+    return torch.from_numpy(array).permute(2, 0, 1).contiguous().float().div_(255)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    pillow = require("PIL.Image", "vision")
+    check_file(path, MAX_MIB, "an image")
+    too_large = ConfigError(f"{path} has more than the {MAX_PIXELS:,} pixels allowed in an image. Scale it down.")
+    try:
+        with warnings.catch_warnings(action="ignore"), pillow.open(path, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
+            yield image
+    except pillow.DecompressionBombError:
+        raise too_large from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        reason = "it is not an image of a known type" if isinstance(error, pillow.UnidentifiedImageError) else error
+        raise ConfigError(f"Cannot read {path}: {reason}. Replace or remove the file.") from error

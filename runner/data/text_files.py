@@ -1,0 +1,29 @@
+"""From a file to text."""
+
+import unicodedata
+from pathlib import Path
+
+from runner.data.limits import check_file
+from runner.errors import ConfigError, require
+
+_USUAL = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
+
+
+def read_text(path: Path, max_mib: int, encoding: str | None = None) -> str:
+    """The file's text, with "\\n" for every line ending and one spelling for each accented letter."""
+    check_file(path, max_mib, "a text file")
+    data = path.read_bytes()
+    try:
+        text = data.decode(encoding) if encoding else _detected(data)
+    except (UnicodeError, LookupError) as error:
+        raise ConfigError(f"data.encoding: cannot read {path} as {encoding}: {error}.") from error
+    if text is None or "\0" in text:
+        raise ConfigError(
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, or set data.encoding."
+        )
+    return unicodedata.normalize("NFC", text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def _detected(data: bytes) -> str | None:
+    best = require("charset_normalizer", "text").from_bytes(data, cp_isolation=_USUAL, threshold=1.0).best()
+    return None if best is None else str(best)

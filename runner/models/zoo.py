@@ -1,0 +1,60 @@
+"""Classifiers from timm and torchvision, with a new head and the preprocessing that their weights expect."""
+
+from typing import Any
+
+from torch import nn
+
+from runner.config.checks import Count
+from runner.data.preprocessing import Preprocessing
+from runner.errors import ConfigError, require, suggestion
+
+# These have extra heads for training, which the task would not know what to do with.
+_AUXILIARY = ("inception_v3", "googlenet")
+
+
+def timm_model(name: str, num_outputs: Count, pretrained: bool = True, **options: Any) -> nn.Module:
+    timm = require("timm", "vision")
+    if ":" not in name and not timm.is_model(name):
+        raise ConfigError(f'model.name: timm has no "{name}". {suggestion(name.partition(".")[0], timm.list_models())}')
+    try:
+        model = timm.create_model(name, pretrained=pretrained, num_classes=num_outputs, **options)
+    except TypeError:
+        raise
+    except Exception as error:
+        raise _no_weights(name, error) from error
+    config = timm.data.resolve_model_data_config(model)
+    size = options.get("img_size") or config["input_size"][-1]
+    model.preprocessing = Preprocessing(
+        size, config["crop_pct"], config["interpolation"], config["mean"], config["std"]
+    )
+    return model
+
+
+def torchvision_model(name: str, num_outputs: Count, pretrained: bool = True, **options: Any) -> nn.Module:
+    models = require("torchvision.models", "vision")
+    if name not in (names := models.list_models(module=models)):
+        raise ConfigError(f'model.name: torchvision has no classifier "{name}". {suggestion(name, names)}')
+    weights = models.get_model_weights(name).DEFAULT
+    if name in _AUXILIARY:
+        options = {"aux_logits": False, "init_weights": not pretrained, "transform_input": pretrained, **options}
+    model = models.get_model(name, num_classes=num_outputs, **options)
+    if pretrained:
+        try:
+            trained = models.get_model(name, weights=weights).state_dict()
+        except (OSError, RuntimeError) as error:
+            raise _no_weights(name, error) from error
+        own = model.state_dict()
+        model.load_state_dict({k: v for k, v in trained.items() if k in own and v.shape == own[k].shape}, strict=False)
+    preset = weights.transforms()
+    crop, resize = preset.crop_size[0], preset.resize_size[0]
+    model.preprocessing = Preprocessing(
+        crop, crop / resize, preset.interpolation.value, tuple(preset.mean), tuple(preset.std)
+    )
+    return model
+
+
+def _no_weights(name: str, error: Exception) -> ConfigError:
+    reason = str(error).strip().partition("\n")[0]
+    return ConfigError(
+        f'model.name: cannot load "{name}": {reason}\nCheck the name and the network, or set model.pretrained=false.'
+    )

@@ -1,0 +1,71 @@
+"""Detection with a torchvision model: an item is (image, {"boxes", "labels"})."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from runner.config.checks import Share
+from runner.engine.fold import Fold
+from runner.engine.protocols import Output
+from runner.errors import ConfigError, require
+from runner.tasks import box_targets
+from runner.tasks.conventions import require_task
+from runner.tasks.mean_ap import MeanAP
+
+
+class Detection:
+    metric_modes: ClassVar = {"val/map": "max", "val/map50": "max"}
+
+    def __init__(self, normalize_boxes: bool = True, min_score: Share = 0.5) -> None:
+        require("pycocotools", "detection")
+        self.normalize_boxes, self.min_score = normalize_boxes, min_score
+        self.classes: list[str] | None = None
+        self.fold: Fold | None = None
+
+    def check_data(self, facts: Mapping[str, Any]) -> None:
+        require_task(facts, "detection")
+        self.classes = facts.get("classes")
+
+    def prepare(self, model: nn.Module, facts: Any) -> None:
+        if not self.normalize_boxes:
+            return
+        if not hasattr(model, "roi_heads"):
+            raise ConfigError(
+                f"task.normalize_boxes needs the box head of a Faster R-CNN, which {type(model).__name__} lacks.\n"
+                "Use model=faster_rcnn, or set it to false for another detector."
+            )
+        self.fold = Fold(**facts.remember("box_fold", lambda: box_targets.measure(model, facts.train)))
+        self.normalisation = box_targets.Normalisation(model, self.fold)
+
+    def collate(self, items: list[Any]) -> Any:
+        return [image for image, _ in items], [target for _, target in items]
+
+    def __call__(self, model: nn.Module, batch: Any) -> Output:
+        return Output(model(*batch))
+
+    def evaluator(self) -> MeanAP:
+        return MeanAP(self.classes)
+
+    def folds(self) -> list[Fold]:
+        return [self.fold] if self.fold else []
+
+    def infer(self, model: nn.Module, images: list[Tensor]) -> Any:
+        return model(images)
+
+    def release(self, model: nn.Module) -> None:
+        if self.fold:
+            self.normalisation.remove()
+
+    def predict(self, model: nn.Module, images: list[Tensor]) -> list[list[dict[str, Any]]]:
+        return [
+            [
+                {"class": self.classes[label - 1] if self.classes else label, "score": score}
+                | dict(zip(("left", "top", "right", "bottom"), box, strict=True))
+                for box, label, score in zip(
+                    *(found[key].tolist() for key in ("boxes", "labels", "scores")), strict=True
+                )
+                if score >= self.min_score
+            ]
+            for found in model(images)
+        ]

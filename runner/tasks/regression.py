@@ -1,0 +1,118 @@
+"""Regression: an item is (input, value or values). The model learns standardised targets."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from runner.engine.fold import Fold
+from runner.engine.protocols import Output
+from runner.errors import RunError
+from runner.layer_summary import untouched
+from runner.tasks.conventions import require_task
+
+log = logging.getLogger(__name__)
+_LOSSES: dict[str, Any] = {"mse": F.mse_loss, "mae": F.l1_loss, "huber": F.huber_loss}
+
+
+class Regression(nn.Module):
+    target_kind = "number"
+    metric_modes: ClassVar = {"val/rmse": "min", "val/mae": "min", "val/r2": "max", "val/loss": "min"}
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, loss: Literal["mse", "mae", "huber"] = "mse", standardize: bool = True) -> None:
+        super().__init__()
+        self.loss, self.standardize = _LOSSES[loss], standardize
+        self.fold: Fold | None = None
+        self.register_buffer("mean", torch.zeros(()), persistent=False)
+        self.register_buffer("std", torch.ones(()), persistent=False)
+
+    def check_data(self, facts: Mapping[str, Any]) -> None:
+        require_task(facts, "regression")
+
+    def prepare(self, model: nn.Module, facts: Any) -> None:
+        if self.standardize and (fold := facts.remember("target_fold", lambda: _measure(model, facts))):
+            self.fold = Fold(**fold)
+            self.mean, self.std = torch.tensor(self.fold.mean), torch.tensor(self.fold.std)
+
+    def forward(self, model: nn.Module, batch: Any) -> Output:
+        outputs, targets = _aligned(model, batch)
+        return Output({"loss": self.loss(outputs, (targets.to(self.std.dtype) - self.mean) / self.std)})
+
+    def infer(self, model: nn.Module, inputs: Tensor) -> Tensor:
+        """The model's predictions in the target's own units."""
+        return model(inputs).float() * self.std + self.mean
+
+    def folds(self) -> list[Fold]:
+        return [self.fold] if self.fold else []
+
+    def evaluator(self) -> "Errors":
+        return Errors(self)
+
+    def predict(self, model: nn.Module, inputs: Tensor) -> list[dict[str, Any]]:
+        rows = self.infer(model, inputs).reshape(len(inputs), -1).tolist()
+        return [{"value": row[0]} if len(row) == 1 else {f"value_{i}": v for i, v in enumerate(row)} for row in rows]
+
+
+class Errors:
+    """With several targets, each metric is the mean over them."""
+
+    def __init__(self, task: Regression) -> None:
+        self.task = task
+        self.batches: list[tuple[Tensor, Tensor]] = []
+
+    def update(self, model: nn.Module, batch: Any, samples: int) -> None:
+        self.batches.append(_aligned(model, batch))
+
+    def state(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(outputs.cpu().double().numpy(), targets.cpu().double().numpy()) for outputs, targets in self.batches]
+
+    def compute(self, states: list[Any]) -> Mapping[str, float]:
+        outputs, targets = map(np.concatenate, zip(*(batch for state in states for batch in state), strict=True))
+        mean, std = self.task.mean.cpu().double().numpy(), self.task.std.cpu().double().numpy()
+        errors = outputs * std + mean - targets
+        squared = (errors**2).mean(axis=0)
+        with np.errstate(all="ignore"):  # Constant targets have no R2.
+            r2 = (1 - squared / targets.var(axis=0)).mean()
+        loss = self.task.loss(torch.from_numpy(outputs), torch.from_numpy((targets - mean) / std))
+        return {"rmse": np.sqrt(squared).mean(), "mae": np.abs(errors).mean(), "r2": r2, "loss": loss}
+
+
+def _aligned(model: nn.Module, batch: Any) -> tuple[Tensor, Tensor]:
+    """Outputs and targets, both of shape (N, targets): broadcasting one against the other would pass in silence."""
+    inputs, targets = batch
+    outputs = model(inputs)
+    if outputs.numel() != targets.numel():
+        raise RunError(f"The model gives {tuple(outputs.shape)} for targets of {tuple(targets.shape)}. Match them.")
+    return outputs.reshape(len(targets), -1), targets.reshape(len(targets), -1)
+
+
+def _measure(model: nn.Module, facts: Any) -> dict[str, Any] | None:
+    targets = facts.targets().double()
+    targets = targets.reshape(len(targets), -1)
+    layer = _output_layer(model, torch.as_tensor(facts.train[0][0]), targets.shape[1])
+    if layer is None:
+        log.warning("Targets are not standardised: the model does not end in a Linear with a bias to fold that into.")
+        return None
+    std = targets.std(dim=0, correction=0)
+    # Rounded to the single precision that training uses.
+    return {"layer": layer, "mean": targets.mean(dim=0).float().tolist(), "std": std.where(std > 0, 1).float().tolist()}
+
+
+def _output_layer(model: nn.Module, example: Tensor, width: int) -> str | None:
+    """The linear layer whose output the model returns unchanged, found by planting values in it."""
+    planted = torch.linspace(-50, 70, 2 * width).view(2, width)
+    for name, layer in reversed(list(model.named_modules())):
+        if isinstance(layer, nn.Linear) and layer.bias is not None and layer.out_features == width:
+            with (
+                layer.register_forward_hook(lambda *call: planted.clone() if call[2].shape == planted.shape else None),
+                untouched(model),
+            ):
+                if torch.equal(model(torch.stack([example, example])).flatten(), planted.flatten()):
+                    return name
+    return None
