@@ -1,0 +1,96 @@
+"""What is known of the training data: the values for config keys that are left as `auto`."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.utils.data import TensorDataset
+
+from runner.errors import ConfigError
+
+_DERIVED = ("input_shape", "num_classes", "num_outputs")
+
+
+class Facts(Mapping[str, Any]):
+    """A data set states facts in a `facts()` method; sizes that it does not state are measured from it.
+
+    They go into run.json, so a stored run is rebuilt without its training data.
+    """
+
+    def __init__(self, known: Mapping[str, Any]) -> None:
+        self.known = dict(known)
+        self.train: Any = None
+
+    def learn_from(self, train: Any) -> None:
+        self.train = train
+        stated = train.facts() if callable(getattr(train, "facts", None)) else {}
+        try:
+            stated = json.loads(json.dumps(stated))
+        except TypeError as error:
+            raise ConfigError(f"data.train: facts() must give numbers, text, lists and dicts: {error}") from error
+        self.require_same("train_samples", len(train))
+        for name, value in stated.items():
+            self.require_same(name, value)
+
+    def require_same(self, name: str, value: Any) -> None:
+        if self.known.setdefault(name, value) != value:
+            raise ConfigError(
+                f"data.train is not the data that this run began with: its {name} was "
+                f"{str(self.known[name])[:80]} and is now {str(value)[:80]}.\n"
+                "Restore the data, or start a new run with init_from=."
+            )
+
+    def remember(self, name: str, compute: Callable[[], Any]) -> Any:
+        """The fact `name`, computed only if the run does not have it yet."""
+        if name not in self.known:
+            self.known[name] = compute()
+        return self.known[name]
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.known and name in self:
+            return self.remember(name, getattr(self, f"_{name}"))
+        return self.known[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.known or (name in _DERIVED and self.train is not None)
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in dict.fromkeys([*self.known, *_DERIVED]) if name in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def targets(self) -> torch.Tensor:
+        """Every training item's target. Only a data set that keeps no array of them is read through."""
+        train = self.train
+        if isinstance(train, TensorDataset) and type(train).__getitem__ is TensorDataset.__getitem__:
+            return train.tensors[1]
+        if len(getattr(train, "targets", ())) == len(train) and not getattr(train, "target_transform", None):
+            return torch.as_tensor(train.targets)
+        return torch.stack([torch.as_tensor(self._item(index)[1]) for index in range(len(train))])
+
+    def _item(self, index: int) -> Any:
+        item = self.train[index]
+        if not (isinstance(item, tuple | list) and len(item) >= 2 and hasattr(item[0], "shape")):
+            raise ConfigError(
+                f"model: sizes left as auto need items of (tensor, target), and data.train gives "
+                f"{type(item).__name__}. Set them in the model's config."
+            )
+        return item
+
+    def _input_shape(self) -> list[int]:
+        return list(self._item(0)[0].shape)
+
+    def _num_classes(self) -> int:
+        if classes := self.known.get("classes") or getattr(self.train, "classes", None):
+            return len(classes)
+        targets = self.targets()
+        if targets.is_floating_point() and targets.ndim == 1:
+            raise ConfigError("data.train has fractional targets, not class numbers. Use task=regression.")
+        return targets.shape[1] if targets.is_floating_point() else int(targets.max()) + 1
+
+    def _num_outputs(self) -> int:
+        if self.known.get("target_kind") == "number":
+            return torch.as_tensor(self._item(0)[1]).numel()
+        return self["num_classes"]

@@ -1,0 +1,63 @@
+"""The command line. Each command has a module, which imports what it needs when it is called."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from runner.errors import ConfigError, RunError, suggestion
+from runner.processes import allow_fork
+
+_COMMANDS = {
+    "plan": "plan",
+    "resume": "resume",
+    "eval": "evaluate",
+    "predict": "predict",
+    "export": "export",
+    "compare": "compare",
+    "report": "report",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit code."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    try:
+        module = _command(arguments)
+        return import_module(f"runner.cli.{module}").main(arguments)
+    except (ConfigError, RunError) as error:
+        from runner.terminal import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, ConfigError) else 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+
+
+def entry() -> None:
+    """`main`, for a process that exists only to run it."""
+    allow_fork()
+    # Importing torch makes half a million lasting objects. Scanning them again and again, and once more on the
+    # way out, would take a good part of a short run.
+    gc.set_threshold(50_000)
+    code = main()
+    gc.freeze()
+    sys.exit(code)
+
+
+def _command(arguments: list[str]) -> str:
+    """Take the command's name out of `arguments`. Hydra's flags may stand before it."""
+    position = 0
+    while arguments[position:] and arguments[position].startswith(("--config-", "-cd", "-cp", "-cn")):
+        position += 1 if "=" in arguments[position] else 2
+    word = arguments[position] if arguments[position:] else ""
+    if word in _COMMANDS:
+        return _COMMANDS[arguments.pop(position)]
+    if word.isalpha():
+        raise ConfigError(f'"{word}" is neither a command nor a key=value. {suggestion(word, _COMMANDS)}')
+    return "train"

@@ -1,0 +1,24 @@
+"""Rank runs and sweeps, with the mean over seeds."""
+
+import json
+
+from runner.cli.arguments import ranking_parser
+from runner.report.leaderboard import Leaderboard
+from runner.report.runs import find_runs
+from runner.terminal import printable
+
+
+def main(arguments: list[str]) -> int:
+    parser = ranking_parser("compare", __doc__)
+    formats = parser.add_mutually_exclusive_group()
+    formats.add_argument("--json", action="store_true", help="print a list of rows")
+    formats.add_argument("--csv", action="store_true", help="print CSV")
+    options = parser.parse_intermixed_args(arguments)
+    board = Leaderboard(find_runs(options.dirs), options.metric, options.mode, options.best)
+    if options.json:
+        print(json.dumps([row.as_json() for row in board.rows], indent=1))
+    elif options.csv:
+        print(printable(board.csv()), end="")
+    else:
+        board.show()
+    return 0

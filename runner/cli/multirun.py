@@ -1,0 +1,79 @@
+"""`--multirun`: Hydra's sweeper, in a locked directory, followed by a leaderboard."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.callbacks import Callbacks
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig
+
+from runner.config.compose import Composer, opened
+from runner.errors import ConfigError, require
+from runner.processes import under_torchrun
+from runner.run_dir import locked, refuse_occupied
+from runner.stats.console import logging_to_console
+from runner.sweep.cluster import cluster_job
+from runner.sweep.directory import SweepDir
+from runner.sweep.ending import Stopped, conclude
+from runner.sweep.launcher import Delegating, SweepLauncher
+
+log = logging.getLogger(__name__)
+
+
+def multirun(hydra: Composer, overrides: list[str]) -> int:
+    if under_torchrun():
+        raise ConfigError("--multirun starts ranks itself. Run it without torchrun, and set launcher.nproc.")
+    if any(override.startswith("hydra/launcher=submitit") for override in overrides):
+        require("hydra_plugins.hydra_submitit_launcher", "slurm")
+    config = hydra.compose(overrides, RunMode.MULTIRUN)
+    config.hydra.mode = RunMode.MULTIRUN
+    if any(override.startswith("hydra.run.dir=") for override in overrides):
+        raise ConfigError("hydra.run.dir does not apply to --multirun. Set hydra.sweep.dir.")
+    sweep = SweepDir(Path(str(config.hydra.sweep.dir)))
+    refuse_occupied(sweep.path, "hydra.sweep.dir")
+    created = [path for path in (sweep.path, *sweep.path.parents) if not path.exists()]
+    callbacks = Callbacks(config)
+    context = HydraContext(config_loader=hydra.hydra.config_loader, callbacks=callbacks)
+    with logging_to_console(), locked(sweep.path):
+        refuse_occupied(sweep.path, "hydra.sweep.dir")
+        try:
+            callbacks.on_multirun_start(config=config, config_name=hydra.name)
+            sweeper = Plugins.instance().instantiate_sweeper(
+                config=config, hydra_context=context, task_function=cluster_job
+            )
+            _supervise(sweeper, context, config)
+            stopped = 0
+            try:
+                sweeper.sweep(
+                    arguments=[o for o in opened(overrides) if not o.lstrip("+~").startswith(("hydra.", "hydra/"))]
+                )
+            except Stopped as stop:
+                stopped = stop.signal
+            callbacks.on_multirun_end(config=config, config_name=hydra.name)
+            return conclude(sweep, stopped)
+        finally:
+            if not sweep.exists():  # It was refused before any job began.
+                for name in ("multirun.yaml", ".lock"):
+                    (sweep.path / name).unlink(missing_ok=True)
+                for directory in created:
+                    with suppress(OSError):
+                        directory.rmdir()
+
+
+def _supervise(sweeper: Any, context: HydraContext, config: DictConfig) -> None:
+    """Have every job checked and recorded before it starts, whichever launcher runs it."""
+    holder = getattr(sweeper, "sweeper", sweeper)  # Hydra's own plugins wrap the one that works.
+    launcher = getattr(holder, "launcher", None)
+    if isinstance(launcher, SweepLauncher):
+        if isinstance(sweeper, BasicSweeper):
+            if sweeper.max_batch_size is not None:
+                log.warning("hydra.sweeper.max_batch_size is ignored: sweep.parallel limits the jobs that run at once.")
+            sweeper.max_batch_size = None  # or `resume` would not know of the later batches
+            sweeper.validate_batch_is_legal = lambda batch: None  # type: ignore[method-assign]  # Ours does that.
+    elif launcher is not None:
+        holder.launcher = Delegating(launcher)
+        holder.launcher.setup(hydra_context=context, task_function=cluster_job, config=config)

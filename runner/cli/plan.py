@@ -1,0 +1,41 @@
+"""Show a run without training it: steps, layers, rates, parameter groups and freezing."""
+
+import json
+import logging
+import sys
+from contextlib import redirect_stdout
+
+from runner.cli.arguments import parser_for
+from runner.config.compose import composer, make_spec
+from runner.config.ignored import ignored_settings
+from runner.stats.console import logging_to_console
+
+log = logging.getLogger(__name__)
+
+
+def main(arguments: list[str]) -> int:
+    parser = parser_for("plan", __doc__)
+    parser.add_argument("overrides", nargs="*", help="as for training")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--names", action="store_true", help="also list every parameter")
+    for flag, short in (("--config-dir", "-cd"), ("--config-path", "-cp"), ("--config-name", "-cn")):
+        parser.add_argument(flag, short, help="as for training")
+    options = parser.parse_intermixed_args(arguments)
+    with composer(
+        [options.config_dir] if options.config_dir else [], options.config_path, options.config_name
+    ) as hydra:
+        composed = hydra.compose(options.overrides)
+        spec = make_spec(composed, str(composed.hydra.run.dir))
+    from runner.build.plan import make_plan
+    from runner.cli.plan_view import show
+
+    # Whatever the user's code prints must not get into the JSON.
+    with logging_to_console(to_stderr=True), spec.surroundings(), redirect_stdout(sys.stderr):
+        for key, reason in ignored_settings(spec, spec.overrides).items():
+            log.warning(f"{key} is ignored: {reason}")
+        plan = make_plan(spec.config, with_summary=not options.json)
+    if options.json:
+        print(json.dumps(plan.as_json()))
+    else:
+        show(plan, options.names)
+    return 0

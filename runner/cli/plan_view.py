@@ -1,0 +1,93 @@
+"""A plan, drawn in the terminal."""
+
+from runner.build.plan import Plan
+from runner.optim.schedule import count_elements, stage_at
+from runner.terminal import console, printable, table
+
+_WIDTH, _HEIGHT = 60, 8
+_BLOCKS = " ▁▂▃▄▅▆▇█"
+
+
+def show(plan: Plan, names: bool) -> None:
+    experiment, screen = plan.experiment, console()
+    clock, model, stages = experiment.clock, experiment.model, experiment.stages
+
+    def section(title: str, *parts: object) -> None:
+        screen.print(f"\n{title}", style="bold")
+        for part in parts:
+            screen.print(printable(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
+
+    epochs, samples = clock.total_steps / clock.steps_per_epoch, len(experiment.train)
+    length = f"{clock.total_steps:,} steps: {epochs:g} epochs of {clock.steps_per_epoch:,}"
+    section("Steps", f"{length}, with {samples:,} samples in batches of {experiment.settings.loader.batch_size}")
+    section("Layers", str(plan.summary))
+    reacts = (
+        ["This policy follows validation: the curve holds until it reacts."]
+        if hasattr(experiment.policy, "observe")
+        else []
+    )
+    section("Learning rate", curve(plan.rates), *reacts)
+    peak = max(plan.rates)
+    rows = [(g["name"], g["ratio"], peak * g["ratio"], f"{g['params']:,}") for g in plan.groups()]
+    section("Parameter groups", table(["group", "ratio", "peak rate", "params"], rows))
+    changes = [
+        (s.step, s.step / clock.steps_per_epoch, *(f"{n:,}" for n in count_elements(model, s)), ", ".join(s.rules))
+        for s in stages
+    ]
+    section("Freezing", table(["step", "epoch", "trainable", "frozen", "rules"], changes), timeline(plan))
+    if names:
+        groups = {name: group.name for group in experiment.groups for name in group.names}
+        listed = [
+            (name, tuple(p.shape), groups[name], _when_frozen(plan, name)) for name, p in model.named_parameters()
+        ]
+        section("Parameters", table(["name", "shape", "group", "frozen in steps"], listed))
+
+
+def curve(rates: list[float]) -> str:
+    peak = max(rates)
+    columns = [rates[step] / (peak or 1) * _HEIGHT * 8 for step in _sampled(len(rates))]
+    lines = []
+    for level in reversed(range(_HEIGHT)):
+        label = f"{peak:.3g}" if level == _HEIGHT - 1 else "0" if level == 0 else ""
+        bars = "".join(_BLOCKS[min(max(round(height - level * 8), 0), 8)] for height in columns)
+        lines.append(f"{label:>9} │{bars}".rstrip())
+    lines.append(f"{'step':>9}  0{len(rates) - 1:>{_WIDTH - 1}}")
+    lines.append(f"first {rates[0]:.4g}, peak {peak:.4g} at step {rates.index(peak)}, last {rates[-1]:.4g}")
+    return "\n".join(lines)
+
+
+def timeline(plan: Plan) -> str:
+    """A line for each of the largest modules whose parameters all freeze and thaw together, or nearly."""
+    stages, steps = plan.experiment.stages, _sampled(len(plan.rates))
+    if not any(stage.frozen for stage in stages):
+        return "Nothing is frozen."
+    names = [name for name, _ in plan.experiment.model.named_parameters()]
+    modules = _modules(names, {name: tuple(name in stage.frozen for stage in stages) for name in names})
+    lines = []
+    for module, members in modules.items():
+        counts = [len(stage_at(stages, step).frozen.intersection(members)) for step in steps]
+        bar = "".join("█" if count == 0 else "·" if count == len(members) else "▒" for count in counts)
+        lines.append(f"{module:<{max(map(len, modules))}}  {bar}")
+    return "\n".join(["", *lines, "█ trains   ▒ partly frozen   · frozen"])
+
+
+def _modules(names: list[str], history: dict[str, tuple[bool, ...]], depth: int = 1) -> dict[str, list[str]]:
+    children: dict[str, list[str]] = {}
+    for name in names:
+        children.setdefault(".".join(name.split(".")[:depth]), []).append(name)
+    result = {}
+    for child, members in children.items():
+        mixed = len({history[name] for name in members}) > 1
+        parts = _modules(members, history, depth + 1) if mixed and depth < 3 else {}
+        result.update(parts if 0 < len(parts) <= 24 else {child: members})
+    return result
+
+
+def _when_frozen(plan: Plan, name: str) -> str:
+    stages = plan.experiment.stages
+    ends = [*(stage.step for stage in stages[1:]), len(plan.rates)]
+    return ", ".join(f"{s.step}-{end - 1}" for s, end in zip(stages, ends, strict=True) if name in s.frozen)
+
+
+def _sampled(total: int) -> list[int]:
+    return [column * total // _WIDTH for column in range(_WIDTH)]

@@ -1,0 +1,25 @@
+"""Write one HTML page, which opens offline, on runs and sweeps."""
+
+from pathlib import Path
+
+from runner.cli.arguments import ranking_parser
+from runner.errors import require
+from runner.files import write_text
+from runner.report.leaderboard import Leaderboard
+from runner.report.runs import find_runs
+from runner.terminal import printable
+
+
+def main(arguments: list[str]) -> int:
+    parser = ranking_parser("report", __doc__)
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: report.html in the first DIR")
+    options = parser.parse_intermixed_args(arguments)
+    for module in ("plotly", "jinja2"):
+        require(module, "report")
+    from runner.report.page import render
+
+    board = Leaderboard(find_runs(options.dirs), options.metric, options.mode, options.best)
+    output = options.output or Path(options.dirs[0], "report.html")
+    write_text(output, render(board))
+    print(printable(str(output)))
+    return 0

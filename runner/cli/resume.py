@@ -1,0 +1,31 @@
+"""Finish a run or a sweep, in place."""
+
+from pathlib import Path
+
+from runner.cli.arguments import parser_for
+from runner.config.resume import resume_spec
+from runner.processes import under_torchrun
+from runner.run_dir import SWEEP_FILE, RunDir, refuse_running
+from runner.terminal import printable
+
+
+def main(arguments: list[str]) -> int:
+    parser = parser_for("resume", __doc__)
+    parser.add_argument("directory", metavar="DIR", type=Path, help="a run or a sweep")
+    parser.add_argument("overrides", nargs="*", help="key=value, from here on")
+    options = parser.parse_intermixed_args(arguments)
+    if (options.directory / SWEEP_FILE).exists():
+        from runner.sweep.resume import resume_sweep
+
+        return resume_sweep(options.directory, options.overrides)
+    run = RunDir(options.directory)
+    record = run.read()
+    if not under_torchrun():
+        refuse_running(run.path)
+    spec = resume_spec(str(run.path), record, options.overrides)
+    if spec is None:
+        print(printable(f"{run.path} is finished. A greater trainer.epochs or trainer.max_steps extends it."))
+        return 0
+    from runner.launch.start import start
+
+    return start(spec)

@@ -1,0 +1,31 @@
+"""How a run ended, and recording a failure once however many ranks see it."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+
+from runner.errors import ConfigError, RunError
+from runner.run_dir import RunDir, timestamp
+
+
+@dataclass(frozen=True)
+class Outcome:
+    code: int  # the exit code
+    crashed: bool = False  # on this rank alone, perhaps, so the others may be waiting for it
+
+
+def first_to_fail(run: RunDir) -> bool:
+    """True for one rank only. The others fail later, and because of it."""
+    try:
+        os.close(os.open(run.failure_mark, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666))
+    except FileExistsError:
+        return False
+    except OSError:
+        pass  # With a full disk or no directory, several reports are better than none.
+    return True
+
+
+def record_end(run: RunDir, status: str, error: str | None) -> None:
+    """The message has been shown, so a disk that is too full to record it must not hide it."""
+    with suppress(RunError, ConfigError):
+        run.update(status=status, error=error, ended=timestamp())

@@ -1,0 +1,77 @@
+"""The leader's hold on the run directory: claiming it, recording the start, and giving it up."""
+
+import os
+import platform
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import hydra
+import numpy
+import torch
+
+import runner
+from runner.config.spec import RunSpec
+from runner.errors import ConfigError
+from runner.files import TEMPORARY, write_text
+from runner.run_dir import RunDir, locked, refuse_occupied, timestamp
+
+
+@contextmanager
+def claimed(run: RunDir, spec: RunSpec, resume: bool) -> Iterator[None]:
+    """Hold the directory. A new run that is refused before its first step leaves nothing behind."""
+    created = [path for path in (run.path, *run.path.parents) if not path.exists()]
+    with locked(run.path):
+        fresh = not (resume and run.exists())
+        if fresh:
+            refuse_occupied(run.path, "hydra.run.dir")
+            for name, text in spec.hydra_files.items():
+                write_text(run.path / name, text)
+            run.write(spec.new_record())
+        for stale in (run.failure_mark, *run.path.glob(TEMPORARY), *run.checkpoints.glob(TEMPORARY)):
+            stale.unlink(missing_ok=True)
+        try:
+            yield
+        except ConfigError:
+            if fresh and not spec.in_sweep and not run.metrics.exists():
+                written = [run.path / name for name in (*spec.hydra_files, "run.json", ".lock")]
+                for path in written:
+                    path.unlink(missing_ok=True)
+                for directory in (*{path.parent for path in written} - {run.path}, *created):
+                    with suppress(OSError):
+                        directory.rmdir()
+            raise
+
+
+def record_start(run: RunDir, spec: RunSpec, devices: list[str], **facts: Any) -> None:
+    """Record what this process is about to run. The first one's provenance stays; a resume adds its own."""
+    record = run.read()
+    surroundings = {"versions": versions(), "git_commit": git_commit(), "devices": devices}
+    if "versions" in record["provenance"] or spec.resume_overrides:
+        resume = {"time": timestamp(), "step": facts["step"], "overrides": spec.resume_overrides}
+        record["resumes"].append(resume | surroundings)
+    record["provenance"] = surroundings | record["provenance"]
+    current = {"config": spec.config, "links": spec.links, "choices": spec.choices}
+    run.write(record | current | facts | {"status": "running", "error": None, "ended": None})
+
+
+def versions() -> dict[str, str]:
+    modules = (runner, torch, numpy, hydra)
+    return {"python": platform.python_version()} | {m.__name__: str(m.__version__) for m in modules}
+
+
+def git_commit() -> str | None:
+    """The commit of the working directory, if it is in a repository."""
+    try:
+        result = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return result.stdout.strip() if result.returncode == 0 else None
+
+
+def set_aside(damaged: list[Path]) -> None:
+    """Keep damaged checkpoints under another name, where they do not count as the newest."""
+    for path in damaged:
+        os.replace(path, path.with_name(path.name + ".damaged"))

@@ -1,0 +1,90 @@
+"""The life of one rank, whatever started it: from a spec to an outcome that has been reported."""
+
+import logging
+import os
+import re
+import time
+import traceback
+from contextlib import ExitStack
+
+from runner.config.spec import RunSpec
+from runner.errors import ConfigError, Diverged, RunError
+from runner.launch.outcome import Outcome, first_to_fail, record_end
+from runner.launch.ownership import claimed
+from runner.launch.rendezvous import agree_on_directory, joined, leave, note_directory
+from runner.launch.session import Session
+from runner.launch.signals import StopSignals
+from runner.processes import under_torchrun
+from runner.run_dir import RunDir
+from runner.stats.console import logging_to_console
+
+log = logging.getLogger(__name__)
+_LOST_PEER = re.compile(r"gloo|NCCL|Connection (closed|reset)|Broken pipe", re.IGNORECASE)
+_HINTS = {
+    "Expected to have finished reduction": "With unused parameters, set trainer.find_unused_parameters=true.",
+    "view size is not compatible": "If the model calls .view() on an image, set trainer.channels_last=false.",
+    "out of memory": "Raise trainer.accumulate to split each batch into smaller passes.",
+}
+
+
+def run_rank(spec: RunSpec, supervised: bool = False) -> Outcome:
+    follower = under_torchrun() and os.environ["RANK"] != "0"
+    with StopSignals(supervised) as stop, logging_to_console(quiet=follower) as console, spec.surroundings():
+        try:
+            with joined(spec.settings) as group, ExitStack() as hold:
+                directory, restarted = agree_on_directory(spec.directory, group)
+                run = RunDir(directory)
+                with group.together():
+                    if group.leader:
+                        hold.enter_context(claimed(run, spec, spec.resume or restarted))
+                note_directory(directory)
+                outcome = _attend(Session(spec, run, group, console), stop)
+        except ConfigError as error:
+            if os.environ.get("LOCAL_RANK", "0") == "0":
+                console.quiet = False
+                log.error(error)
+            outcome = Outcome(2)
+        except RunError as error:
+            log.error(error)
+            outcome = Outcome(1, crashed=True)
+        if not outcome.crashed:
+            leave()
+        return outcome
+
+
+def _attend(session: Session, stop: StopSignals) -> Outcome:
+    """Train, and record how it ended. A refusal before the first step is raised, and on every rank."""
+    run, leader = session.run, session.group.leader
+    try:
+        return Outcome(session.train(stop))
+    except Diverged as error:  # Every rank sees the same loss.
+        if leader:
+            log.error(f"Diverged. {error}")
+            record_end(run, "diverged", str(error))
+        return Outcome(1)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ConfigError) and not session.started:
+            if leader and session.spec.in_sweep:
+                record_end(run, "failed", str(error))
+            raise
+        _report(session, error)
+        return Outcome(1, crashed=True)
+
+
+def _report(session: Session, error: BaseException) -> None:
+    group, run = session.group, session.run
+    known = isinstance(error, ConfigError | RunError)
+    text = str(error) if known else "".join(traceback.format_exception(error)).rstrip()
+    text += "".join(f"\n{hint}" for symptom, hint in _HINTS.items() if symptom in str(error) and not known)
+    if group.size > 1:
+        text = f"rank {group.rank}: {text}"
+        if isinstance(error, RuntimeError) and _LOST_PEER.search(str(error)):
+            # Probably a bystander. Let the cause speak first, and be the first exit that torchrun sees.
+            time.sleep(2)
+            text = f"rank {group.rank} lost contact with another rank, which may have been killed: {error}"
+    if group.size == 1 or first_to_fail(run):
+        session.console.quiet = False
+        log.error(text)
+        if run.exists():
+            record_end(run, "failed", text)
+            session.console.open_if_possible(run.log)

@@ -1,0 +1,111 @@
+"""Joining the process group that torchrun describes in the environment, and agreeing on one directory."""
+
+import ipaddress
+import os
+import secrets
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from runner.config.settings import Settings
+from runner.distributed import Group
+from runner.launch.hardware import check_ranks, device_type
+from runner.processes import under_torchrun
+
+# In the directory of a torchrun agent, which outlasts the restarts of its ranks.
+DIRECTORY_NOTE = "runner_directory"
+
+
+@contextmanager
+def joined(settings: Settings) -> Iterator[Group]:
+    kind = device_type(settings)
+    size = int(os.environ["WORLD_SIZE"]) if under_torchrun() else 1
+    local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if size > 1 else 1
+    check_ranks(settings, local_size, size)
+    local_rank = int(os.environ.get("LOCAL_RANK", 0)) if size > 1 else 0
+    device = torch.device(kind, local_rank) if kind == "cuda" else torch.device(kind)
+    if kind == "cuda":
+        torch.cuda.set_device(device)
+    if size == 1:
+        yield Group(device=device)
+        return
+    if local_size == size or is_loopback(os.environ["MASTER_ADDR"]):
+        for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+            os.environ.setdefault(variable, "lo0" if sys.platform == "darwin" else "lo")
+    timeout = timedelta(minutes=settings.launcher.timeout_minutes)
+    store, rank, _ = next(dist.rendezvous("env://", timeout=timeout))
+    store.set_timeout(timeout)
+    dist.init_process_group(
+        # Gloo carries the small messages between hosts, which must not wait for a GPU.
+        "cpu:gloo,cuda:nccl" if kind == "cuda" else "gloo",
+        store=dist.PrefixStore(_attempt(store, rank, size, timeout), store),
+        rank=rank,
+        world_size=size,
+        timeout=timeout,
+    )
+    hosts = Group(rank, size).gather(socket.gethostname())
+    yield Group(rank, size, device, hosts.index(hosts[rank]) == rank, hosts.count(hosts[rank]))
+
+
+def leave() -> None:
+    """Only for a run that all ranks end together: after a failure, this could wait for ever."""
+    if under_torchrun() and dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def agent_dir() -> Path | None:
+    error_file = os.environ.get("TORCHELASTIC_ERROR_FILE")  # <agent>/attempt_<n>/<rank>/error.json
+    return Path(error_file).parents[2] if under_torchrun() and error_file and error_file != os.devnull else None
+
+
+def agree_on_directory(own: str, group: Group) -> tuple[str, bool]:
+    """The run's directory, and whether an earlier attempt of these ranks has claimed it.
+
+    Each rank of an outside torchrun resolves `${now:}` for itself, and does so again after a restart.
+    """
+    agent = agent_dir()
+    note = agent / DIRECTORY_NOTE if agent else None
+    views = group.gather((note.read_text() if note and note.exists() else None, own))
+    earlier = next((noted for noted, _ in views if noted), None)
+    return earlier or views[0][1], earlier is not None
+
+
+def note_directory(directory: str) -> None:
+    if (agent := agent_dir()) and os.environ.get("LOCAL_RANK") == "0":
+        (agent / DIRECTORY_NOTE).write_text(directory)
+
+
+def _attempt(store: dist.Store, rank: int, size: int, timeout: timedelta) -> str:
+    """A name that the ranks alive now share and no earlier attempt had.
+
+    The agent's store outlives a restart, so without it ranks would read the addresses of dead ones, and
+    the agents of different nodes do not agree on how many restarts there were.
+    """
+    token = f"runner/{secrets.token_hex(8)}"
+    if rank:
+        store.set(f"runner/hello/{rank}", token)
+        attempt = store.get(token).decode()
+        store.add(f"{attempt}/joined", 1)
+        return attempt
+    deadline = time.monotonic() + timeout.total_seconds()
+    while store.add(f"{token}/joined", 0) < size - 1:
+        if time.monotonic() > deadline:
+            raise TimeoutError("Not all ranks joined within launcher.timeout_minutes.")
+        for other in range(1, size):
+            store.set(store.get(f"runner/hello/{other}").decode(), token)
+        time.sleep(0.01)
+    return token

@@ -1,0 +1,160 @@
+"""Starting this node's ranks with torchrun's agent, and seeing that none outlives it."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import Any
+
+from torch.distributed import TCPStore
+from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+from torch.distributed.elastic.rendezvous import RendezvousError
+from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+
+from runner.config.spec import RunSpec
+from runner.launch.hardware import device_type
+from runner.launch.outcome import record_end
+from runner.launch.rank import run_rank
+from runner.launch.rendezvous import DIRECTORY_NOTE, is_loopback
+from runner.launch.signals import StopSignals
+from runner.processes import describe_exit, die_with_parent, start_method
+from runner.run_dir import RunDir
+from runner.stats.console import logging_to_console
+
+log = logging.getLogger(__name__)
+_REPORTED = 97  # the exit code of a rank that has told its own story
+
+
+def run_ranks(spec: RunSpec, nproc: int, supervised: bool) -> int:
+    launcher = spec.settings.launcher
+    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.CRITICAL)
+    with (
+        tempfile.TemporaryDirectory(prefix="runner-") as scratch,
+        _rendezvous(spec) as rendezvous,
+        StopSignals(supervised) as stop,
+        _watched(stop),
+        logging_to_console() as console,
+    ):
+        config = LaunchConfig(
+            min_nodes=launcher.nnodes,
+            max_nodes=launcher.nnodes,
+            nproc_per_node=nproc,
+            run_id=str(launcher.rdzv_id),
+            max_restarts=launcher.max_restarts,
+            # The agent asks CUDA for its devices, after which a forked child could not use them.
+            start_method=start_method() if device_type(spec.settings) == "cpu" else "spawn",
+            logs_specs=DefaultLogsSpecs(log_dir=scratch),
+            # The agent gives ranks only 30 s after a signal that it handles, so it gets none of ours.
+            signals_to_handle="SIGQUIT",
+            **rendezvous,
+        )
+        quit_handler = signal.getsignal(signal.SIGQUIT)
+        try:
+            return max(elastic_launch(config, _rank)(spec, os.getpid()).values())
+        except ChildFailedError as error:
+            rank, failure = error.get_first_failure()
+            if failure.exitcode != _REPORTED:
+                message = f"rank {rank} {describe_exit(failure.exitcode)}."
+                log.error(message)
+                for note in Path(scratch).glob(f"*/{DIRECTORY_NOTE}"):
+                    run = RunDir(note.read_text())
+                    record_end(run, "failed", message)
+                    console.open_if_possible(run.log)
+            return 128 + stop.number if stop.number else 1
+        except RendezvousError as error:
+            log.error(f"launcher.rdzv_endpoint: the nodes did not meet at {launcher.rdzv_endpoint}. {error!r}")
+            return 1
+        finally:
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGQUIT, quit_handler)
+
+
+def _rank(spec: RunSpec, launcher: int) -> int:
+    die_with_parent(launcher)
+    outcome = run_rank(spec, supervised=True)
+    if outcome.crashed:  # Only this makes the agent restart the group; a refusal or a stop must not.
+        sys.stdout.flush()
+        os._exit(_REPORTED)
+    return outcome.code
+
+
+@contextmanager
+def _rendezvous(spec: RunSpec) -> Iterator[dict[str, Any]]:
+    launcher = spec.settings.launcher
+    if launcher.nnodes > 1:
+        assert launcher.rdzv_endpoint
+        host = launcher.rdzv_endpoint.rpartition(":")[0]
+        seconds = round(launcher.timeout_minutes * 60) or 1
+        yield {
+            "rdzv_backend": "c10d",
+            "rdzv_endpoint": launcher.rdzv_endpoint,
+            "rdzv_configs": {"join_timeout": seconds, "read_timeout": seconds},
+            "local_addr": host if is_loopback(host) else None,
+        }
+        return
+    # Left to itself the store listens on every interface. This one has a loopback socket, on a port that
+    # is never let go for another run to take, and the agent's store becomes its tenant.
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    store = TCPStore(
+        "127.0.0.1", port, is_master=True, wait_for_workers=False, multi_tenant=True, master_listen_fd=listener.detach()
+    )
+    yield {
+        "rdzv_backend": "static",
+        "rdzv_endpoint": f"127.0.0.1:{port}",
+        "rdzv_configs": {"rank": 0},
+        "local_addr": "127.0.0.1",
+    }
+    del store
+
+
+@contextmanager
+def _watched(stop: StopSignals) -> Iterator[None]:
+    """Pass stop signals on to the ranks, and end them all as soon as one has failed.
+
+    The agent would send them SIGTERM, which they take as a request to finish a step that they cannot finish.
+    """
+    done = threading.Event()
+    others = set(multiprocessing.active_children())
+
+    def watch() -> None:
+        told, had_ranks = 0.0, False
+        while not done.wait(0.05):
+            # Not active_children(), which would reap them from under the agent.
+            ranks = list(multiprocessing.process._children.copy() - others)  # type: ignore[attr-defined]
+            had_ranks = had_ranks or bool(ranks)
+            if stop.number and not had_ranks:  # Still waiting for other nodes, with nothing to save.
+                os._exit(128 + stop.number)
+            if stop.number and time.monotonic() - told > 1:  # Again and again, for a rank that was just starting.
+                told = time.monotonic()
+                _send(ranks, stop.number)
+            ended = [rank for rank in ranks if wait([rank.sentinel], 0)]
+            # The pause lets the agent see which one was first.
+            if ended and not done.wait(0.5) and any(rank.exitcode for rank in ended):
+                _send(ranks, signal.SIGKILL)
+
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def _send(ranks: list[Any], number: int) -> None:
+    for rank in ranks:
+        if not wait([rank.sentinel], 0):
+            with suppress(ProcessLookupError):
+                os.kill(rank.pid, number)

@@ -1,0 +1,1 @@
+"""Leaderboards and HTML from run directories. Nothing here imports torch."""

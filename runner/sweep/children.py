@@ -1,0 +1,115 @@
+"""The sweep's child processes. The sweep imports torch once and never works with it, so they can be forks."""
+
+import multiprocessing
+import os
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from importlib import import_module
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any
+
+from runner.config.spec import RunSpec
+from runner.errors import ComponentError, ConfigError
+from runner.launch.signals import StopSignals
+from runner.processes import allow_fork, die_with_parent, start_method, stop_signals_held
+from runner.stats.console import logging_to_console
+
+OUTPUT = "output.log"
+# The first optimizer imports torch._dynamo, which takes as long as torch itself.
+_WARM = (
+    "torch._dynamo",
+    "runner.launch.start",
+    "runner.launch.torchrun",
+    "runner.stats.tensorboard",
+    "torch.utils.tensorboard",
+)
+
+
+def warm_up() -> None:
+    if start_method() == "fork":
+        for module in _WARM:
+            import_module(module)
+
+
+def start_job(spec: RunSpec, gpus: list[str] | None) -> BaseProcess:
+    with stop_signals_held():
+        return _start(_job, spec, gpus)
+
+
+def check_jobs(specs: list[RunSpec], labels: list[str], here: bool) -> str | None:
+    """Raise for the first job whose config is bad, and return the jobs' `monitor.mode` if it is known.
+
+    This imports users' code, so it has a process. `here`: the jobs will have this machine's files and devices.
+    """
+    warm_up()
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    process = _start(_check, specs, here, sender)
+    sender.close()
+    index, message = None, None
+    try:
+        # No answer means that users' code ended the process: a failure for its job to report.
+        with suppress(EOFError):
+            index, message = receiver.recv()
+    finally:
+        process.kill()
+        process.join()
+    if index is not None:
+        raise ConfigError(f"job {labels[index]}: {message}\nNo job was started.")
+    return message
+
+
+def _start(work: Callable[..., None], *arguments: Any) -> BaseProcess:
+    context: Any = multiprocessing.get_context(start_method())
+    process = context.Process(target=work, args=(os.getpid(), *arguments))
+    process.start()
+    return process
+
+
+def _job(parent: int, spec: RunSpec, gpus: list[str] | None) -> None:
+    die_with_parent(parent)
+    allow_fork()
+    if gpus is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+    Path(spec.directory).mkdir(parents=True, exist_ok=True)
+    output = Path(spec.directory, OUTPUT).open("a", encoding="utf-8", buffering=1)  # noqa: SIM115
+    for descriptor in (1, 2):
+        os.dup2(output.fileno(), descriptor)
+    sys.stdout = sys.stderr = output
+    from runner.launch.start import start
+
+    try:
+        sys.exit(start(spec, supervised=True))
+    except ConfigError as error:
+        print(error)
+        sys.exit(2)
+
+
+def _check(parent: int, specs: list[RunSpec], here: bool, answer: Any) -> None:
+    die_with_parent(parent)
+    from runner.build.preflight import Preflight
+    from runner.launch.hardware import check_ranks
+
+    preflight = Preflight()
+    with (
+        open(os.devnull, "w") as nowhere,
+        redirect_stdout(nowhere),
+        redirect_stderr(nowhere),
+        logging_to_console(quiet=True),
+        StopSignals(supervised=True),
+    ):
+        for index, spec in enumerate(specs):
+            launcher = spec.settings.launcher
+            try:
+                with spec.surroundings():
+                    preflight(spec.config, build_too=here)
+                if here:
+                    nproc = launcher.nproc if isinstance(launcher.nproc, int) else 1
+                    check_ranks(spec.settings, nproc, nproc * launcher.nnodes)
+            except Exception as error:
+                # What users' code raises is its own job's failure, and the job will report it.
+                if isinstance(error, ConfigError) and not isinstance(error, ComponentError):
+                    answer.send((index, str(error)))
+                    return
+    answer.send((None, preflight.mode))

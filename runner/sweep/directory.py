@@ -1,0 +1,77 @@
+"""A sweep's directory: `sweep.json`, and the config of every job as it was when the job was planned."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from runner.config.spec import RunSpec
+from runner.files import write_json
+from runner.run_dir import FORMAT, SWEEP_FILE, RunDir, read_record, timestamp
+
+
+class SweepDir:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.record_file = self.path / SWEEP_FILE
+        self.plans = self.path / ".jobs"
+
+    def exists(self) -> bool:
+        return self.record_file.exists()
+
+    def read(self) -> dict[str, Any]:
+        return read_record(self.record_file)
+
+    def update(self, **changes: Any) -> None:
+        record = self.read() if self.exists() else {"format": FORMAT, "started": timestamp(), "jobs": []}
+        write_json(self.record_file, record | changes)
+
+    def add(self, specs: list[RunSpec], **changes: Any) -> None:
+        """Plan more jobs. They count only once `sweep.json` lists them, so a kill adds all or none."""
+        names = self.read()["jobs"] if self.exists() else []
+        for spec in specs:
+            write_json(self.plans / f"{len(names)}.json", freeze(spec))
+            names.append(os.path.relpath(spec.directory, self.path))
+        self.update(jobs=names, **changes)
+
+    def jobs(self) -> list[RunSpec]:
+        return [thaw(self._plan(number), self.path / name) for number, name in enumerate(self.read()["jobs"])]
+
+    def unstarted(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        for number, name in enumerate(self.read()["jobs"]):
+            if not os.path.exists(os.path.join(self.path, name, "run.json")):
+                yield name, self._plan(number)
+
+    def _plan(self, number: int) -> dict[str, Any]:
+        return read_record(self.plans / f"{number}.json")
+
+
+def freeze(spec: RunSpec) -> dict[str, Any]:
+    return {"format": FORMAT, **spec.to_record(), "hydra_files": spec.hydra_files}
+
+
+def thaw(plan: dict[str, Any], directory: Path) -> RunSpec:
+    return replace(RunSpec.from_record(str(directory), plan), hydra_files=plan["hydra_files"], in_sweep=True)
+
+
+def status_of(job: RunSpec) -> str:
+    run = RunDir(job.directory)
+    return run.read()["status"] if run.exists() else "not started"
+
+
+def objective(job: RunSpec) -> float | None:
+    """A finished job's final `monitor.metric`."""
+    if status_of(job) != "finished":
+        return None
+    record = RunDir(job.directory).read()
+    return record["metrics"].get(record["monitor"]["metric"]) if record.get("monitor") else None
+
+
+def continued(job: RunSpec) -> RunSpec:
+    """The spec to run now: a job that has started goes on from its own record, which has later overrides."""
+    run = RunDir(job.directory)
+    if not run.exists():
+        return job
+    record = run.read()
+    return replace(RunSpec.from_record(job.directory, record), in_sweep=True, ranks=record.get("world_size"))

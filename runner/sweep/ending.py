@@ -1,0 +1,40 @@
+"""The end of a sweep: its leaderboard and its exit code."""
+
+import logging
+import os
+
+from runner.errors import ConfigError
+from runner.files import write_text
+from runner.report.leaderboard import Leaderboard
+from runner.report.runs import find_runs
+from runner.run_dir import resume_command
+from runner.sweep.directory import SweepDir
+
+log = logging.getLogger(__name__)
+
+
+class Stopped(Exception):
+    """Carries a signal, or `sweep.fail_fast`, out through Hydra's sweeper."""
+
+    def __init__(self, signal: int) -> None:
+        self.signal = signal
+
+
+def conclude(sweep: SweepDir, signal: int) -> int:
+    if not sweep.exists() or not sweep.read()["jobs"]:
+        return 128 + signal if signal else 1
+    inside = sweep.path.is_relative_to(os.getcwd())
+    runs = find_runs([os.path.relpath(sweep.path) if inside else sweep.path])
+    try:
+        board = Leaderboard(runs)
+    except ConfigError as error:
+        log.warning(f"No leaderboard. {error} `runner compare` takes that flag.")
+    else:
+        write_text(sweep.path / "leaderboard.csv", board.csv())
+        board.show()
+    unfinished = sum(run.status != "finished" for run in runs)
+    if unfinished or signal:
+        log.info(f"{unfinished} of {len(runs)} jobs did not finish. To continue:\n{resume_command(sweep.path)}")
+    else:
+        log.info(f"All {len(runs)} jobs finished: {sweep.path}")
+    return 128 + signal if signal else int(unfinished > 0)

@@ -1,0 +1,110 @@
+"""The Hydra launcher: it composes, checks and records a batch of jobs, then runs them."""
+
+import logging
+import math
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.types import HydraContext, TaskFunction
+from omegaconf import DictConfig, open_dict
+
+from runner.config.compose import make_spec
+from runner.config.ignored import ignored_settings
+from runner.config.spec import RunSpec
+from runner.errors import ConfigError
+from runner.sweep.directory import SweepDir, objective
+
+log = logging.getLogger(__name__)
+
+
+class SweepLauncher:
+    runs_here = True
+
+    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
+        self.context, self.task_function, self.config = hydra_context, task_function, config
+        self.sweep = SweepDir(Path(str(config.hydra.sweep.dir)))
+
+    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+        configs = [self.compose(overrides, number) for number, overrides in enumerate(job_overrides, initial_job_idx)]
+        jobs = [self.spec(config) for config in configs]
+        if len({job.directory for job in jobs}) < len(jobs):
+            raise ConfigError("hydra.sweep.subdir gives several jobs one directory. Put ${hydra.job.num} in it.")
+        self.check(jobs, [f"{n} ({' '.join(o)})" for n, o in enumerate(job_overrides, initial_job_idx)])
+        self.sweep.add(jobs, sweep=vars(jobs[0].settings.sweep))
+        log.info(f"Sweep directory: {self.sweep.path}")
+        for config in configs if self.runs_here else ():
+            self.context.callbacks.on_job_start(config=config, task_function=self.task_function)
+        self.run(jobs, jobs, first=initial_job_idx)
+        # A sweeper ends at the first job that it is told has failed, so a failure is a result of NaN.
+        results = [
+            JobReturn(list(overrides), config, working_dir=job.directory, status=JobStatus.COMPLETED)
+            for overrides, config, job in zip(job_overrides, configs, jobs, strict=True)
+        ]
+        for result, config, job in zip(results, configs, jobs, strict=True):
+            result.return_value = math.nan if (value := objective(job)) is None else value
+            if self.runs_here:
+                self.context.callbacks.on_job_end(config=config, job_return=result)
+        return results
+
+    def compose(self, overrides: Sequence[str], number: int) -> DictConfig:
+        config = self.context.config_loader.load_sweep_config(self.config, list(overrides))
+        with open_dict(config):
+            config.hydra.job.id = config.hydra.job.num = number
+        return config
+
+    def spec(self, config: DictConfig) -> RunSpec:
+        directory = os.path.join(self.sweep.path, str(config.hydra.sweep.subdir))
+        return replace(make_spec(config, directory), in_sweep=True)
+
+    def check(self, jobs: list[RunSpec], labels: list[str]) -> str | None:
+        """Raise for a bad config. Return which way `monitor.metric` is better, if that is known yet."""
+        from runner.sweep.children import check_jobs
+
+        mode = check_jobs(jobs, labels, self.runs_here)
+        for key, reason in dict.fromkeys(x for job in jobs for x in ignored_settings(job, job.overrides).items()):
+            log.warning(f"{key} is ignored: {reason}")
+        return mode
+
+    def run(
+        self,
+        jobs: Iterable[RunSpec],
+        like: list[RunSpec],
+        on_end: Callable[[RunSpec], None] = lambda job: None,
+        first: int = 0,
+    ) -> None:
+        from runner.sweep.pool import run_jobs
+
+        run_jobs(self.sweep.path, jobs, like, like[0].settings.sweep, on_end)
+
+
+class Delegating(SweepLauncher):
+    """Checks and records jobs in the same way, and has another launcher, such as submitit's, run them."""
+
+    runs_here = False
+
+    def __init__(self, other: Any) -> None:
+        self.other = other
+
+    def run(
+        self,
+        jobs: Iterable[RunSpec],
+        like: list[RunSpec],
+        on_end: Callable[[RunSpec], None] = lambda job: None,
+        first: int = 0,
+    ) -> None:
+        parallel = like[0].settings.sweep.parallel
+        size = len(jobs) if isinstance(jobs, list) else parallel if isinstance(parallel, int) else 1
+        waiting = iter(jobs)
+        while batch := list(islice(waiting, size)):
+            try:
+                self.other.launch([job.overrides for job in batch], initial_job_idx=first)
+            except Exception as error:  # The jobs' own directories say what became of each.
+                log.warning(f"{type(self.other).__name__} reports: {error}")
+            first += len(batch)
+            for job in batch:
+                on_end(job)

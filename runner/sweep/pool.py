@@ -1,0 +1,80 @@
+"""Running jobs side by side, each in a process of its own."""
+
+import os
+import signal
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from runner.config.settings import SweepSettings
+from runner.config.spec import RunSpec
+from runner.launch.outcome import record_end
+from runner.launch.signals import StopSignals
+from runner.processes import describe_exit
+from runner.run_dir import RunDir
+from runner.sweep.children import OUTPUT, start_job, warm_up
+from runner.sweep.directory import continued, status_of
+from runner.sweep.ending import Stopped
+from runner.sweep.slots import Slot, machine_slots
+from runner.sweep.view import JobView
+
+
+def run_jobs(
+    root: Path,
+    jobs: Iterable[RunSpec],
+    like: list[RunSpec],
+    settings: SweepSettings,
+    on_end: Callable[[RunSpec], None] = lambda job: None,
+) -> None:
+    """Run `jobs`, which may be made as they are asked for; `like` shows what they need of the machine.
+
+    Raises `Stopped` after a signal, or after a failure under `sweep.fail_fast`, once running jobs have saved.
+    """
+    warm_up()
+    free = machine_slots(like, settings.parallel)
+    waiting = iter(jobs)
+    running: dict[BaseProcess, tuple[RunSpec, Slot]] = {}
+    told: set[BaseProcess] = set()
+    failed = False
+    with StopSignals() as stop, JobView(root, jobs if isinstance(jobs, list) else []) as view:
+        while True:
+            stopping = stop.number or (failed and settings.fail_fast and signal.SIGTERM)
+            while free and not stopping and (job := next(waiting, None)):
+                slot = free.pop(0)
+                spec = continued(job)
+                running[start_job(replace(spec, threads=slot.threads(spec)), slot.gpus)] = job, slot
+                view.started(job)
+            if not running:
+                break
+            for process in running.keys() - told if stopping else ():
+                assert process.pid
+                os.kill(process.pid, stopping)
+                told.add(process)
+            view.refresh()
+            wait([process.sentinel for process in running], timeout=0.1)
+            for process in [process for process in running if process.exitcode is not None]:
+                job, slot = running.pop(process)
+                free.append(slot)
+                _record_silent_end(job, process.exitcode or 0, bool(stop.number or stopping))
+                failed = failed or status_of(job) in ("failed", "diverged")
+                view.ended(job)
+                on_end(job)
+    if stop.number or (failed and settings.fail_fast):
+        raise Stopped(stop.number)
+
+
+def _record_silent_end(job: RunSpec, code: int, stopping: bool) -> None:
+    """Give a cause to a job that could not record its own."""
+    status, run = status_of(job), RunDir(job.directory)
+    if code == 0 and status == "finished":
+        return
+    spoke = code > 128 if status == "interrupted" else status in ("failed", "diverged") and code in (1, 2)
+    if spoke or (stopping and status == "not started"):
+        return
+    if not run.exists():
+        run.write(job.new_record())
+    output = run.path / OUTPUT
+    last = output.read_text(errors="replace").splitlines()[-5:] if code > 0 and output.exists() else []
+    record_end(run, "failed", "\n".join([f"The job {describe_exit(code)}.", *last]))

@@ -1,0 +1,50 @@
+"""Finishing a sweep from the configs that it saved when it began."""
+
+from pathlib import Path
+
+import yaml
+
+from runner.config.checks import Count, check_value, read_as
+from runner.config.settings import SweepSettings
+from runner.errors import ConfigError, require
+from runner.run_dir import locked, refuse_running
+from runner.stats.console import logging_to_console
+from runner.sweep.directory import SweepDir, status_of
+from runner.sweep.ending import Stopped, conclude
+from runner.sweep.pool import run_jobs
+
+_TRIALS = "hydra.sweeper.n_trials"
+
+
+def resume_sweep(path: Path, overrides: list[str]) -> int:
+    sweep = SweepDir(path)
+    with logging_to_console(), locked(sweep.path):
+        record = sweep.read()
+        for override in overrides:
+            key, _, text = override.partition("=")
+            if key == _TRIALS and "search" in record:
+                check_value(key, yaml.safe_load(text), Count)
+                record["search"]["n_trials"] = int(text)
+            elif key.startswith("sweep."):
+                record["sweep"][key.removeprefix("sweep.")] = yaml.safe_load(text)
+            else:
+                raise ConfigError(
+                    f"{key} cannot change for a sweep: its jobs would no longer be comparable.\n"
+                    f"A sweep takes sweep.* and, for a search, {_TRIALS}. To change one job, resume its directory."
+                )
+        settings = read_as("sweep", SweepSettings, record["sweep"])
+        jobs = [job for job in sweep.jobs() if status_of(job) != "finished"]
+        for job in jobs:
+            refuse_running(Path(job.directory))
+        sweep.update(**record)
+        try:
+            if "search" in record:
+                require("optuna", "optuna")
+                from runner.sweep.search import Search
+
+                Search(sweep).run(lambda jobs, like, on_end: run_jobs(sweep.path, jobs, like, settings, on_end))
+            elif jobs:
+                run_jobs(sweep.path, jobs, sweep.jobs(), settings)
+        except Stopped as stop:
+            return conclude(sweep, stop.signal)
+        return conclude(sweep, 0)

@@ -1,0 +1,90 @@
+"""`hydra/sweeper=optuna`: from Hydra's sweep syntax to a search that is stored in the sweep's directory."""
+
+import json
+import logging
+from itertools import product
+from typing import Any, Literal
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep, Transformer
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext, TaskFunction
+from omegaconf import DictConfig, OmegaConf
+
+from runner.config.checks import Count, Whole, check_arguments
+from runner.errors import ConfigError, require
+from runner.sweep.directory import freeze
+
+log = logging.getLogger(__name__)
+
+
+class SearchSweeper:
+    def __init__(
+        self, n_trials: Count = 20, sampler: Literal["tpe", "random"] = "tpe", seed: Whole = 0, params: Any = None
+    ) -> None:
+        self.options = {"n_trials": n_trials, "sampler": sampler, "seed": seed}
+        self.params = params or {}
+
+    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
+        check_arguments("hydra.sweeper", SearchSweeper, self.options)
+        self.context, self.config = hydra_context, config
+        self.launcher: Any = Plugins.instance().instantiate_launcher(
+            hydra_context=hydra_context, task_function=task_function, config=config
+        )
+
+    def sweep(self, arguments: list[str]) -> None:
+        require("optuna", "optuna")
+        from runner.sweep.search import Search
+
+        texts = [f"{key}={value}" for key, value in self.params.items()] + arguments
+        parsed = OverridesParser.create(self.context.config_loader).parse_overrides(texts)
+        overrides = {override.key_or_group: override for override in parsed}.values()
+        fixed = [o.input_line for o in overrides if not o.is_sweep_override()]
+        space = {o.get_key_element(): _dimension(o) for o in overrides if o.is_sweep_override()}
+        if not space:
+            raise ConfigError(
+                "hydra/sweeper=optuna has nothing to search. Give a range: 'optimizer.lr=interval(0.01,1)'."
+            )
+        groups = [key for key in space if self.context.config_loader.get_group_options(key.lstrip("+"))]
+
+        # Each mix of group options is composed now, so that later trials do not depend on conf/ staying as it is.
+        bases, corners = {}, []
+        for options in product(*(space[key]["choices"] for key in groups)):
+            for end in (0, -1):
+                values = {key: (d.get("choices") or [d["low"], d["high"]])[end] for key, d in space.items()}
+                values |= dict(zip(groups, options, strict=True))
+                corners.append(
+                    self.launcher.spec(self.launcher.compose([*fixed, *(f"{k}={v}" for k, v in values.items())], 0))
+                )
+            bases[json.dumps(options)] = freeze(corners[-1])
+        if corners[0].config["data"].get("val") is None:
+            raise ConfigError("A search needs a validation metric, and data.val is not set. Add a validation set.")
+        mode = self.launcher.check(corners, [f"({' '.join(corner.overrides)})" for corner in corners])
+        if mode is None:
+            raise ConfigError("monitor.mode: a search must know which way is better. Set it to min or max.")
+        sweep = self.launcher.sweep
+        OmegaConf.save(self.config, sweep.path / "multirun.yaml")
+        search = self.options | {"mode": mode, "fixed": fixed, "space": space, "groups": groups, "bases": bases}
+        sweep.update(search=search, sweep=vars(corners[0].settings.sweep))
+        log.info(f"Sweep directory: {sweep.path}")
+        Search(sweep).run(self.launcher.run)
+
+
+def _dimension(override: Override) -> dict[str, Any]:
+    value = override.value()
+    if isinstance(value, IntervalSweep):
+        is_log = "log" in value.tags
+        assert value.start is not None and value.end is not None
+        if value.start >= value.end or (is_log and value.start <= 0):
+            raise ConfigError(f"{override.input_line}: give a rising interval, and one above 0 for tag(log, ...).")
+        return {"low": value.start, "high": value.end, "log": is_log}
+    choices = list(map(str, override.sweep_iterator(transformer=Transformer.str)))
+    if (
+        isinstance(value, RangeSweep)
+        and type(value.step) is int
+        and type(value.start) is int
+        and value.step > 0
+        and choices
+    ):
+        return {"low": int(choices[0]), "high": int(choices[-1]), "step": value.step, "log": "log" in value.tags}
+    return {"choices": choices}
