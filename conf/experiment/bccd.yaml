@@ -5,6 +5,7 @@ defaults:
   - override /model: faster_rcnn
   - override /data: voc
   - override /optimizer: adamw
+  - override /freezer: dynamic
 
 model:
   name: resnet18.a1_in1k
@@ -13,7 +14,7 @@ model:
   anchor_sizes: [20, 50, 100]
   min_size: 240
   max_size: 320
-  box_batch_size_per_image: 128
+  box_batch_size_per_image: 64
   box_positive_fraction: 0.5
   rpn_pre_nms_top_n_train: 1000
   rpn_post_nms_top_n_train: 300
@@ -23,7 +24,10 @@ data:
   train_split: trainval
   val_split: test
 optimizer:
-  lr: 5e-4
+  lr: 1e-3
+freezer:
+  rules:
+    early: {regex: '^backbone\.(conv1|bn1|layer1)\.', frozen: true}
 loader:
   batch_size: 2
 trainer:

@@ -18,6 +18,7 @@ from runner.config.checks import check_arguments
 from runner.config.tree import escaped
 from runner.errors import ComponentError, ConfigError, suggestion
 
+_PACKAGE = Path(__file__).parents[1]
 _HYDRA_KEYS = ("_target_", "_partial_", "_convert_", "_recursive_", "_args_")
 # What a constructor raises for arguments or files that it cannot use. Anything else is a bug: show its traceback.
 _REFUSALS = (ValueError, TypeError, OSError, ImportError, AssertionError)
@@ -57,7 +58,8 @@ def factory(key: str, node: Any, auto: Mapping[str, Any] | None = None, supplied
             bound = instantiate(escaped(node), _partial_=True, _convert_=node.get("_convert_", "all"))
         except InstantiationException as error:
             raise error.__cause__ or ConfigError(f"{key}: {error}") from None
-    return partial(bound, **filled)
+    bound.keywords.update(filled)
+    return bound
 
 
 def build(key: str, node: Any, auto: Mapping[str, Any] | None = None, *first: Any) -> Any:
@@ -86,7 +88,8 @@ def build_callable(key: str, node: Any, auto: Mapping[str, Any] | None = None) -
     result = factory(key, node, auto, owed) if owed else build(key, node, auto)
     if not callable(result):
         raise ConfigError(f"{key}: {node['_target_']} gives a {type(result).__name__}, which cannot be called.")
-    return result
+    # Hydra's own partial checks its target again at every call, which costs as much as a small step.
+    return partial(result.func, *result.args, **result.keywords) if isinstance(result, partial) else result
 
 
 @contextmanager
@@ -98,10 +101,9 @@ def blamed(key: str, node: dict[str, Any]) -> Iterator[None]:
         if is_builtin(node):
             raise ConfigError(f"{key}: {error}") from error
         frames = traceback.extract_tb(error.__traceback__)
-        frame = next((f for f in reversed(frames) if "site-packages" not in f.filename), frames[-1])
-        raise ComponentError(
-            f"{key}: {node['_target_']} raised {type(error).__name__}: {error}\n({frame.filename}, line {frame.lineno})"
-        ) from error
+        own = [f for f in frames if "site-packages" not in f.filename and not Path(f.filename).is_relative_to(_PACKAGE)]
+        place = f"\n({own[-1].filename}, line {own[-1].lineno})" if own else ""
+        raise ComponentError(f"{key}: {node['_target_']} raised {type(error).__name__}: {error}{place}") from error
 
 
 def locate(key: str, path: str) -> Callable[..., Any]:

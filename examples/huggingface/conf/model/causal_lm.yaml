@@ -1,0 +1,3 @@
+_target_: transformers.AutoModelForCausalLM.from_pretrained
+pretrained_model_name_or_path: distilbert/distilgpt2
+use_cache: false

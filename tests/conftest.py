@@ -1,0 +1,73 @@
+import json
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import pytest
+import torch
+
+from runner.cli import main
+from tests.support.processes import Command
+from tests.support.runs import ROOT, TINY
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+
+
+@dataclass
+class Result:
+    out: str
+    err: str
+
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process, and check its exit code."""
+
+    def run(*arguments, code=0):
+        capsys.readouterr()
+        found = main(list(map(str, arguments)))
+        result = Result(*capsys.readouterr())
+        assert found == code, result.out + result.err
+        assert code != 2 or "Traceback" not in result.err
+        return result
+
+    return run
+
+
+@pytest.fixture
+def train(cli):
+    """Train the tiny config in this process, and return the run's directory."""
+    numbers = count()
+
+    def run(*overrides, code=0, base=TINY):
+        directory = Path(f"run{next(numbers)}").absolute()
+        run.result = cli(*base, *overrides, f"hydra.run.dir={directory}", code=code)
+        return directory
+
+    return run
+
+
+@pytest.fixture
+def spawn():
+    """Start a command as a process, which does not outlive the test."""
+    commands = []
+
+    def start(*arguments, **options):
+        commands.append(Command(*arguments, **options))
+        return commands[-1]
+
+    yield start
+    for command in commands:
+        command.end()
