@@ -103,9 +103,14 @@ class CompiledStep(TrainStep):
             if on_gpu:  # CUDA graphs may write only to tensors that are known to stay where they are.
                 torch._dynamo.mark_static_address(tensor)
         # Dropout draws as it does in eager mode.
-        options = {"fallback_random": True, "triton.cudagraphs": on_gpu, "cpp_wrapper": device.type == "cpu"}
+        backend: dict[str, Any] = {
+            "fallback_random": True,
+            "triton.cudagraphs": on_gpu,
+            "cpp_wrapper": device.type == "cpu",
+        }
+        backend["guard_filter_fn"] = _guards_worth_checking
         torch._dynamo.reset_code(step.__code__)  # or each change of the frozen set would count as a recompilation
-        return torch.no_grad()(torch.compile(step, fullgraph=True, options=options))
+        return torch.no_grad()(torch.compile(step, fullgraph=True, options=backend))
 
     def _refuse_unused(self, example: Any) -> None:
         """The graph would give a parameter outside the loss a gradient of zero, and decay it. Eager leaves it be."""
@@ -122,6 +127,11 @@ class CompiledStep(TrainStep):
         log.info(f"Compiling the model alone, not the whole step: {reason}.")
         self.whole = False
         _compile_for_training(self.model)
+
+
+def _guards_worth_checking(guards: list[Any]) -> list[bool]:
+    """All on the model, the task and the batch. Half of them only check that torch's own code is unchanged."""
+    return [not guard.name.startswith(("G['__import_torch", "__import__('torch")) for guard in guards]
 
 
 class _Unused(Exception):

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 from runner.distributed import Group
 from runner.engine.parallel import Local
 from runner.loader.source import Batch
+from runner.optim.fused import direct_step, has_direct_kernel
 from runner.optim.optimizer import needs_closure
 from runner.seeding import Stream, derive, mix, reseed
 from runner.sharded import whole
@@ -39,7 +40,7 @@ class TrainStep:
         self.key = derive(seed, Stream.STEP, group.rank)
         self.model = parallel.unit.model
         self.parameters = list(self.model.parameters())
-        self.uses_closure = needs_closure(optimizer)
+        self.uses_closure, self.is_direct = needs_closure(optimizer), has_direct_kernel(optimizer)
         self.norm: Tensor | None = None
 
     def rewire(self) -> None:
@@ -57,6 +58,8 @@ class TrainStep:
         if self.scaler:
             self.scaler.step(self.optimizer)
             self.scaler.update()
+        elif self.is_direct:
+            direct_step(self.optimizer)
         else:
             self.optimizer.step()
         return passes

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from runner.optim.fused import has_direct_kernel
+
 Options = dict[str, Any]
 State = dict[str, Tensor]
 
@@ -36,12 +38,8 @@ def adam(parameter: Tensor, gradient: Tensor, state: State, lr: Tensor, options:
     parameter.sub_(size * mean / (square.sqrt() / correction + options["eps"]))
 
 
-_RULES = {torch.optim.SGD: sgd, torch.optim.Adam: adam, torch.optim.AdamW: adam}
-
-
 def rule_for(optimizer: Optimizer) -> Callable[..., None] | None:
-    special = any(optimizer.defaults.get(option) for option in ("dampening", "amsgrad", "maximize"))
-    return _RULES.get(type(optimizer)) if optimizer.defaults.get("fused") and not special else None
+    return None if not has_direct_kernel(optimizer) else sgd if isinstance(optimizer, torch.optim.SGD) else adam
 
 
 def initial_state(optimizer: Optimizer, parameter: Tensor) -> State:

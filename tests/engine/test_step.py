@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from runner.optim.fused import direct_step
 from tests.support.parts import blobs
 from tests.support.plain import PLAIN, plain_loop
 from tests.support.runs import PARTS, assert_close, callback, record, rows, weights
@@ -138,3 +139,18 @@ def test_ema_is_validated_and_saved(train):
 def test_profile_writes_a_trace(train):
     trace = json.loads((train("trainer.profile=true") / "profile/rank0.trace.json").read_text())
     assert sum(event.get("name") == "aten::cross_entropy_loss" for event in trace["traceEvents"]) >= 5
+
+
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW])
+def test_the_direct_kernel_call_has_the_bits_of_step_and_keeps_hooks(kind):
+    options = {"lr": 0.1, "weight_decay": 0.1, "fused": True} | ({"momentum": 0.9} if kind is torch.optim.SGD else {})
+    theirs = torch.randn(40)
+    ours, calls = theirs.clone(), []
+    reference, optimizer = kind([theirs], **options), kind([ours, torch.zeros(1)], **options)
+    for step in range(5):
+        if step == 4:
+            optimizer.register_step_post_hook(lambda *_: calls.append("hook"))
+        ours.grad = theirs.grad = torch.randn(40)
+        reference.step()
+        direct_step(optimizer)
+    assert torch.equal(ours, theirs) and calls == ["hook"]
