@@ -130,7 +130,12 @@ def _watched(stop: StopSignals) -> Iterator[None]:
 
     def watch() -> None:
         told, had_ranks = 0.0, False
+        ranks: list[Any] = []
         while not done.wait(0.05):
+            ended = [rank for rank in ranks if wait([rank.sentinel], 0)]
+            # The pause lets the agent see which one was first.
+            if ended and not done.wait(0.5) and any(rank.exitcode for rank in ended):
+                _send(ranks, signal.SIGKILL)
             # Not active_children(), which would reap them from under the agent.
             ranks = list(multiprocessing.process._children.copy() - others)  # type: ignore[attr-defined]
             had_ranks = had_ranks or bool(ranks)
@@ -139,10 +144,6 @@ def _watched(stop: StopSignals) -> Iterator[None]:
             if stop.number and time.monotonic() - told > 1:  # Again and again, for a rank that was just starting.
                 told = time.monotonic()
                 _send(ranks, stop.number)
-            ended = [rank for rank in ranks if wait([rank.sentinel], 0)]
-            # The pause lets the agent see which one was first.
-            if ended and not done.wait(0.5) and any(rank.exitcode for rank in ended):
-                _send(ranks, signal.SIGKILL)
 
     thread = threading.Thread(target=watch, daemon=True)
     thread.start()

@@ -1,6 +1,7 @@
 """A loader whose workers start once and read ahead across epochs."""
 
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -74,6 +75,8 @@ class MultiEpoch:
                 num_workers=self.num_workers,
                 prefetch_factor=self.prefetch,
                 pin_memory=self.device.type == "cuda",
+                # Whatever Python's default: a fork starts at once, and has this process for its parent.
+                multiprocessing_context="fork" if sys.platform == "linux" else None,
                 worker_init_fn=partial(_start_worker, os.getpid()),
                 generator=torch.Generator(),  # or it would draw from the model's stream
             )
