@@ -8,7 +8,7 @@ run: .venv/core.stamp
 	$(BIN)/python -m runner optimizer=sgd lr_policy=warmup_cosine $(ARGS)
 
 test: .venv/test.stamp
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/lint.stamp
 	$(BIN)/ruff check .

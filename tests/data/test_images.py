@@ -94,7 +94,16 @@ def test_an_unreadable_image_is_named_before_training_or_from_a_worker(train, co
     Path("photos/red/3.png").write_text("no image")
     train(*colours, "model=cnn", code=2)
     assert "photos/red/3.png" in train.result.err
-    train(*colours, "model=cnn", "data.verify=false", "loader.num_workers=1", "data.val=null", "data.val_share=0", "data.size=8", code=1)
+    train(
+        *colours,
+        "model=cnn",
+        "data.verify=false",
+        "loader.num_workers=1",
+        "data.val=null",
+        "data.val_share=0",
+        "data.size=8",
+        code=1,
+    )
     assert "photos/red/3.png" in train.result.err and "Traceback" not in train.result.err
 
 

@@ -77,7 +77,9 @@ def test_statistics_are_those_of_the_matched_anchors_and_training_uses_them(squa
     reds = [squares[index][1]["boxes"] for index in (0, 2)]
     deltas = torch.cat([delta(box, torch.cat([anchors[box_iou(anchors, box)[:, 0] >= 0.5], box])) for box in reds])
     fold = Fold(**box_targets.measure(model, squares))
-    assert fold.mean[8:] + fold.std[8:] == pytest.approx(deltas.mean(0).tolist() + deltas.std(0, correction=0).tolist(), abs=1e-5)
+    assert fold.mean[8:] + fold.std[8:] == pytest.approx(
+        deltas.mean(0).tolist() + deltas.std(0, correction=0).tolist(), abs=1e-5
+    )
 
     box_targets.Normalisation(model, fold)
     (chosen,), _, (labels,), (targets,) = model.roi_heads.select_training_samples([reds[0] + 1.5], [squares[0][1]])
