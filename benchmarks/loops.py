@@ -1,0 +1,56 @@
+"""Steps a second, with the contenders taking turns so that a busy moment costs them all alike."""
+
+import multiprocessing
+import os
+import statistics
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+
+import torch
+
+from benchmarks import contenders
+from benchmarks.workload import Workload
+from runner.processes import allow_fork
+
+Contender = Callable[[Workload], contenders.Result]
+_PEERS = {"Lightning": contenders.lightning, "Accelerate": contenders.accelerate, "Ignite": contenders.ignite}
+_OURS = {"tuned loop": contenders.tuned, "runner": contenders.runner}
+
+
+def mlp(repeats: int) -> None:
+    others = {"runner, compiled": contenders.runner_compiled, "tutorial loop": contenders.tutorial, **_PEERS}
+    _race(Workload("mlp", steps=1800, warm_up=200), _OURS | others, repeats)
+
+
+def cnn(repeats: int) -> None:
+    _race(Workload("cnn", steps=120, warm_up=20), _OURS | {"tutorial loop": contenders.tutorial, **_PEERS}, repeats)
+
+
+def ddp(repeats: int) -> None:
+    _race(Workload("cnn", steps=220, warm_up=20, ranks=2), _OURS | {"tuned loop": contenders.tuned_ddp}, repeats)
+
+
+def _race(work: Workload, entrants: dict[str, Contender], repeats: int) -> None:
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch._dynamo", "runner.launch.start", "lightning", "accelerate", "ignite"])
+    results: dict[str, list[contenders.Result]] = {name: [] for name in entrants}
+    for _ in range(repeats):
+        for name, contender in entrants.items():
+            with ProcessPoolExecutor(1, context) as fresh:
+                results[name].append(fresh.submit(_quietly, contender, work).result())
+    baseline = statistics.median(rate for rate, _ in results["tuned loop"])
+    print("| | steps/s | range | to the tuned loop | accuracy |\n|---|---|---|---|---|")
+    for name, found in results.items():
+        rates = sorted(rate for rate, _ in found)
+        median = statistics.median(rates)
+        print(
+            f"| {name} | {median:.4g} | {rates[0]:.4g} to {rates[-1]:.4g} | {median / baseline:.2f} | {found[0][1]:.3f} |"
+        )
+
+
+def _quietly(contender: Contender, work: Workload) -> contenders.Result:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    allow_fork()
+    torch.set_num_threads(1)
+    return contender(work)
