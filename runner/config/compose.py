@@ -133,4 +133,13 @@ def make_spec(composed: DictConfig, directory: str, command: Sequence[str] | Non
             )
             if hydra.output_subdir is not None
         },
+        unused_hydra_keys=[
+            key
+            for key, is_set in (
+                ("hydra.job.chdir", hydra.job.chdir),
+                ("hydra.verbose", hydra.verbose),
+                ("hydra/job_logging", hydra.runtime.choices.get("hydra/job_logging") not in (None, "default")),
+            )
+            if is_set
+        ],
     )

@@ -11,12 +11,18 @@ from runner.errors import suggestion
 
 _TOP = (*SECTIONS, *COMPONENTS, "data", "callbacks", "seed", "init_from")
 _DATA = ("train", "val", "predict", "collate", "augment")
+_OWN_LOG = "runner writes its own log. Configure Python's logging in your module or a callback."
+_HYDRA = {
+    "hydra.job.chdir": "the working directory stays as it is. A callback finds the run's in `run.directory`.",
+    "hydra.verbose": _OWN_LOG,
+    "hydra/job_logging": _OWN_LOG,
+}
 
 
 def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
     """Why each such key is ignored. `overrides` are the ones that the user has just typed."""
     config, typed = spec.config, {override_key(override) for override in overrides}
-    reasons = {}
+    reasons = {key: _HYDRA[key] for key in spec.unused_hydra_keys}
     known: dict[str, tuple[str, ...] | list[str]] = {"": _TOP, "data": _DATA, **SECTIONS}
     del known["loader"]  # Its other keys go to its component, which refuses what it does not take.
     for section, names in known.items():

@@ -25,6 +25,7 @@ class RunSpec:
     config_dirs: list[str]
     env: dict[str, str] = field(default_factory=dict)
     hydra_files: dict[str, str] = field(default_factory=dict)
+    unused_hydra_keys: list[str] = field(default_factory=list)  # those that are set, and that we do not act on
     resume: bool = False  # continue the run in `directory`, if there is one
     resume_overrides: list[str] = field(default_factory=list)
     in_sweep: bool = False

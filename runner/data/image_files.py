@@ -12,26 +12,28 @@ from runner.data.pipeline import Pipeline
 from runner.data.preprocessing import Preprocessing
 
 
-class WholeImages:
-    """Each image at its own size, as a detector takes it."""
-
+class _Files:
     def __init__(self, paths: Sequence[Path]) -> None:
         self.files = [file for path in paths for file in (list_images(path) if path.is_dir() else [path])]
 
     def __len__(self) -> int:
         return len(self.files)
 
-    def __getitem__(self, index: int) -> torch.Tensor:
-        return to_tensor(read_image(self.files[index]))
-
     def origin(self, index: int) -> dict[str, Any]:
         return {"input": str(self.files[index])}
+
+
+class WholeImages(_Files):
+    """Each image at its own size, as a detector takes it."""
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        return to_tensor(read_image(self.files[index]))
 
     def collate(self, images: list[torch.Tensor]) -> Any:
         return images
 
 
-class ImageFiles(WholeImages):
+class ImageFiles(_Files):
     """Prepared like the validation images of `data=image_folder`."""
 
     def __init__(self, paths: Sequence[Path], size: Count | None = None) -> None:
@@ -41,14 +43,11 @@ class ImageFiles(WholeImages):
     def __getitem__(self, index: int) -> torch.Tensor:
         return self.pipeline(self.files[index])
 
-    def collate(self, images: list[torch.Tensor]) -> Any:
-        return torch.stack(images)
-
     def use_preprocessing(self, preprocessing: Preprocessing) -> None:
         self.pipeline.preprocessing = preprocessing
 
 
-class SmallImageFiles(WholeImages):
+class SmallImageFiles(_Files):
     """Brought to the shape of a data set that is held as arrays."""
 
     def __init__(self, paths: Sequence[Path], input_shape: Sequence[Count]) -> None:
@@ -60,9 +59,6 @@ class SmallImageFiles(WholeImages):
         image = read_image(self.files[index]).convert("L" if self.channels == 1 else "RGB")
         tensor = to_tensor(image.resize((self.width, self.height)))
         return self.preprocessing.normalise(tensor) if self.preprocessing else tensor
-
-    def collate(self, images: list[torch.Tensor]) -> Any:
-        return torch.stack(images)
 
     def use_preprocessing(self, preprocessing: Preprocessing) -> None:
         self.preprocessing = preprocessing

@@ -123,3 +123,11 @@ def test_resolved_text_is_not_resolved_again(text):
 def test_missing_extra_gives_the_install_command(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
     assert 'pip install ".[vision]"' in cli("model=timm", code=2).err
+
+
+def test_hydra_settings_that_have_no_effect_get_a_warning(train):
+    train("hydra.job.chdir=true", "hydra.verbose=true", "hydra/job_logging=stdout")
+    for key in ("hydra.job.chdir", "hydra.verbose", "hydra/job_logging"):
+        assert f"{key} is ignored" in train.result.err
+    train()
+    assert "ignored" not in train.result.err
