@@ -44,9 +44,8 @@ def _race(work: Workload, entrants: dict[str, Contender], repeats: int) -> None:
     for name, found in results.items():
         rates = sorted(rate for rate, _ in found)
         median = statistics.median(rates)
-        print(
-            f"| {name} | {median:.4g} | {rates[0]:.4g} to {rates[-1]:.4g} | {median / baseline:.2f} | {found[0][1]:.3f} |"
-        )
+        spread = f"{rates[0]:.4g} to {rates[-1]:.4g}"
+        print(f"| {name} | {median:.4g} | {spread} | {median / baseline:.2f} | {found[0][1]:.3f} |")
 
 
 def _quietly(contender: Contender, work: Workload) -> contenders.Result:

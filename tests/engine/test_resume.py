@@ -9,18 +9,7 @@ import torch
 
 from runner.loader.order import Order
 from tests.support.plain import PLAIN, plain_loop
-from tests.support.runs import (
-    EVERYTHING,
-    PARTS,
-    ROOT,
-    TINY,
-    assert_close,
-    assert_same_run,
-    callback,
-    record,
-    rows,
-    weights,
-)
+from tests.support.runs import EVERYTHING, PARTS, ROOT, assert_close, assert_same_run, callback, record, rows, weights
 
 
 def names(run):
