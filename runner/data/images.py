@@ -29,7 +29,9 @@ def is_litter(name: str) -> bool:
 
 def list_images(folder: Path) -> list[Path]:
     """The images in and under `folder`, in an order that is the same on every machine."""
-    images, others, seen = [], [], set()
+    images: list[Path] = []
+    others: list[Path] = []
+    seen = set()
     for parent, children, names in os.walk(folder, followlinks=True):
         looped = os.path.realpath(parent) in seen
         seen.add(os.path.realpath(parent))
