@@ -19,15 +19,15 @@ _OURS = {"tuned loop": contenders.tuned, "runner": contenders.runner}
 
 def mlp(repeats: int) -> None:
     others = {"runner, compiled": contenders.runner_compiled, "tutorial loop": contenders.tutorial, **_PEERS}
-    _race(Workload("mlp", steps=1800, warm_up=200), _OURS | others, repeats)
+    _race(Workload("mlp", steps=3000, warm_up=200), _OURS | others, repeats)
 
 
 def cnn(repeats: int) -> None:
-    _race(Workload("cnn", steps=120, warm_up=20), _OURS | {"tutorial loop": contenders.tutorial, **_PEERS}, repeats)
+    _race(Workload("cnn", steps=220, warm_up=20), _OURS | {"tutorial loop": contenders.tutorial, **_PEERS}, repeats)
 
 
 def ddp(repeats: int) -> None:
-    _race(Workload("cnn", steps=220, warm_up=20, ranks=2), _OURS | {"tuned loop": contenders.tuned_ddp}, repeats)
+    _race(Workload("cnn", steps=420, warm_up=20, ranks=2), _OURS | {"tuned loop": contenders.tuned_ddp}, repeats)
 
 
 def _race(work: Workload, entrants: dict[str, Contender], repeats: int) -> None:

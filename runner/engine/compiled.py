@@ -77,11 +77,10 @@ class CompiledStep(TrainStep):
         names = {parameter: name for name, parameter in unit.named_parameters()}
         weights, updates = {}, []
         for index, group in enumerate(self.optimizer.param_groups):
-            options = {key: value for key, value in group.items() if key not in ("params", "lr")}
             for parameter in group["params"]:
                 if parameter.requires_grad:
                     weights[names[parameter]] = parameter.detach()
-                    updates.append((names[parameter], initial_state(self.optimizer, parameter), index, options))
+                    updates.append((names[parameter], initial_state(self.optimizer, parameter), index, group))
         buffers, lr, precision, clip = dict(unit.named_buffers()), self.lr, self.precision, self.clip
 
         def loss_of(weights: dict[str, Tensor], buffers: dict[str, Tensor], batch: Any) -> Any:
@@ -91,11 +90,12 @@ class CompiledStep(TrainStep):
             return loss, {name: torch.as_tensor(value) for name, value in extras.items()}
 
         def step(batch: Any) -> Any:
-            gradients, (_, values) = grad_and_value(loss_of, has_aux=True)(weights, buffers, batch)
-            norm = sum(gradient.square().sum() for gradient in gradients.values()) ** 0.5
-            scale = (clip / (norm + 1e-6)).clamp(max=1.0) if clip else 1.0
-            for name, state, index, options in updates:
-                rule(weights[name], gradients[name] * scale, state, lr[index], options)
+            with torch.no_grad():  # In here it is traced away, and costs a step nothing.
+                gradients, (_, values) = grad_and_value(loss_of, has_aux=True)(weights, buffers, batch)
+                norm = sum(gradient.square().sum() for gradient in gradients.values()) ** 0.5
+                scale = (clip / (norm + 1e-6)).clamp(max=1.0) if clip else 1.0
+                for name, state, index, options in updates:
+                    rule(weights[name], gradients[name] * scale, state, lr[index], options)
             return values, values.pop("", None), norm
 
         on_gpu = device.type == "cuda"
@@ -109,8 +109,10 @@ class CompiledStep(TrainStep):
             "cpp_wrapper": device.type == "cpu",
         }
         backend["guard_filter_fn"] = _guards_worth_checking
+        if not on_gpu:  # The C++ build would warn that it finds no CUDA runtime.
+            logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
         torch._dynamo.reset_code(step.__code__)  # or each change of the frozen set would count as a recompilation
-        return torch.no_grad()(torch.compile(step, fullgraph=True, options=backend))
+        return torch.compile(step, fullgraph=True, options=backend)
 
     def _refuse_unused(self, example: Any) -> None:
         """The graph would give a parameter outside the loss a gradient of zero, and decay it. Eager leaves it be."""

@@ -70,7 +70,8 @@ class TrainStep:
             return float(whole(self.norm))
         gradients = [p.grad for p in self.parameters if p.grad is not None]
         dense = [g.coalesce().values() if g.is_sparse else g for g in gradients]
-        return float(whole(nn.utils.get_total_norm(dense)))
+        # `get_total_norm` gives the same, and takes as long as a small model's whole update.
+        return float(whole(torch.linalg.vector_norm(torch.stack(torch._foreach_norm(dense))))) if dense else 0.0
 
     def _gradients(self, batch: Batch) -> list[Measured]:
         """Leave the gradient of the global batch's mean loss in the parameters."""

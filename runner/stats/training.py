@@ -51,7 +51,8 @@ class TrainingStats:
         if not self._pending:
             return
         pending, self._pending = self._pending, []
-        ranks = self.group.gather((_to_host([passes for _, passes in pending]), peak_memory(self.group.device)))
+        device = self.group.device
+        ranks = self.group.gather((_to_host([passes for _, passes in pending], device), peak_memory(device)))
         self.memory = max(memory for _, memory in ranks)
         for (step, _), *shares in zip(pending, *(steps for steps, _ in ranks), strict=True):
             values = _weighted_means([measured for share in shares for measured in share])
@@ -105,8 +106,10 @@ def peak_memory(device: torch.device) -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def _to_host(steps: list[list[Measured]]) -> list[list[tuple[dict[str, float], float]]]:
+def _to_host(steps: list[list[Measured]], device: torch.device) -> list[list[tuple[dict[str, float], float]]]:
     """The same structure with numbers for tensors, in one transfer from an accelerator."""
+    if device.type == "cpu":
+        return [[({k: float(v) for k, v in values.items()}, float(n)) for values, n in passes] for passes in steps]
     scalars = [x for passes in steps for values, count in passes for x in (*values.values(), count)]
     remote = [x for x in scalars if isinstance(x, torch.Tensor) and not x.is_cpu]
     fetched = iter(torch.stack([x.reshape(()).float() for x in remote]).tolist() if remote else ())

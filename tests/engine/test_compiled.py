@@ -49,6 +49,20 @@ def test_one_graph_matches_eager_at_changing_rates_and_resumes_exactly(train, cl
     assert_same_run(stopped, compiled)
 
 
+@pytest.fixture
+def tracing_only(monkeypatch):
+    """Leave out the slow code generation, where tracing decides the result."""
+    compile_ = torch.compile
+    monkeypatch.setattr(
+        torch, "compile", lambda function, options, **rest: compile_(function, backend="aot_eager", **rest)
+    )
+
+
+def test_the_graph_follows_a_callback_that_changes_the_optimizer(train, tracing_only):
+    changed = callback("SetMomentum", at=4, momentum=0.3)
+    assert_close(weights(train(changed, "trainer.compile=true")), weights(train(changed)))
+
+
 @pytest.mark.parametrize(
     ("obstacle", "reason"),
     [
@@ -57,12 +71,7 @@ def test_one_graph_matches_eager_at_changing_rates_and_resumes_exactly(train, cl
         (f"model._target_={PARTS}.Branching", "branching"),
     ],
 )
-def test_otherwise_the_model_alone_is_compiled_with_the_reason(train, monkeypatch, obstacle, reason):
-    # Tracing decides which path is taken, so the slow code generation is left out here.
-    compile_ = torch.compile
-    monkeypatch.setattr(
-        torch, "compile", lambda function, options, **rest: compile_(function, backend="aot_eager", **rest)
-    )
+def test_otherwise_the_model_alone_is_compiled_with_the_reason(train, tracing_only, obstacle, reason):
     compiled = train(obstacle, "trainer.compile=true")
     (line,) = [line for line in train.result.out.splitlines() if "model alone" in line]
     assert reason in line and torch._dynamo.utils.counters["stats"]["unique_graphs"] >= 1

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
@@ -64,6 +65,13 @@ def test_tensorboard_has_each_step_once_after_a_resume(train, cli):
     events = [e for path in sorted((run / "tensorboard").iterdir()) for e in LegacyEventFileLoader(str(path)).Load()]
     assert [e.step for e in events for value in e.summary.value if value.tag == "loss"] == list(range(15))
     assert (run / "train.log").read_text().count("json_stats") == 15
+
+
+def test_the_logged_gradient_norm_is_a_plain_loops(train):
+    norms = []
+    plain_loop(after=lambda model: norms.append(torch.cat([p.grad.flatten() for p in model.parameters()]).norm()))
+    board = EventAccumulator(str(train(*PLAIN, "logger=tensorboard", "log.period=1") / "tensorboard")).Reload()
+    assert [point.value for point in board.Scalars("grad_norm")] == pytest.approx(norms, rel=1e-4)
 
 
 def test_a_terminal_gets_a_bar_and_a_table(monkeypatch):

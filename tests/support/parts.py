@@ -171,3 +171,13 @@ class Unsaveable(Census):
 class BrokenLogger:
     def scalars(self, step, values):
         raise ConnectionError("the service is away")
+
+
+class SetMomentum:
+    def __init__(self, at, momentum):
+        self.at, self.momentum = at, momentum
+
+    def after_step(self, run):
+        if run.step == self.at:
+            for group in run.optimizer.param_groups:
+                group["momentum"] = self.momentum
