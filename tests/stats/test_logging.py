@@ -71,7 +71,7 @@ def test_the_logged_gradient_norm_is_a_plain_loops(train):
     norms = []
     plain_loop(after=lambda model: norms.append(torch.cat([p.grad.flatten() for p in model.parameters()]).norm()))
     board = EventAccumulator(str(train(*PLAIN, "logger=tensorboard", "log.period=1") / "tensorboard")).Reload()
-    assert [point.value for point in board.Scalars("grad_norm")] == pytest.approx(norms, rel=1e-4)
+    assert [point.value for point in board.Scalars("grad_norm")] == pytest.approx(torch.stack(norms).tolist(), rel=1e-4)
 
 
 def test_a_terminal_gets_a_bar_and_a_table(monkeypatch):
