@@ -35,17 +35,17 @@ def _race(work: Workload, entrants: dict[str, Contender], repeats: int) -> None:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch._dynamo", "runner.launch.start", "lightning", "accelerate", "ignite"])
     results: dict[str, list[contenders.Result]] = {name: [] for name in entrants}
-    for _ in range(repeats):
-        for name, contender in entrants.items():
+    for turn in range(repeats):
+        for name in reversed(entrants) if turn % 2 else entrants:
             with ProcessPoolExecutor(1, context) as fresh:
-                results[name].append(fresh.submit(_quietly, contender, work).result())
-    baseline = statistics.median(rate for rate, _ in results["tuned loop"])
+                results[name].append(fresh.submit(_quietly, entrants[name], work).result())
     print("| | steps/s | range | to the tuned loop | accuracy |\n|---|---|---|---|---|")
     for name, found in results.items():
         rates = sorted(rate for rate, _ in found)
-        median = statistics.median(rates)
-        spread = f"{rates[0]:.4g} to {rates[-1]:.4g}"
-        print(f"| {name} | {median:.4g} | {spread} | {median / baseline:.2f} | {found[0][1]:.3f} |")
+        # Within each round, because a shared machine's speed drifts from one round to the next.
+        ratio = statistics.median(own[0] / tuned[0] for own, tuned in zip(found, results["tuned loop"], strict=True))
+        spread = f"{rates[0]:,.0f} to {rates[-1]:,.0f}"
+        print(f"| {name} | {statistics.median(rates):,.0f} | {spread} | {ratio:.2f} | {found[0][1]:.3f} |")
 
 
 def _quietly(contender: Contender, work: Workload) -> contenders.Result:

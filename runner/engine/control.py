@@ -3,12 +3,9 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Any
-
-import torch
-import torch.distributed as dist
 
 from runner.distributed import Group
+from runner.engine.ballots import open_ballot
 
 
 class Control:
@@ -16,24 +13,18 @@ class Control:
         self.group, self.stop_signal = group, stop_signal
         self.interval = every_minutes * 60 if every_minutes else math.inf
         self.due = time.monotonic() + self.interval
-        self._votes = torch.zeros(2, dtype=torch.int64)
-        self._vote: Any = None
+        self.ballot = open_ballot(group) if group.size > 1 else None
 
     def poll(self) -> tuple[int, bool]:
         """The signal to stop for (or 0), and whether to save; the same on every rank."""
         signal, timed = self.stop_signal(), self.group.leader and time.monotonic() >= self.due
         if timed:
             self.due = time.monotonic() + self.interval
-        if self.group.size == 1:
+        if self.ballot is None:
             return signal, timed
-        # The vote runs beside the next step and is read after it, so no rank waits for it.
-        self.finish()
-        agreed_signal, agreed_timed = self._votes.tolist()
-        self._votes = torch.tensor([signal, timed])
-        self._vote = dist.all_reduce(self._votes, dist.ReduceOp.MAX, async_op=True)
-        return agreed_signal, bool(agreed_timed)
+        signal, save = self.ballot.cast((signal, timed))
+        return signal, bool(save)
 
     def finish(self) -> None:
-        if self._vote is not None:
-            self._vote.wait()
-            self._vote = None
+        if self.ballot:
+            self.ballot.finish()

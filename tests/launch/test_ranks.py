@@ -63,8 +63,8 @@ def test_validation_counts_each_sample_once(ranks, train, samples):
 
 def test_gradients_are_synchronised_once_a_step(ranks):
     run = ranks(2, "trainer.accumulate=3", "trainer.profile=true", "trainer.max_steps=4")
-    # One for the gradients and one for the vote on stopping in each step, and one for the pass that settles DDP.
-    assert (run / "profile/rank0.trace.json").read_text().count('"c10d::allreduce_"') == 4 * 2 + 1
+    # One for the gradients of each step, and one for the pass that settles DDP.
+    assert (run / "profile/rank0.trace.json").read_text().count('"c10d::allreduce_"') == 4 + 1
 
 
 def test_unused_parameters_work_by_the_key_that_the_error_names(ranks, train):

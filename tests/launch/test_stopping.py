@@ -35,6 +35,13 @@ def test_a_signal_saves_on_all_ranks_and_prints_how_to_resume(spawn, number, ran
     assert alive(family) == []
 
 
+@pytest.mark.parametrize("placement", [[], [callback("OnHostsOfTheirOwn")]], ids=["one host", "several"])
+def test_a_signal_to_one_rank_stops_all_after_the_next_step(spawn, placement):
+    trip = callback("Trip", at=4, action="SIGUSR1", rank=2)
+    spawn(*TINY, *placement, trip, "launcher.nproc=3", "hydra.run.dir=run").wait(128 + signal.SIGUSR1)
+    assert (record("run")["status"], record("run")["step"]) == ("interrupted", 5)
+
+
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_second_ctrl_c_exits_at_once_and_a_live_run_is_not_resumed(spawn, cli, ranks):
     command = spawn(*SLOW, callback("Trip", at=2, action="hang"), f"launcher.nproc={ranks}")

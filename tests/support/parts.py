@@ -181,3 +181,15 @@ class SetMomentum:
         if run.step == self.at:
             for group in run.optimizer.param_groups:
                 group["momentum"] = self.momentum
+
+
+class OnHostsOfTheirOwn:
+    """Makes the ranks share no memory."""
+
+    def __init__(self):
+        from runner.engine import ballots
+
+        ballots._shared_memory = lambda group, size: None
+
+    def at_start(self, run):
+        pass
