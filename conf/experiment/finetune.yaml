@@ -11,11 +11,13 @@ data:
   min_crop_area: 0.6
   augment: {flip: true}
 optimizer:
-  lr: 3e-3
+  lr: 1e-2  # suits this ResNet; transformers usually need a tenth of it or less
   no_decay: true
 freezer:
   rules:
     backbone: {regex: auto, frozen: true, epoch: 0}
     late: {regex: auto, frozen: false, epoch: 2}
+loader:
+  batch_size: 16
 trainer:
   epochs: 8
