@@ -25,7 +25,8 @@ class Diverged(RunError):
 def suggestion(name: str, valid: Iterable[str]) -> str:
     """A sentence with the valid name nearest to `name`, or with the valid names if none is near."""
     names = sorted(set(valid))
-    if close := get_close_matches(name, names, n=1, cutoff=0.6):
+    same_letters = [candidate for candidate in names if candidate.casefold() == name.casefold()]
+    if close := same_letters or get_close_matches(name, names, n=1, cutoff=0.6):
         return f'Did you mean "{close[0]}"?'
     if not names:
         return ""

@@ -1,6 +1,7 @@
 """The command line. Each command has a module, which imports what it needs when it is called."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -42,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def entry() -> None:
     """`main`, for a process that exists only to run it."""
     allow_fork()
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name that the terminal cannot show must not end a run.
     # Importing torch makes half a million lasting objects. Scanning them again and again, and once more on the
     # way out, would take a good part of a short run.
     gc.set_threshold(50_000)

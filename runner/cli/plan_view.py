@@ -6,6 +6,7 @@ from runner.terminal import console, printable, table
 
 _WIDTH, _HEIGHT = 60, 8
 _BLOCKS = " ▁▂▃▄▅▆▇█"
+_IN_ASCII = str.maketrans(_BLOCKS + "│▒·", " __..oo##|+.")
 
 
 def show(plan: Plan, names: bool) -> None:
@@ -15,6 +16,8 @@ def show(plan: Plan, names: bool) -> None:
     def section(title: str, *parts: object) -> None:
         screen.print(f"\n{title}", style="bold")
         for part in parts:
+            if isinstance(part, str) and screen.options.ascii_only:
+                part = part.translate(_IN_ASCII)
             screen.print(printable(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
 
     epochs, samples = clock.total_steps / clock.steps_per_epoch, len(experiment.train)

@@ -11,6 +11,8 @@ from omegaconf import OmegaConf
 from runner.config.tree import flatten, override_key
 from runner.errors import suggestion
 
+GLOBAL_PACKAGE = 'Make "# @package _global_" the very first line of its file, with no "---" before it.'
+
 
 def explain(error: Exception, hydra: Hydra, name: str, overrides: Sequence[str]) -> str:
     message = str(error)
@@ -25,7 +27,11 @@ def explain(error: Exception, hydra: Hydra, name: str, overrides: Sequence[str])
             f'Cannot read the override "{error.override}": {message.splitlines()[0]}\n'
             "Write key=value. A value with special characters needs both quotes: 'key=\"value\"'."
         )
-    if match := re.search(r"Could not override '([^']+)'", message):
+    if match := re.search(r"In '([^']+)': Could not override '[^'@]+@experiment\.", message):
+        return f"{match[1]}: its keys are not at the top of the config. {GLOBAL_PACKAGE}"
+    if message.startswith("In '"):  # The fault is in a file's defaults list, not on the command line.
+        message = message.partition("\nTo append")[0]
+    elif match := re.search(r"Could not override '([^']+)'", message):
         return _unknown_key(match[1], hydra, name, overrides)
     if isinstance(error, UnicodeDecodeError):
         return f"A YAML file under --config-dir is not UTF-8 ({error}). Save it as UTF-8."

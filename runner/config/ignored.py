@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from runner.config.compose import CONF
+from runner.config.explain import GLOBAL_PACKAGE
 from runner.config.settings import COMPONENTS, SECTIONS
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key, under
@@ -31,6 +32,8 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
             if name not in names and not _linked(spec, key):
                 near = suggestion(str(name), names)
                 reasons[key] = f"nothing reads it. {near if near.startswith('Did') else ''}".strip()
+    if "experiment" in reasons and "experiment" in spec.choices:
+        reasons["experiment"] = f"the keys of {spec.choices['experiment']} are not at the top. {GLOBAL_PACKAGE}"
     if "optimizer.lr" in typed and not _linked(spec, "optimizer.lr", "lr_policy"):
         reasons["optimizer.lr"] = f"lr_policy={spec.choices.get('lr_policy')} has its own rates."
     if "trainer.epochs" in typed and config["trainer"]["max_steps"] is not None:

@@ -42,7 +42,7 @@ class COCO(BoxDataset):
 
 def _read(content: Any, path: Path, folder: Path) -> tuple[list[str], list[Annotated]]:
     categories = _by_id(content["categories"], f"{path}: categories")
-    names = {key: unicodedata.normalize("NFC", str(entry["name"]).strip()) for key, entry in categories.items()}
+    names = {key: _name(entry["name"], f"{path}: category {key}") for key, entry in categories.items()}
     entries = {}
     for key, image in _by_id(content["images"], f"{path}: images").items():
         where = f"{path}: image {key}"
@@ -63,6 +63,12 @@ def _read(content: Any, path: Path, folder: Path) -> tuple[list[str], list[Annot
         entries[_id(entry["image_id"])].boxes.append(box)
     in_order = sorted(names, key=lambda key: (len(key), key))  # as numbers
     return list(dict.fromkeys(names[key] for key in in_order)), list(entries.values())
+
+
+def _name(value: Any, where: str) -> str:
+    if value is None or not str(value).strip():
+        raise ConfigError(f"{where} has no name. Give it its class.")
+    return unicodedata.normalize("NFC", str(value).strip())
 
 
 def _by_id(entries: list[Any], where: str) -> dict[str, Any]:

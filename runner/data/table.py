@@ -12,6 +12,7 @@ from torch.utils.data import TensorDataset
 from runner.config.checks import Fraction, Whole
 from runner.data.arrays import Split
 from runner.data.cells import is_numeric, read_numbers
+from runner.data.doubts import question_categories, refuse_total
 from runner.data.sheet import Sheet, read_sheet
 from runner.data.splitting import split_indices
 from runner.errors import ConfigError, suggestion
@@ -47,6 +48,7 @@ class Table(TensorDataset):
         file = Path(val_path if val_path and split == "val" else path).expanduser()
         as_text, dropped = list(map(str, categorical)), list(map(str, drop))
         sheet = read_sheet(file, [name, *(columns or [*as_text, *dropped])], encoding)
+        refuse_total(sheet)
         rows = np.arange(len(sheet.rows)) if val_path else split_indices(len(sheet.rows), val_share, seed, split)
         self.columns = columns or _fit(sheet, rows, [name, *dropped], as_text, mark)
         self.classes = classes
@@ -127,6 +129,7 @@ def _fit(sheet: Sheet, rows: np.ndarray, skipped: list[str], as_text: list[str],
             )
             continue
         columns[name] = {"categories": categories}
+        question_categories(sheet, name, categories)
         _report(sheet, name, np.array([row for row in rows if not cells[row]]), "are empty, and form a category")
     if not columns:
         raise ConfigError(f"{sheet.path} has no column to learn from beside data.target.")
@@ -148,6 +151,7 @@ def _class_names(sheet: Sheet, name: str) -> list[str]:
         raise ConfigError(
             f'data.target: "{name}" has {len(classes)} different numbers, not classes. Use task=regression.'
         )
+    question_categories(sheet, name, classes)
     return classes
 
 

@@ -55,7 +55,9 @@ def _names(folder: Path, split: str) -> list[str]:
         raise ConfigError(
             f"{listing} does not exist; it should name one image on each line. {suggestion(split, others)}"
         )
-    return [line.strip() for line in read_text(listing, MAX_MIB * 10).splitlines() if line.strip()]
+    if not (names := [line.strip() for line in read_text(listing, MAX_MIB * 10).splitlines() if line.strip()]):
+        raise ConfigError(f"{listing} is empty; it should name one image on each line.")
+    return names
 
 
 def _read(folder: Path, name: str, images: _Images, keep_difficult: bool) -> Annotated:

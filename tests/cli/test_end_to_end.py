@@ -53,7 +53,7 @@ def test_the_hugging_face_example_fine_tunes(train, monkeypatch):
 
 
 def test_plan_shows_the_run_and_writes_nothing(cli):
-    text = cli("plan", *TINY, "freezer=backbone", "lr_multiplier=backbone", "--names").out
+    text = cli("plan", "freezer=backbone", "lr_multiplier=backbone", "--names").out
     for words in (
         "15 steps: 3 epochs of 5",
         "Trainable params: 27",
@@ -68,3 +68,14 @@ def test_plan_shows_the_run_and_writes_nothing(cli):
 def test_every_option_is_in_the_manual():
     manual = (ROOT / "docs/config.md").read_text()
     assert [path for path in CONF.glob("*/*.yaml") if f"`{path.stem}`" not in manual] == []
+
+
+def test_a_terminal_without_unicode_gets_a_plan_and_every_name():
+    command = [sys.executable, "-m", "runner", "plan", "freezer=backbone", "lr_multiplier=rules"]
+    Path("own/experiment").mkdir(parents=True)
+    recipe = "# @package _global_\nlr_multiplier: {rules: {tête: {regex: head, ratio: 2}}}"
+    Path("own/experiment/mine.yaml").write_text(recipe, encoding="utf-8")
+    environment = os.environ | {"PYTHONIOENCODING": "ascii", "PYTHONPATH": str(ROOT)}
+    done = subprocess.run([*command, "--config-dir=own", "experiment=mine"], env=environment, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    assert b"####" in done.stdout and rb"t\xeate" in done.stdout and rb"\u" not in done.stdout

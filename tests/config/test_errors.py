@@ -131,3 +131,17 @@ def test_hydra_settings_that_have_no_effect_get_a_warning(train):
         assert f"{key} is ignored" in train.result.err
     train()
     assert "ignored" not in train.result.err
+
+
+@pytest.mark.parametrize(
+    ("content", "code", "words"),
+    [
+        ("optimizer: {lr: 0.5}", 0, "# @package _global_"),
+        ("defaults: [{override /model: cnn}]", 2, "# @package _global_"),
+        ("# @package _global_\ndefaults: [{override /modle: cnn}]", 2, "experiment/mine"),
+    ],
+)
+def test_a_fault_in_a_recipe_is_blamed_on_its_file(cli, content, code, words):
+    Path("own/experiment").mkdir(parents=True)
+    Path("own/experiment/mine.yaml").write_text(content)
+    assert words in cli("plan", "--config-dir=own", "experiment=mine", code=code).err

@@ -93,3 +93,10 @@ def test_coco_with_gaps_crowds_and_an_empty_image():
     Path("a.json").write_text(json.dumps(content))
     with pytest.raises(ConfigError, match=r"annotations\[1\].*category_id 8"):
         COCO(".", ".", "a.json")
+
+
+@pytest.mark.parametrize("name", [None, " "])
+def test_a_coco_category_needs_a_name(name):
+    Path("a.json").write_text(json.dumps({"categories": [{"id": 3, "name": name}], "images": [], "annotations": []}))
+    with pytest.raises(ConfigError, match="category 3 has no name"):
+        COCO(".", ".", "a.json")

@@ -61,6 +61,8 @@ def test_files_as_spreadsheets_save_them_give_the_clean_result(form):
         (CLEAN.replace("Zürich", '"Zürich'), "row 3.*quotes"),
         (CLEAN.replace("city", "code"), 'two columns are named "code"'),
         (CLEAN.replace(",y", ",yy"), 'no column "y". Did you mean "yy"'),
+        (CLEAN.replace(",y", ",Y"), 'no column "y". Did you mean "Y"'),
+        (CLEAN + "1258.5,,Total,67.25\n", 'row 6, column "city".*a total'),
         ('x,y\n"1,234",1\n"2,500",2\n', 'row 2, column "x".*data.decimal'),
         ("x,y\n$12,1\n$13,2\n", 'row 2, column "x"'),
         (b"PK\x03\x04\x00\x00\x00\x01\x81\x8d\x00", "not text"),
@@ -73,6 +75,15 @@ def test_what_cannot_be_read_is_named_by_row_and_column(content, words):
 
 def test_an_empty_cell_gets_the_mean_and_a_message(caplog):
     assert read(CLEAN.replace("2.5", "")).tensors[0][1, 0] == 0 and 'row 3, column "größe"' in caplog.text
+
+
+def test_doubtful_categories_get_a_message(caplog):
+    read(CLEAN)
+    assert "spell" not in caplog.text and "unit" not in caplog.text
+    assert read(CLEAN.replace("Zürich", "KÖLN"), "class", "city").classes == ["KÖLN", "Köln", "São Paulo"]
+    assert 'row 3, column "city": "KÖLN" and "Köln"' in caplog.text
+    read("x,y\n" + "".join(f"{n}.5 mm,{n}\n" for n in range(12)))
+    assert 'row 2, column "x": "0.5 mm"' in caplog.text
 
 
 def test_statistics_come_from_the_training_rows_alone():
