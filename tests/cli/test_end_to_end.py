@@ -7,7 +7,7 @@ import zipfile
 from pathlib import Path
 
 from runner.config.compose import CONF
-from tests.support.runs import ROOT, TINY, record
+from tests.support.runs import ROOT, record
 
 
 def test_the_headline_command_reaches_97_percent(cli):
