@@ -44,7 +44,7 @@ def test_files_are_downloaded_once(url):
     assert torch.equal(images[:, 0], torch.from_numpy(IMAGES) / 255) and labels.tolist() == LABELS.tolist()
 
 
-@pytest.mark.parametrize(("content", "words"), [(gzip.compress(b"other"), "checksum"), (None, "404")])
+@pytest.mark.parametrize(("content", "words"), [(gzip.compress(b"other", mtime=0), "checksum"), (None, "404")])
 def test_a_wrong_or_missing_download_is_not_kept(url, content, words):
     served = Path("served/train-images-idx3-ubyte.gz")
     served.write_bytes(content) if content else served.unlink()
