@@ -7,7 +7,7 @@ import zipfile
 from pathlib import Path
 
 from runner.config.compose import CONF
-from tests.support.runs import ROOT, record
+from tests.support.runs import ROOT, TINY, record
 
 
 def test_the_headline_command_reaches_97_percent(cli):
@@ -53,7 +53,7 @@ def test_the_hugging_face_example_fine_tunes(train, monkeypatch):
 
 
 def test_plan_shows_the_run_and_writes_nothing(cli):
-    text = cli("plan", "freezer=backbone", "lr_multiplier=backbone", "--names").out
+    text = cli("plan", *TINY, "freezer=backbone", "lr_multiplier=backbone", "--names").out
     for words in (
         "15 steps: 3 epochs of 5",
         "Trainable params: 27",
