@@ -1,5 +1,6 @@
 """The ranks of a run. With one rank every operation here is local."""
 
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from runner.errors import ConfigError
 
 T = TypeVar("T")
 CPU = torch.device("cpu")
+_ENVELOPE = 4096  # bytes
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,12 @@ class Group:
         """Every rank's `value`, in rank order."""
         if self.size == 1:
             return [value]
+        # `all_gather_object` takes two collectives, one for the sizes. A log period's values need only one.
+        packed = pickle.dumps(value)
+        envelope = bytearray(b"\1" + packed if len(packed) < _ENVELOPE else b"\0").ljust(_ENVELOPE, b"\0")
+        received = [row.tobytes() for row in self.stack(torch.frombuffer(envelope, dtype=torch.uint8)).numpy()]
+        if all(row[0] for row in received):
+            return [pickle.loads(row[1:]) for row in received]
         values: list[Any] = [None] * self.size
         dist.all_gather_object(values, value)
         return values

@@ -38,7 +38,9 @@ class Replicated(Local):
         # DDP fixes its parameter set when it wraps, so wrap again.
         if isinstance(self.forward, DistributedDataParallel):
             self.forward._remove_autograd_hooks()
-        self.forward = DistributedDataParallel(self.unit, find_unused_parameters=self.find_unused_parameters)
+        self.forward = DistributedDataParallel(
+            self.unit, find_unused_parameters=self.find_unused_parameters, gradient_as_bucket_view=True
+        )
         self.trainable = {name: p for name, p in self.unit.model.named_parameters() if p.requires_grad}
         if not self.find_unused_parameters and not any(getattr(m, "sparse", 0) for m in self.unit.modules()):
             # DDP rebuilds its buckets after its first backward pass, which changes the order of summation.
