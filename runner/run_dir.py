@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shlex
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -97,8 +98,12 @@ def is_locked(directory: Path) -> bool:
 
 
 def refuse_running(directory: Path) -> None:
-    if is_locked(directory):
-        raise _still_running(directory)
+    # A process that has just been killed keeps its lock until its last thread is gone.
+    deadline = time.monotonic() + 2
+    while is_locked(directory):
+        if time.monotonic() > deadline:
+            raise _still_running(directory)
+        time.sleep(0.02)
 
 
 def _still_running(directory: Path) -> ConfigError:

@@ -1,5 +1,6 @@
 """Joining the process group that torchrun describes in the environment, and agreeing on one directory."""
 
+import atexit
 import ipaddress
 import os
 import secrets
@@ -58,6 +59,9 @@ def leave() -> None:
     """Only for a run that all ranks end together: after a failure, this could wait for ever."""
     if under_torchrun() and dist.is_initialized():
         dist.destroy_process_group()
+        # Gloo's threads outlive that, and need the GIL to let go of their last tensors. One that asks for it once
+        # Python has begun to shut down aborts the process, so give them their turn first.
+        atexit.register(time.sleep, 0.5)
 
 
 def is_loopback(host: str) -> bool:

@@ -18,6 +18,7 @@ _TRIALS = "hydra.sweeper.n_trials"
 
 def resume_sweep(path: Path, overrides: list[str]) -> int:
     sweep = SweepDir(path)
+    refuse_running(sweep.path)
     with logging_to_console(), locked(sweep.path):
         record = sweep.read()
         for override in overrides:

@@ -1,5 +1,7 @@
 import random
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -68,6 +70,15 @@ def test_a_failing_rank_ends_the_run_with_its_own_story(spawn, action, words):
     )
     assert words in command.output and words in Path("run/train.log").read_text() and "gloo" not in command.output
     assert len(pids_of("run")) == 3 and alive(pids_of("run")) == []
+
+
+def test_resume_waits_for_the_lock_of_a_process_that_is_ending(train, cli):
+    run = train(callback("Trip", at=2), code=143)
+    hold = "import fcntl, sys, time; fcntl.lockf(f := open(sys.argv[1], 'w'), fcntl.LOCK_EX); print(); time.sleep(0.5)"
+    with subprocess.Popen([sys.executable, "-uc", hold, run / ".lock"], stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        cli("resume", run)
+    assert record(run)["status"] == "finished"
 
 
 def test_no_process_outlives_a_killed_launcher(spawn):
