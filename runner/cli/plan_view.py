@@ -16,9 +16,11 @@ def show(plan: Plan, names: bool) -> None:
     def section(title: str, *parts: object) -> None:
         screen.print(f"\n{title}", style="bold")
         for part in parts:
-            if isinstance(part, str) and screen.options.ascii_only:
-                part = part.translate(_IN_ASCII)
-            screen.print(printable(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
+            if isinstance(part, str):
+                text = part.translate(_IN_ASCII) if screen.options.ascii_only else part
+                screen.print(printable(text), soft_wrap=True)
+            else:
+                screen.print(part)
 
     epochs, samples = clock.total_steps / clock.steps_per_epoch, len(experiment.train)
     length = f"{clock.total_steps:,} steps: {epochs:g} epochs of {clock.steps_per_epoch:,}"

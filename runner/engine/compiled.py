@@ -99,18 +99,18 @@ class CompiledStep(TrainStep):
             return values, values.pop("", None), norm
 
         on_gpu = device.type == "cuda"
-        for tensor in (*weights.values(), *buffers.values(), lr, *(t for _, s, _, _ in updates for t in s.values())):
-            if on_gpu:  # CUDA graphs may write only to tensors that are known to stay where they are.
+        if on_gpu:  # CUDA graphs may write only to tensors that are known to stay where they are.
+            states = [tensor for _, state, _, _ in updates for tensor in state.values()]
+            for tensor in (*weights.values(), *buffers.values(), lr, *states):
                 torch._dynamo.mark_static_address(tensor)
-        # Dropout draws as it does in eager mode.
+        else:  # The C++ build would warn that it finds no CUDA runtime.
+            logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
         backend: dict[str, Any] = {
-            "fallback_random": True,
+            "fallback_random": True,  # Dropout draws as it does in eager mode.
             "triton.cudagraphs": on_gpu,
             "cpp_wrapper": device.type == "cpu",
+            "guard_filter_fn": _guards_worth_checking,
         }
-        backend["guard_filter_fn"] = _guards_worth_checking
-        if not on_gpu:  # The C++ build would warn that it finds no CUDA runtime.
-            logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
         torch._dynamo.reset_code(step.__code__)  # or each change of the frozen set would count as a recompilation
         return torch.compile(step, fullgraph=True, options=backend)
 

@@ -39,7 +39,9 @@ def adam(parameter: Tensor, gradient: Tensor, state: State, lr: Tensor, options:
 
 
 def rule_for(optimizer: Optimizer) -> Callable[..., None] | None:
-    return None if not has_direct_kernel(optimizer) else sgd if isinstance(optimizer, torch.optim.SGD) else adam
+    if not has_direct_kernel(optimizer):
+        return None
+    return sgd if isinstance(optimizer, torch.optim.SGD) else adam
 
 
 def initial_state(optimizer: Optimizer, parameter: Tensor) -> State:

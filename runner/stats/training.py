@@ -6,7 +6,7 @@ import resource
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -107,19 +107,17 @@ def peak_memory(device: torch.device) -> float:
 
 
 def _to_host(steps: list[list[Measured]], device: torch.device) -> list[list[tuple[dict[str, float], float]]]:
-    """The same structure with numbers for tensors, in one transfer from an accelerator."""
-    if device.type == "cpu":
-        return [[({k: float(v) for k, v in values.items()}, float(n)) for values, n in passes] for passes in steps]
+    """The same structure with numbers for tensors."""
+    number: Callable[[Scalar], float] = float if device.type == "cpu" else _fetched_at_once(steps)
+    return [[({k: number(v) for k, v in values.items()}, number(n)) for values, n in passes] for passes in steps]
+
+
+def _fetched_at_once(steps: list[list[Measured]]) -> Callable[[Scalar], float]:
+    """A `float` for the scalars of `steps`, asked for in order, that costs one transfer from the accelerator."""
     scalars = [x for passes in steps for values, count in passes for x in (*values.values(), count)]
     remote = [x for x in scalars if isinstance(x, torch.Tensor) and not x.is_cpu]
     fetched = iter(torch.stack([x.reshape(()).float() for x in remote]).tolist() if remote else ())
-
-    def number(x: Scalar) -> float:
-        if isinstance(x, torch.Tensor):
-            return float(x.item()) if x.is_cpu else next(fetched)
-        return float(x)
-
-    return [[({k: number(v) for k, v in values.items()}, number(n)) for values, n in passes] for passes in steps]
+    return lambda x: next(fetched) if isinstance(x, torch.Tensor) and not x.is_cpu else float(x)
 
 
 def _weighted_means(passes: list[tuple[dict[str, float], float]]) -> dict[str, float]:
