@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from runner import moved
+
 if TYPE_CHECKING:
     from runner.engine.protocols import Output
     from runner.layer_summary import summary
@@ -16,6 +18,8 @@ _HOMES = {
     "SmoothedValue": "runner.stats.smoothing",
     "summary": "runner.layer_summary",
 }
+
+moved.install()
 
 
 def __getattr__(name: str) -> Any:

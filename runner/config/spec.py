@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -31,6 +31,7 @@ class RunSpec:
     in_sweep: bool = False
     ranks: int | None = None  # how many the run had before
     threads: int | None = None  # what `trainer.threads=auto` means for this job of a sweep
+    objects: Mapping[str, object] = field(default_factory=dict)  # given from Python, by the keys that they stand for
 
     @cached_property
     def settings(self) -> Settings:

@@ -1,0 +1,46 @@
+"""Where the names of earlier releases are now. Each stays importable from its old path."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+
+# Old module -> old name -> the module that has it now, with ":name" where that has changed too.
+MOVED: dict[str, dict[str, str]] = {}
+
+
+def install() -> None:
+    sys.meta_path.insert(0, _Finder())
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in MOVED:
+            return None
+        spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None)
+        spec.loader = _Forwarding(spec.loader)
+        return spec
+
+
+class _Forwarding(Loader):
+    """Loads what is left of a module, if anything, and has it look up the rest when that is asked for."""
+
+    def __init__(self, own: Loader | None) -> None:
+        self.own = own
+
+    def exec_module(self, module: ModuleType) -> None:
+        homes = MOVED[module.__name__]
+
+        def forward(name: str) -> object:
+            if name not in homes:
+                raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+            home, _, renamed = homes[name].partition(":")
+            return getattr(import_module(home), renamed or name)
+
+        vars(module)["__getattr__"] = forward
+        if self.own:
+            self.own.exec_module(module)
+        else:
+            vars(module)["__all__"] = list(homes)
