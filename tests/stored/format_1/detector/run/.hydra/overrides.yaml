@@ -1,0 +1,17 @@
+- task=detection
+- task.min_score=0
+- data=voc
+- data.root=voc
+- ~model
+- +model={_target_:tests.support.stored.detector,num_classes:auto}
+- optimizer=sgd
+- optimizer.lr=0.01
+- loader.batch_size=2
+- loader.num_workers=0
+- trainer.epochs=3
+- trainer.threads=1
+- trainer.device=cpu
+- logger=none
+- log.period=3
+- checkpoint.keep=1
+- ++callbacks.pause={_target_:tests.support.stored.Pause}

@@ -1,0 +1,13 @@
+- model.hidden=[4]
+- model.dropout=0.1
+- trainer.max_steps=8
+- trainer.val_every_steps=4
+- sweep.parallel=1
+- trainer.threads=1
+- trainer.device=cpu
+- logger=none
+- log.period=3
+- checkpoint.keep=1
+- ++callbacks.pause={_target_:tests.support.stored.Pause}
+- optimizer=adam
+- optimizer.lr=0.07768811685516967

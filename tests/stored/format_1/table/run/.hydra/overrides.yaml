@@ -1,0 +1,13 @@
+- experiment=table
+- data.path=flats.csv
+- data.target=rent
+- model.hidden=[8]
+- optimizer.lr=0.02
+- loader.batch_size=12
+- trainer.epochs=3
+- trainer.threads=1
+- trainer.device=cpu
+- logger=none
+- log.period=3
+- checkpoint.keep=1
+- ++callbacks.pause={_target_:tests.support.stored.Pause}

@@ -1,0 +1,37 @@
+"""The user's own code that the runs in tests/stored/ name. Like them, it never changes."""
+
+import os
+import time
+from pathlib import Path
+
+from torch import nn
+
+
+def detector(num_classes):
+    """Torchvision's Faster R-CNN with a few thousand parameters."""
+    from torchvision.models.detection import anchor_utils, faster_rcnn
+    from torchvision.ops import MultiScaleRoIAlign
+
+    backbone = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 3, 2, 1))
+    backbone.out_channels = 8
+    return faster_rcnn.FasterRCNN(
+        backbone,
+        min_size=32,
+        max_size=32,
+        rpn_anchor_generator=anchor_utils.AnchorGenerator(((12, 16),), ((1.0,),)),
+        box_roi_pool=MultiScaleRoIAlign(["0"], 3, 2),
+        box_head=faster_rcnn.TwoMLPHead(8 * 3 * 3, 16),
+        box_predictor=faster_rcnn.FastRCNNPredictor(16, num_classes + 1),
+        rpn_post_nms_top_n_train=8,
+        rpn_post_nms_top_n_test=8,
+        box_detections_per_img=2,
+    )
+
+
+class Pause:
+    """Waits where PAUSE_AT=<run's folder>:<steps> says, so that a signal from outside arrives at that step."""
+
+    def after_step(self, run):
+        if os.environ.get("PAUSE_AT") == f"{run.directory.name}:{run.step}":
+            Path("paused").touch()
+            time.sleep(3)
