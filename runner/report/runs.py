@@ -12,7 +12,7 @@ from typing import Any
 from runner.config.tree import flatten, override_key, under
 from runner.errors import ConfigError
 from runner.run_dir import SWEEP_FILE, RunDir, is_locked, read_record
-from runner.sweep.directory import SweepDir
+from runner.sweep_record import StoredSweep
 
 
 @dataclass
@@ -72,7 +72,7 @@ def _walk(top: str) -> Iterator[StoredRun]:
             except ConfigError as error:
                 yield StoredRun(folder, {"status": "unreadable", "error": str(error)})
         elif SWEEP_FILE in files:
-            for path, record in SweepDir(Path(folder)).unstarted():
+            for path, record in StoredSweep(Path(folder)).unstarted():
                 yield StoredRun(os.path.join(folder, path), record | {"status": "not started"})
 
 

@@ -1,50 +1,31 @@
 """A sweep's directory: `sweep.json`, and the config of every job as it was when the job was planned."""
 
 import os
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from runner.config.spec import RunSpec
 from runner.files import write_json
-from runner.run_dir import FORMAT, SWEEP_FILE, RunDir, read_record, timestamp
+from runner.run_dir import FORMAT, RunDir, timestamp
+from runner.sweep_record import StoredSweep
 
 
-class SweepDir:
-    def __init__(self, path: Path) -> None:
-        self.path = path.absolute()
-        self.record_file = self.path / SWEEP_FILE
-        self.plans = self.path / ".jobs"
-
-    def exists(self) -> bool:
-        return self.record_file.exists()
-
-    def read(self) -> dict[str, Any]:
-        return read_record(self.record_file)
-
+class SweepDir(StoredSweep):
     def update(self, **changes: Any) -> None:
         record = self.read() if self.exists() else {"format": FORMAT, "started": timestamp(), "jobs": []}
-        write_json(self.record_file, record | changes)
+        write_json(self.record_file, {**record, **changes})
 
     def add(self, specs: list[RunSpec], **changes: Any) -> None:
         """Plan more jobs. They count only once `sweep.json` lists them, so a kill adds all or none."""
         names = self.read()["jobs"] if self.exists() else []
         for spec in specs:
-            write_json(self.plans / f"{len(names)}.json", freeze(spec))
+            write_json(self.plan_file(len(names)), freeze(spec))
             names.append(os.path.relpath(spec.directory, self.path))
         self.update(jobs=names, **changes)
 
     def jobs(self) -> list[RunSpec]:
-        return [thaw(self._plan(number), self.path / name) for number, name in enumerate(self.read()["jobs"])]
-
-    def unstarted(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        for number, name in enumerate(self.read()["jobs"]):
-            if not os.path.exists(os.path.join(self.path, name, "run.json")):
-                yield name, self._plan(number)
-
-    def _plan(self, number: int) -> dict[str, Any]:
-        return read_record(self.plans / f"{number}.json")
+        return [thaw(self.plan(number), self.path / name) for number, name in enumerate(self.read()["jobs"])]
 
 
 def freeze(spec: RunSpec) -> dict[str, Any]:
