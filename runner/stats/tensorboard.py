@@ -1,6 +1,7 @@
 """TensorBoard event files, written one event for each row rather than one for each value."""
 
 import contextlib
+import html
 import io
 import logging
 import os
@@ -14,13 +15,17 @@ from typing import Any
 import torch
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from runner.files import atomic
+from runner.stats.pictures import arranged, heat_map
 from runner.stats.reporter import RunInfo
 
 log = logging.getLogger(__name__)
 _HEADER, _FOOTER = 12, 4  # bytes around each record: its length and two checksums
 _BUFFER_SECONDS = 2
+_MOST_CELLS = 2500  # of a matrix that is shown as a table too
 
 
 class TensorBoard:
@@ -30,7 +35,7 @@ class TensorBoard:
         earlier = sorted(directory.glob("events.out.tfevents.*"))
         for path in earlier:
             _rewind(path, run.start)
-        self.wants_graph = graph
+        self.wants_graph, self.has_pillow = graph, True
         self.file = (directory / f"events.out.tfevents.{int(time.time())}.{len(earlier):04}").open("wb")
         self.records = RecordWriter(self.file)
         self.rows: list[tuple[int, float, dict[str, float]]] = []
@@ -46,16 +51,16 @@ class TensorBoard:
 
     def images(self, step: int, name: str, images: list[torch.Tensor]) -> None:
         """`images` are uint8, of shape (C, H, W)."""
-        from torch.utils.tensorboard.summary import image
+        self._pictures(step, arranged(name, images))
 
-        try:
-            summaries = [image(f"{name}/{index}", picture, dataformats="CHW") for index, picture in enumerate(images)]
-        except ImportError:
-            log.info('TensorBoard gets no images without Pillow: pip install ".[vision]"')
-            return
-        self.flush()
-        for summary in summaries:
-            self._write(Event(wall_time=time.time(), step=step, summary=summary))
+    def matrix(self, step: int, name: str, rows: list[list[float]]) -> None:
+        self._pictures(step, {f"{name}/heat_map": heat_map(rows)})
+        if len(rows) * len(rows[0]) <= _MOST_CELLS:
+            self._strings(step, name, [[f"{value:.7g}" for value in row] for row in rows])
+
+    def text(self, step: int, name: str, text: str) -> None:
+        # TensorBoard reads text as Markdown, which leaves a <pre> alone but for the fences of a code block.
+        self._strings(step, name, f"<pre>{html.escape(text).replace('`', '&#96;').replace('~', '&#126;')}</pre>")
 
     def graph(self, model: torch.nn.Module, inputs: tuple[Any, ...]) -> None:
         if not self.wants_graph:
@@ -85,19 +90,44 @@ class TensorBoard:
         with self.file:
             self.flush()
 
+    def _pictures(self, step: int, pictures: dict[str, torch.Tensor]) -> None:
+        from torch.utils.tensorboard.summary import image
+
+        try:
+            for tag, picture in pictures.items() if self.has_pillow else ():
+                self._summary(step, image(tag, picture, dataformats="CHW"))
+        except ImportError:
+            self.has_pillow = False
+            log.info('TensorBoard gets no images without Pillow: pip install ".[vision]"')
+
+    def _strings(self, step: int, name: str, strings: str | list[list[str]]) -> None:
+        from tensorboard.plugins.text.summary_v2 import text_pb
+
+        self._summary(step, text_pb(name, strings))
+
+    def _summary(self, step: int, summary: Summary) -> None:
+        self.flush()  # The rows that wait are of earlier steps.
+        self._write(Event(wall_time=time.time(), step=step, summary=summary))
+
     def _write(self, event: Event) -> None:
         self.records.write(event.SerializeToString())
         self.flush()
 
 
 def _rewind(path: Path, step: int) -> None:
-    """Cut an event file before its first event of `step` or later, or before one that a kill cut short."""
-    kept = 0
-    for end, event in _events(path.read_bytes()):
-        if event.step >= step:
-            break
-        kept = end
-    os.truncate(path, kept)
+    """Remove from an event file the events of `step` and later, and one that a kill cut short."""
+    data = path.read_bytes()
+    records, start = [], 0
+    for end, event in _events(data):
+        if event.step < step:
+            records.append(data[start:end])
+        start = end
+    kept = b"".join(records)
+    if data.startswith(kept):
+        os.truncate(path, len(kept))
+    else:  # An event came before the row of an earlier step.
+        with atomic(path) as temporary:
+            temporary.write_bytes(kept)
 
 
 def _events(data: bytes) -> Iterator[tuple[int, Event]]:

@@ -1,27 +1,39 @@
 """MLflow and Weights & Biases. A resumed run continues its entry in either."""
 
+import html
+import logging
 import os
 import queue
 import re
 import secrets
 import threading
 import time
-from typing import Literal
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Literal
+
+from torch import Tensor
 
 from runner.config.tree import flatten
 from runner.errors import require
 from runner.files import write_text
+from runner.stats.pictures import arranged, heat_map
 from runner.stats.reporter import RunInfo
 
-_Row = tuple[int, dict[str, float]]
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+log = logging.getLogger(__name__)
 _CLOSE_SECONDS = 30
+_QUEUE_SIZE = 10_000
+_MEDIA_BYTES = 2**28  # that may wait for the service
 
 
 class Remote:
     """Talks to a service from a thread, so that one that is slow or away never holds up a step."""
 
     def __init__(self) -> None:
-        self._rows: queue.Queue[_Row | str] = queue.Queue(maxsize=10_000)
+        self._rows: queue.Queue[Callable[[], None] | str] = queue.Queue(maxsize=_QUEUE_SIZE)
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
@@ -36,9 +48,7 @@ class Remote:
         raise NotImplementedError
 
     def scalars(self, step: int, values: dict[str, float]) -> None:
-        if self._error:
-            raise self._error
-        self._rows.put_nowait((step, values))
+        self._put(partial(self.send, step, values))
 
     def close(self, status: str) -> None:
         self._rows.put_nowait(status)
@@ -50,17 +60,68 @@ class Remote:
         if self._error:
             raise self._error
 
+    def _put(self, task: Callable[[], None]) -> None:
+        if self._error:
+            raise self._error
+        self._rows.put_nowait(task)
+
     def _serve(self) -> None:
         try:
             self.connect()
             while not isinstance(row := self._rows.get(), str):
-                self.send(*row)
+                row()
             self.finish(row)
         except Exception as error:
             self._error = error
 
 
-class MLflow(Remote):
+class RemoteWithMedia(Remote):
+    """Also takes images, matrices and text. One that cannot be sent is left out with a warning; numbers go on."""
+
+    def __init__(self) -> None:
+        self._bytes_put = self._bytes_sent = 0  # Each is written by one thread only.
+        self._left_out: set[str] = set()
+        super().__init__()
+
+    def send_images(self, step: int, name: str, images: list[Tensor]) -> None:
+        raise NotImplementedError
+
+    def send_matrix(self, step: int, name: str, rows: list[list[float]]) -> None:
+        raise NotImplementedError
+
+    def send_text(self, step: int, name: str, text: str) -> None:
+        raise NotImplementedError
+
+    def images(self, step: int, name: str, images: list[Tensor]) -> None:
+        self._put_media(name, sum(image.numel() for image in images), partial(self.send_images, step, name, images))
+
+    def matrix(self, step: int, name: str, rows: list[list[float]]) -> None:
+        self._put_media(name, 32 * sum(map(len, rows)), partial(self.send_matrix, step, name, rows))
+
+    def text(self, step: int, name: str, text: str) -> None:
+        self._put_media(name, len(text), partial(self.send_text, step, name, text))
+
+    def _put_media(self, name: str, size: int, send: Callable[[], None]) -> None:
+        def task() -> None:
+            try:
+                send()
+            except Exception as error:  # Files often go to another store than numbers, which may fail alone.
+                self._leave_out(name, repr(error))
+            self._bytes_sent += size
+
+        if self._bytes_put - self._bytes_sent > _MEDIA_BYTES or self._rows.qsize() > _QUEUE_SIZE // 2:
+            self._leave_out(name, "The service is behind. Log it less often.")
+        else:
+            self._bytes_put += size
+            self._put(task)
+
+    def _leave_out(self, name: str, reason: str) -> None:
+        if name not in self._left_out:
+            self._left_out.add(name)
+            log.warning(f'The logger left out a value of "{name}", and may leave out more. {reason}')
+
+
+class MLflow(RemoteWithMedia):
     def __init__(self, run: RunInfo, experiment: str = "runner", tracking_uri: str | None = None) -> None:
         self.mlflow = require("mlflow", "mlflow")
         self.run, self.experiment = run, experiment
@@ -90,11 +151,27 @@ class MLflow(Remote):
             metrics = [self.mlflow.entities.Metric(_key(k), v, now, step) for k, v in values.items()]
             self.client.log_batch(self.id, metrics=metrics)
 
+    def send_images(self, step: int, name: str, images: list[Tensor]) -> None:
+        for title, picture in arranged(name, images).items():
+            self._send_picture(step, title, picture)
+
+    def send_matrix(self, step: int, name: str, rows: list[list[float]]) -> None:
+        lines = "".join(",".join(map(repr, row)) + "\n" for row in rows)
+        self.client.log_text(self.id, lines, f"matrices/{_path(name)}/{step:08}.csv")
+        self._send_picture(step, f"{name}/heat_map", heat_map(rows))
+
+    def send_text(self, step: int, name: str, text: str) -> None:
+        self.client.log_text(self.id, text, f"text/{_path(name)}/{step:08}.txt")
+
+    def _send_picture(self, step: int, title: str, picture: Tensor) -> None:
+        if step > self.sent:  # Unlike a file, it would not replace the one that is there.
+            self.client.log_image(self.id, _pillow(picture), key=_path(title), step=step, synchronous=True)
+
     def finish(self, status: str) -> None:
         self.client.set_terminated(self.id, {"finished": "FINISHED", "interrupted": "KILLED"}.get(status, "FAILED"))
 
 
-class WandB(Remote):
+class WandB(RemoteWithMedia):
     def __init__(
         self,
         run: RunInfo,
@@ -120,9 +197,19 @@ class WandB(Remote):
             **self.options,
         )
 
-    def send(self, step: int, values: dict[str, float]) -> None:
+    def send(self, step: int, values: Mapping[str, object]) -> None:
         if step >= self.entry.step:  # Its steps only go forward.
             self.entry.log(values, step=step)
+
+    def send_images(self, step: int, name: str, images: list[Tensor]) -> None:
+        self.send(step, {name: [self.wandb.Image(_pillow(picture)) for picture in arranged(name, images).values()]})
+
+    def send_matrix(self, step: int, name: str, rows: list[list[float]]) -> None:
+        self.send(step, {name: self.wandb.Table(columns=list(map(str, range(len(rows[0])))), data=rows)})
+        self.send(step, {f"{name}/heat_map": self.wandb.Image(_pillow(heat_map(rows)))})
+
+    def send_text(self, step: int, name: str, text: str) -> None:
+        self.send(step, {name: self.wandb.Html(f"<pre>{html.escape(text)}</pre>")})
 
     def finish(self, status: str) -> None:
         self.entry.finish(exit_code=int(status != "finished"))
@@ -135,3 +222,12 @@ def _name(run: RunInfo) -> str:
 def _key(name: str) -> str:
     """`name` in the characters that MLflow accepts."""
     return re.sub(r"[^\w./ -]", "_", name)
+
+
+def _path(name: str) -> str:
+    """`name` as a path among MLflow's files: ASCII, with no part that begins with a dot, and apart from other names."""
+    return re.sub(r"[^\w./ -]|(?<![^/])\.", lambda match: f"_{ord(match[0]):x}", name, flags=re.ASCII)
+
+
+def _pillow(picture: Tensor) -> "Image":
+    return require("PIL.Image", "vision").fromarray(picture.cpu().expand(3, -1, -1).permute(1, 2, 0).numpy())
