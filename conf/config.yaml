@@ -10,6 +10,7 @@ defaults:
   - loader: default
   - launcher: torchrun
   - logger: tensorboard
+  - debug: null  # merged last of all; it stands here so that an experiment can choose it
   - experiment: null
   - override hydra/launcher: runner
 
@@ -27,6 +28,7 @@ trainer:
   threads: auto
   deterministic: false
   val_every_steps: null  # null: after each epoch
+  val_batches: null  # when set, validation stops after this many batches
   parallel: ddp  # ddp, fsdp
   find_unused_parameters: false
   sync_batch_norm: false
@@ -58,11 +60,15 @@ sweep:
   parallel: auto
   fail_fast: false
 
+debug:
+  mode: null  # set by debug=smoke, debug=overfit or debug=anomaly
+
 callbacks: {}
 
 # Keys that every option of these groups has, users' own included.
 data:
   val: null
+  test: null
   collate: null
   augment:
     flip: false

@@ -16,7 +16,7 @@ from typing import Any
 from runner.errors import ConfigError
 from runner.files import write_json
 
-FORMAT = 1
+FORMAT = 2
 SWEEP_FILE = "sweep.json"
 
 

@@ -10,10 +10,12 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from runner.config.checks import fits
 from runner.config.compose import composer, opened, resolve
+from runner.config.names import NAMES, OWN, interpolated, is_new_key, marked, name_of, with_defaults
 from runner.config.settings import COMPONENTS, read_settings
 from runner.config.spec import RunSpec
-from runner.config.tree import escaped, flatten, under
+from runner.config.tree import escaped, flatten, select, under
 from runner.errors import ConfigError, suggestion
 
 _GROUPS = (*COMPONENTS, "data", "launcher")
@@ -26,27 +28,46 @@ def amend(spec: RunSpec, overrides: list[str]) -> RunSpec:
     config = OmegaConf.create(escaped(spec.config))
     for key, link in spec.links.items():
         OmegaConf.update(config, key, link, merge=False)
-    choices = dict(spec.choices)
+    choices, own = dict(spec.choices), set(spec.config.get(OWN, ()))
     parsed = [_parse(text) for text in opened(overrides)]
     for override in parsed:
         if (group := override.key_or_group) in _GROUPS:
             directories = [directory for directory in spec.config_dirs if os.path.isdir(directory)]
             with composer(directories) as hydra:
-                node = hydra.compose([override.input_line or ""])[group]
-            config[group] = OmegaConf.to_container(node)
+                composed = OmegaConf.to_container(hydra.compose([override.input_line or ""]))
+            config[group] = select(composed, group)
+            for name in (name for name in NAMES if under(name, group)):
+                if name in select(composed, OWN, ()):
+                    own.add(name)
+                elif select(composed, name) == NAMES[name].default:
+                    own.discard(name)
             if group == "loader":
                 config.loader.update(vars(spec.settings.loader))
             choices[group] = str(override.value())
+    added = set()
     for override in parsed:
-        if override.key_or_group not in _GROUPS:
-            _set(config, override)
+        key = override.key_or_group
+        name = None if under(key, *own) else name_of(key)
+        if name and (override.is_add() or override.is_force_add()):
+            added.add(name)
+        if key == "debug" and name and not isinstance(override.value(), dict):
+            option = override.value()
+            if name not in added or fits({"mode": option}, NAMES[name].form):
+                if option != spec.settings.debug.mode:
+                    raise ConfigError("debug cannot change once a run has begun. Start a new run with it.")
+                continue
+        if key not in _GROUPS:
+            _set(config, override, is_known=bool(name) and is_new_key(key))
+    read = interpolated(flatten(OmegaConf.to_container(config), lists=True).items())
     resolved, links = resolve(config)
+    own |= {name for name in added if name in read or not fits(select(resolved, name), NAMES[name].form)}
+    resolved = marked(resolved, own)
     read_settings(resolved)
     return replace(spec, config=resolved, links=links, choices=choices, resume_overrides=overrides)
 
 
 def changes(before: RunSpec, after: RunSpec) -> dict[str, tuple[Any, Any]]:
-    old, new = flatten(before.config), flatten(after.config)
+    old, new = flatten(with_defaults(before.config)), flatten(with_defaults(after.config))
     return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
 
 
@@ -62,10 +83,10 @@ def _parse(text: str) -> Override:
     return override
 
 
-def _set(config: DictConfig, override: Override) -> None:
+def _set(config: DictConfig, override: Override, is_known: bool) -> None:
     key = override.key_or_group
     keys = list(flatten(OmegaConf.to_container(config), lists=True))
-    if not (override.is_add() or override.is_force_add() or any(under(known, key) for known in keys)):
+    if not (is_known or override.is_add() or override.is_force_add() or any(under(known, key) for known in keys)):
         raise ConfigError(f"{key}: the run's config has no such key. {suggestion(key, keys)}")
     try:
         if override.is_delete():

@@ -15,7 +15,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Range:
     words: str
-    holds: Callable[[float], bool]
+    holds: Callable[[Any], bool]
 
 
 Count = Annotated[int, Range("of 1 or more", lambda x: x >= 1)]
@@ -31,10 +31,10 @@ _WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: 
 
 
 def check_value(key: str, value: Any, hint: Any) -> None:
-    if not _fits(value, hint):
+    if not fits(value, hint):
         near = suggestion(value, _literals(hint)) if isinstance(value, str) else ""
         advice = f" {near}" if near.startswith("Did") else ""
-        raise ConfigError(f"{key}: {value!r} is not valid. It must be {_describe(hint)}.{advice}")
+        raise ConfigError(f"{key}: {value!r} is not valid. It must be {describe(hint)}.{advice}")
 
 
 def check_arguments(
@@ -65,16 +65,16 @@ def read_as(key: str, kind: Callable[..., T], given: Any) -> T:
     return kind(**given)
 
 
-def _fits(value: Any, hint: Any) -> bool:
+def fits(value: Any, hint: Any) -> bool:
     origin, arguments = get_origin(hint) or hint, get_args(hint)
     if origin is Annotated:
-        return _fits(value, arguments[0]) and arguments[1].holds(value)
+        return fits(value, arguments[0]) and arguments[1].holds(value)
     if origin in (Union, types.UnionType):
-        return any(_fits(value, option) for option in arguments)
+        return any(fits(value, option) for option in arguments)
     if origin is Literal:
         return value in arguments
     if origin in (list, Sequence):
-        return isinstance(value, list | tuple) and all(_fits(x, h) for h in arguments for x in value)
+        return isinstance(value, list | tuple) and all(fits(x, h) for h in arguments for x in value)
     if origin in (dict, Mapping):
         return isinstance(value, Mapping)
     if origin is float:
@@ -88,14 +88,14 @@ def _literals(hint: Any) -> list[str]:
     return [word for option in get_args(hint) for word in _literals(option)]
 
 
-def _describe(hint: Any) -> str:
+def describe(hint: Any) -> str:
     origin, arguments = get_origin(hint) or hint, get_args(hint)
     if origin is Annotated:
-        return f"{_describe(arguments[0])} {arguments[1].words}"
+        return f"{describe(arguments[0])} {arguments[1].words}"
     if origin in (Union, types.UnionType):
-        return ", or ".join(map(_describe, arguments))
+        return ", or ".join(map(describe, arguments))
     if origin is Literal:
         return " or ".join(map(str, arguments))
     if origin in (list, Sequence):
-        return "a list" if arguments[0] is Any else f"a list, each entry {_describe(arguments[0])}"
+        return "a list" if arguments[0] is Any else f"a list, each entry {describe(arguments[0])}"
     return _WORDS.get(origin, "a map")

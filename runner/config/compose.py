@@ -22,14 +22,12 @@ from omegaconf import DictConfig, OmegaConf, flag_override
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from runner.config.explain import explain
+from runner.config.loader import Loader
 from runner.config.settings import read_settings
+from runner.config.sources import CONF
 from runner.config.spec import RunSpec
 from runner.config.tree import flatten, override_key
 from runner.errors import ConfigError
-
-_PACKAGE = Path(__file__).parent.parent
-# A wheel carries conf/ inside the package; a checkout has it beside.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 # Maps whose entries users name themselves, so that a new one needs no "+".
 _OPEN_MAPS = ("freezer.rules.", "lr_multiplier.rules.", "callbacks.", "data.transforms.")
@@ -68,7 +66,9 @@ def composer(config_dirs: Sequence[str] = (), path: str | None = None, name: str
         search_path.prepend("command-line", f"file://{directory}", SearchPathQuery(provider="schema"))
     GlobalHydra.instance().clear()
     try:
-        yield Composer(Hydra.create_main_hydra2("runner", search_path), name or "config")
+        hydra = Hydra("runner", Loader(search_path))
+        GlobalHydra.instance().initialize(hydra)
+        yield Composer(hydra, name or "config")
     finally:
         GlobalHydra.instance().clear()
 

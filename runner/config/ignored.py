@@ -3,14 +3,16 @@
 import os
 from pathlib import Path
 
-from runner.config.compose import CONF
+from runner.config.checks import describe
 from runner.config.explain import GLOBAL_PACKAGE
+from runner.config.names import NAMES, OWN, is_own
 from runner.config.settings import COMPONENTS, SECTIONS
+from runner.config.sources import CONF, NEW_GROUPS
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key, under
 from runner.errors import suggestion
 
-_TOP = (*SECTIONS, *COMPONENTS, "data", "callbacks", "seed", "init_from")
+_TOP = (*SECTIONS, *COMPONENTS, "data", "callbacks", "seed", "init_from", OWN)
 _DATA = ("train", "val", "predict", "collate", "augment")
 _OWN_LOG = "runner writes its own log. Configure Python's logging in your module or a callback."
 _HYDRA = {
@@ -27,11 +29,17 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
     known: dict[str, tuple[str, ...] | list[str]] = {"": _TOP, "data": _DATA, **SECTIONS}
     del known["loader"]  # Its other keys go to its component, which refuses what it does not take.
     for section, names in known.items():
-        for name in config[section] if section else config:
+        if is_own(config, section):
+            continue
+        for name in config.get(section, ()) if section else config:
             key = f"{section}.{name}" if section else str(name)
-            if name not in names and not _linked(spec, key):
+            if name not in names and key not in NAMES and not _linked(spec, key):
                 near = suggestion(str(name), names)
                 reasons[key] = f"nothing reads it. {near if near.startswith('Did') else ''}".strip()
+    for key in config.get(OWN, ()):
+        if not _linked(spec, key):
+            form = f"an option, as in {key}=<name>" if key in NEW_GROUPS else describe(NAMES[key].form)
+            reasons[key] = f"it is a key of your own, and nothing reads it. runner's {key} is {form}."
     if "experiment" in reasons and "experiment" in spec.choices:
         reasons["experiment"] = f"the keys of {spec.choices['experiment']} are not at the top. {GLOBAL_PACKAGE}"
     if "optimizer.lr" in typed and not _linked(spec, "optimizer.lr", "lr_policy"):
@@ -45,7 +53,7 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
     for group, option in spec.choices.items():
         for directory in spec.config_dirs:
             own, builtin = Path(directory, group, f"{option}.yaml"), CONF / group / f"{option}.yaml"
-            if own.exists() and builtin.exists() and not os.path.samefile(own, builtin):
+            if group not in NEW_GROUPS and own.exists() and builtin.exists() and not os.path.samefile(own, builtin):
                 reasons[str(own)] = f"the built-in {group}={option} comes first. Rename your file."
     return reasons
 

@@ -34,6 +34,8 @@ def resume_spec(directory: str, record: dict[str, Any], overrides: list[str]) ->
                     f"{key} cannot change from {old!r} to {new!r} on resume: {reason}.\n"
                     f"Start a new run from these weights with init_from={directory}"
                 )
+    if spec.settings.debug != stored.settings.debug:
+        raise ConfigError("debug cannot change once a run has begun. Start a new run with it.")
     is_rmsprop = str(spec.config["optimizer"]["_target_"]).endswith("RMSprop")
     if is_rmsprop and "optimizer.momentum" in changed and not changed["optimizer.momentum"][0]:
         raise ConfigError("optimizer.momentum cannot be turned on: the saved optimizer state has none.")

@@ -1,10 +1,13 @@
 """The plain keys of the config, typed and checked."""
 
+import copy
 import re
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Literal
 
 from runner.config.checks import Auto, Count, Fraction, Mode, Positive, Whole, check_value, read_as
+from runner.config.names import NAMES, DebugMode, ours
+from runner.config.tree import put
 from runner.errors import ConfigError
 
 
@@ -25,6 +28,7 @@ class TrainerSettings:
     sync_batch_norm: bool = False
     channels_last: bool | Auto = "auto"
     profile: bool = False
+    val_batches: Count | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,11 @@ class SweepSettings:
 
 
 @dataclass(frozen=True)
+class DebugSettings:
+    mode: DebugMode | None = None
+
+
+@dataclass(frozen=True)
 class LoaderSettings:
     batch_size: Count = 32
     val_batch_size: Count | None = None
@@ -112,6 +121,7 @@ class Settings:
     sweep: SweepSettings
     loader: LoaderSettings
     launcher: LauncherSettings
+    debug: DebugSettings = DebugSettings()
 
 
 # The plain keys of each section. `loader` also holds its component's own arguments.
@@ -120,6 +130,13 @@ COMPONENTS = ("task", "model", "optimizer", "lr_policy", "lr_multiplier", "freez
 
 
 def read_settings(config: dict[str, Any]) -> Settings:
+    config = {key: copy.copy(value) for key, value in config.items()}
+    for key, name in NAMES.items():
+        value = ours(config, key)
+        if key not in SECTIONS:
+            check_value(key, value, name.form)
+        if "." not in key or key.partition(".")[0] in config:
+            put(config, key, value)
     values = {}
     for field in fields(Settings):
         value = config.get(field.name)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from runner.config.names import NAMES, marked
 from runner.config.settings import Settings, read_settings
 from runner.errors import ConfigError
 from runner.run_dir import FORMAT, timestamp
@@ -58,7 +59,8 @@ class RunSpec:
             provenance = record["provenance"]
             return cls(
                 directory,
-                *(record[key] for key in ("config", "links", "choices", "overrides")),
+                marked(record["config"], NAMES) if record["format"] == 1 else record["config"],
+                *(record[key] for key in ("links", "choices", "overrides")),
                 *(provenance[key] for key in ("command", "working_dir", "config_dirs")),
                 env=record["env"],  # type: ignore[misc]
                 resume=True,

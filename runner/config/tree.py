@@ -1,7 +1,10 @@
 """Plain nested config, addressed by dotted keys."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
+
+ABSENT: Any = object()
 
 
 def flatten(tree: Any, prefix: str = "", lists: bool = False) -> dict[str, Any]:
@@ -16,6 +19,24 @@ def flatten(tree: Any, prefix: str = "", lists: bool = False) -> dict[str, Any]:
     for name, value in items:
         flat.update(flatten(value, f"{prefix}.{name}" if prefix else str(name), lists))
     return flat
+
+
+def select(tree: Any, key: str, default: Any = ABSENT) -> Any:
+    for name in key.split("."):
+        if not (isinstance(tree, Mapping) and name in tree):
+            return default
+        tree = tree[name]
+    return tree
+
+
+def put(tree: dict[str, Any], key: str, value: Any) -> None:
+    """Set `key`, unless something other than a map stands above it."""
+    *parents, name = key.split(".")
+    for parent in parents:
+        tree = tree.setdefault(parent, {})
+        if not isinstance(tree, dict):
+            return
+    tree[name] = value
 
 
 def under(key: str, *parents: str) -> bool:

@@ -45,7 +45,8 @@ class SearchSweeper:
             raise ConfigError(
                 "hydra/sweeper=optuna has nothing to search. Give a range: 'optimizer.lr=interval(0.01,1)'."
             )
-        groups = [key for key in space if self.context.config_loader.get_group_options(key.lstrip("+"))]
+        options_of = self.context.config_loader.get_group_options
+        groups = [key for key in space if "choices" in space[key] and options_of(key.lstrip("+"))]
 
         # Each mix of group options is composed now, so that later trials do not depend on conf/ staying as it is.
         bases, corners = {}, []

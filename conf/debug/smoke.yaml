@@ -1,0 +1,5 @@
+# @package _global_
+# Training, validation, test, a save and a restore, on a few batches.
+debug: {mode: smoke}
+loader: {num_workers: 0}
+trainer: {compile: false, val_batches: 2}

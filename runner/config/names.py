@@ -1,0 +1,94 @@
+"""The config's names that are newer than format 1. A user who had one of them keeps it.
+
+Read such a name with `ours`, never from the config itself and never by interpolation in a built-in option.
+"""
+
+import copy
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from runner.config.checks import Count, Range, fits
+from runner.config.tree import ABSENT, flatten, put, select, under
+
+# The entry of a config that lists the names which are the user's own. It is there only if there are any.
+OWN = "_own_"
+
+DebugMode = Literal["smoke", "overfit", "anomaly"]
+_Node = Annotated[dict, Range("with a `_target_`", lambda node: "_target_" in node or "_given_" in node)]
+# `${a.b}`, `${..b}`, and a key as the first argument of one of OmegaConf's resolvers.
+_REFERENCE = re.compile(r"""\$\{\s*(oc\.(?:select|dict\.\w+|deprecated):\s*['"]?)?(\.*)([\w.]+)(?![\w.:])""")
+
+
+def _section(**hints: Any) -> Any:
+    def holds(given: dict[str, Any]) -> bool:
+        return all(key in hints and fits(value, hints[key]) for key, value in given.items())
+
+    return Annotated[dict, Range(f"of {', '.join(hints)}", holds)]
+
+
+@dataclass(frozen=True)
+class Name:
+    default: Any  # as in conf/. It must mean what runner did before it had the name.
+    form: Any  # an annotation that every value of ours fits
+    group: bool = False
+
+
+NAMES = {
+    "data.test": Name(None, _Node | None),
+    "trainer.val_batches": Name(None, Count | None),
+    "debug": Name({"mode": None}, _section(mode=DebugMode | None), group=True),
+}
+
+
+def ours(config: Mapping[str, Any], key: str) -> Any:
+    """The value of a name, or of a key under one: the default where the config lacks it or it is the user's."""
+    name = name_of(key)
+    if name is None:
+        raise KeyError(f"{key} is not in NAMES")
+    default = copy.deepcopy(NAMES[name].default)
+    value = default if is_own(config, name) else select(config, name, default)
+    if isinstance(default, dict) and isinstance(value, dict) and "_target_" not in value:
+        value = default | value
+    return value if key == name else select(value, key.removeprefix(f"{name}."), None)
+
+
+def is_own(config: Mapping[str, Any], key: str) -> bool:
+    return under(key, *config.get(OWN, ()))
+
+
+def name_of(key: str) -> str | None:
+    return next((name for name in NAMES if under(key, name)), None)
+
+
+def is_new_key(key: str) -> bool:
+    """Whether the built-in defaults have `key` and those of format 1 did not."""
+    name = name_of(key)
+    return name is not None and (key == name or key in flatten(NAMES[name].default, name))
+
+
+def with_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy to compare with others: the names that it lacks are filled in, and the list of own ones is left out."""
+    filled = copy.deepcopy({key: value for key, value in config.items() if key != OWN})
+    for name in NAMES:
+        if not is_own(config, name):
+            put(filled, name, ours(config, name))
+    return filled
+
+
+def marked(config: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """`config`, in which those of `names` that it has are the user's own, and no others."""
+    own = sorted({name for name in names if select(config, name) is not ABSENT})
+    return {key: value for key, value in config.items() if key != OWN} | ({OWN: own} if own else {})
+
+
+def interpolated(written: Iterable[tuple[str, Any]], optional: bool = False) -> set[str]:
+    """The names that these keys' unresolved values refer to. `optional`: only where a name may be absent."""
+    found = set()
+    for holder, value in written:
+        for resolver, dots, path in _REFERENCE.findall(value) if isinstance(value, str) else ():
+            name = name_of(".".join([*holder.split(".")[: -len(dots)], path]) if dots else path)
+            if name and not under(holder, name) and (not optional or "select" in resolver):
+                found.add(name)
+    return found

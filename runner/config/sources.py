@@ -1,0 +1,66 @@
+"""Where Hydra finds config files, and what it sees of the built-in ones in one composition."""
+
+import copy
+from dataclasses import replace
+from pathlib import Path
+
+from hydra._internal.config_repository import CachingConfigRepository, ConfigRepository
+from hydra.core.object_type import ObjectType
+from hydra.plugins.config_source import ConfigResult, ConfigSource
+from omegaconf import OmegaConf
+
+from runner.config.names import NAMES
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries conf/ inside the package; a checkout has it beside.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+NEW_GROUPS = [key for key, name in NAMES.items() if name.group]
+
+
+class Sources(ConfigRepository):
+    def _find_object_source(self, config_path: str, object_type: ObjectType | None) -> ConfigSource | None:
+        if object_type == ObjectType.CONFIG and config_path.partition("/")[0] in NEW_GROUPS:
+            # The user's option was there first.
+            found = [source for source in self.sources if source.is_config(config_path)]
+            return min(found, key=lambda source: Path(source.path) == CONF, default=None)
+        return super()._find_object_source(config_path, object_type)
+
+
+class Files(CachingConfigRepository):
+    """The files of one composition."""
+
+    def __init__(self, sources: Sources) -> None:
+        super().__init__(sources)
+        self.hidden: set[str] = set()  # the new names that the built-in files leave alone
+        self.unlisted: set[str] = set()  # the new groups that the built-in defaults list leaves to the user's
+
+    def group_exists(self, config_path: str) -> bool:
+        if config_path in self.hidden:
+            return any(source.is_group(config_path) and Path(source.path) != CONF for source in self.get_sources())
+        return super().group_exists(config_path)
+
+    def is_ours(self, path: str) -> bool:
+        """Whether this file gives new names their meaning. In a checkout, other files of conf/ may be the user's."""
+        found = super().load_config(path)
+        brings_names = path.removesuffix(".yaml") == "config" or path.partition("/")[0] in NEW_GROUPS
+        return brings_names and found is not None and found.path == f"file://{CONF}"
+
+    def load_config(self, config_path: str) -> ConfigResult | None:
+        found = super().load_config(config_path)
+        if found is None or not self.is_ours(config_path):
+            return found
+        left_out = self.hidden | self.unlisted
+        listed = [entry for entry in found.defaults_list or [] if getattr(entry, "group", None) not in left_out]
+        return without(replace(found, defaults_list=listed), sorted(self.hidden))
+
+
+def without(file: ConfigResult, keys: list[str]) -> ConfigResult:
+    if not keys:
+        return file
+    config = copy.deepcopy(file.config)
+    for key in keys:
+        parent, _, name = key.rpartition(".")
+        node = OmegaConf.select(config, parent, throw_on_resolution_failure=False)
+        if OmegaConf.is_dict(node) and name in node.keys():  # noqa: SIM118  # `in` alone would resolve it.
+            del node[name]
+    return replace(file, config=config)
