@@ -4,17 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from runner import moved
+from runner.errors import ConfigError, RunError
 
 if TYPE_CHECKING:
-    from runner.engine.protocols import Output
+    from runner.api import load, resume, train
+    from runner.api.result import Result
+    from runner.engine.run import Run
     from runner.layer_summary import summary
+    from runner.protocols import Output
     from runner.stats.smoothing import SmoothedValue
 
-__all__ = ["Output", "SmoothedValue", "summary"]
+__all__ = ["ConfigError", "Output", "Result", "Run", "RunError", "SmoothedValue", "load", "resume", "summary", "train"]
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Output": "runner.engine.protocols",
+    **dict.fromkeys(("load", "resume", "train"), "runner.api"),
+    "Output": "runner.protocols",
+    "Result": "runner.api.result",
+    "Run": "runner.engine.run",
     "SmoothedValue": "runner.stats.smoothing",
     "summary": "runner.layer_summary",
 }

@@ -65,7 +65,7 @@ class Group:
     def together(self) -> Iterator[None]:
         """End the block on all ranks at once; a `ConfigError` on any of them is raised on all.
 
-        The block itself must not communicate, because a rank may leave it early.
+        If the block communicates, it must fail on all ranks alike, because a rank leaves it at its error.
         """
         own = None
         try:

@@ -1,8 +1,11 @@
 """Errors that are shown as a message, without a traceback."""
 
+import sysconfig
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 
@@ -42,3 +45,16 @@ def require(module: str, extra: str) -> Any:
             f"This needs {module}, which cannot be imported ({error}).\n"
             f'Install it from runner\'s source directory: pip install ".[{extra}]"'
         ) from error
+
+
+def own_frames(error: BaseException, package: str = "") -> str:
+    """The user's part of a traceback, on lines of its own. An installed `package` counts as theirs too."""
+    ours = (Path(__file__).parent, Path(sysconfig.get_path("stdlib")))
+
+    def is_own(file: Path) -> bool:
+        if "site-packages" in file.parts or "dist-packages" in file.parts:
+            return package not in ("runner", "torch") and package in (*file.parts, file.stem)
+        return not (file.name.startswith("<frozen") or any(map(file.is_relative_to, ours)))
+
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_own(Path(frame.filename))]
+    return "".join(["\n", *traceback.format_list(frames)]).rstrip()

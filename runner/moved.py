@@ -7,8 +7,31 @@ from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
+
+def _at(home: str, *names: str) -> dict[str, str]:
+    return dict.fromkeys(names, home)
+
+
 # Old module -> old name -> the module that has it now, with ":name" where that has changed too.
-MOVED: dict[str, dict[str, str]] = {}
+MOVED: dict[str, dict[str, str]] = {
+    "runner.build.experiment": _at(
+        "runner.compat.build", "build_dataset", "build_experiment", "build_policy", "build_subject", "optimizer_factory"
+    ),
+    "runner.build.preflight": _at("runner.compat.build", "check_components"),
+    "runner.build.stored": {"stored_spec": "runner.inference.load", "restored": "runner.compat.launch"},
+    "runner.build.trainer": {"build_tracker": "runner.compat.build", "loader_node": "runner.build.blueprint"},
+    "runner.engine.evaluation": _at("runner.tasks.means", "Means"),
+    "runner.engine.export": _at("runner.inference.exporter", "Call", "Exporter"),
+    "runner.engine.fold": _at("runner.tasks.fold", "Fold"),
+    "runner.engine.protocols": _at("runner.protocols", "Evaluator", "Output", "Stateful", "Task"),
+    "runner.launch.hardware": _at(
+        "runner.hardware",
+        *("check_ranks", "choose_threads", "configured", "device_name", "device_type", "gpu_count", "ranks_per_node"),
+    ),
+    "runner.launch.inference": _at("runner.compat.launch", "loaded"),
+    "runner.launch.torchrun": _at("runner.compat.launch", "run_ranks"),
+    "runner.loader.source": _at("runner.protocols", "Loader"),
+}
 
 
 def install() -> None:

@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack, cast
 
 from runner.errors import ConfigError
 from runner.files import write_json
+from runner.record import RunRecord
 
 FORMAT = 2
 SWEEP_FILE = "sweep.json"
@@ -125,19 +126,20 @@ class RunDir:
     def exists(self) -> bool:
         return self.record_file.exists()
 
-    def read(self) -> dict[str, Any]:
+    def read(self) -> RunRecord:
         if not self.exists():
             inside = "It is a sweep: name one of its jobs." if (self.path / SWEEP_FILE).exists() else ""
             raise ConfigError(
                 f"{self.path} is not a run directory: it has no run.json. "
                 + (inside or "Give the directory that training printed.")
             )
-        return read_record(self.record_file)
+        return cast(RunRecord, read_record(self.record_file))
 
-    def write(self, record: dict[str, Any]) -> None:
+    def write(self, record: RunRecord) -> None:
+        """This and `update` are for `Recorder`."""
         write_json(self.record_file, record)
 
-    def update(self, **changes: Any) -> None:
+    def update(self, **changes: Unpack[RunRecord]) -> None:
         self.write(self.read() | changes)
 
     def checkpoint_files(self) -> list[tuple[int, Path]]:

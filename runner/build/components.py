@@ -4,7 +4,6 @@ import inspect
 import os
 import pkgutil
 import sys
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -14,11 +13,11 @@ from typing import Any
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
+from runner.border import asks_for_run
 from runner.config.checks import check_arguments
 from runner.config.tree import escaped
-from runner.errors import ComponentError, ConfigError, suggestion
+from runner.errors import ComponentError, ConfigError, own_frames, suggestion
 
-_PACKAGE = Path(__file__).parents[1]
 _HYDRA_KEYS = ("_target_", "_partial_", "_convert_", "_recursive_", "_args_")
 # What a constructor raises for arguments or files that it cannot use. Anything else is a bug: show its traceback.
 _REFUSALS = (ValueError, TypeError, OSError, ImportError, AssertionError)
@@ -36,7 +35,9 @@ def check(key: str, node: Any, auto: Mapping[str, Any] | None = None, supplied: 
     arguments = _arguments(node)
     if not node.get("_partial_"):
         supplied += len(node.get("_args_", ()))
-        check_arguments(key, target, arguments, supplied, typed=False)
+        # A task that is a function gets `run` with each call.
+        later = {"run": None} if key == "task" and supplied and asks_for_run(target) else {}
+        check_arguments(key, target, later | arguments, supplied, typed=False)
     if node["_target_"].startswith("runner."):
         # With `auto` unknown, as when a sweep is checked, any "auto" may yet be filled in.
         open_names = [k for k, v in arguments.items() if v == "auto" and (auto is None or k in auto)]
@@ -79,7 +80,7 @@ def takes_call_arguments(key: str, node: Any) -> int:
         return 0
     parameters = list(inspect.signature(target).parameters.values())[len(node.get("_args_", ())) :]
     plain = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return sum(p.default is p.empty and p.name not in node for p in plain)
+    return sum(p.default is p.empty and p.name not in node and (key, p.name) != ("task", "run") for p in plain)
 
 
 def build_callable(key: str, node: Any, auto: Mapping[str, Any] | None = None) -> Any:
@@ -98,17 +99,18 @@ def blamed(key: str, node: dict[str, Any]) -> Iterator[None]:
     try:
         yield
     except _REFUSALS as error:
+        target = str(node.get("_target_"))
+        frames = own_frames(error, target.partition(".")[0])
         if is_builtin(node):
-            raise ConfigError(f"{key}: {error}") from error
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [f for f in frames if "site-packages" not in f.filename and not Path(f.filename).is_relative_to(_PACKAGE)]
-        place = f"\n({own[-1].filename}, line {own[-1].lineno})" if own else ""
-        raise ComponentError(f"{key}: {node['_target_']} raised {type(error).__name__}: {error}{place}") from error
+            raise ConfigError(f"{key}: {error}{frames}") from error
+        raise ComponentError(f"{key}: {target} raised {type(error).__name__}: {error}{frames}") from error
 
 
 def locate(key: str, path: str) -> Callable[..., Any]:
     found: Any = None
     parts = path.split(".")
+    if not all(parts):
+        raise ConfigError(f'{key}: cannot find "{path}". Write the module and the name in it, such as mine.Net.')
     for depth, part in enumerate(parts):
         name = ".".join(parts[: depth + 1])
         if found is not None and hasattr(found, part):
@@ -117,9 +119,10 @@ def locate(key: str, path: str) -> Callable[..., Any]:
         try:
             __import__(name)
             found = sys.modules[name]
-        except (ModuleNotFoundError, ValueError) as error:
-            if getattr(error, "name", name) != name:
-                raise ConfigError(f'{key}: importing "{name}" failed: {error}. Install it.') from error
+        except ModuleNotFoundError as error:
+            if error.name != name:
+                frames = own_frames(error, parts[0])
+                raise ConfigError(f'{key}: importing "{name}" failed: {error}. Install it.{frames}') from error
             raise ConfigError(f'{key}: cannot find "{path}". {_nearby(found, part, parts[:depth])}') from error
     if not callable(found):
         raise ConfigError(f'{key}: "{path}" is not a class or a function.')

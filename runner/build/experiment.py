@@ -1,23 +1,23 @@
-"""The objects that a config describes, before any device is involved. `plan` shows these; training runs them."""
+"""Making the task, the data and the model, and working out the run's schedule. `assembly` puts these in order."""
 
+import copy
 import logging
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
-from torch.utils.data import IterableDataset
+from torch.utils.data import DataLoader, IterableDataset
 
-from runner.build.components import blamed, build, build_callable, factory, locate
+from runner.border import read
+from runner.build.blueprint import Blueprint, Config, Part, bind_optimizer, read_blueprint
+from runner.build.components import blamed
 from runner.build.facts import Facts
 from runner.clock import Clock
-from runner.config.checks import NonNegative, check_value, read_as
-from runner.config.settings import Settings, read_settings
-from runner.engine.evaluation import new_evaluator
-from runner.engine.fold import Fold
-from runner.engine.protocols import Task
+from runner.config.settings import Settings
+from runner.engine.bound_task import BoundTask, bound
 from runner.errors import ConfigError
 from runner.layer_summary import untouched
 from runner.loader.augment import Augment
@@ -25,11 +25,12 @@ from runner.loader.order import Order
 from runner.loader.source import Source
 from runner.optim.freezer import Stage
 from runner.optim.lr_multiplier import ParameterGroup, spare_from_decay
-from runner.optim.schedule import Policy, rate_at
+from runner.optim.schedule import rate_at
+from runner.protocols import Collate, DatasetMembers, ModelMembers, Policy, PolicyMembers
 from runner.seeding import seed_everything
+from runner.tasks.fold import Fold
 
 log = logging.getLogger(__name__)
-Config = dict[str, Any]
 
 
 @dataclass
@@ -38,12 +39,19 @@ class Subject:
 
     config: Config
     settings: Settings
-    task: Any
+    task: Any  # the user's own object
     model: nn.Module
     facts: Facts
     train: Any
     val: Any
-    collate: Callable[[list[Any]], Any] | None
+    collate: Collate | None
+    test: Any = field(default=None, kw_only=True)
+    blueprint: Blueprint = field(default=None, kw_only=True)  # type: ignore[assignment]  # None: from `config`
+    bound_task: BoundTask = field(default=None, kw_only=True)  # type: ignore[assignment]  # None: from `task`
+
+    def __post_init__(self) -> None:
+        self.blueprint = self.blueprint or read_blueprint(self.config)
+        self.bound_task = self.bound_task or bound(self.task)
 
     def sample(self, size: int) -> tuple[Any, int]:
         """A batch of up to `size` samples, from the validation set if there is one, and its length."""
@@ -52,7 +60,7 @@ class Subject:
         return Source(dataset, order, self.collate)[0].parts[0]
 
     def folds(self) -> list[Fold]:
-        return list(self.task.folds()) if hasattr(self.task, "folds") else []
+        return list(self.bound_task.members.folds())
 
 
 @dataclass
@@ -65,83 +73,96 @@ class Experiment(Subject):
     optimizer: "partial[Any]"
 
 
-def build_experiment(config: Config, known: Mapping[str, Any] | None = None) -> Experiment:
-    """`known` are the facts of a run that is being resumed."""
-    subject = build_subject(config, known or {}, splits=("train", "val"))
-    settings, model = subject.settings, subject.model
-    augment = read_as("data.augment", Augment, config["data"].get("augment") or {})
-    if augment and not known:
-        augment.check(subject.train[0])
-    clock = make_clock(settings, len(subject.train))
-    policy = build_policy(config, clock)
-    for concern in getattr(policy, "concerns", list)():
-        log.warning(concern)
-    groups = build("lr_multiplier", config["lr_multiplier"], {"clock": clock})(model)
-    if config["optimizer"].get("no_decay"):
-        groups = spare_from_decay(groups, model)
-    stages = build("freezer", config["freezer"], {"clock": clock})(model)
-    return Experiment(
-        **vars(subject),
-        augment=augment,
-        clock=clock,
-        policy=policy,
-        groups=groups,
-        stages=stages,
-        optimizer=optimizer_factory(config),
+def create(blueprint: Blueprint, known: Mapping[str, Any], splits: Sequence[str]) -> Subject:
+    """Make the task, those of `splits` that the run has, and the model. `known` are a stored run's facts."""
+    settings = blueprint.settings
+    seed_everything(settings.seed)
+    task = bound(blueprint.task.make_callable())
+    if isinstance(task.source, nn.Module) and any(p.requires_grad for p in task.source.parameters()):
+        raise ConfigError("task has trainable parameters, which nothing would update. Put them in the model.")
+    facts = Facts({"target_kind": task.members.target_kind, **known})
+    sets = {}
+    for split in filter(blueprint.data.__contains__, splits):
+        sets[split] = make_dataset(blueprint.data[split], facts)
+        if split == "train":
+            facts.learn_from(sets[split])
+    task.tell(task.members.check_data, facts)
+
+    make_model = blueprint.model.maker(facts)
+    seed_everything(settings.seed)
+    with blamed("model", blueprint.model.node):
+        model = make_model()
+    if not isinstance(model, nn.Module):
+        raise ConfigError(f"model: {blueprint.model.name} gives a {type(model).__name__}, not an nn.Module.")
+    for dataset in sets.values():
+        adapt(dataset, model)
+    collate = blueprint.collate.make_callable() if blueprint.collate else task.members.collate
+    return Subject(
+        *(blueprint.config, settings, task.source, model, facts, sets.get("train"), sets.get("val"), collate),
+        test=sets.get("test"),
+        blueprint=blueprint,
+        bound_task=task,
     )
 
 
-def build_subject(config: Config, known: Mapping[str, Any], splits: tuple[str, ...]) -> Subject:
-    settings = read_settings(config)
-    seed_everything(settings.seed)
-    task: Task = build_callable("task", config["task"])
-    if isinstance(task, nn.Module) and any(p.requires_grad for p in task.parameters()):
-        raise ConfigError("task has trainable parameters, which nothing would update. Put them in the model.")
-    facts = Facts({"target_kind": getattr(task, "target_kind", None), **known})
-    train = val = None
-    if "train" in splits:
-        train = build_dataset("data.train", config["data"].get("train"), facts)
-        facts.learn_from(train)
-    if "val" in splits and config["data"].get("val") is not None:
-        val = build_dataset("data.val", config["data"]["val"], facts)
-    if hasattr(task, "check_data"):
-        task.check_data(facts)
-
-    make_model = factory("model", config["model"], facts)
-    seed_everything(settings.seed)
-    with blamed("model", config["model"]):
-        model = make_model()
-    if not isinstance(model, nn.Module):
-        raise ConfigError(f"model: {config['model']['_target_']} gives a {type(model).__name__}, not an nn.Module.")
-    for dataset in (train, val):
-        adapt(dataset, model)
-    subject = Subject(config, settings, task, model, facts, train, val, _collate(config, task))
-    if any(map(is_lazy, model.parameters())) and (train is not None or val is not None):
+def complete(subject: Subject) -> None:
+    """Give lazy layers their sizes, and let the task prepare the model. This may run the task."""
+    task, model = subject.bound_task, subject.model
+    if any(map(is_lazy, model.parameters())) and (subject.train is not None or subject.val is not None):
         with untouched(model):
-            new_evaluator(task).update(model, *subject.sample(2))
-    if hasattr(task, "prepare"):
-        task.prepare(model, facts)
-    return subject
+            task.evaluator().update(model, *subject.sample(2))
+    task.tell(task.members.prepare, model, subject.facts)
 
 
-def build_dataset(key: str, node: Any, facts: Facts, *first: Any, model: nn.Module | None = None) -> Any:
-    dataset = build(key, node, facts, *first)
+def scheduled(subject: Subject, clock: Clock) -> Experiment:
+    """Add the rates, the parameter groups and the stages of freezing."""
+    blueprint, model = subject.blueprint, subject.model
+    policy = make_policy(blueprint.policy, blueprint.lr, clock)
+    for concern in read(PolicyMembers, policy).concerns():
+        log.warning(concern)
+    groups = blueprint.multiplier.make({"clock": clock})(model)
+    return Experiment(
+        **vars(subject),
+        augment=blueprint.augment,
+        clock=clock,
+        policy=policy,
+        groups=spare_from_decay(groups, model) if blueprint.no_decay else groups,
+        stages=blueprint.freezer.make({"clock": clock})(model),
+        optimizer=bind_optimizer(blueprint.optimizer.node),
+    )
+
+
+def make_dataset(part: Part, facts: Facts, *first: object, model: nn.Module | None = None) -> Any:
+    dataset = part.make(facts, *first)
+    check_dataset(part.key, dataset)
+    if part.is_given and read(DatasetMembers, dataset).use_preprocessing:
+        dataset = copy.copy(dataset)  # It is about to be changed, and its owner may use it again.
+    adapt(dataset, model)
+    return dataset
+
+
+def check_dataset(key: str, dataset: Any) -> None:
+    if isinstance(dataset, DataLoader):
+        raise ConfigError(f"{key} is a DataLoader. Give its .dataset, and set the batch size with loader.batch_size.")
+    if isinstance(dataset, tuple) and dataset and all(isinstance(entry, Tensor) for entry in dataset):
+        raise ConfigError(f"{key} is a tuple of tensors. Give torch.utils.data.TensorDataset(inputs, targets).")
     if isinstance(dataset, IterableDataset) or not all(hasattr(dataset, m) for m in ("__len__", "__getitem__")):
         kind = "an IterableDataset" if isinstance(dataset, IterableDataset) else "not indexable"
         raise ConfigError(
             f"{key}: {type(dataset).__name__} is {kind}. Exact resume and equal batches on any number of ranks "
             "rest on reading samples by index, so give it __len__ and __getitem__."
         )
+    if isinstance(dataset, str | type):
+        raise ConfigError(f"{key}: {dataset!r} is not a data set. Give an object with __len__ and __getitem__.")
     if len(dataset) == 0:
         raise ConfigError(f"{key}: {type(dataset).__name__} is empty. Check its files and its split.")
-    adapt(dataset, model)
-    return dataset
 
 
 def adapt(dataset: Any, model: Any) -> None:
     """Let a data set of images prepare them as the model's weights expect."""
-    if hasattr(dataset, "use_preprocessing") and hasattr(model, "preprocessing"):
-        dataset.use_preprocessing(model.preprocessing)
+    use, preprocessing = read(DatasetMembers, dataset).use_preprocessing, read(ModelMembers, model).preprocessing
+    if use and preprocessing is not None:
+        use(preprocessing)
 
 
 def make_clock(settings: Settings, samples: int) -> Clock:
@@ -155,26 +176,9 @@ def make_clock(settings: Settings, samples: int) -> Clock:
     return Clock(settings.trainer.max_steps or settings.trainer.epochs * steps, steps)
 
 
-def build_policy(config: Config, clock: Clock) -> Policy:
-    auto = {"clock": clock, **vars(clock), "lr": config["optimizer"].get("lr")}
-    policy = build_callable("lr_policy", config["lr_policy"], auto)
-    with blamed("lr_policy", config["lr_policy"]):
+def make_policy(part: Part, lr: float | None, clock: Clock) -> Policy:
+    policy = part.make_callable({"clock": clock, **vars(clock), "lr": lr})
+    with blamed(part.key, part.node):
         for step in (0, clock.total_steps - 1):
             rate_at(policy, step)
     return policy
-
-
-def optimizer_factory(config: Config) -> "partial[Any]":
-    node = dict(config["optimizer"])
-    check_value("optimizer.no_decay", node.pop("no_decay", False), bool)
-    for name, value in node.items():
-        if name in ("lr", "momentum", "weight_decay", "eps") and value is not None:
-            check_value(f"optimizer.{name}", value, NonNegative if name != "eps" else float | list[Any])
-    return factory("optimizer", node, supplied=1)
-
-
-def _collate(config: Config, task: Any) -> Callable[[list[Any]], Any] | None:
-    node = config["data"].get("collate")
-    if node is None:
-        return getattr(task, "collate", None)
-    return locate("data.collate", node) if isinstance(node, str) else build_callable("data.collate", node)

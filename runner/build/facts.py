@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch.utils.data import TensorDataset
 
+from runner.border import read
 from runner.errors import ConfigError
+from runner.protocols import DatasetMembers
 
 _DERIVED = ("input_shape", "num_classes", "num_outputs")
 
@@ -21,10 +23,12 @@ class Facts(Mapping[str, Any]):
     def __init__(self, known: Mapping[str, Any]) -> None:
         self.known = dict(known)
         self.train: Any = None
+        self.members = DatasetMembers()
 
     def learn_from(self, train: Any) -> None:
         self.train = train
-        stated = train.facts() if callable(getattr(train, "facts", None)) else {}
+        self.members = read(DatasetMembers, train)
+        stated = self.members.facts() if callable(self.members.facts) else {}
         try:
             stated = json.loads(json.dumps(stated))
         except TypeError as error:
@@ -66,8 +70,8 @@ class Facts(Mapping[str, Any]):
         train = self.train
         if isinstance(train, TensorDataset) and type(train).__getitem__ is TensorDataset.__getitem__:
             return train.tensors[1]
-        if len(getattr(train, "targets", ())) == len(train) and not getattr(train, "target_transform", None):
-            return torch.as_tensor(train.targets)
+        if len(self.members.targets) == len(train) and not self.members.target_transform:
+            return torch.as_tensor(self.members.targets)
         return torch.stack([torch.as_tensor(self._item(index)[1]) for index in range(len(train))])
 
     def _item(self, index: int) -> Any:
@@ -83,7 +87,7 @@ class Facts(Mapping[str, Any]):
         return list(self._item(0)[0].shape)
 
     def _num_classes(self) -> int:
-        if classes := self.known.get("classes") or getattr(self.train, "classes", None):
+        if classes := self.known.get("classes") or self.members.classes:
             return len(classes)
         targets = self.targets()
         if targets.is_floating_point() and targets.ndim == 1:

@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-from runner.build.experiment import Experiment, build_experiment
-from runner.build.preflight import check_components
-from runner.build.probe import Probe, make_monitor
+from runner.build.assembly import Start, assemble
+from runner.build.blueprint import read_blueprint
+from runner.build.experiment import Experiment
+from runner.build.preflight import checked
+from runner.build.probe import Probe
 from runner.build.trainer import pass_size
-from runner.distributed import CPU
-from runner.engine.weights import initialise
+from runner.distributed import CPU, Group
 from runner.layer_summary import Summary
-from runner.optim.schedule import count_elements, freeze, rate_at, stage_at
+from runner.optim.schedule import count_elements, rate_at, stage_at
 
 
 @dataclass
@@ -38,14 +39,9 @@ class Plan:
 
 
 def make_plan(config: dict[str, Any], with_summary: bool = True) -> Plan:
-    check_components(config)
-    experiment = build_experiment(config)
-    settings = experiment.settings
-    if settings.init_from:
-        initialise(experiment.model, settings.init_from)
-    freeze(experiment.model, experiment.stages[0])
-    ranks = settings.launcher.nnodes * (settings.launcher.nproc if isinstance(settings.launcher.nproc, int) else 1)
+    assembly = assemble(checked(read_blueprint(config)), Group(), Start())
+    experiment, launcher = assembly.experiment, assembly.experiment.settings.launcher
+    ranks = launcher.nnodes * (launcher.nproc if isinstance(launcher.nproc, int) else 1)
     probe = Probe(experiment, pass_size(experiment, ranks), CPU)
-    make_monitor(experiment, experiment.policy, probe)
     rates = [rate_at(experiment.policy, step) for step in range(experiment.clock.total_steps)]
     return Plan(experiment, rates, probe.summary() if with_summary else None)

@@ -1,8 +1,11 @@
 """What a run shows of its model before training: the summary, a few inputs and the graph."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from runner.build.probe import Probe
@@ -17,16 +20,35 @@ class Preview:
         self.model = probe.model
         self.summary = probe.summary()
         self.call = None if self.summary.note else probe.model_inputs()
+        run = probe.task.run
+        self.needs_others = bool(self.call and run and run.group.size > 1 and self._communicates())
 
     def show(self, tracker: Tracker, graph: bool) -> None:
         if self.call is None:
             return
         arguments, keywords = self.call
         if tracker.has("images") and (pictures := _pictures(arguments)):
-            tracker.call("images", 0, "inputs", pictures)
-        if graph and arguments and not keywords:
+            tracker.show_samples(0, "inputs", pictures)
+        if graph and arguments and not keywords and not self.needs_others:
             with untouched(self.model):
                 tracker.call("graph", self.model, arguments)
+
+    def _communicates(self) -> bool:
+        """A model that talks to other ranks cannot be traced by the logger, which one rank has."""
+        assert self.call
+        with untouched(self.model), _Collectives() as collectives, suppress(Exception):
+            self.model(*self.call[0], **self.call[1])
+        return collectives.seen
+
+
+class _Collectives(TorchFunctionMode):
+    seen = False
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        self.seen = self.seen or str(getattr(function, "__module__", "")).startswith("torch.distributed")
+        return function(*args, **(kwargs or {}))
 
 
 def _pictures(arguments: Any) -> list[torch.Tensor]:

@@ -1,27 +1,36 @@
-"""Trying the model on one batch before training: its summary, its metrics' names and its memory layout."""
+"""Trying the model on one batch before training: that it runs, its summary, its metrics' names and its layout."""
 
+import copy
 import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import nn
 
+from runner.border import methods, read
 from runner.build.experiment import Subject
 from runner.config.metrics import guess_mode
-from runner.engine.evaluation import named, new_evaluator
+from runner.engine.bound_task import BoundEvaluator
+from runner.engine.evaluation import named
 from runner.engine.monitor import Monitor
+from runner.engine.step import autocast
 from runner.errors import ConfigError, suggestion
 from runner.layer_summary import Summary, parameters_only, summarise, untouched
 from runner.loader.source import to_device
+from runner.protocols import PolicyMembers, Stateful
 
 log = logging.getLogger(__name__)
 
 
 class Probe:
     def __init__(self, subject: Subject, batch_size: int, device: torch.device) -> None:
-        self.subject, self.model = subject, subject.model
+        self.subject, self.model, self.task = subject, subject.model, subject.bound_task
         self.batch_size, self.device = batch_size, device
         self._sample: tuple[Any, int] | None = None
+        self._names: list[str] | None = None
 
     @property
     def sample(self) -> tuple[Any, int]:
@@ -30,10 +39,24 @@ class Probe:
             self._sample = to_device(batch, self.device), samples
         return self._sample
 
-    def run(self) -> Any:
-        evaluator = new_evaluator(self.subject.task)
-        evaluator.update(self.model, *self.sample)
+    def run(self) -> BoundEvaluator:
+        evaluator = self.task.evaluator()
+        with self._task_kept():
+            evaluator.update(self.model, *self.sample)
         return evaluator
+
+    def try_out(self) -> None:
+        """Raise now what the first validation, or `run.gather`, would raise later."""
+        if self.subject.val is not None:
+            self._validate()
+        if self.task.wants_run and self.subject.settings.trainer.accumulate > 1:
+            try:
+                with untouched(self.model), torch.enable_grad(), self._task_kept():
+                    self.task(self.model, self.sample[0])
+            except ConfigError:
+                raise
+            except Exception:  # A task need not work in eval mode.
+                pass
 
     def summary(self) -> Summary:
         try:
@@ -41,8 +64,7 @@ class Probe:
         except ConfigError:
             raise
         except Exception as error:
-            reason = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-            return parameters_only(self.model, f"No shapes or sizes: the model could not be traced ({reason})")
+            return parameters_only(self.model, f"No shapes or sizes: the model could not be traced ({_brief(error)})")
 
     def model_inputs(self) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         """The arguments that the task calls the model with; None if it calls only its parts."""
@@ -56,13 +78,39 @@ class Probe:
         return calls[0] if calls else None
 
     def metric_names(self) -> list[str]:
-        def measure() -> list[str]:
-            with untouched(self.model):
-                evaluator = self.run()
-                return list(named(evaluator.compute([evaluator.state()])))
+        """Empty if only a whole validation can tell."""
+        if self.task.members.metric_modes:
+            return list(self.task.members.metric_modes)
+        if self._names is None:
+            self._validate()
+        return self._names or []
 
-        declared = getattr(self.subject.task, "metric_modes", None)
-        return list(declared or self.subject.facts.remember("metric_names", measure))
+    def _validate(self) -> None:
+        self._names = []
+        settings = self.subject.settings
+        with untouched(self.model), warnings.catch_warnings(action="ignore"):
+            try:
+                with autocast(self.device, settings.trainer.precision):
+                    evaluator = self.run()
+                state = evaluator.state()
+            except Exception as error:
+                if isinstance(error, ConfigError) or not settings.debug.mode:
+                    raise
+                log.warning(f"A validation batch fails ({_brief(error)}). With debug, training goes on to meet that.")
+                return
+            with suppress(Exception), self._task_kept():  # One batch may have too few samples for a metric.
+                self._names = list(named(evaluator.compute([state])))
+
+    @contextmanager
+    def _task_kept(self) -> Iterator[None]:
+        """A trial is no part of the run, so a task with a memory forgets it."""
+        memory = methods(Stateful, self.task.source)
+        state = copy.deepcopy(memory["state_dict"]()) if len(memory) == 2 else None
+        try:
+            yield
+        finally:
+            if state:
+                memory["load_state_dict"](state)
 
     def suits_channels_last(self, precision: str) -> bool:
         """Convolutions are faster so on a CPU and in half precision on a GPU, if the model can take it."""
@@ -82,30 +130,35 @@ class Probe:
 
 def make_monitor(subject: Subject, policy: Any, probe: Probe) -> Monitor | None:
     """The run's monitor. A policy that follows a metric is told which, unless it names its own."""
-    settings = subject.settings
+    settings, members = subject.settings, read(PolicyMembers, policy)
     if subject.val is None:
         for key, wanted in (
             ("monitor.metric", settings.monitor.metric),
             ("early_stop.patience", settings.early_stop.patience),
             ("trainer.val_every_steps", settings.trainer.val_every_steps),
-            ("lr_policy", hasattr(policy, "observe")),
+            ("trainer.val_batches", settings.trainer.val_batches and not settings.debug.mode),
+            ("lr_policy", members.observe),
         ):
             if wanted:
                 raise ConfigError(f"{key} needs validation, and data.val is not set. Add a validation set.")
         return None
-    names, modes = probe.metric_names(), getattr(subject.task, "metric_modes", {})
-    default = next(iter(modes), "val/loss" if "val/loss" in names else names[0])
+    names, modes = probe.metric_names(), dict(subject.bound_task.members.metric_modes)
+    default = next(iter(modes), names[0] if names and "val/loss" not in names else "val/loss")
     metric, mode = resolve_metric("monitor", settings.monitor.metric or default, settings.monitor.mode, names, modes)
-    if hasattr(policy, "observe") and hasattr(policy, "metric"):
-        own_mode = getattr(policy, "mode", None) or (mode if policy.metric in (None, metric) else None)
-        policy.metric, policy.mode = resolve_metric("lr_policy", policy.metric or metric, own_mode, names, modes)
+    if members.observe and hasattr(policy, "metric"):
+        own_mode = members.mode or (mode if members.metric in (None, metric) else None)
+        policy.metric, policy.mode = resolve_metric("lr_policy", members.metric or metric, own_mode, names, modes)
     return Monitor(metric, mode, settings.early_stop.patience)
 
 
 def resolve_metric(key: str, metric: str, mode: str | None, names: list[str], modes: dict[str, str]) -> tuple[str, str]:
-    if metric not in names:
+    if names and metric not in names:
         raise ConfigError(f'{key}.metric: validation gives no "{metric}". {suggestion(metric, names)}')
     mode = mode or modes.get(metric) or guess_mode(metric)
     if mode is None:
         raise ConfigError(f'{key}.mode: is a lower or a higher "{metric}" better? Set it to min or max.')
     return metric, mode
+
+
+def _brief(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"

@@ -2,33 +2,38 @@
 
 import logging
 import math
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from runner.build.components import blamed, build
+from runner.border import idle_members, methods, require_methods
+from runner.build.blueprint import Part
+from runner.build.components import blamed
 from runner.build.experiment import Experiment, Subject
 from runner.build.probe import Probe
-from runner.config.settings import SECTIONS, Settings
+from runner.config.settings import Settings
 from runner.distributed import Group
-from runner.engine.callbacks import Callbacks, Run
+from runner.engine.callbacks import Callbacks
 from runner.engine.checkpoint_files import snapshot
 from runner.engine.checkpoints import Checkpoints
+from runner.engine.debugging import SMOKE_BATCHES, FirstBatch, Smoke
 from runner.engine.ema import Ema
 from runner.engine.evaluation import Validator
+from runner.engine.follow_up import FollowUp
 from runner.engine.loop import Trainer
 from runner.engine.monitor import Monitor
 from runner.engine.parallel import Local, Replicated, Sharded
 from runner.engine.profiler import Profiler
+from runner.engine.run import Run
 from runner.engine.step import TrainStep
 from runner.engine.unit import Unit
 from runner.errors import ConfigError, RunError
 from runner.loader.order import Order
-from runner.loader.source import Loader, Source
+from runner.loader.source import Source
 from runner.optim.optimizer import OptimizerState, make_optimizer
 from runner.optim.schedule import Schedule
+from runner.protocols import Loader, Stateful
 from runner.run_dir import RunDir
 from runner.stats.reporter import RunInfo, Tracker
 from runner.stats.training import TrainingStats
@@ -62,9 +67,7 @@ def place(subject: Subject, group: Group, sharded: bool = False) -> Probe:
 
 def build_parallel(experiment: Experiment, group: Group) -> Local:
     trainer = experiment.settings.trainer
-    if trainer.sync_batch_norm and group.size > 1:
-        experiment.model = nn.SyncBatchNorm.convert_sync_batchnorm(experiment.model)
-    unit = Unit(experiment.model, experiment.task)
+    unit = Unit(experiment.model, experiment.bound_task)
     if group.size == 1:
         return Local(unit)
     if trainer.parallel == "ddp":
@@ -77,23 +80,22 @@ def build_parallel(experiment: Experiment, group: Group) -> Local:
 def build_trainer(
     experiment: Experiment, parallel: Local, monitor: Monitor | None, group: Group, directory: RunDir
 ) -> Trainer:
-    config, settings, model = experiment.config, experiment.settings, experiment.model
-    with blamed("optimizer", config["optimizer"]):
+    blueprint, settings, model = experiment.blueprint, experiment.settings, experiment.model
+    with blamed("optimizer", blueprint.optimizer.node):
         optimizer = make_optimizer(experiment.optimizer, experiment.groups, model)
     train_step = _build_step(settings, parallel, optimizer, group)
     if train_step.uses_closure and train_step.scaler:
         raise ConfigError(f"trainer.precision: {type(optimizer).__name__} cannot scale its loss. Use bf16 or fp32.")
-    run = Run(model, optimizer, experiment.clock, group, directory.path)
+    run = experiment.bound_task.run or Run(model, None, experiment.clock, group, directory.path)
+    run.optimizer, follow_up = optimizer, FollowUp()
     stats = TrainingStats(experiment.clock.total_steps, settings.log.window, group)
     ema = None if settings.ema.decay is None else Ema(model, settings.ema.decay)
-    nodes = {name: node for name, node in config["callbacks"].items() if node is not None}
-    callbacks = {name: build(f"callbacks.{name}", node, experiment.facts) for name, node in nodes.items()}
+    callbacks = {name: part.make(experiment.facts) for name, part in blueprint.callbacks.items()}
+    called = Callbacks(callbacks)
     users = {"task": experiment.task, "lr_policy": experiment.policy}
     users |= {f"callbacks.{name}": callback for name, callback in callbacks.items()}
     parts = {"run": run, "stats": stats, "optimizer": OptimizerState(optimizer, model), "monitor": monitor}
-    parts |= {"ema": ema, "scaler": train_step.scaler} | _stateful(users)
-    if settings.trainer.profile:
-        callbacks["trainer.profile"] = Profiler()
+    parts |= {"ema": ema, "scaler": train_step.scaler, "follow_up": follow_up} | _stateful(users)
     loader = settings.loader
     order = Order(
         len(experiment.train),
@@ -105,45 +107,58 @@ def build_trainer(
         group.size,
         settings.trainer.accumulate,
     )
-    return Trainer(
+    batches = build_loader(experiment, Source(experiment.train, order, experiment.collate, experiment.augment), group)
+    debug, unit = settings.debug.mode, parallel.unit
+    val_batches, test_batches = settings.trainer.val_batches, SMOKE_BATCHES if debug == "smoke" else None
+    trainer = Trainer(
         settings=settings,
         run=run,
         schedule=Schedule(experiment.policy, experiment.groups, experiment.stages, model, optimizer),
-        loader=build_loader(experiment, Source(experiment.train, order, experiment.collate, experiment.augment), group),
+        loader=FirstBatch(batches) if debug == "overfit" else batches,
         train_step=train_step,
         stats=stats,
-        validator=None if experiment.val is None else build_validator(experiment, parallel.unit, group),
+        validator=None if experiment.val is None else build_validator(experiment, unit, group, batches=val_batches),
         monitor=monitor,
         ema=ema,
         checkpoints=Checkpoints(directory, settings.checkpoint, group, model, _present(parts)),
-        callbacks=Callbacks(callbacks),
+        callbacks=called,
+        follow_up=follow_up,
+        profiler=Profiler() if settings.trainer.profile else None,
     )
+    if experiment.test is not None:
+        trainer.tester = build_validator(experiment, unit, group, split="test", batches=test_batches)
+    if debug == "smoke":
+        called.add("debug.smoke", Smoke(trainer.save_and_restore))
+    return trainer
 
 
-def build_validator(subject: Subject, unit: Unit, group: Group, size: int | None = None) -> Validator:
-    settings = subject.settings
+def build_validator(
+    subject: Subject, unit: Unit, group: Group, size: int | None = None, split: str = "val", batches: int | None = None
+) -> Validator:
+    """`batches` limits it to the first so many, of a size that does not depend on the ranks."""
+    settings, dataset = subject.settings, subject.test if split == "test" else subject.val
     size = settings.loader.val_batch_size or size or pass_size(subject, group.size)
-    order = Order(len(subject.val), size * group.size, settings.seed, False, rank=group.rank, ranks=group.size)
-    loader = build_loader(subject, Source(subject.val, order, subject.collate, repeats=True), group)
-    return Validator(
-        unit, subject.task, loader, order.steps_per_epoch, group, settings.seed, settings.trainer.precision
-    )
-
-
-def loader_node(config: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in config["loader"].items() if name not in SECTIONS["loader"]}
+    limit = batches * (settings.loader.val_batch_size or settings.loader.batch_size) if batches else len(dataset)
+    order = Order(min(len(dataset), limit), size * group.size, settings.seed, False, rank=group.rank, ranks=group.size)
+    loader = build_loader(subject, Source(dataset, order, subject.collate, repeats=True), group)
+    seed, precision = settings.seed, settings.trainer.precision
+    return Validator(unit, subject.bound_task, loader, order.steps_per_epoch, group, seed, precision, split, order.size)
 
 
 def build_loader(subject: Subject, source: Source, group: Group) -> Loader:
     workers = subject.settings.loader.num_workers
-    arguments = (source, group.device, None if workers == "auto" else workers)
-    return build("loader", loader_node(subject.config), {}, *arguments)
+    loader = subject.blueprint.loader.make({}, source, group.device, None if workers == "auto" else workers)
+    require_methods("loader", Loader, loader)
+    return loader
 
 
-def build_tracker(config: dict[str, Any], directory: Path, start: int) -> Tracker:
-    if config["logger"].get("_target_") is None:
+def make_tracker(part: Part | None, run: RunInfo) -> Tracker:
+    if part is None:
         return Tracker()
-    return Tracker(build("logger", config["logger"], {"run": RunInfo(directory, config, start)}))
+    logger = part.make({"run": run})
+    for warning in idle_members({"logger": ("logger", logger)}):
+        log.warning(warning)
+    return Tracker(logger)
 
 
 def _build_step(settings: Settings, parallel: Local, optimizer: Any, group: Group) -> TrainStep:
@@ -158,9 +173,9 @@ def _build_step(settings: Settings, parallel: Local, optimizer: Any, group: Grou
 
 def _stateful(components: dict[str, Any]) -> dict[str, Any]:
     """Those of the user's components that have a memory, checked now rather than at the first save."""
-    found = {key: component for key, component in components.items() if hasattr(component, "state_dict")}
+    found = {key: component for key, component in components.items() if "state_dict" in methods(Stateful, component)}
     for key, component in found.items():
-        if not hasattr(component, "load_state_dict"):
+        if "load_state_dict" not in methods(Stateful, component):
             raise ConfigError(f"{key} has state_dict() but no load_state_dict(), so it could not resume. Add it.")
         try:
             snapshot(component.state_dict(), key)

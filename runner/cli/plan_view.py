@@ -1,7 +1,9 @@
 """A plan, drawn in the terminal."""
 
+from runner.border import read
 from runner.build.plan import Plan
 from runner.optim.schedule import count_elements, stage_at
+from runner.protocols import PolicyMembers
 from runner.terminal import console, printable, table
 
 _WIDTH, _HEIGHT = 60, 8
@@ -28,7 +30,7 @@ def show(plan: Plan, names: bool) -> None:
     section("Layers", str(plan.summary))
     reacts = (
         ["This policy follows validation: the curve holds until it reacts."]
-        if hasattr(experiment.policy, "observe")
+        if read(PolicyMembers, experiment.policy).observe
         else []
     )
     section("Learning rate", curve(plan.rates), *reacts)

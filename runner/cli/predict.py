@@ -3,7 +3,6 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
 
 from runner.cli.arguments import stored_run_parser
 from runner.errors import ConfigError
@@ -27,7 +26,12 @@ def main(arguments: list[str]) -> int:
             raise ConfigError(f"{path} does not exist.")
         if options.output and options.output.exists() and options.output.samefile(path):
             raise ConfigError(f"-o: {options.output} is one of the inputs. Choose another name.")
-    rows = _predict(options.run, overrides, options.best, paths)
+    if not paths:
+        raise ConfigError("There is no INPUT among the arguments. Name a file or a folder.")
+    from runner.inference.load import Stored
+    from runner.inference.predict import predict
+
+    rows = predict(Stored(options.run, overrides, options.best), paths)
     if options.json:
         text = "".join(json.dumps(finite(row)) + "\n" for row in rows)
     else:
@@ -38,31 +42,3 @@ def main(arguments: list[str]) -> int:
     else:
         print(printable(text), end="")
     return 0
-
-
-def _predict(run: str, overrides: list[str], best: bool, paths: list[Path]) -> list[dict[str, Any]]:
-    import torch
-
-    from runner.build.experiment import build_dataset
-    from runner.build.trainer import pass_size
-    from runner.launch.inference import loaded
-    from runner.loader.order import Order
-    from runner.loader.source import Source, to_device
-
-    with loaded(run, overrides, best, with_val=False) as (subject, group), torch.no_grad():
-        node, task = subject.config["data"].get("predict"), subject.task
-        if node is None or not hasattr(task, "predict"):
-            missing = "data.predict, which reads new files," if node is None else "The task's predict method"
-            raise ConfigError(f"{missing} is not defined for this run. docs/extending.md shows how to add it.")
-        inputs = build_dataset("data.predict", node, subject.facts, paths, model=subject.model)
-        order = Order(len(inputs), pass_size(subject, 1), shuffle=False)
-        source, model = (Source(inputs, order, getattr(inputs, "collate", None)), subject.model.to(group.device))
-        results = []
-        for step in range(order.steps_per_epoch):
-            results += task.predict(model, to_device(source[step].parts[0][0], group.device))
-    # An input may have several results, as an image has boxes, or none.
-    return [
-        inputs.origin(index) | found
-        for index, result in enumerate(results)
-        for found in (result or [{}] if isinstance(result, list) else [result])
-    ]

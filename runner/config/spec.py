@@ -32,6 +32,7 @@ class RunSpec:
     in_sweep: bool = False
     ranks: int | None = None  # how many the run had before
     threads: int | None = None  # what `trainer.threads=auto` means for this job of a sweep
+    from_python: bool = False  # Its errors are raised, not printed.
     objects: Mapping[str, object] = field(default_factory=dict)  # given from Python, by the keys that they stand for
 
     @cached_property

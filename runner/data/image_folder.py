@@ -1,5 +1,6 @@
 """Images in a folder for each class: under train/ and val/, or in one tree that the seed splits."""
 
+import copy
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -64,6 +65,7 @@ class ImageFolder:
         return {"classes": self.classes}
 
     def use_preprocessing(self, preprocessing: Preprocessing) -> None:
+        self.pipeline = copy.copy(self.pipeline)  # A shallow copy of this data set must not share the change.
         self.pipeline.preprocessing = preprocessing
 
 

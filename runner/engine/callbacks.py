@@ -1,49 +1,44 @@
-"""Users' callbacks."""
+"""Calling users' callbacks."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
-from torch import nn
-from torch.optim import Optimizer
+from runner.border import methods, names_of
+from runner.engine.run import Run
+from runner.errors import ConfigError, suggestion
+from runner.protocols import Callback
 
-from runner.clock import Clock
-from runner.distributed import Group
-from runner.errors import ConfigError
-
-METHODS = ("at_start", "after_step", "after_validation", "at_end")
-
-
-@dataclass
-class Run:
-    """The run in progress, as each method of a callback receives it."""
-
-    model: nn.Module
-    optimizer: Optimizer
-    clock: Clock
-    group: Group
-    directory: Path
-    step: int = 0  # updates done
-    metrics: dict[str, float] = field(default_factory=dict)  # of the latest validation
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"step": self.step, "metrics": self.metrics}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.step, self.metrics = state["step"], state["metrics"]
+METHODS = tuple(names_of(Callback))
 
 
 class Callbacks:
     def __init__(self, named: dict[str, Any]) -> None:
+        self.named: dict[str, object] = {}
+        self._methods: dict[str, dict[str, Callable[[Run], None]]] = {method: {} for method in METHODS}
         for name, callback in named.items():
-            if not any(hasattr(callback, method) for method in METHODS):
-                raise ConfigError(
-                    f"callbacks.{name}: {type(callback).__name__} would never be called. "
-                    f"Give it one of these methods: {', '.join(METHODS)}."
-                )
-        self.named = named
-        self._methods = {m: [getattr(c, m) for c in named.values() if hasattr(c, m)] for m in METHODS}
+            self.add(name, callback)
 
-    def call(self, method: str, run: Run) -> None:
-        for bound in self._methods[method]:
-            bound(run)
+    def add(self, name: str, callback: object) -> None:
+        if isinstance(callback, type):
+            raise ConfigError(f"callbacks.{name}: {callback.__name__} is a class. Give an object of it.")
+        if not (found := methods(Callback, callback)):
+            near = (suggestion(member, METHODS) for member in dir(callback) if not member.startswith("_"))
+            raise ConfigError(
+                f"callbacks.{name}: {type(callback).__name__} would never be called. "
+                f"Give it one of these methods: {', '.join(METHODS)}. "
+                f"{next((text for text in near if text.startswith('Did')), '')}".strip()
+            )
+        self.named[name] = callback
+        for method, function in found.items():
+            self._methods[method][f"{method}/{name}"] = function
+
+    def has(self, method: str) -> bool:
+        return bool(self._methods[method])
+
+    def call(self, method: str, run: Run, done: set[str] | None = None) -> None:
+        """Calls that are in `done` are left out, and each one that returns is added to it."""
+        done = set() if done is None else done
+        for call, function in self._methods[method].items():
+            if call not in done:
+                function(run)
+                done.add(call)

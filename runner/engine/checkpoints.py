@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from torch import nn
@@ -10,8 +10,10 @@ from torch import nn
 from runner.config.settings import CheckpointSettings
 from runner.distributed import Group
 from runner.engine.checkpoint_files import snapshot, write_checkpoint
-from runner.engine.protocols import Stateful
 from runner.errors import ConfigError, Diverged
+from runner.protocols import Stateful
+from runner.record import Progress
+from runner.recorder import Recorder
 from runner.run_dir import FORMAT, RunDir
 from runner.sharded import is_sharded, local, placed_like
 
@@ -72,9 +74,9 @@ class Checkpoints:
 
         self._submit(write)
 
-    def record(self, **changes: Any) -> None:
+    def record(self, **changes: Unpack[Progress]) -> None:
         """Update run.json, after the writes that are under way."""
-        self._submit(lambda: self.run.update(**changes))
+        self._submit(lambda: Recorder(self.run).progressed(**changes))
 
     def check(self) -> None:
         """Raise the error of a write that has failed."""

@@ -13,7 +13,7 @@ from runner.engine.step import TrainStep, autocast
 from runner.engine.update_rules import initial_state, rule_for
 from runner.errors import RunError
 from runner.layer_summary import untouched
-from runner.loader.source import Batch
+from runner.protocols import Batch
 from runner.stats.training import Measured
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,7 @@ class CompiledStep(TrainStep):
         obstacles = {
             "several ranks average their gradients": self.group.size > 1,
             "trainer.accumulate splits the step": accumulate > 1,
+            "the task takes `run`, which changes with every step": self.parallel.unit.task.wants_run,
             "fp16 scales the loss": self.scaler is not None,
             f"{type(self.optimizer).__name__} with these options has no compiled update": not rule_for(self.optimizer),
         }

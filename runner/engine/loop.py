@@ -1,22 +1,30 @@
 """The training loop. The step number is its only clock."""
 
 import logging
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from typing import Any
 
 from runner.config.settings import Settings
-from runner.engine.callbacks import Callbacks, Run
-from runner.engine.checkpoint_files import snapshot
+from runner.engine.callbacks import Callbacks
+from runner.engine.checkpoint_files import read_checkpoint, snapshot
 from runner.engine.checkpoints import Checkpoints
+from runner.engine.consensus import Consensus, FailedElsewhere
 from runner.engine.control import Control
 from runner.engine.ema import Ema
 from runner.engine.evaluation import Validator
+from runner.engine.follow_up import FollowUp
+from runner.engine.journal import Journal
 from runner.engine.monitor import Monitor, metric_value
+from runner.engine.profiler import Profiler
+from runner.engine.run import Run
 from runner.engine.step import TrainStep
+from runner.errors import ConfigError, RunError
 from runner.files import finite
-from runner.loader.source import Loader
 from runner.optim.schedule import Schedule
+from runner.protocols import Loader
+from runner.record import Progress
 from runner.stats.reporter import Reporter
 from runner.stats.training import TrainingStats
 
@@ -36,41 +44,53 @@ class Trainer:
     ema: Ema | None
     checkpoints: Checkpoints
     callbacks: Callbacks
+    tester: Validator | None = None
+    follow_up: FollowUp = field(default_factory=FollowUp)
+    profiler: Profiler | None = None  # No callback, because those make the ranks vote, which it would measure.
+    saved_at_failure: bool = False
 
     def train(self, reporter: Reporter, control: Control) -> int:
         """Train to the end and return 0, or stop early for a signal and return its number."""
-        run, total = self.run, self.run.clock.total_steps
+        run, total, follow_up = self.run, self.run.clock.total_steps, self.follow_up
         log_period = self.settings.log.period
         val_period = self.settings.trainer.val_every_steps or run.clock.steps_per_epoch
         save_period = self.settings.checkpoint.every_steps or total
         batches = self.loader.batches(run.step, total)
         signal = 0
 
-        self.callbacks.call("at_start", run)
-        self.stats.timer.start()
-        for step in range(run.step, run.step if self.stopped_early else total):
+        self._start(reporter)
+        first = run.step - follow_up.owed  # A step that failed after its update is taken up where it failed.
+        for step in range(first, run.step if self.stopped_early else total):
+            self.journal.step = step
             if self.schedule.apply(step):
                 self.train_step.rewire()
-            self.stats.add(step, self.train_step(step, self.stats.fetch(batches)))
-            if self.ema:
-                self.ema.update()
-            run.step = step + 1
-            self.callbacks.call("after_step", run)
+            if not follow_up.owed:
+                self.stats.add(step, self.train_step(step, self.stats.fetch(batches)))
+                if self.ema:
+                    self.ema.update()
+                run.step, follow_up.owed = step + 1, True
+                follow_up.done.clear()
+            if self._watched:
+                self._call("after_step")
+            if self.profiler:
+                self.profiler.after_step(run)
             reporter.advance(run.step)
 
-            logged = step % log_period == 0 or run.step == total
-            if logged:
-                self._log(step, reporter)
-            validated = self.validator is not None and (run.step % val_period == 0 or run.step == total)
-            best = validated and self._validate(step, reporter)
-            done = run.step == total or self.stopped_early
-            if done and not logged:
-                self._log(step, reporter)
+            last = run.step == total or run.stop_reason is not None
+            if last or step % log_period == 0:
+                self._log(step)
+            validated = self.validator is not None and (last or run.step % val_period == 0)
+            if validated:
+                self._validate(step)
+            done = last or self.stopped_early
+            if done:
+                self._log(step)
+            follow_up.owed = False
 
             signal, timed = control.poll()
             numbered = done or timed or signal != 0 or run.step % save_period == 0
             if numbered or validated:
-                self._save(numbered, best, reporter)
+                self._save(numbered)
             if done or signal:
                 signal = 0 if done else signal
                 break
@@ -78,58 +98,153 @@ class Trainer:
         control.finish()
         self.checkpoints.wait()
         if not signal:
-            self.callbacks.call("at_end", run)
+            self._finish()
         return signal
 
     @property
-    def stopped_early(self) -> bool:
-        return self.monitor is not None and self.monitor.out_of_patience
+    def stop_reason(self) -> str | None:
+        monitor = self.monitor
+        if self.run.stop_reason is None and monitor is not None and monitor.out_of_patience:
+            return f"{monitor.metric} was best after {monitor.best_step} steps"
+        return self.run.stop_reason
 
-    def progress(self) -> dict[str, Any]:
+    @property
+    def stopped_early(self) -> bool:
+        return self.stop_reason is not None
+
+    def progress(self) -> Progress:
         """The part of run.json that changes as the run goes."""
         monitor = self.monitor
-        best = {"value": monitor.best, "step": monitor.best_step} if monitor and monitor.best_step else None
-        return {"step": self.run.step, "metrics": finite(self.run.metrics), "best": best}
+        return {
+            "step": self.run.step,
+            "metrics": finite(self.run.metrics),
+            "best": {"value": monitor.best, "step": monitor.best_step} if monitor and monitor.best_step else None,
+            "stop_reason": self.stop_reason,
+        }
 
     def final_weights(self) -> dict[str, Any]:
         return snapshot({**self.run.model.state_dict(), **(self.ema.average if self.ema else {})}, "model")
 
+    def save_and_restore(self) -> None:
+        """Go through a checkpoint, as a resume would."""
+        self.consensus.reach()
+        self._save_for_all()
+        path = self.checkpoints.run.checkpoints / self.settings.checkpoint.file_name(self.run.step)
+        self.checkpoints.restore(read_checkpoint(path))
+
     def close(self) -> None:
         self.checkpoints.close()
         self.loader.close()
-        if self.validator:
-            self.validator.loader.close()
+        for scorer in (self.validator, self.tester):
+            if scorer:
+                scorer.loader.close()
 
-    def _log(self, step: int, reporter: Reporter) -> None:
+    def _start(self, reporter: Reporter) -> None:
+        run = self.run
+        self.reporter = reporter
+        self.journal = run.journal = Journal(run.group, reporter.tracker, self._reports)
+        self.journal.step = run.step
+        self.consensus = Consensus(run, self.settings.launcher.timeout_minutes)
+        self._watched = self.callbacks.has("after_step") or self.train_step.parallel.unit.task.wants_run
+        self.callbacks.call("at_start", run)
+        self.consensus.reach()
+        if self.profiler:
+            self.profiler.at_start(run)
+        self.stats.timer.start()
+
+    def _reports(self, name: str) -> bool:
+        return name in self.stats.series or name in self.run.metrics
+
+    def _call(self, method: str) -> None:
+        try:
+            self.callbacks.call(method, self.run, self.follow_up.done)
+            self.consensus.reach()
+        except Exception as error:
+            self._save_after(error)
+            raise
+
+    def _log(self, step: int) -> None:
+        if not self.follow_up.lacks("log"):
+            return
         row = self.stats.row(step, self.schedule.lr, self.loader.ready())
-        rates = {f"lr/{name}": rate for name, rate in self.schedule.rates().items()}
-        reporter.training(row, rates | {"grad_norm": self.train_step.grad_norm()})
+        extras = {f"lr/{name}": rate for name, rate in self.schedule.rates().items()}
+        if self.stats.timer.first is not None:  # Or the update was an earlier process's, and its gradient is gone.
+            extras["grad_norm"] = self.train_step.grad_norm()
+        self.journal.flush(self.reporter)
+        self.reporter.training(row, extras)
+        self.follow_up.done.add("log")
         self.checkpoints.check()
 
-    def _validate(self, step: int, reporter: Reporter) -> bool:
-        """Validate, and tell whether this is the best result so far."""
+    def _validate(self, step: int) -> None:
         assert self.validator and self.monitor
         self.stats.flush()
-        with self.ema.applied() if self.ema else nullcontext():
-            self.run.metrics = metrics = self.validator()
-        self.schedule.train_mode()
-        reporter.validation(step, metrics)
-        if self.validator.pictures:
-            reporter.tracker.call("images", step, "val", self.validator.pictures)
-        policy: Any = self.schedule.policy
-        if hasattr(policy, "observe"):
-            policy.observe(metric_value(metrics, getattr(policy, "metric", self.monitor.metric)))
-        best = self.monitor.observe(self.run.step, metrics)
-        self.callbacks.call("after_validation", self.run)
-        if self.stopped_early:
-            log.info(f"Stopping early: {self.monitor.metric} was best after {self.monitor.best_step} steps.")
+        if self.follow_up.lacks("validation"):
+            try:
+                with self._scoring("val/"):
+                    metrics = self.validator(self.consensus.reach)
+                metric_value(metrics, self.monitor.metric)
+                if self.schedule.observe:
+                    self.schedule.observe(metric_value(metrics, self.schedule.metric or self.monitor.metric))
+                self.consensus.reach()
+            except Exception as error:
+                self._save_after(error)
+                raise
+            self.run.metrics = metrics
+            self.monitor.observe(self.run.step, metrics)
+            self.journal.flush(self.reporter)
+            self.reporter.validation(step, metrics)
+            if self.validator.pictures:
+                self.reporter.tracker.show_samples(step, "val", self.validator.pictures)
+            self.follow_up.done.add("validation")
+        self._call("after_validation")
         self.stats.timer.start()
-        return best
 
-    def _save(self, numbered: bool, best: bool, reporter: Reporter) -> None:
+    def _finish(self) -> None:
+        run = self.run
+        if self.stopped_early:
+            log.info(f"Stopping early: {self.stop_reason}.")
+        self.journal.step = last = max(run.step - 1, 0)
+        if self.profiler:
+            self.profiler.at_end(run)
+        self.callbacks.call("at_end", run)
+        if self.tester:
+            with self._scoring("test/"):
+                metrics = self.tester()
+            run.metrics = run.metrics | metrics
+        self.consensus.reach()
+        self.journal.flush(self.reporter)
+        if self.tester:
+            self.reporter.validation(last, metrics, "test")
+
+    @contextmanager
+    def _scoring(self, prefix: str) -> Iterator[None]:
+        try:
+            with self.ema.applied() if self.ema else nullcontext(), self.journal.under(prefix):
+                yield
+        finally:
+            self.schedule.train_mode()
+
+    def _save(self, numbered: bool) -> None:
         self.stats.flush()
+        self.journal.flush(self.reporter)
+        best = self.monitor is not None and self.monitor.best_step == self.run.step
         if numbered or best:
-            reporter.tracker.call("flush")
-            self.checkpoints.save(self.run.step, numbered, best, before=reporter.sync)
+            self.reporter.tracker.call("flush")
+            self.checkpoints.save(self.run.step, numbered, best, before=self.reporter.sync)
         self.checkpoints.record(**self.progress())
         self.stats.timer.start()
+
+    def _save_for_all(self) -> None:
+        """Save, and go on only once the file is whole."""
+        self._save(numbered=True)
+        self.checkpoints.wait()
+        self.run.group.gather(None)
+
+    def _save_after(self, error: Exception) -> None:
+        """Users' code has failed, with the update done. Keep the run, so that it can be fixed and resumed."""
+        if isinstance(error, FailedElsewhere) or self.consensus.announce_failure():
+            try:
+                self._save_for_all()
+                self.saved_at_failure = True
+            except (RunError, ConfigError) as second:
+                log.warning(f"The run could not be saved before it failed. {second}")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torch import profiler
 
-from runner.engine.callbacks import Run
+from runner.engine.run import Run
 
 log = logging.getLogger(__name__)
 _SKIPPED, _TRACED = 5, 5

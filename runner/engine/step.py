@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from runner.distributed import Group
+from runner.engine.gathering import filler_pass
 from runner.engine.parallel import Local
-from runner.loader.source import Batch
 from runner.optim.fused import direct_step, has_direct_kernel
 from runner.optim.optimizer import needs_closure
+from runner.protocols import Batch
 from runner.seeding import Stream, derive, mix, reseed
 from runner.sharded import whole
 from runner.stats.training import Measured
@@ -81,7 +82,7 @@ class TrainStep:
         passes: list[Measured] = []
         for index, (part, samples) in enumerate(batch.parts, 1):
             with self.parallel.accumulating() if index < len(batch.parts) else nullcontext():
-                with autocast(self.group.device, self.precision), _lone_sample_guard(self.model, samples):
+                with autocast(self.group.device, self.precision), nullcontext() if samples > 1 else self._few(samples):
                     loss, values, count = self.parallel.forward(part)
                 weight = samples if count is None or not samples else count
                 if not whole_batch and (torch.is_tensor(weight) or weight * self.group.size != batch.samples):
@@ -95,6 +96,11 @@ class TrainStep:
             self.scaler.unscale_(self.optimizer)
         self.norm = nn.utils.clip_grad_norm_(self.parameters, self.clip) if self.clip else None
         return passes
+
+    @contextmanager
+    def _few(self, samples: int) -> Iterator[None]:
+        with _running_statistics_for_single_values(self.model), nullcontext() if samples else filler_pass():
+            yield
 
     def _normalise(self, samples: int, passes: list[Measured]) -> None:
         """A task's own count (of tokens, say) is known only after the passes, so divide by it now."""
@@ -120,10 +126,6 @@ class TrainStep:
 
         self.optimizer.step(closure)
         return trials[0]
-
-
-def _lone_sample_guard(model: nn.Module, samples: int) -> AbstractContextManager[Any]:
-    return nullcontext() if samples > 1 else _running_statistics_for_single_values(model)
 
 
 @contextmanager

@@ -14,10 +14,10 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from runner.engine.checkpoint_files import Damaged, newest_checkpoint, read_tensors
-from runner.engine.fold import Fold
 from runner.errors import ConfigError
 from runner.files import atomic
 from runner.run_dir import RunDir, check_format
+from runner.tasks.fold import Fold
 
 log = logging.getLogger(__name__)
 Weights = dict[str, Tensor]

@@ -5,13 +5,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from runner.errors import ConfigError, RunError
-from runner.run_dir import RunDir, timestamp
+from runner.record import Status
+from runner.recorder import Recorder
+from runner.run_dir import RunDir
 
 
 @dataclass(frozen=True)
 class Outcome:
     code: int  # the exit code
     crashed: bool = False  # on this rank alone, perhaps, so the others may be waiting for it
+    message: str = ""  # of a refusal or a failure
+    directory: str | None = None  # that the ranks agreed on
+    cause: BaseException | None = None  # of a failure in this process
 
 
 def first_to_fail(run: RunDir) -> bool:
@@ -25,7 +30,7 @@ def first_to_fail(run: RunDir) -> bool:
     return True
 
 
-def record_end(run: RunDir, status: str, error: str | None) -> None:
+def record_end(run: RunDir, status: Status, error: str | None) -> None:
     """The message has been shown, so a disk that is too full to record it must not hide it."""
     with suppress(RunError, ConfigError):
-        run.update(status=status, error=error, ended=timestamp())
+        Recorder(run).ended(status, error)

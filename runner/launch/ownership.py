@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import hydra
 import numpy
@@ -16,7 +16,9 @@ import runner
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
 from runner.files import TEMPORARY, write_text
-from runner.run_dir import RunDir, locked, refuse_occupied, timestamp
+from runner.record import Machine, RunRecord, Shape
+from runner.recorder import Recorder
+from runner.run_dir import RunDir, locked, refuse_occupied
 
 
 @contextmanager
@@ -29,7 +31,7 @@ def claimed(run: RunDir, spec: RunSpec, resume: bool) -> Iterator[None]:
             refuse_occupied(run.path, "hydra.run.dir")
             for name, text in spec.hydra_files.items():
                 write_text(run.path / name, text)
-            run.write(spec.new_record())
+            Recorder(run).created(spec.new_record())
         for stale in (run.failure_mark, *run.path.glob(TEMPORARY), *run.checkpoints.glob(TEMPORARY)):
             stale.unlink(missing_ok=True)
         try:
@@ -45,16 +47,11 @@ def claimed(run: RunDir, spec: RunSpec, resume: bool) -> Iterator[None]:
             raise
 
 
-def record_start(run: RunDir, spec: RunSpec, devices: list[str], **facts: Any) -> None:
-    """Record what this process is about to run. The first one's provenance stays; a resume adds its own."""
-    record = run.read()
-    surroundings = {"versions": versions(), "git_commit": git_commit(), "devices": devices}
-    if "versions" in record["provenance"] or spec.resume_overrides:
-        resume = {"time": timestamp(), "step": facts["step"], "overrides": spec.resume_overrides}
-        record["resumes"].append(resume | surroundings)
-    record["provenance"] = surroundings | record["provenance"]
-    current = {"config": spec.config, "links": spec.links, "choices": spec.choices}
-    run.write(record | current | facts | {"status": "running", "error": None, "ended": None})
+def record_start(run: RunDir, spec: RunSpec, devices: list[str], **facts: Unpack[Shape]) -> None:
+    """Record what this process is about to run."""
+    machine: Machine = {"versions": versions(), "git_commit": git_commit(), "devices": devices}
+    settings: RunRecord = {"config": spec.config, "links": spec.links, "choices": spec.choices}
+    Recorder(run).started(settings, facts, machine, spec.resume_overrides)
 
 
 def versions() -> dict[str, str]:

@@ -6,9 +6,12 @@ import re
 import time
 import traceback
 from contextlib import ExitStack
+from dataclasses import replace
 
 from runner.config.spec import RunSpec
-from runner.errors import ConfigError, Diverged, RunError
+from runner.engine.consensus import FailedElsewhere
+from runner.errors import ConfigError, Diverged, RunError, own_frames
+from runner.launch.announce import how_to_resume
 from runner.launch.outcome import Outcome, first_to_fail, record_end
 from runner.launch.ownership import claimed
 from runner.launch.rendezvous import agree_on_directory, joined, leave, note_directory
@@ -27,26 +30,26 @@ _HINTS = {
 }
 
 
-def run_rank(spec: RunSpec, supervised: bool = False) -> Outcome:
+def run_rank(spec: RunSpec, supervised: bool = False, guest: bool = False) -> Outcome:
+    """`guest`: the process is a user's script or notebook, which goes on afterwards."""
     follower = under_torchrun() and os.environ["RANK"] != "0"
-    with StopSignals(supervised) as stop, logging_to_console(quiet=follower) as console, spec.surroundings():
+    with StopSignals(supervised, guest) as stop, logging_to_console(quiet=follower) as console:
         try:
             with joined(spec.settings) as group, ExitStack() as hold:
                 directory, restarted = agree_on_directory(spec.directory, group)
-                run = RunDir(directory)
+                spec, run = replace(spec, directory=directory), RunDir(directory)
                 with group.together():
                     if group.leader:
                         hold.enter_context(claimed(run, spec, spec.resume or restarted))
                 note_directory(directory)
-                outcome = _attend(Session(spec, run, group, console), stop)
-        except ConfigError as error:
-            if os.environ.get("LOCAL_RANK", "0") == "0":
+                with spec.surroundings():
+                    outcome = replace(_attend(Session(spec, run, group, console), stop), directory=directory)
+        except (ConfigError, RunError) as error:
+            refused = isinstance(error, ConfigError)
+            if not spec.from_python and (not refused or os.environ.get("LOCAL_RANK", "0") == "0"):
                 console.quiet = False
                 log.error(error)
-            outcome = Outcome(2)
-        except RunError as error:
-            log.error(error)
-            outcome = Outcome(1, crashed=True)
+            outcome = Outcome(2 if refused else 1, crashed=not refused, message=str(error), cause=error)
         if not outcome.crashed:
             leave()
         return outcome
@@ -59,32 +62,44 @@ def _attend(session: Session, stop: StopSignals) -> Outcome:
         return Outcome(session.train(stop))
     except Diverged as error:  # Every rank sees the same loss.
         if leader:
-            log.error(f"Diverged. {error}")
+            _show(session, f"Diverged. {error}")
             record_end(run, "diverged", str(error))
-        return Outcome(1)
+        return Outcome(1, message=str(error), cause=error)
     except (Exception, SystemExit) as error:
         if isinstance(error, ConfigError) and not session.started:
             if leader and session.spec.in_sweep:
                 record_end(run, "failed", str(error))
             raise
-        _report(session, error)
-        return Outcome(1, crashed=True)
+        return Outcome(1, crashed=True, message=_report(session, error), cause=error)
 
 
-def _report(session: Session, error: BaseException) -> None:
+def _report(session: Session, error: BaseException) -> str:
     group, run = session.group, session.run
     known = isinstance(error, ConfigError | RunError)
-    text = str(error) if known else "".join(traceback.format_exception(error)).rstrip()
+    text = f"{error}{own_frames(error)}" if known else "".join(traceback.format_exception(error)).rstrip()
     text += "".join(f"\n{hint}" for symptom, hint in _HINTS.items() if symptom in str(error) and not known)
     if group.size > 1:
         text = f"rank {group.rank}: {text}"
-        if isinstance(error, RuntimeError) and _LOST_PEER.search(str(error)):
+        lost = isinstance(error, RuntimeError) and _LOST_PEER.search(str(error))
+        if lost or isinstance(error, FailedElsewhere):
             # Probably a bystander. Let the cause speak first, and be the first exit that torchrun sees.
             time.sleep(2)
+        if lost:
             text = f"rank {group.rank} lost contact with another rank, which may have been killed: {error}"
     if group.size == 1 or first_to_fail(run):
-        session.console.quiet = False
-        log.error(text)
+        if run.exists():
+            session.console.open_if_possible(run.log)
+        _show(session, text)
         if run.exists():
             record_end(run, "failed", text)
-            session.console.open_if_possible(run.log)
+        if session.saved_step is not None:
+            session.console.quiet = False
+            log.info(f"Saved after {session.saved_step} steps. Once that is fixed, to continue:")
+            log.info(how_to_resume(session.spec, run.path))
+    return text
+
+
+def _show(session: Session, text: str) -> None:
+    """On the console and in train.log. Python's caller gets it as an exception, and so not on the console too."""
+    session.console.quiet = session.spec.from_python
+    log.error(text)

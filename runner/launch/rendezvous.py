@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
@@ -17,11 +18,23 @@ import torch.distributed as dist
 
 from runner.config.settings import Settings
 from runner.distributed import Group
-from runner.launch.hardware import check_ranks, device_type
+from runner.errors import ConfigError
+from runner.hardware import check_ranks, device_type
 from runner.processes import under_torchrun
 
 # In the directory of a torchrun agent, which outlasts the restarts of its ranks.
 DIRECTORY_NOTE = "runner_directory"
+
+
+@dataclass
+class _Process:
+    """A user's script may make several runs, and may have a process group of its own."""
+
+    runs: int = 0
+    owns_group: bool = False
+
+
+_process = _Process()
 
 
 @contextmanager
@@ -37,6 +50,20 @@ def joined(settings: Settings) -> Iterator[Group]:
     if size == 1:
         yield Group(device=device)
         return
+    _process.owns_group = not dist.is_initialized()
+    if _process.owns_group:
+        _connect(settings, kind, size, local_size)
+    elif "gloo" not in dist.get_backend():
+        raise ConfigError(
+            f'The process group that this script began has the backend "{dist.get_backend()}", and runner needs gloo '
+            'too. Give init_process_group "cpu:gloo,cuda:nccl", or leave the call out.'
+        )
+    rank = dist.get_rank()
+    hosts = Group(rank, size).gather(socket.gethostname())
+    yield Group(rank, size, device, hosts.index(hosts[rank]) == rank, hosts.count(hosts[rank]))
+
+
+def _connect(settings: Settings, kind: str, size: int, local_size: int) -> None:
     if local_size == size or is_loopback(os.environ["MASTER_ADDR"]):
         for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
             os.environ.setdefault(variable, "lo0" if sys.platform == "darwin" else "lo")
@@ -51,17 +78,20 @@ def joined(settings: Settings) -> Iterator[Group]:
         world_size=size,
         timeout=timeout,
     )
-    hosts = Group(rank, size).gather(socket.gethostname())
-    yield Group(rank, size, device, hosts.index(hosts[rank]) == rank, hosts.count(hosts[rank]))
 
 
 def leave() -> None:
     """Only for a run that all ranks end together: after a failure, this could wait for ever."""
-    if under_torchrun() and dist.is_initialized():
+    if _process.owns_group and dist.is_initialized():
         dist.destroy_process_group()
         # Gloo's threads outlive that, and need the GIL to let go of their last tensors. One that asks for it once
         # Python has begun to shut down aborts the process, so give them their turn first.
-        atexit.register(time.sleep, 0.5)
+        atexit.unregister(_pause)
+        atexit.register(_pause)
+
+
+def _pause() -> None:
+    time.sleep(0.5)
 
 
 def is_loopback(host: str) -> bool:
@@ -81,16 +111,21 @@ def agree_on_directory(own: str, group: Group) -> tuple[str, bool]:
 
     Each rank of an outside torchrun resolves `${now:}` for itself, and does so again after a restart.
     """
-    agent = agent_dir()
-    note = agent / DIRECTORY_NOTE if agent else None
+    _process.runs += under_torchrun()
+    note = _note()
     views = group.gather((note.read_text() if note and note.exists() else None, own))
     earlier = next((noted for noted, _ in views if noted), None)
     return earlier or views[0][1], earlier is not None
 
 
 def note_directory(directory: str) -> None:
-    if (agent := agent_dir()) and os.environ.get("LOCAL_RANK") == "0":
-        (agent / DIRECTORY_NOTE).write_text(directory)
+    if (note := _note()) and os.environ.get("LOCAL_RANK") == "0":
+        note.write_text(directory)
+
+
+def _note() -> Path | None:
+    agent = agent_dir()
+    return agent / (DIRECTORY_NOTE + (f".{_process.runs}" if _process.runs > 1 else "")) if agent else None
 
 
 def _attempt(store: dist.Store, rank: int, size: int, timeout: timedelta) -> str:

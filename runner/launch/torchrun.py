@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,9 @@ from torch.distributed.elastic.rendezvous import RendezvousError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from runner.config.spec import RunSpec
-from runner.launch.hardware import device_type
-from runner.launch.outcome import record_end
+from runner.errors import ConfigError
+from runner.hardware import device_type
+from runner.launch.outcome import Outcome, record_end
 from runner.launch.rank import run_rank
 from runner.launch.rendezvous import DIRECTORY_NOTE, is_loopback
 from runner.launch.signals import StopSignals
@@ -35,7 +37,7 @@ log = logging.getLogger(__name__)
 _REPORTED = 97  # the exit code of a rank that has told its own story
 
 
-def run_ranks(spec: RunSpec, nproc: int, supervised: bool) -> int:
+def launch_ranks(spec: RunSpec, nproc: int, supervised: bool) -> Outcome:
     launcher = spec.settings.launcher
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.CRITICAL)
@@ -61,32 +63,39 @@ def run_ranks(spec: RunSpec, nproc: int, supervised: bool) -> int:
         )
         quit_handler = signal.getsignal(signal.SIGQUIT)
         try:
-            return max(elastic_launch(config, _rank)(spec, os.getpid()).values())
+            return max(elastic_launch(config, _rank)(spec, os.getpid()).values(), key=lambda outcome: outcome.code)
         except ChildFailedError as error:
             rank, failure = error.get_first_failure()
+            run = next((RunDir(note.read_text()) for note in Path(scratch).glob(f"*/{DIRECTORY_NOTE}")), None)
+            message = f"rank {rank} {describe_exit(failure.exitcode)}."
             if failure.exitcode != _REPORTED:
-                message = f"rank {rank} {describe_exit(failure.exitcode)}."
                 log.error(message)
-                for note in Path(scratch).glob(f"*/{DIRECTORY_NOTE}"):
-                    run = RunDir(note.read_text())
+                if run:
                     record_end(run, "failed", message)
                     console.open_if_possible(run.log)
-            return 128 + stop.number if stop.number else 1
+            elif run:
+                with suppress(ConfigError):
+                    message = run.read()["error"] or message
+            code = 128 + stop.number if stop.number else 1
+            return Outcome(code, message=message, directory=str(run.path) if run else None)
         except RendezvousError as error:
-            log.error(f"launcher.rdzv_endpoint: the nodes did not meet at {launcher.rdzv_endpoint}. {error!r}")
-            return 1
+            message = f"launcher.rdzv_endpoint: the nodes did not meet at {launcher.rdzv_endpoint}. {error!r}"
+            log.error(message)
+            return Outcome(1, message=message)
         finally:
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGQUIT, quit_handler)
 
 
-def _rank(spec: RunSpec, launcher: int) -> int:
+def _rank(spec: RunSpec, launcher: int) -> Outcome:
     die_with_parent(launcher)
     outcome = run_rank(spec, supervised=True)
     if outcome.crashed:  # Only this makes the agent restart the group; a refusal or a stop must not.
+        if spec.from_python and outcome.directory is None:  # There is no run.json to tell it.
+            print(outcome.message, file=sys.stderr)
         sys.stdout.flush()
         os._exit(_REPORTED)
-    return outcome.code
+    return replace(outcome, cause=None)
 
 
 @contextmanager

@@ -4,7 +4,8 @@ import torch
 
 from runner.loader.in_memory import InMemory, fits, holds_arrays
 from runner.loader.multi_epoch import MultiEpoch
-from runner.loader.source import Loader, Source
+from runner.loader.source import Source
+from runner.protocols import Loader
 
 
 def choose(source: Source, device: torch.device, num_workers: int | None = None) -> Loader:

@@ -7,7 +7,8 @@ import torch
 from torch.utils.data import TensorDataset
 
 from runner.errors import ConfigError
-from runner.loader.source import Batch, Source
+from runner.loader.source import Source
+from runner.protocols import Batch
 
 log = logging.getLogger(__name__)
 

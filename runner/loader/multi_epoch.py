@@ -15,8 +15,9 @@ from torch.utils.data import DataLoader
 
 from runner.config.checks import Count
 from runner.errors import ConfigError
-from runner.loader.source import Batch, Source, to_device
+from runner.loader.source import Source, to_device
 from runner.processes import cores, die_with_parent, ignore_stop_signals, stop_signals_held
+from runner.protocols import Batch
 
 
 class MultiEpoch:

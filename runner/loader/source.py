@@ -1,8 +1,8 @@
-"""What a loader is given, and what it gives."""
+"""What a loader is given: a data set as a function of the step."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -10,24 +10,8 @@ from torch.utils.data import default_collate
 
 from runner.loader.augment import Augment
 from runner.loader.order import Order
+from runner.protocols import Batch
 from runner.seeding import Stream, derive, mix, reseed
-
-
-class Batch(NamedTuple):
-    """This rank's share of one step."""
-
-    parts: list[tuple[Any, int]]  # what the task gets in each forward pass, with its number of samples
-    samples: int  # of the global batch
-
-
-class Loader(Protocol):
-    def batches(self, start: int, stop: int) -> Iterator[Batch]:
-        """The batches of the steps from `start` to before `stop`, on the device."""
-
-    def ready(self) -> int:
-        """How many batches wait to be taken."""
-
-    def close(self) -> None: ...
 
 
 @dataclass

@@ -9,7 +9,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from runner.optim.lr_multiplier import ParameterGroup
-from runner.sharded import placed_like
+from runner.sharded import is_sharded, placed_like
 
 
 def make_optimizer(factory: "partial[Optimizer]", groups: list[ParameterGroup], model: nn.Module) -> Optimizer:
@@ -29,6 +29,8 @@ def _can_fuse(factory: "partial[Optimizer]", model: nn.Module) -> bool:
     # Dampening makes SGD's first update special, which `prepare_state` could not reproduce.
     if {"fused", "foreach"} & options.keys() or options.get("differentiable") or options.get("dampening"):
         return False
+    if factory.func is torch.optim.SGD and any(map(is_sharded, model.parameters())):
+        return False  # Its fused kernel takes no shards.
     if any(getattr(layer, "sparse", False) is True for layer in model.modules()):
         return False
     return all(p.dtype == torch.float32 and p.device.type in ("cpu", "cuda") for p in model.parameters())

@@ -3,18 +3,18 @@
 import logging
 import math
 from bisect import bisect_right
-from collections.abc import Callable
 
 from torch import nn
 from torch.optim import Optimizer
 
+from runner.border import read
 from runner.errors import ConfigError
 from runner.optim.freezer import Stage
 from runner.optim.lr_multiplier import ParameterGroup
 from runner.optim.optimizer import prepare_state
+from runner.protocols import Policy, PolicyMembers
 
 log = logging.getLogger(__name__)
-Policy = Callable[[int], float]
 
 
 def rate_at(policy: Policy, step: int) -> float:
@@ -49,6 +49,8 @@ class Schedule:
         self.model, self.optimizer = model, optimizer
         self.stage: Stage | None = None
         self.lr = 0.0
+        members = read(PolicyMembers, policy)
+        self.observe, self.metric = members.observe, members.metric
 
     def apply(self, step: int) -> bool:
         """Set the rates and the frozen set of `step`; true if that set is new."""

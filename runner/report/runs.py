@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +18,7 @@ from runner.sweep_record import StoredSweep
 @dataclass
 class StoredRun:
     path: str
-    record: dict[str, Any]
+    record: Mapping[str, Any]  # a `RunRecord`, or what stands in for one that is absent or does not read
 
     @cached_property
     def status(self) -> str:

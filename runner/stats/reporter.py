@@ -9,12 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
+from runner.border import methods
+from runner.errors import own_frames
 from runner.files import finite, write_error, write_text
+from runner.protocols import Logger
 from runner.run_dir import RunDir
 from runner.stats.console import ProgressBar, rows_log
+from runner.stats.notebook import NotebookBar
 
 log = logging.getLogger(__name__)
-_ROW_LINE = re.compile(r'(?:json_stats: .*?"iter": |val: iter |freezer: iter )(\d+)')
+_ROW_LINE = re.compile(r'(json_stats|val|test|freezer): (?:iter |.*?"iter": )(\d+)')
 
 
 @dataclass(frozen=True)
@@ -31,18 +37,24 @@ class Tracker:
 
     def __init__(self, component: Any = None) -> None:
         self.component = component
+        self._methods = methods(Logger, component)
 
     def has(self, method: str) -> bool:
-        return hasattr(self.component, method)
+        return method in self._methods
+
+    def show_samples(self, step: int, name: str, images: list[Tensor]) -> None:
+        """Pictures of the user's data that nobody asked for, which therefore never go to a service."""
+        if not getattr(self.component, "is_service", False):
+            self.call("images", step, name, images)
 
     def call(self, method: str, *arguments: Any) -> None:
         if not self.has(method):
             return
         try:
-            getattr(self.component, method)(*arguments)
+            self._methods[method](*arguments)
         except Exception as error:
-            log.warning(f"The logger failed and is now off; metrics.jsonl goes on. {error!r}")
-            broken, self.component = self.component, None
+            log.warning(f"The logger failed and is now off; metrics.jsonl goes on. {error!r}{own_frames(error)}")
+            broken, self.component, self._methods = self.component, None, {}
             with suppress(Exception):
                 broken.close("failed")
 
@@ -50,7 +62,7 @@ class Tracker:
 class Reporter:
     """The leader's. Other ranks have one without a directory, which writes nothing."""
 
-    def __init__(self, run: RunDir | None, tracker: Tracker, bar: ProgressBar | None = None) -> None:
+    def __init__(self, run: RunDir | None, tracker: Tracker, bar: ProgressBar | NotebookBar | None = None) -> None:
         self.run, self.tracker, self.bar = run, tracker, bar
         self.file = run.metrics.open("a", encoding="utf-8", buffering=1) if run else None
 
@@ -60,11 +72,15 @@ class Reporter:
             scalars = {name: value for name, value in row.items() if name not in ("iter", "eta")}
             self.tracker.call("scalars", row["iter"], scalars | extras)
 
-    def validation(self, step: int, metrics: dict[str, float]) -> None:
+    def validation(self, step: int, metrics: dict[str, float], split: str = "val") -> None:
         if self.file:
-            self._write(metrics | {"iter": step})
-            rows_log.info("val: iter %d: %s", step, ", ".join(f"{k} {v:.6g}" for k, v in metrics.items()))
-            self.tracker.call("scalars", step, metrics)
+            self.values(step, metrics)
+            rows_log.info("%s: iter %d: %s", split, step, ", ".join(f"{k} {v:.6g}" for k, v in metrics.items()))
+
+    def values(self, step: int, values: dict[str, float]) -> None:
+        if self.file:
+            self._write(values | {"iter": step})
+            self.tracker.call("scalars", step, values)
 
     def advance(self, step: int) -> None:
         if self.bar:
@@ -95,12 +111,18 @@ class Reporter:
         return line
 
 
-def rewind_logs(run: RunDir, step: int) -> None:
-    """Remove what the logs say of `step` and later, which is about to run again."""
+def rewind_logs(run: RunDir, step: int, line_owed: bool = False, validation_owed: bool = False) -> None:
+    """Remove what the logs say of `step` and later, and what the step before still owes: all that is to run again."""
+    ends = {"json_stats": step - line_owed, "val": step - validation_owed, "test": 0}
+
+    def kind(row: dict[str, Any]) -> str:
+        splits = (name.partition("/")[0] for name in row if name.startswith(("val/", "test/")))
+        return "json_stats" if "eta" in row else next(splits, "")
+
     if run.metrics.exists():
-        kept = (json.dumps(row, sort_keys=True) + "\n" for row in run.rows() if row["iter"] < step)
-        write_text(run.metrics, "".join(kept))
+        rows = (row for row in run.rows() if row["iter"] < ends.get(kind(row), step))
+        write_text(run.metrics, "".join(json.dumps(row, sort_keys=True) + "\n" for row in rows))
     if run.log.exists():
         lines = run.log.read_text(encoding="utf-8", errors="replace").split("\n")[:-1]
-        kept = (line + "\n" for line in lines if not (m := _ROW_LINE.match(line)) or int(m[1]) < step)
-        write_text(run.log, "".join(kept))
+        kept = (line for line in lines if not (m := _ROW_LINE.match(line)) or int(m[2]) < ends.get(m[1], step))
+        write_text(run.log, "".join(line + "\n" for line in kept))

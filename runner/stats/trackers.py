@@ -32,6 +32,8 @@ _MEDIA_BYTES = 2**28  # that may wait for the service
 class Remote:
     """Talks to a service from a thread, so that one that is slow or away never holds up a step."""
 
+    is_service = True
+
     def __init__(self) -> None:
         self._rows: queue.Queue[Callable[[], None] | str] = queue.Queue(maxsize=_QUEUE_SIZE)
         self._error: Exception | None = None

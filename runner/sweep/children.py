@@ -89,7 +89,7 @@ def _job(parent: int, spec: RunSpec, gpus: list[str] | None) -> None:
 def _check(parent: int, specs: list[RunSpec], here: bool, answer: Any) -> None:
     die_with_parent(parent)
     from runner.build.preflight import Preflight
-    from runner.launch.hardware import check_ranks
+    from runner.hardware import check_ranks
 
     preflight = Preflight()
     with (

@@ -46,7 +46,7 @@ def objective(job: RunSpec) -> float | None:
     if status_of(job) != "finished":
         return None
     record = RunDir(job.directory).read()
-    return record["metrics"].get(record["monitor"]["metric"]) if record.get("monitor") else None
+    return record["metrics"].get(monitor["metric"]) if (monitor := record.get("monitor")) else None
 
 
 def continued(job: RunSpec) -> RunSpec:

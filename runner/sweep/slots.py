@@ -23,7 +23,7 @@ class Slot:
 def machine_slots(jobs: list[RunSpec], parallel: int | str) -> list[Slot]:
     import torch
 
-    from runner.launch.hardware import gpu_count
+    from runner.hardware import gpu_count
 
     gpus = []
     if any(job.settings.trainer.device in ("auto", "cuda") for job in jobs):

@@ -11,6 +11,7 @@ from rich.live import Live
 
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
+from runner.record import RunRecord
 from runner.report.runs import StoredRun
 from runner.run_dir import RunDir
 from runner.terminal import console, shown, table
@@ -65,11 +66,11 @@ class JobView:
             log.info(f"job {name} {status}: {'; '.join(filter(None, [overrides, result]))}")
 
     def _row(self, job: RunSpec, status: str | None) -> list[Any]:
-        record: dict[str, Any] = {"status": "failed"}
+        record: RunRecord = {"status": "failed"}
         if status != "waiting":
             with suppress(ConfigError):
                 record = RunDir(job.directory).read()
-        metric = (record.get("monitor") or {}).get("metric")
+        metric = monitor["metric"] if (monitor := record.get("monitor")) else ""
         value = record.get("metrics", {}).get(metric)
         cause = "" if status else StoredRun(job.directory, record).cause
         return [

@@ -1,13 +1,16 @@
 """Normalising the box head's regression targets for each class, as Faster R-CNN's first solver did."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from runner.engine.fold import Fold
+from runner.border import read
 from runner.layer_summary import untouched
+from runner.protocols import DatasetMembers
+from runner.tasks.fold import Fold
 
 LAYER = "roi_heads.box_predictor.bbox_pred"
 MOST_IMAGES = 1000
@@ -24,9 +27,10 @@ def measure(model: Any, dataset: Any) -> dict[str, Any]:
     from torchvision.ops import box_iou
 
     coder, anchors_for = _plain_coder(), _Anchors(model)
+    geometry = read(DatasetMembers, dataset).geometry or partial(_geometry, dataset)
     deltas, labels = [], []
     for index in range(0, len(dataset), math.ceil(len(dataset) / MOST_IMAGES)):
-        size, boxes, classes = _geometry(dataset, index)
+        size, boxes, classes = geometry(index)
         if len(boxes):
             scale, anchors = anchors_for(size)
             candidates = torch.cat([anchors, boxes := boxes * scale])
@@ -94,8 +98,6 @@ class _Anchors:
 
 
 def _geometry(dataset: Any, index: int) -> tuple[tuple[int, int], Tensor, Tensor]:
-    if hasattr(dataset, "geometry"):
-        return dataset.geometry(index)
     image, target = dataset[index]
     return (image.shape[2], image.shape[1]), target["boxes"].float(), target["labels"]
 

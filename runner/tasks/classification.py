@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from runner.config.checks import Fraction
-from runner.engine.evaluation import Means
-from runner.engine.protocols import Output
+from runner.protocols import Output
 from runner.tasks.conventions import logits_of, require_task
+from runner.tasks.means import Means
 
 
 class Classification:

@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from runner.config.checks import Share
-from runner.engine.fold import Fold
-from runner.engine.protocols import Output
 from runner.errors import ConfigError, require
+from runner.protocols import Output
 from runner.tasks import box_targets
 from runner.tasks.conventions import require_task
+from runner.tasks.fold import Fold
 from runner.tasks.mean_ap import MeanAP
 
 

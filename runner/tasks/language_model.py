@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 from torch import nn
 from torch.nn import functional as F
 
-from runner.engine.evaluation import Means
-from runner.engine.protocols import Output
+from runner.protocols import Output
 from runner.tasks.conventions import logits_of, require_task
+from runner.tasks.means import Means
 
 IGNORED = -100
 

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from runner.engine.fold import Fold
-from runner.engine.protocols import Output
 from runner.errors import RunError
 from runner.layer_summary import untouched
+from runner.protocols import Output
 from runner.tasks.conventions import require_task
+from runner.tasks.fold import Fold
 
 log = logging.getLogger(__name__)
 _LOSSES: dict[str, Any] = {"mse": F.mse_loss, "mae": F.l1_loss, "huber": F.huber_loss}

@@ -58,7 +58,7 @@ def test_newest_are_kept_beside_the_best(train):
     )
     assert names(run) == ["best.pt", "net_a_iter_12.pt", "net_a_iter_15.pt"]
     last, best = (torch.load(run / "checkpoints" / name, weights_only=True) for name in ("net_a_iter_15.pt", "best.pt"))
-    assert (last["format"], last["step"]) == (1, 15)
+    assert (last["format"], last["step"]) == (2, 15)
     assert best["step"] == max(rows(run, "val/loss"), key=lambda row: row["val/loss"])["iter"] + 1 < 15
     assert_close(last["model"], weights(run), 0)
 
@@ -193,9 +193,9 @@ def test_a_write_that_the_system_refuses_is_a_clear_error(spawn):
 def test_a_newer_format_is_refused(train, cli, file):
     path = train(callback("Trip", at=7), code=143) / file
     if file == "run.json":
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
     else:
-        torch.save({"format": 2}, path)
+        torch.save({"format": 99}, path)
     assert "upgrade" in cli("resume", "run0", code=2).err and path.exists()
 
 

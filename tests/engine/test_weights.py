@@ -73,5 +73,7 @@ def test_exported_files_give_the_models_outputs_at_any_batch_size(train, cli):
 
 def test_an_export_with_other_outputs_is_not_kept(train, cli, monkeypatch):
     run = train()
-    monkeypatch.setattr("runner.engine.export.load_file", lambda path: {k: 2 * v for k, v in load_file(path).items()})
+    monkeypatch.setattr(
+        "runner.inference.exporter.load_file", lambda path: {k: 2 * v for k, v in load_file(path).items()}
+    )
     assert "differ" in cli("export", run, code=1).err and list((run / "export").iterdir()) == []

@@ -13,9 +13,9 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import box_convert, box_iou
 
 from runner.data.voc import VOC
-from runner.engine.fold import Fold
 from runner.models.faster_rcnn import faster_rcnn
 from runner.tasks import box_targets
+from runner.tasks.fold import Fold
 from runner.tasks.mean_ap import MeanAP
 from tests.support.boxes import voc_object, write_voc
 from tests.support.runs import assert_same_run, callback, record, rows, weights

@@ -12,11 +12,12 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
+from runner.engine.bound_task import bound
 from runner.engine.checkpoint_files import snapshot
-from runner.engine.fold import Fold
 from runner.engine.weights import folded, write_weights
 from runner.errors import RunError
 from runner.files import atomic
+from runner.tasks.fold import Fold
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 _TOLERANCE = 1e-3  # relative to the largest output
@@ -30,11 +31,11 @@ class Exporter:
         self.calls = [call for call in calls if call]
         self.weights = snapshot(model.state_dict(), "model")
         # A task with folds can say what the live model predicts, in the target's own units.
-        infer = task.infer if folds else lambda model, *arguments, **keywords: model(*arguments, **keywords)
+        own = bound(task)
+        infer = (own.members.infer if folds else None) or type(model).__call__
         with torch.no_grad():
             self.expected = [_tensors(infer(model, *arguments, **keywords)) for arguments, keywords in self.calls]
-        if hasattr(task, "release"):
-            task.release(model)
+        own.release(model)
         model.load_state_dict(folded(self.weights, folds), strict=False)
 
     def safetensors(self, path: Path) -> str:

@@ -1,0 +1,139 @@
+"""From a blueprint to a run that is ready for its next step. Training and `plan` both come through here."""
+
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from torch import nn
+
+from runner.border import idle_members
+from runner.build.blueprint import Blueprint
+from runner.build.experiment import Experiment, Subject, complete, create, make_clock, scheduled
+from runner.build.preview import Preview
+from runner.build.probe import Probe, make_monitor
+from runner.build.trainer import build_parallel, build_trainer, place
+from runner.distributed import Group
+from runner.engine.anomaly import watch_for_nan
+from runner.engine.debugging import breakpoints_off
+from runner.engine.loop import Trainer
+from runner.engine.run import Run
+from runner.engine.weights import initialise
+from runner.errors import ConfigError
+from runner.optim.schedule import freeze, stage_at
+from runner.run_dir import RunDir
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+@dataclass
+class Start:
+    """Where a process takes the run up."""
+
+    directory: Path = field(default_factory=Path)
+    facts: Mapping[str, Any] = field(default_factory=dict)  # of a run that is being resumed
+    checkpoint: dict[str, Any] | None = None
+
+    @property
+    def step(self) -> int:
+        return self.checkpoint["step"] if self.checkpoint else 0
+
+
+@dataclass
+class Assembly:
+    experiment: Experiment
+    probe: Probe
+    preview: Preview | None = None
+    trainer: Trainer | None = None
+
+
+def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStack | None = None) -> Assembly:
+    """Every rank calls this. `cleanup` gets what must be closed; without one, only what `plan` shows is made."""
+    settings = blueprint.settings
+    sharded = settings.trainer.parallel == "fsdp" and group.size > 1
+    trial_runs = breakpoints_off if settings.debug.mode else nullcontext
+
+    # Create. One rank of each host goes first, so that it alone downloads or prepares data.
+    subject = _first_on_host_first(group, lambda: create(blueprint, start.facts, ("train", "val", "test")))
+    with group.together(), trial_runs():
+        clock = make_clock(settings, len(subject.train))
+        _check_start(subject, start, clock.total_steps)
+        run = Run(subject.model, None, clock, group, start.directory, start.step, passes=settings.trainer.accumulate)
+        subject.bound_task.run = run
+        complete(subject)
+        if cleanup is not None and blueprint.model.is_given:
+            cleanup.callback(subject.bound_task.release, subject.model)
+
+    with group.together():
+        # First weights.
+        if settings.init_from and start.checkpoint is None:
+            initialise(subject.model, settings.init_from)
+
+        # Model transforms.
+        if settings.trainer.sync_batch_norm and group.size > 1:
+            subject.model = run.model = nn.SyncBatchNorm.convert_sync_batchnorm(subject.model)
+
+        # Groups, rates and what is frozen.
+        experiment = scheduled(subject, clock)
+        freeze(experiment.model, stage_at(experiment.stages, start.step))
+
+    # Trial runs, while the model is whole. All ranks make the same ones, because a task may communicate.
+    with group.together(), trial_runs():
+        probe = place(experiment, group, sharded)
+        probe.try_out()
+        monitor = make_monitor(experiment, experiment.policy, probe)
+        if cleanup is None:
+            _question(experiment, {})
+            return Assembly(experiment, probe)
+        preview = Preview(probe) if start.step == 0 else None
+
+    # Shard.
+    parallel = build_parallel(experiment, group)
+
+    with group.together():
+        # The optimizer, and the loop around it.
+        trainer = build_trainer(experiment, parallel, monitor, group, RunDir(start.directory))
+        cleanup.callback(trainer.close)
+        _question(experiment, trainer.callbacks.named)
+        if settings.debug.mode == "anomaly":
+            # Under fp16, a gradient that overflows is how the loss scale is found.
+            backward = settings.trainer.precision != "fp16"
+            cleanup.enter_context(watch_for_nan(parallel.unit, lambda: trainer.journal.step, backward))
+
+        # Restore.
+        if start.checkpoint:
+            trainer.checkpoints.restore(start.checkpoint)
+    return Assembly(experiment, probe, preview, trainer)
+
+
+def _first_on_host_first(group: Group, make: Callable[[], T]) -> T:
+    for first in (True, False):
+        with group.together():
+            if first == group.first_on_host:
+                made = make()
+    return made
+
+
+def _check_start(subject: Subject, start: Start, total_steps: int) -> None:
+    if subject.blueprint.augment and not start.facts:
+        subject.blueprint.augment.check(subject.train[0])
+    if start.step > total_steps:
+        raise ConfigError(
+            f"The run has done {start.step} steps, more than the {total_steps} now asked for. "
+            "Give a greater trainer.epochs or trainer.max_steps."
+        )
+
+
+def _question(experiment: Experiment, callbacks: Mapping[str, object]) -> None:
+    components: dict[str, tuple[str, object]] = {
+        "task": ("task", experiment.task),
+        "task.evaluator": ("evaluator", experiment.bound_task.evaluator().source),
+        "model": ("model", experiment.model),
+        "data.train": ("data set", experiment.train),
+        "lr_policy": ("policy", experiment.policy),
+    }
+    for warning in idle_members(components | {f"callbacks.{k}": ("callback", c) for k, c in callbacks.items()}):
+        log.warning(warning)

@@ -1,0 +1,1 @@
+"""Released functions that others have superseded. Only `runner.moved` leads here."""

@@ -1,0 +1,54 @@
+"""`run.gather`: every rank's rows as one tensor that gradients flow back through."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from runner.distributed import Group
+from runner.errors import RunError
+
+_in_filler = ContextVar("in_filler", default=False)
+
+
+@contextmanager
+def filler_pass() -> Iterator[None]:
+    """This rank has no sample left in the batch, and runs on a stand-in only to keep in step with the others."""
+    token = _in_filler.set(True)
+    try:
+        yield
+    finally:
+        _in_filler.reset(token)
+
+
+def in_filler() -> bool:
+    return _in_filler.get()
+
+
+def gather_rows(tensor: Tensor, group: Group) -> Tensor:
+    rows = tensor if tensor.ndim else tensor[None]
+    if group.size == 1:
+        return rows
+    rows = rows[:0] if in_filler() else rows
+    shapes = group.gather(tuple(rows.shape))
+    if len({shape[1:] for shape in shapes}) > 1:
+        raise RunError(f"run.gather: the ranks' shapes {shapes} differ in more than their rows. Pad them alike.")
+    return _Gather.apply(rows, [shape[0] for shape in shapes], group)
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: Tensor, counts: list[int], group: Group) -> Tensor:
+        context.counts, context.group = counts, group
+        padded = rows.new_zeros(max(counts), *rows.shape[1:])
+        padded[: len(rows)] = rows
+        return torch.cat([share[:count] for share, count in zip(group.stack(padded), counts, strict=True)])
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        # Each rank's loss depends on this rank's rows.
+        total = context.group.sum(gradient.clone(memory_format=torch.contiguous_format))
+        return total.split(context.counts)[context.group.rank], None, None

@@ -1,0 +1,87 @@
+"""What users' code gives to `run.log`, kept until a line is due."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+
+from runner.distributed import Group
+from runner.engine.gathering import in_filler
+from runner.errors import RunError
+from runner.stats.reporter import Reporter, Tracker
+from runner.tasks.means import RESERVED
+
+
+class Journal:
+    def __init__(self, group: Group, tracker: Tracker, is_taken: Callable[[str], bool]) -> None:
+        """`is_taken`: whether the task or the evaluator reports a value of that name."""
+        self.group, self.is_taken = group, is_taken
+        self.step = 0  # that entries belong to
+        self.prefix = ""
+        self.in_use = False  # on any rank
+        self.numbers: list[tuple[int, str, torch.Tensor | float]] = []
+        self.media = _Deferred(tracker.component)
+
+    def add(self, name: str, value: object) -> None:
+        if not isinstance(name, str) or not name:
+            raise RunError(f"run.log takes a name and then a value, and got {name!r} for the name.")
+        if in_filler():
+            return
+        name = self.prefix + name.removeprefix(self.prefix)
+        self._check(name)
+        self.in_use = True
+        if isinstance(value, torch.Tensor) and value.numel() == 1:
+            self.numbers.append((self.step, name, value.detach().clone()))
+        elif isinstance(value, Real) or (isinstance(value, np.bool_ | np.ndarray) and value.size == 1):
+            self.numbers.append((self.step, name, float(np.asarray(value).item())))
+        elif self.group.leader:
+            from runner.stats.media import send
+
+            send(self.media, self.step, name, value)
+
+    @contextmanager
+    def under(self, prefix: str) -> Iterator[None]:
+        self.prefix = prefix
+        try:
+            yield
+        finally:
+            self.prefix = ""
+
+    def flush(self, reporter: Reporter) -> None:
+        """Write a row for each step, with the mean of a name's values over calls and ranks. All ranks call this."""
+        if not self.in_use:
+            return
+        numbers, self.numbers = self.numbers, []
+        calls, self.media.calls = self.media.calls, []
+        rows: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for share in self.group.gather([(step, name, float(value)) for step, name, value in numbers]):
+            for step, name, value in share:
+                self._check(name)  # Again, because the first step and validation give their names late.
+                rows[step][name].append(value)
+        # In the order of the steps, because some loggers only go forward.
+        for step in sorted({*rows, *(step for _, step, _ in calls)}):
+            if step in rows:
+                reporter.values(step, {name: statistics.mean(values) for name, values in rows[step].items()})
+            for method, own_step, arguments in calls:
+                if own_step == step:
+                    reporter.tracker.call(method, step, *arguments)
+
+    def _check(self, name: str) -> None:
+        if name in RESERVED or name == "loss" or self.is_taken(name):
+            raise RunError(f'run.log: the log already has a value named "{name}". Choose another name.')
+
+
+class _Deferred(Tracker):
+    """Stands in for the logger. A picture is converted at once, since its owner may change it, and sent later."""
+
+    def __init__(self, component: object) -> None:
+        super().__init__(component)
+        self.calls: list[tuple[str, int, tuple[Any, ...]]] = []
+
+    def call(self, method: str, *arguments: Any) -> None:
+        self.calls.append((method, arguments[0], arguments[1:]))

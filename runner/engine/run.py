@@ -1,0 +1,60 @@
+"""The run in progress, as users' code sees it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from runner.clock import Clock
+from runner.distributed import Group
+from runner.engine.checkpoint_files import snapshot
+from runner.engine.gathering import gather_rows
+from runner.engine.journal import Journal
+from runner.errors import ConfigError
+
+
+@dataclass
+class Run:
+    """Callbacks get it, and so do tasks and evaluators that have a parameter named `run`."""
+
+    model: nn.Module
+    optimizer: Optimizer | None  # None where nothing is trained: in the trial before the first step, and in `eval`
+    clock: Clock
+    group: Group
+    directory: Path
+    step: int = 0  # updates done
+    metrics: dict[str, float] = field(default_factory=dict)  # of the latest validation
+    stop_reason: str | None = None
+    journal: Journal | None = field(default=None, repr=False)  # None, like the optimizer
+    passes: int = field(default=1, repr=False)  # that each rank makes in a step
+
+    def log(self, name: str, value: object) -> None:
+        """A number goes to metrics.jsonl and the logger; images, a figure, a matrix or text go to the logger."""
+        if self.journal:
+            self.journal.add(name, value)
+
+    def stop(self, reason: str) -> None:
+        """End the run after this step, as finished. One rank's call ends it on all."""
+        if self.journal and self.stop_reason is None:
+            self.stop_reason = str(reason)
+
+    def gather(self, tensor: Tensor) -> Tensor:
+        """Every rank's rows, in rank order, with gradients. Every rank must call this."""
+        if self.passes > 1 and tensor.requires_grad:
+            raise ConfigError(
+                f"trainer.accumulate: run.gather sees one pass at a time, so with {self.passes} passes the loss would "
+                "not be that of the whole batch. Set trainer.accumulate=1."
+            )
+        return gather_rows(tensor, self.group)
+
+    def weights(self) -> dict[str, Tensor]:
+        """A copy of the model's whole state dict, on the CPU. Under FSDP every rank must call this."""
+        return snapshot(self.model.state_dict(), "model")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"step": self.step, "metrics": self.metrics, "stop_reason": self.stop_reason}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.step, self.metrics, self.stop_reason = state["step"], state["metrics"], state.get("stop_reason")

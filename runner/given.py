@@ -1,0 +1,53 @@
+"""Objects given from Python in the place of config nodes."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from runner.errors import ConfigError
+
+GIVEN = "_given_"  # In the stored config, such a node is {GIVEN: the object's name}.
+_KEYS = {
+    "model": "model",
+    "train": "data.train",
+    "val": "data.val",
+    "test": "data.test",
+    "task": "task",
+    "collate": "data.collate",
+}
+GivenCallbacks = Mapping[str, object] | Sequence[object]
+
+
+def by_key(callbacks: GivenCallbacks | None, **arguments: object) -> dict[str, object]:
+    """The API's arguments by the config keys that they stand for."""
+    objects = {_KEYS[name]: value for name, value in arguments.items() if value is not None}
+    for name in ("task", "collate"):
+        value = arguments[name]
+        if value is not None and (isinstance(value, type) or not callable(value)):
+            raise ConfigError(f"{name}: give a function, or an object that can be called, not {value!r}.")
+    return objects | {f"callbacks.{name}": callback for name, callback in _named(callbacks).items()}
+
+
+def argument_for(key: str) -> str:
+    return next((name for name, own in _KEYS.items() if own == key), "callbacks")
+
+
+def name_of(component: object) -> str:
+    while isinstance(component, partial):
+        component = component.func
+    named = component if inspect.isroutine(component) else type(component)
+    return f"{named.__module__}.{named.__qualname__}"
+
+
+def _named(callbacks: GivenCallbacks | None) -> dict[str, object]:
+    if isinstance(callbacks, Mapping):
+        if odd := [name for name in callbacks if not (isinstance(name, str) and name.isidentifier())]:
+            raise ConfigError(f"callbacks: {odd[0]!r} cannot be a config key. Use letters, digits and _.")
+        return dict(callbacks)
+    if callbacks is not None and not isinstance(callbacks, list | tuple):
+        raise ConfigError(f"callbacks: give a list or a dict of callbacks, not a {type(callbacks).__name__}.")
+    named: dict[str, object] = {}
+    for callback in callbacks or ():
+        name = type(callback).__name__.lower()
+        named[f"{name}_{len(named)}" if name in named else name] = callback
+    return named

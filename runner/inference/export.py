@@ -1,0 +1,29 @@
+"""Writing a stored run's model as files for inference."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from runner.build.experiment import make_dataset
+from runner.build.probe import Probe
+from runner.inference.exporter import Exporter
+from runner.inference.load import Stored, opened
+
+
+def export(stored: Stored, folder: Path, program: bool = False, onnx: bool = False) -> dict[Path, str]:
+    """The files written, each with what its check found."""
+    stem, written = "best" if stored.best else "model", {}
+    with opened(replace(stored, overrides=["trainer.device=cpu", *stored.overrides]), ("val",)) as (subject, group):
+        if subject.val is None:
+            subject.val = make_dataset(subject.blueprint.data["train"], subject.facts, model=subject.model)
+        # Two sizes of batch, to check that the files take any.
+        calls = [Probe(subject, size, group.device).model_inputs() for size in (3, 2)]
+        exporter = Exporter(subject.model, subject.bound_task, subject.folds(), calls)
+        for wanted, suffix, write in (
+            (True, "safetensors", exporter.safetensors),
+            (program, "pt2", exporter.program),
+            (onnx, "onnx", exporter.onnx),
+        ):
+            if wanted:
+                path = folder / f"{stem}.{suffix}"
+                written[path] = write(path)
+    return written

@@ -1,0 +1,100 @@
+"""Rebuilding the model of a stored run."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from runner.build.blueprint import read_blueprint
+from runner.build.experiment import Subject, complete, create
+from runner.clock import Clock
+from runner.config.amend import amend, changes
+from runner.config.spec import RunSpec
+from runner.config.tree import under
+from runner.distributed import Group
+from runner.engine.run import Run
+from runner.engine.weights import folded, run_weights
+from runner.errors import ConfigError
+from runner.hardware import choose_threads, configured, device_type
+from runner.record import RunRecord
+from runner.run_dir import RunDir
+from runner.stats.console import logging_to_console
+
+_USED: tuple[str, ...] = ("data", "loader", "model", "task", "seed")
+_USED += tuple(f"trainer.{key}" for key in ("device", "precision", "threads", "channels_last", "deterministic"))
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Which weights of which run, and what to rebuild them with."""
+
+    directory: str
+    overrides: Sequence[str] = ()
+    best: bool = False
+    objects: Mapping[str, object] = field(default_factory=dict)
+
+
+def stored_spec(run: RunDir, overrides: list[str]) -> tuple[RunSpec, RunRecord]:
+    record = run.read()
+    stored = RunSpec.from_record(str(run.path), record)
+    spec = amend(stored, overrides)
+    if unused := [key for key in changes(stored, spec) if not under(key, *_USED) and key not in spec.links]:
+        raise ConfigError(f"{unused[0]} only matters in training. Leave it out.")
+    return spec, record
+
+
+@contextmanager
+def opened(stored: Stored, splits: Sequence[str] = ()) -> Iterator[tuple[Subject, Group]]:
+    """The run's model, and the one device to use it on."""
+    run = RunDir(stored.directory)
+    spec, record = stored_spec(run, list(stored.overrides))
+    spec.objects = stored.objects
+    kind = device_type(spec.settings)
+    group = Group(device=torch.device(kind, 0) if kind == "cuda" else torch.device(kind))
+    threads = choose_threads(spec.settings, group, record.get("threads"))
+    with (
+        logging_to_console(to_stderr=True),
+        configured(threads, spec.settings.trainer.deterministic),
+        rebuilt(run, spec, record, stored.best, splits, group) as subject,
+    ):
+        yield subject, group
+
+
+@contextmanager
+def rebuilt(
+    run: RunDir, spec: RunSpec, record: RunRecord, best: bool, splits: Sequence[str], group: Group
+) -> Iterator[Subject]:
+    """The run's model with its weights, in eval mode. Inside, what users' code prints goes to stderr."""
+    weights = run_weights(run, best)
+    with spec.surroundings(), redirect_stdout(sys.stderr):
+        subject = create(read_blueprint(spec.config, spec.objects), record["facts"], splits)
+        task, clock = subject.bound_task, Clock(record["total_steps"], record["steps_per_epoch"])
+        step = record["best"]["step"] if best and record["best"] else record["step"]
+        task.run = Run(subject.model, None, clock, group, run.path, step)
+        complete(subject)
+        try:
+            try:
+                load_tensors(subject.model, weights)
+            except RuntimeError as error:
+                raise ConfigError(f"The weights of {run.path} do not fit the model.\n{error}") from error
+            subject.model.eval()
+            yield subject
+        finally:
+            task.release(subject.model)
+
+
+def load_model(stored: Stored) -> nn.Module:
+    """The model as model.safetensors has it: on its own, with no task to scale its outputs."""
+    with opened(stored) as (subject, _):
+        if folds := subject.folds():
+            load_tensors(subject.model, folded(subject.model.state_dict(), folds))
+        return subject.model
+
+
+def load_tensors(model: nn.Module, weights: Mapping[str, Any]) -> None:
+    """A weights file has only tensors, so the model's other state stays as it is."""
+    model.load_state_dict({k: v for k, v in model.state_dict().items() if not torch.is_tensor(v)} | dict(weights))

@@ -1,0 +1,61 @@
+"""What the log says as a process takes up a run."""
+
+import logging
+from pathlib import Path
+
+from runner.build.experiment import Experiment
+from runner.config.spec import RunSpec
+from runner.engine.debugging import SMOKE_STEPS
+from runner.engine.loop import Trainer
+from runner.given import argument_for
+from runner.launch.ownership import versions
+from runner.record import RunRecord
+from runner.run_dir import resume_command
+
+log = logging.getLogger(__name__)
+_DEBUG = {
+    "smoke": f"the run ends after {SMOKE_STEPS} steps, and its metrics mean nothing.",
+    "overfit": "every step trains on the first batch, so the loss should fall towards its least.",
+    "anomaly": "every layer's output and gradient is checked for NaN, which is slow.",
+}
+
+
+def announce_start(spec: RunSpec, before: RunRecord, now: RunRecord, experiment: Experiment, trainer: Trainer) -> None:
+    log.info(f"Run directory: {trainer.run.directory}")
+    device = (now["resumes"][-1] if now["resumes"] else now["provenance"])["devices"][0]
+    log.info(
+        f"{now['total_steps']} steps, {now['steps_per_epoch']} an epoch; {now['world_size']} x {device}, "
+        f"{now['threads']} threads each; {type(trainer.loader).__name__} loader"
+    )
+    if mode := spec.settings.debug.mode:
+        log.info(f"debug={mode}: {_DEBUG[mode]}")
+    if trainer.validator and trainer.validator.samples < len(experiment.val):
+        log.info(
+            f"trainer.val_batches: validation scores the first {trainer.validator.samples} "
+            f"of its {len(experiment.val)} samples."
+        )
+    if "total_steps" in before:
+        _explain_resume(spec, before, now)
+
+
+def how_to_resume(spec: RunSpec, directory: Path) -> str:
+    if not spec.from_python:
+        return resume_command(directory)
+    objects = "".join(f", {name}=..." for name in dict.fromkeys(map(argument_for, spec.objects)))
+    return f"runner.resume({str(directory)!r}{objects})"
+
+
+def _explain_resume(spec: RunSpec, before: RunRecord, now: RunRecord) -> None:
+    step, total = now["step"], now["total_steps"]
+    log.info(f"Resuming after {step} steps." if step else "No step was saved: starting at step 0.")
+    if spec.resume_overrides:
+        log.info(f"Overrides from here on: {' '.join(spec.resume_overrides)}")
+    if before["total_steps"] != total:
+        log.warning(f"The length changes from {before['total_steps']} to {total} steps, and the schedule with it.")
+    for name, was, is_now in (
+        ("rank count", before["world_size"], now["world_size"]),
+        ("thread count", before["threads"], now["threads"]),
+        ("torch version", before["provenance"]["versions"]["torch"], versions()["torch"]),
+    ):
+        if was != is_now:
+            log.warning(f"The {name} was {was} and is {is_now}: the samples stay the same, the bits do not.")

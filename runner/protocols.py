@@ -1,0 +1,177 @@
+"""All that users implement. Nothing here is a base class: an object that has the members is enough.
+
+A `Protocol` gives what a kind of component must have, and its `Members` what it may have as well. `runner.border`
+reads those once from a user's object, so that no other code has to ask what the object can do.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+from torch import Tensor, nn
+
+if TYPE_CHECKING:
+    from runner.build.facts import Facts
+    from runner.data.preprocessing import Preprocessing
+    from runner.engine.run import Run
+    from runner.tasks.fold import Fold
+
+Collate = Callable[[list[Any]], Any]
+Row = dict[str, Any]  # columns by name
+
+
+# Tasks
+
+
+@dataclass
+class Output:
+    """What a task makes of one batch."""
+
+    losses: Mapping[str, Tensor]  # means, which the loop sums
+    metrics: Mapping[str, Tensor | float] = field(default_factory=dict)
+    count: Tensor | int | None = None  # what the means are taken over; None: the batch's samples
+
+
+class Task(Protocol):
+    """With a further parameter named `run`, it gets the run."""
+
+    def __call__(self, model: nn.Module, batch: Any) -> Output: ...
+
+
+class Evaluator(Protocol):
+    """Collects one rank's share of a validation. Each method gets the run if it has a parameter named `run`."""
+
+    def update(self, model: nn.Module, batch: Any, samples: int) -> None: ...
+
+    def state(self) -> Any:
+        """What was collected, as plain data."""
+
+    def compute(self, states: list[Any]) -> Mapping[str, float]:
+        """The metrics, from every rank's state."""
+
+
+@dataclass(frozen=True)
+class TaskMembers:
+    evaluator: Callable[..., Evaluator] | None = None  # makes a new one for each validation
+    metric_modes: Mapping[str, str] = field(default_factory=dict)  # min or max; the first is monitored
+    collate: Collate | None = None
+    target_kind: Literal["class", "number"] | None = None
+    check_data: "Callable[[Facts], None] | None" = None  # before the model is built
+    prepare: "Callable[[nn.Module, Facts], None] | None" = None  # once it is
+    release: Callable[[nn.Module], None] | None = None  # removes the hooks that `prepare` added
+    predict: Callable[[nn.Module, Any], Sequence[Row | list[Row]]] | None = None  # for each input
+    folds: "Callable[[], Sequence[Fold]]" = list
+    infer: Callable[..., Any] | None = None  # with folds: the model's output in the target's units
+
+
+@dataclass(frozen=True)
+class EvaluatorMembers:
+    pictures: Sequence[Tensor] = ()  # uint8, of shape (C, H, W), for the logger
+
+
+# Data and models
+
+
+class Dataset(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+@dataclass(frozen=True)
+class DatasetMembers:
+    facts: Callable[[], Mapping[str, Any]] = dict  # JSON values, for arguments that are left as `auto`
+    classes: Sequence[str] | None = None
+    targets: Sequence[Any] = ()  # every item's, which saves reading the items
+    target_transform: Callable[[Any], Any] | None = None  # as in torchvision: `targets` are then not the items'
+    use_preprocessing: "Callable[[Preprocessing], None] | None" = None  # gets the model's
+    geometry: Callable[[int], tuple[tuple[int, int], Tensor, Tensor]] | None = None  # an image's size, boxes and labels
+
+
+@dataclass(frozen=True)
+class InputMembers:
+    """Of the data set that `data.predict` gives."""
+
+    origin: Callable[[int], Row] | None = None  # says where an input came from
+    collate: Collate | None = None
+
+
+@dataclass(frozen=True)
+class ModelMembers:
+    preprocessing: "Preprocessing | None" = None  # what its weights expect of images
+
+
+class Batch(NamedTuple):
+    """This rank's share of one step."""
+
+    parts: list[tuple[Any, int]]  # what the task gets in each forward pass, with its number of samples
+    samples: int  # of the global batch
+
+
+class Loader(Protocol):
+    """Made with a `runner.loader.source.Source`, the device and the number of workers (None for auto)."""
+
+    def batches(self, start: int, stop: int) -> Iterator[Batch]:
+        """The batches of the steps from `start` to before `stop`, on the device."""
+
+    def ready(self) -> int:
+        """How many batches wait to be taken."""
+
+    def close(self) -> None: ...
+
+
+# The rest of a run
+
+
+class Policy(Protocol):
+    def __call__(self, step: int, /) -> float:
+        """The learning rate."""
+
+
+@dataclass(frozen=True)
+class PolicyMembers:
+    observe: Callable[[float], None] | None = None  # gets the value of `metric` after each validation
+    metric: str | None = None  # where the policy has these two as None, they are set to the monitor's
+    mode: str | None = None
+    concerns: Callable[[], Sequence[str]] = list  # warnings to show before the first step
+
+
+class Callback(Protocol):
+    """Any of these methods. Each is called on every rank."""
+
+    def at_start(self, run: "Run") -> None:
+        """Also after each resume."""
+
+    def after_step(self, run: "Run") -> None: ...
+
+    def after_validation(self, run: "Run") -> None: ...
+
+    def at_end(self, run: "Run") -> None:
+        """Only when the run finishes."""
+
+
+class Logger(Protocol):
+    """Any of these methods. It lives on rank 0."""
+
+    def scalars(self, step: int, values: dict[str, float]) -> None: ...
+
+    def images(self, step: int, name: str, images: list[Tensor]) -> None:
+        """They are uint8, of shape (C, H, W)."""
+
+    def matrix(self, step: int, name: str, rows: list[list[float]]) -> None: ...
+
+    def text(self, step: int, name: str, text: str) -> None: ...
+
+    def graph(self, model: nn.Module, inputs: tuple[Any, ...]) -> None: ...
+
+    def flush(self) -> None: ...
+
+    def close(self, status: str) -> None: ...
+
+
+class Stateful(Protocol):
+    """A task, callback or policy that has these is saved in checkpoints."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any], /) -> Any: ...

@@ -1,0 +1,70 @@
+"""What `run.json` holds. A run that has not begun to train has only some of it."""
+
+from typing import Any, Literal, TypedDict
+
+Status = Literal["running", "finished", "interrupted", "diverged", "failed"]
+
+
+class Best(TypedDict):
+    value: float | None
+    step: int
+
+
+class Monitored(TypedDict):
+    metric: str
+    mode: str
+
+
+class Machine(TypedDict, total=False):
+    versions: dict[str, str]
+    git_commit: str | None
+    devices: list[str]
+
+
+class Provenance(Machine, total=False):
+    command: list[str]
+    working_dir: str
+    config_dirs: list[str]
+
+
+class Resume(Machine):
+    time: str
+    step: int
+    overrides: list[str]
+
+
+class Progress(TypedDict, total=False):
+    """What changes as the run goes."""
+
+    step: int  # updates done
+    metrics: dict[str, float | None]  # of the latest validation, and at the end of the test
+    best: Best | None
+    stop_reason: str | None  # why it finished before its last step
+
+
+class Shape(Progress, total=False):
+    """What is known once the run is assembled."""
+
+    total_steps: int
+    steps_per_epoch: int
+    monitor: Monitored | None
+    world_size: int
+    threads: int
+    stages: list[tuple[int, int, int]]  # each change of the frozen set: its step, trainable and frozen elements
+    facts: dict[str, Any]
+    samples: dict[str, int]  # that the metrics of each split are measured on
+
+
+class RunRecord(Shape, total=False):
+    format: int
+    status: Status
+    error: str | None
+    started: str
+    ended: str | None
+    config: dict[str, Any]
+    links: dict[str, str]
+    choices: dict[str, str]
+    overrides: list[str]
+    env: dict[str, str]
+    provenance: Provenance
+    resumes: list[Resume]

@@ -1,0 +1,31 @@
+"""The one writer of `run.json`: a method for each thing that happens to a run."""
+
+from typing import Unpack
+
+from runner.record import Machine, Progress, Resume, RunRecord, Shape, Status
+from runner.run_dir import FORMAT, RunDir, timestamp
+
+
+class Recorder:
+    def __init__(self, run: RunDir) -> None:
+        self.run = run
+
+    def created(self, record: RunRecord) -> None:
+        self.run.write(record)
+
+    def started(self, settings: RunRecord, shape: Shape, machine: Machine, overrides: list[str]) -> None:
+        """A process is about to train. The first one's provenance stays; a resume adds its own."""
+        record = self.run.read()
+        if "versions" in record["provenance"] or overrides:
+            resume: Resume = {"time": timestamp(), "step": shape["step"], "overrides": overrides, **machine}
+            record["resumes"].append(resume)
+        record["provenance"] = {**machine, **record["provenance"]}
+        self.run.write(
+            {**record, **settings, **shape, "format": FORMAT, "status": "running", "error": None, "ended": None}
+        )
+
+    def progressed(self, **progress: Unpack[Progress]) -> None:
+        self.run.update(**progress)
+
+    def ended(self, status: Status, error: str | None = None, **progress: Unpack[Progress]) -> None:
+        self.run.update(**progress, status=status, error=error, ended=timestamp())

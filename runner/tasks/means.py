@@ -1,0 +1,62 @@
+"""A task's `Output` as named values, and their means over a validation."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+from runner.errors import RunError
+from runner.protocols import Output
+
+RESERVED = frozenset(("iter", "lr", "time", "eta", "mb_qsize", "mem"))
+
+
+def measure(output: Output) -> tuple[Tensor, dict[str, Any]]:
+    """The total loss of `output`, and all its values detached, with the total under "loss"."""
+    if not isinstance(output, Output) or not output.losses:
+        raise RunError(f"The task returned {type(output).__name__} without losses. Return runner.Output(losses).")
+    values = {**output.losses, **output.metrics}
+    for name, value in values.items():
+        if name in RESERVED:
+            raise RunError(f'The task reports "{name}", a name that the log uses itself. Rename it.')
+        if isinstance(value, Tensor):
+            if value.numel() != 1:
+                raise RunError(f'The task\'s "{name}" has shape {tuple(value.shape)}. Reduce it to its mean.')
+            values[name] = value.detach() if value.requires_grad else value
+    total, *others = output.losses.values()
+    if "loss" in values and (others or "loss" not in output.losses):
+        raise RunError('The task reports "loss" beside other losses, and that names their total. Rename it.')
+    if "loss" not in values:
+        total = sum(others, total)
+        values["loss"] = total.detach()
+    return total, values
+
+
+class Means:
+    """The weighted mean of each loss and metric of a task: the evaluator of a task that has none."""
+
+    def __init__(self, task: Callable[[nn.Module, Any], Output]) -> None:
+        self.task = task
+        self.batches: list[tuple[dict[str, Any], Any]] = []
+
+    def update(self, model: nn.Module, batch: Any, samples: int) -> None:
+        output = self.task(model, batch)
+        self.batches.append((measure(output)[1], samples if output.count is None else output.count))
+
+    def state(self) -> list[tuple[dict[str, float], float]]:
+        return [({k: float(v) for k, v in values.items()}, float(count)) for values, count in self.batches]
+
+    def compute(self, states: list[Any]) -> Mapping[str, float]:
+        terms = defaultdict(list)
+        for values, count in (batch for state in states for batch in state):
+            for name, value in values.items():
+                if count:
+                    terms[name].append((value * count, count))
+        return {name: _sum([s for s, _ in pairs]) / _sum([n for _, n in pairs]) for name, pairs in terms.items()}
+
+
+def _sum(values: list[float]) -> float:
+    """An exact sum, which does not depend on how the batches fell to ranks."""
+    return math.fsum(values) if all(map(math.isfinite, values)) else sum(values)
