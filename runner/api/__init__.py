@@ -1,0 +1,110 @@
+"""The Python front: `runner.train`, `runner.resume` and `runner.load`."""
+
+import copy
+import os
+import signal
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from torch import nn
+
+from runner.api.guest import as_guest
+from runner.api.result import Result
+from runner.api.specs import check_given, new_spec, resumed_spec
+from runner.config.spec import RunSpec
+from runner.errors import ConfigError, Diverged, RunError
+from runner.given import GivenCallbacks, by_key
+from runner.launch.start import launch
+from runner.processes import under_torchrun
+from runner.protocols import Collate, Dataset, Task
+from runner.run_dir import RunDir, refuse_occupied, refuse_running
+
+Directory = str | os.PathLike[str]
+
+
+def train(
+    *overrides: str,
+    model: nn.Module | None = None,
+    train: Dataset | None = None,
+    val: Dataset | None = None,
+    test: Dataset | None = None,
+    task: Task | None = None,
+    collate: Collate | None = None,
+    callbacks: GivenCallbacks | None = None,
+    directory: Directory | None = None,
+) -> Result:
+    """Train a new run. `overrides` are the command line's, and each object takes the place of its config node."""
+    objects = by_key(callbacks, model=model, train=train, val=val, test=test, task=task, collate=collate)
+    spec = new_spec(overrides, objects, directory)
+    if not under_torchrun() and spec.settings.launcher.nnodes == 1:
+        refuse_occupied(Path(spec.directory), "directory")
+    return _run(spec)
+
+
+def resume(
+    directory: Directory,
+    *overrides: str,
+    model: nn.Module | None = None,
+    train: Dataset | None = None,
+    val: Dataset | None = None,
+    test: Dataset | None = None,
+    task: Task | None = None,
+    collate: Collate | None = None,
+    callbacks: GivenCallbacks | None = None,
+) -> Result:
+    """Finish a run in place, or extend it. It needs again the objects that it was given."""
+    objects = by_key(callbacks, model=model, train=train, val=val, test=test, task=task, collate=collate)
+    run = RunDir(os.fspath(directory))
+    if not under_torchrun():
+        refuse_running(run.path)
+    spec = resumed_spec(run, overrides, objects)
+    return Result(run.path, objects) if spec is None else _run(spec)
+
+
+def load(
+    directory: Directory,
+    best: bool = False,
+    *,
+    model: nn.Module | None = None,
+    train: Dataset | None = None,
+    val: Dataset | None = None,
+    test: Dataset | None = None,
+    task: Task | None = None,
+    collate: Collate | None = None,
+    callbacks: GivenCallbacks | None = None,
+) -> Result:
+    """Open a run, with its final weights or its `best` ones. Its model needs the `model` and `task` it was given."""
+    objects = by_key(callbacks, model=model, train=train, val=val, test=test, task=task, collate=collate)
+    run = RunDir(os.fspath(directory))
+    check_given(run.read()["config"], objects)
+    return Result(run.path, objects, best)
+
+
+def _run(spec: RunSpec) -> Result:
+    with as_guest(spec.objects):
+        outcome = launch(replace(spec, objects=_own_where_needed(spec)), guest=True)
+    if outcome.code == 2:
+        raise outcome.cause if isinstance(outcome.cause, ConfigError) else ConfigError(outcome.message)
+    if outcome.code == 128 + signal.SIGINT:
+        raise KeyboardInterrupt
+    if outcome.code > 128:  # The script must not go on as if the run were done, nor ignore a scheduler.
+        sys.exit(outcome.code)
+    if outcome.code:
+        if isinstance(outcome.cause, RunError):
+            raise outcome.cause
+        run = RunDir(outcome.directory or spec.directory)
+        kind = Diverged if run.exists() and run.read()["status"] == "diverged" else RunError
+        # In this process, Python shows the cause's own traceback above this one.
+        cause = f"{type(outcome.cause).__name__}: {outcome.cause}" if outcome.cause else outcome.message
+        raise kind(f"The run in {run.path} failed. {cause}") from outcome.cause
+    return Result(Path(outcome.directory or spec.directory), spec.objects)
+
+
+def _own_where_needed(spec: RunSpec) -> Mapping[str, object]:
+    """Sharding, and synchronising batch norm, rebuild a model for good. In this process, a copy takes that."""
+    trainer, objects = spec.settings.trainer, spec.objects
+    if not (under_torchrun() and (trainer.parallel == "fsdp" or trainer.sync_batch_norm) and "model" in objects):
+        return objects
+    return {**objects, **copy.deepcopy({key: value for key, value in objects.items() if not key.startswith("data.")})}

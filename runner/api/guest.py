@@ -1,0 +1,66 @@
+"""Leaving a user's process and objects as they were, so that they can be used again."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from runner.seeding import random_state_kept
+
+
+@contextmanager
+def as_guest(objects: Mapping[str, object]) -> Iterator[None]:
+    """Runs seed the global generators, and a script that then builds its next model must not get the same one."""
+    with ExitStack() as stack:
+        stack.enter_context(random_state_kept(torch.device("cpu")))
+        stack.enter_context(torch.enable_grad())
+        for component in objects.values():
+            if isinstance(component, nn.Module):
+                stack.enter_context(_borrowed(component))
+        yield
+
+
+@contextmanager
+def weights_kept(model: object) -> Iterator[None]:
+    tensors = _tensors(model) if isinstance(model, nn.Module) else {}
+    values = {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
+    try:
+        yield
+    finally:
+        if isinstance(model, nn.Module):
+            for name, tensor in _tensors(model).items():
+                tensor.data.copy_(values.get(name, tensor))
+
+
+@contextmanager
+def _borrowed(model: nn.Module) -> Iterator[None]:
+    """Give back all that a run changes but the values: devices, layouts, modes, what is frozen, a compiled forward."""
+    places = {name: _place(tensor) for name, tensor in _tensors(model).items()}
+    flags = [(parameter, parameter.requires_grad) for parameter in model.parameters()]
+    modes = [(layer, layer.training) for layer in model.modules()]
+    forward = vars(model).get("forward")
+    try:
+        yield
+    finally:
+        for parameter, flag in flags:
+            parameter.requires_grad, parameter.grad = flag, None
+        for layer, training in modes:
+            layer.training = training
+        vars(model).pop("forward", None)
+        if forward:
+            model.forward = forward
+        for name, tensor in _tensors(model).items():
+            device, shape, stride = places.get(name, _place(tensor))
+            if tensor.shape == shape and _place(tensor) != (device, shape, stride):
+                tensor.data = torch.empty_strided(shape, stride, dtype=tensor.dtype, device=device).copy_(tensor.data)
+
+
+def _place(tensor: Tensor) -> tuple[torch.device, torch.Size, tuple[int, ...]]:
+    return tensor.device, tensor.shape, tensor.stride()
+
+
+def _tensors(model: nn.Module) -> dict[str, Tensor]:
+    named = (*model.named_parameters(), *model.named_buffers())
+    return {name: tensor for name, tensor in named if not is_lazy(tensor) and tensor.layout == torch.strided}

@@ -1,0 +1,67 @@
+"""A run, as Python gets it back."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from runner.api.guest import as_guest, weights_kept
+from runner.errors import ConfigError
+from runner.inference.evaluate import evaluate
+from runner.inference.load import Stored, load_model
+from runner.inference.predict import Inputs, predict
+from runner.protocols import Dataset, Row
+from runner.report.runs import StoredRun
+from runner.run_dir import RunDir
+
+
+class Result:
+    """Made by `runner.train`, `runner.resume` and `runner.load`."""
+
+    def __init__(self, directory: Path, objects: Mapping[str, object], best: bool = False) -> None:
+        self._run, self._stored = RunDir(directory), Stored(str(directory), best=best, objects=objects)
+        record = self._run.read()
+        self.directory = self._run.path
+        self.status: str = StoredRun(str(directory), record).status
+        self.config: dict[str, Any] = record["config"]
+        self.metrics: dict[str, float | None] = record["metrics"]
+        if best:
+            if not (found := record["best"]):
+                raise ConfigError(f"{self.directory} has no best weights: it has not been validated. Leave out best=.")
+            rows = (row for row in self.history() if row["iter"] == found["step"] - 1)
+            self.metrics = {name: value for row in rows for name, value in row.items() if name.startswith("val/")}
+        if "model" in objects:
+            self.model  # noqa: B018  # Its owner holds it too, and expects it to have the weights now.
+
+    def __repr__(self) -> str:
+        return f"Result(directory={str(self.directory)!r}, status={self.status!r}, metrics={self.metrics})"
+
+    @cached_property
+    def model(self) -> nn.Module:
+        """In eval mode, with the weights of model.safetensors. It is the object that the run was given, if any."""
+        with as_guest(self._stored.objects):
+            model = load_model(self._stored)
+        return model.eval()
+
+    def history(self) -> list[Row]:
+        """The rows of metrics.jsonl."""
+        return list(self._run.rows())
+
+    def evaluate(self, dataset: Dataset | None = None) -> dict[str, float]:
+        """The metrics of validation for the stored weights, on `dataset` or else on the run's validation set."""
+        with self._visiting():
+            return evaluate(self._stored, dataset)
+
+    def predict(self, inputs: Inputs) -> list[Row]:
+        """The rows of `runner predict`: for paths, or for a tensor, list or data set of the model's inputs."""
+        with self._visiting():
+            return predict(self._stored, inputs)
+
+    @contextmanager
+    def _visiting(self) -> Iterator[None]:
+        """A given model may have been trained further since, so it holds this run's weights only for the call."""
+        with weights_kept(self._stored.objects.get("model")), as_guest(self._stored.objects):
+            yield

@@ -1,0 +1,97 @@
+"""From the API's arguments to a `RunSpec`."""
+
+import copy
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any
+
+import yaml
+
+from runner.config.compose import composer, make_spec
+from runner.config.resume import resume_spec
+from runner.config.spec import RunSpec
+from runner.config.tree import override_key, under
+from runner.errors import ConfigError
+from runner.given import GIVEN, argument_for, name_of
+from runner.run_dir import RunDir
+
+Objects = Mapping[str, object]
+
+
+def new_spec(overrides: Sequence[str], objects: Objects, directory: str | os.PathLike[str] | None) -> RunSpec:
+    _check_overrides(overrides, objects)
+    if directory is not None and "hydra.run.dir" in map(override_key, overrides):
+        raise ConfigError("directory= and hydra.run.dir are both set. Leave one out.")
+    with composer() as hydra:
+        composed = hydra.compose(overrides)
+        path = os.path.expanduser(directory) if directory is not None else str(composed.hydra.run.dir)
+        spec = make_spec(composed, path, sys.argv)
+    nodes: dict[str, Any] = {key: {GIVEN: name_of(value)} for key, value in objects.items()}
+    if "data.train" in objects and spec.choices.get("data") == "digits" and "data" not in map(override_key, overrides):
+        # What the default data validates on and predicts from says nothing of the user's own.
+        typed = [override_key(override) for override in overrides]
+        nodes = {k: None for k in ("data.val", "data.predict") if not any(under(t, k) for t in typed)} | nodes
+    return _with_nodes(spec, nodes, objects)
+
+
+def resumed_spec(run: RunDir, overrides: Sequence[str], objects: Objects) -> RunSpec | None:
+    """None if the run is finished and nothing asks for more."""
+    _check_overrides(overrides, objects)
+    record = run.read()
+    check_given(record["config"], objects)
+    spec = resume_spec(str(run.path), record, list(overrides))
+    # As on the command line, a resume may add callbacks.
+    nodes = {key: {GIVEN: name_of(value)} for key, value in objects.items() if key.startswith("callbacks.")}
+    return spec and _with_nodes(spec, nodes, objects)
+
+
+def check_given(config: Mapping[str, Any], objects: Objects) -> None:
+    """Refuse an object for a part that the stored run builds from its config."""
+    for key in objects:
+        section, _, name = key.partition(".")
+        node = config[section].get(name) if name else config[section]
+        if section != "callbacks" and not (isinstance(node, dict) and GIVEN in node):
+            has = f"builds {key} from its config" if node else f"has no {key}"
+            raise ConfigError(f"{argument_for(key)}= was not given to this run, which {has}. Leave it out.")
+
+
+def _check_overrides(overrides: Sequence[str], objects: Objects) -> None:
+    for override in overrides:
+        if not isinstance(override, str):
+            raise ConfigError(
+                f'An override is text such as "trainer.epochs=3", not a {type(override).__name__}. '
+                "Give objects by name: model=, train=, val=."
+            )
+        if override.startswith("-") or override == "hydra.mode=MULTIRUN":
+            raise ConfigError(f"{override} is for the command line. Here, give only key=value, and sweep with a loop.")
+        for key in objects:
+            if under(override_key(override), key):
+                raise ConfigError(f"{override} would be ignored: {argument_for(key)}= takes the place of {key}.")
+
+
+def _with_nodes(spec: RunSpec, nodes: Mapping[str, Any], objects: Objects) -> RunSpec:
+    def put(config: dict[str, Any]) -> dict[str, Any]:
+        for key, node in nodes.items():
+            section, _, name = key.partition(".")
+            (config[section] if name else config)[name or section] = copy.copy(node)
+        return config
+
+    # A link from or into a node that is gone would bring a part of it back, or break, at the next override.
+    links = {k: v for k, v in spec.links.items() if not any(under(k, gone) or f"${{{gone}." in v for gone in nodes)}
+    groups = {"data" if key == "data.train" else key for key in objects}
+    files = {
+        name: yaml.safe_dump(put(yaml.safe_load(text)), sort_keys=False) if PurePath(name).stem == "config" else text
+        for name, text in spec.hydra_files.items()
+    }
+    return replace(
+        spec,
+        config=put(copy.deepcopy(spec.config)),
+        links=links,
+        choices={group: option for group, option in spec.choices.items() if group not in groups},
+        hydra_files=files,
+        objects=objects,
+        from_python=True,
+    )
