@@ -97,6 +97,7 @@ hydra:
     header: |
       runner trains PyTorch models from composed config.
 
+        runner init [DIR]                 write a small project of your own
         runner [overrides]                train
         runner --multirun a=1,2 b=x,y     sweep
         runner plan [overrides]           show the run without training

@@ -12,6 +12,7 @@ from runner.errors import ConfigError, RunError, suggestion
 from runner.processes import allow_fork
 
 _COMMANDS = {
+    "init": "init",
     "plan": "plan",
     "resume": "resume",
     "eval": "evaluate",

@@ -5,13 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.callbacks import Callbacks
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
-from runner.config.compose import Composer, opened
+from runner.config.compose import Composer, hydra_callbacks, in_one_batch, opened
+from runner.config.hydra_state import hydra_state
 from runner.errors import ConfigError, require
 from runner.processes import under_torchrun
 from runner.run_dir import locked, refuse_occupied
@@ -36,7 +35,7 @@ def multirun(hydra: Composer, overrides: list[str]) -> int:
     sweep = SweepDir(Path(str(config.hydra.sweep.dir)))
     refuse_occupied(sweep.path, "hydra.sweep.dir")
     created = [path for path in (sweep.path, *sweep.path.parents) if not path.exists()]
-    callbacks = Callbacks(config)
+    callbacks = hydra_callbacks(config)
     context = HydraContext(config_loader=hydra.hydra.config_loader, callbacks=callbacks)
     with logging_to_console(), locked(sweep.path):
         refuse_occupied(sweep.path, "hydra.sweep.dir")
@@ -53,7 +52,8 @@ def multirun(hydra: Composer, overrides: list[str]) -> int:
                 )
             except Stopped as stop:
                 stopped = stop.signal
-            callbacks.on_multirun_end(config=config, config_name=hydra.name)
+            with hydra_state(config):
+                callbacks.on_multirun_end(config=config, config_name=hydra.name)
             return conclude(sweep, stopped)
         finally:
             if not sweep.exists():  # It was refused before any job began.
@@ -69,11 +69,8 @@ def _supervise(sweeper: Any, context: HydraContext, config: DictConfig) -> None:
     holder = getattr(sweeper, "sweeper", sweeper)  # Hydra's own plugins wrap the one that works.
     launcher = getattr(holder, "launcher", None)
     if isinstance(launcher, SweepLauncher):
-        if isinstance(sweeper, BasicSweeper):
-            if sweeper.max_batch_size is not None:
-                log.warning("hydra.sweeper.max_batch_size is ignored: sweep.parallel limits the jobs that run at once.")
-            sweeper.max_batch_size = None  # or `resume` would not know of the later batches
-            sweeper.validate_batch_is_legal = lambda batch: None  # type: ignore[method-assign]  # Ours does that.
+        if in_one_batch(sweeper):  # `resume` would not know of later batches, and our launcher checks the jobs.
+            log.warning("hydra.sweeper.max_batch_size is ignored: sweep.parallel limits the jobs that run at once.")
     elif launcher is not None:
         holder.launcher = Delegating(launcher)
         holder.launcher.setup(hydra_context=context, task_function=cluster_job, config=config)

@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 
 from runner.cli.arguments import parser_for
 from runner.config.compose import composer, make_spec
+from runner.config.flags import add_config_flags
 from runner.config.ignored import ignored_settings
 from runner.stats.console import logging_to_console
 
@@ -18,8 +19,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("overrides", nargs="*", help="as for training")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--names", action="store_true", help="also list every parameter")
-    for flag, short in (("--config-dir", "-cd"), ("--config-path", "-cp"), ("--config-name", "-cn")):
-        parser.add_argument(flag, short, help="as for training")
+    add_config_flags(parser)
     options = parser.parse_intermixed_args(arguments)
     with composer(
         [options.config_dir] if options.config_dir else [], options.config_path, options.config_name
@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> int:
     from runner.cli.plan_view import show
 
     # Whatever the user's code prints must not get into the JSON.
-    with logging_to_console(to_stderr=True), spec.surroundings(), redirect_stdout(sys.stderr):
+    with logging_to_console(to_stderr=True), spec.surroundings(dry=True), redirect_stdout(sys.stderr):
         for key, reason in ignored_settings(spec, spec.overrides).items():
             log.warning(f"{key} is ignored: {reason}")
         plan = make_plan(spec.config, with_summary=not options.json)

@@ -1,23 +1,25 @@
 """Train, sweep, or answer one of Hydra's own flags."""
 
 import argparse
+import sys
 from pathlib import Path
 
-from hydra._internal.callbacks import Callbacks
-from hydra._internal.utils import get_args_parser
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from runner.config.compose import Composer, composer, make_spec, opened
+from runner.config.compose import Composer, composer, hydra_callbacks, make_spec, opened
+from runner.config.flags import hydra_parser
+from runner.config.hydra_state import hydra_state
+from runner.config.ignored import ignored_files
 from runner.errors import ConfigError
 from runner.processes import under_torchrun
 from runner.run_dir import refuse_occupied
+from runner.terminal import printable
 
 
 def main(arguments: list[str]) -> int:
-    parser = get_args_parser()
-    parser.prog = "runner"
+    parser = hydra_parser()
     options = parser.parse_intermixed_args(arguments)
     overrides, command = options.overrides, ["runner", *arguments]
     with (
@@ -38,12 +40,13 @@ def main(arguments: list[str]) -> int:
         refuse_occupied(Path(spec.directory), "hydra.run.dir")
     from runner.launch.start import start
 
-    callbacks = Callbacks(composed)
-    callbacks.on_run_start(config=composed, config_name=hydra.name)
-    callbacks.on_job_start(config=composed, task_function=start)
-    code = start(spec)
-    callbacks.on_job_end(config=composed, job_return=_job_return(composed, code))
-    callbacks.on_run_end(config=composed, config_name=hydra.name, job_return=_job_return(composed, code))
+    with hydra_state(composed):
+        callbacks = hydra_callbacks(composed)
+        callbacks.on_run_start(config=composed, config_name=hydra.name)
+        callbacks.on_job_start(config=composed, task_function=start)
+        code = start(spec)
+        callbacks.on_job_end(config=composed, job_return=_job_return(composed, code))
+        callbacks.on_run_end(config=composed, config_name=hydra.name, job_return=_job_return(composed, code))
     return code
 
 
@@ -64,6 +67,8 @@ def _answer(composed: Composer, parser: argparse.ArgumentParser, options: argpar
         hydra.hydra_help(name, parser, options)
     elif options.cfg:
         hydra.show_cfg(name, overrides, options.cfg, options.package, options.resolve)
+        for file, reason in ignored_files([options.config_dir or "conf", "conf"], options.config_path).items():
+            print(printable(f"Warning: {file} is ignored: {reason}"), file=sys.stderr)
     elif options.shell_completion:
         hydra.shell_completion(name, overrides)
     elif options.info:

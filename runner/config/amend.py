@@ -12,10 +12,12 @@ from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.checks import fits
 from runner.config.compose import composer, opened, resolve
+from runner.config.hydra_state import hydra_state, job_config
 from runner.config.names import NAMES, OWN, interpolated, is_new_key, marked, name_of, with_defaults
+from runner.config.paths import anchored
 from runner.config.settings import COMPONENTS, read_settings
 from runner.config.spec import RunSpec
-from runner.config.tree import escaped, flatten, select, under
+from runner.config.tree import escaped, flatten, override_key, select, under
 from runner.errors import ConfigError, suggestion
 
 _GROUPS = (*COMPONENTS, "data", "launcher")
@@ -23,7 +25,7 @@ _GROUPS = (*COMPONENTS, "data", "launcher")
 
 def amend(spec: RunSpec, overrides: list[str]) -> RunSpec:
     """`spec` with `overrides` applied. Only a group that is named anew is read from conf/ again."""
-    if not overrides:
+    if not (overrides or job_links(spec.links)):
         return spec
     config = OmegaConf.create(escaped(spec.config))
     for key, link in spec.links.items():
@@ -33,7 +35,7 @@ def amend(spec: RunSpec, overrides: list[str]) -> RunSpec:
     for override in parsed:
         if (group := override.key_or_group) in _GROUPS:
             directories = [directory for directory in spec.config_dirs if os.path.isdir(directory)]
-            with composer(directories) as hydra:
+            with composer(directories, home=spec.home) as hydra:
                 composed = OmegaConf.to_container(hydra.compose([override.input_line or ""]))
             config[group] = select(composed, group)
             for name in (name for name in NAMES if under(name, group)):
@@ -59,11 +61,20 @@ def amend(spec: RunSpec, overrides: list[str]) -> RunSpec:
         if key not in _GROUPS:
             _set(config, override, is_known=bool(name) and is_new_key(key))
     read = interpolated(flatten(OmegaConf.to_container(config), lists=True).items())
-    resolved, links = resolve(config)
+    typed = {override_key(text): text for text in [*spec.overrides, *overrides]}
+    with hydra_state(job_config(replace(spec, overrides=list(typed.values())))):
+        resolved, links = resolve(config)
+    if spec.changes_directory:
+        resolved = anchored(resolved, spec.home)
     own |= {name for name in added if name in read or not fits(select(resolved, name), NAMES[name].form)}
     resolved = marked(resolved, own)
     read_settings(resolved)
     return replace(spec, config=resolved, links=links, choices=choices, resume_overrides=overrides)
+
+
+def job_links(written: dict[str, Any]) -> dict[str, str]:
+    """The keys whose values ask Hydra about the job, such as `${hydra:runtime.output_dir}`."""
+    return {key: text for key, text in written.items() if isinstance(text, str) and "${hydra:" in text}
 
 
 def changes(before: RunSpec, after: RunSpec) -> dict[str, tuple[Any, Any]]:

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,15 @@ Mode = Literal["min", "max"]
 _WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", type(None): "null"}
 
 
+def signature(target: Callable[..., Any]) -> inspect.Signature:
+    """`inspect.signature`, which from Python 3.14 would fail on a name that is imported only for type checkers."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(target, annotation_format=Format.FORWARDREF)
+    return inspect.signature(target)
+
+
 def check_value(key: str, value: Any, hint: Any) -> None:
     if not fits(value, hint):
         near = suggestion(value, _literals(hint)) if isinstance(value, str) else ""
@@ -42,7 +52,7 @@ def check_arguments(
 ) -> None:
     """Check that `target` takes `given`, after `supplied` positional arguments from its caller."""
     try:
-        parameters = list(inspect.signature(target).parameters.values())[supplied:]
+        parameters = list(signature(target).parameters.values())[supplied:]
     except (TypeError, ValueError):  # Functions written in C have no signature to check against.
         return
     named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, cast
 
 import yaml
-from hydra import version
+from hydra._internal.callbacks import Callbacks
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
@@ -21,10 +22,13 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, flag_override
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from runner.config.checks import check_value
 from runner.config.explain import explain
+from runner.config.hydra_state import hydra_state
 from runner.config.loader import Loader
+from runner.config.paths import anchored
 from runner.config.settings import read_settings
-from runner.config.sources import CONF
+from runner.config.sources import CONF, project_conf
 from runner.config.spec import RunSpec
 from runner.config.tree import flatten, override_key
 from runner.errors import ConfigError
@@ -54,23 +58,36 @@ class Composer:
 
 
 @contextmanager
-def composer(config_dirs: Sequence[str] = (), path: str | None = None, name: str | None = None) -> Iterator[Composer]:
-    version.setbase("1.3")
+def composer(
+    config_dirs: Sequence[str] = (), path: str | None = None, name: str | None = None, home: str = "."
+) -> Iterator[Composer]:
+    """`path` and `name` are `--config-path` and `--config-name`. `home` is where a project is looked for."""
     OmegaConf.register_new_resolver("short_id", lambda: secrets.token_hex(3), replace=True, use_cache=True)
-    search_path = create_config_search_path(os.path.abspath(path or CONF))
-    if path:
-        search_path.prepend("runner", f"file://{CONF}", SearchPathQuery(provider="schema"))
-    for directory in map(os.path.abspath, config_dirs):
-        if not os.path.isdir(directory):
-            raise ConfigError(f"--config-dir: {directory} is not a directory.")
-        search_path.prepend("command-line", f"file://{directory}", SearchPathQuery(provider="schema"))
-    GlobalHydra.instance().clear()
-    try:
-        hydra = Hydra("runner", Loader(search_path))
-        GlobalHydra.instance().initialize(hydra)
+    with hydra_state():
+        search_path = create_config_search_path(os.path.abspath(path or CONF))
+        if path:
+            search_path.prepend("runner", f"file://{CONF}", SearchPathQuery(provider="schema"))
+        if project := project_conf(home):
+            search_path.prepend("project", f"file://{project}", SearchPathQuery("runner" if path else "main"))
+        for directory in map(os.path.abspath, config_dirs):
+            if not os.path.isdir(directory):
+                raise ConfigError(f"--config-dir: {directory} is not a directory.")
+            search_path.prepend("command-line", f"file://{directory}", SearchPathQuery(provider="schema"))
+        hydra = GlobalHydra.instance().hydra = Hydra("runner", Loader(search_path, in_project=bool(project)))
         yield Composer(hydra, name or "config")
-    finally:
-        GlobalHydra.instance().clear()
+
+
+def hydra_callbacks(composed: DictConfig) -> Callbacks:
+    return Callbacks(composed)
+
+
+def in_one_batch(sweeper: object) -> bool:
+    """Have Hydra's grid hand all its jobs over at once, unchecked. Return whether it was set to do otherwise."""
+    if not isinstance(sweeper, BasicSweeper):
+        return False
+    was_limited, sweeper.max_batch_size = sweeper.max_batch_size is not None, None
+    sweeper.validate_batch_is_legal = lambda batch: None  # type: ignore[method-assign]
+    return was_limited
 
 
 def opened(overrides: Sequence[str]) -> list[str]:
@@ -103,43 +120,42 @@ def resolve(config: DictConfig) -> tuple[dict[str, Any], dict[str, str]]:
 
 def make_spec(composed: DictConfig, directory: str, command: Sequence[str] | None = None) -> RunSpec:
     """The checked spec of a composed config that still has its `hydra` node."""
-    HydraConfig.instance().set_config(composed)
-    with flag_override(composed.hydra.runtime, "readonly", False):
-        composed.hydra.runtime.output_dir = os.path.abspath(directory)
-    HydraConfig.instance().set_config(composed)
+    path, hydra = Path(os.path.abspath(directory)), composed.hydra
+    with flag_override(hydra.runtime, "readonly", False):
+        hydra.runtime.output_dir = str(path)
     task = copy.copy(composed)
     with flag_override(task, ["struct", "readonly"], False):
         del task["hydra"]
-    config, links = resolve(task)
-    read_settings(config)
-    hydra = composed.hydra
-    sources = [s.path for s in hydra.runtime.config_sources if s.schema == "file" and Path(s.path) != CONF]
-    return RunSpec(
-        directory=os.path.abspath(directory),
-        config=config,
-        links=links,
-        choices={k: v for k, v in hydra.runtime.choices.items() if v and not k.startswith("hydra/")},
-        overrides=list(cast(list[str], OmegaConf.to_container(hydra.overrides.task))),
-        command=list(command or sys.argv),
-        working_dir=hydra.runtime.cwd,
-        config_dirs=sources,
-        env={name: str(value) for name, value in hydra.job.env_set.items()},
-        hydra_files={
-            f"{hydra.output_subdir}/{name}.yaml": OmegaConf.to_yaml(node)
-            for name, node in (
-                ("config", task),
-                ("hydra", HydraConfig.instance().cfg),
-                ("overrides", hydra.overrides.task),
-            )
-            if hydra.output_subdir is not None
-        },
-        unused_hydra_keys=[
-            key
-            for key, is_set in (
-                ("hydra.job.chdir", hydra.job.chdir),
-                ("hydra.verbose", hydra.verbose),
-                ("hydra/job_logging", hydra.runtime.choices.get("hydra/job_logging") not in (None, "default")),
-            )
-            if is_set
-        ],
-    )
+    with hydra_state(composed):
+        config, links = resolve(task)
+        read_settings(config)
+        node = cast(dict[str, Any], OmegaConf.to_container(hydra, enum_to_str=True))
+        node["job"]["chdir"] = hydra.job.chdir
+        node["verbose"] = list(hydra.verbose) if OmegaConf.is_list(hydra.verbose) else hydra.verbose
+        check_value("hydra.verbose", node["verbose"], bool | str | list[str])
+        files = {"config": task, "hydra": HydraConfig.instance().cfg, "overrides": hydra.overrides.task}
+        own_logging = hydra.runtime.choices.get("hydra/job_logging") not in (None, "default")
+        return RunSpec(
+            directory=str(path),
+            config=anchored(config, hydra.runtime.cwd) if hydra.job.chdir else config,
+            links=links,
+            choices={k: v for k, v in hydra.runtime.choices.items() if v and not k.startswith("hydra/")},
+            overrides=node["overrides"]["task"],
+            command=list(command or sys.argv),
+            working_dir=hydra.runtime.cwd,
+            config_dirs=_own_dirs(node),
+            env={name: str(value) for name, value in hydra.job.env_set.items()},
+            hydra_files={
+                f"{hydra.output_subdir}/{name}.yaml": OmegaConf.to_yaml(content)
+                for name, content in files.items()
+                if hydra.output_subdir is not None
+            },
+            unused_hydra_keys=["hydra/job_logging"] if own_logging else [],
+            hydra={key: value for key, value in node.items() if key not in ("help", "hydra_help")},
+            existing=next(str(folder) for folder in (path, *path.parents) if os.path.exists(folder)),
+        )
+
+
+def _own_dirs(hydra: dict[str, Any]) -> list[str]:
+    paths = [source["path"] for source in hydra["runtime"]["config_sources"] if source["schema"] == "file"]
+    return [path for path in dict.fromkeys(paths) if Path(path) != CONF]

@@ -20,7 +20,7 @@ def explain(error: Exception, hydra: Hydra, name: str, overrides: Sequence[str])
         group, _, option = error.missing_cfg_file.rpartition("/")
         return (
             f'{group}: there is no option "{option}". {suggestion(option, error.options)}\n'
-            f"An option of your own is a file {group}/{option}.yaml under --config-dir."
+            f"An option of your own is a file {group}/{option}.yaml in a project's conf/ or under --config-dir."
         )
     if isinstance(error, OverrideParseException):
         return (
@@ -34,7 +34,7 @@ def explain(error: Exception, hydra: Hydra, name: str, overrides: Sequence[str])
     elif match := re.search(r"Could not override '([^']+)'", message):
         return _unknown_key(match[1], hydra, name, overrides)
     if isinstance(error, UnicodeDecodeError):
-        return f"A YAML file under --config-dir is not UTF-8 ({error}). Save it as UTF-8."
+        return f"A YAML file of yours is not UTF-8 ({error}). Save it as UTF-8."
     cause = f"\n{str(error.__cause__).splitlines()[0]}" if str(error.__cause__ or "") else ""
     return message.partition("Config search path:")[0].strip() + cause
 

@@ -1,6 +1,8 @@
 """Finding settings that would have no effect."""
 
+import filecmp
 import os
+import shlex
 from pathlib import Path
 
 from runner.config.checks import describe
@@ -9,23 +11,18 @@ from runner.config.names import NAMES, OWN, is_own
 from runner.config.settings import COMPONENTS, SECTIONS
 from runner.config.sources import CONF, NEW_GROUPS
 from runner.config.spec import RunSpec
-from runner.config.tree import override_key, under
+from runner.config.tree import override_key, select, under
 from runner.errors import suggestion
 
 _TOP = (*SECTIONS, *COMPONENTS, "data", "callbacks", "seed", "init_from", OWN)
 _DATA = ("train", "val", "predict", "collate", "augment")
 _OWN_LOG = "runner writes its own log. Configure Python's logging in your module or a callback."
-_HYDRA = {
-    "hydra.job.chdir": "the working directory stays as it is. A callback finds the run's in `run.directory`.",
-    "hydra.verbose": _OWN_LOG,
-    "hydra/job_logging": _OWN_LOG,
-}
 
 
 def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
     """Why each such key is ignored. `overrides` are the ones that the user has just typed."""
     config, typed = spec.config, {override_key(override) for override in overrides}
-    reasons = {key: _HYDRA[key] for key in spec.unused_hydra_keys}
+    reasons = dict.fromkeys(spec.unused_hydra_keys, _OWN_LOG)
     known: dict[str, tuple[str, ...] | list[str]] = {"": _TOP, "data": _DATA, **SECTIONS}
     del known["loader"]  # Its other keys go to its component, which refuses what it does not take.
     for section, names in known.items():
@@ -50,11 +47,31 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
         reasons["launcher.rdzv_endpoint"] = "launcher.nnodes is 1."
     if config["optimizer"].get("no_decay") and config["optimizer"].get("weight_decay") == 0:
         reasons["optimizer.no_decay"] = "optimizer.weight_decay is 0."
+    sources = select(spec.hydra, "runtime.config_sources", [])
+    ahead = {source["provider"]: source["path"] for source in sources if source["provider"] in ("main", "project")}
     for group, option in spec.choices.items():
         for directory in spec.config_dirs:
             own, builtin = Path(directory, group, f"{option}.yaml"), CONF / group / f"{option}.yaml"
-            if group not in NEW_GROUPS and own.exists() and builtin.exists() and not os.path.samefile(own, builtin):
+            comes_first = directory in ahead.values() or group in NEW_GROUPS
+            if not comes_first and own.exists() and builtin.exists() and not os.path.samefile(own, builtin):
                 reasons[str(own)] = f"the built-in {group}={option} comes first. Rename your file."
+    if not spec.resume:
+        named = [source["path"] for source in sources if source["provider"] == "command-line"]
+        reasons |= ignored_files([*named, os.path.join(spec.working_dir, "conf")], ahead.get("main"))
+    return reasons
+
+
+def ignored_files(directories: list[str], config_path: str | None) -> dict[str, str]:
+    """Why the config.yaml in each of these is not read."""
+    reasons = {}
+    for directory in map(os.path.abspath, directories):
+        file = Path(directory, "config.yaml")
+        is_read = config_path and os.path.realpath(config_path) == os.path.realpath(directory)
+        if file.is_file() and not is_read and not filecmp.cmp(file, CONF / "config.yaml", shallow=False):
+            reasons[str(file)] = (
+                "the built-in config.yaml comes first. Put its content in conf/runner.yaml, "
+                f"or give --config-path {shlex.quote(directory)}"
+            )
     return reasons
 
 

@@ -1,5 +1,6 @@
-"""Hydra's config loader, which here leaves users the new names that they already had."""
+"""Hydra's config loader, which here lays users' files over ours and leaves them the new names that they had."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,23 +12,30 @@ from hydra.core.default_element import ResultDefault
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, OverrideType
 from hydra.errors import ConfigCompositionException
+from hydra.plugins.config_source import ConfigResult
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.checks import fits
+from runner.config.layers import LayeredFiles, Rank, outranked
 from runner.config.names import NAMES, OWN, interpolated, is_new_key, marked, name_of
-from runner.config.sources import NEW_GROUPS, Files, Sources
+from runner.config.settings import COMPONENTS, SECTIONS
+from runner.config.sources import BUILT_IN, NEW_GROUPS, PROJECT_FILE, Files, Sources
 from runner.config.tree import flatten, under
 from runner.errors import suggestion
+
+# Without one of these a config cannot run by itself.
+_NEEDED = {*SECTIONS, *COMPONENTS, "data", "callbacks", "seed"} - NAMES.keys()
 
 
 class Loader(ConfigLoaderImpl):
     """Every composition comes through here: a run's, `--cfg`'s, and each job's under any launcher."""
 
-    def __init__(self, search_path: ConfigSearchPath) -> None:
+    def __init__(self, search_path: ConfigSearchPath, in_project: bool) -> None:
         super().__init__(search_path)
         self.repository: Sources = Sources(search_path)
+        self.in_project = in_project
 
     def load_configuration(
         self,
@@ -38,7 +46,8 @@ class Loader(ConfigLoaderImpl):
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
         composition = _Composition(self, config_name, overrides)
-        config = composition.load_configuration(config_name, overrides, run_mode, from_shell, validate_sweep_overrides)
+        config = composition.load_configuration(composition.root, [], run_mode, from_shell, validate_sweep_overrides)
+        config.hydra.job.config_name = config_name
         if composition.own:
             with open_dict(config):
                 config.pop(OWN, None)
@@ -47,7 +56,8 @@ class Loader(ConfigLoaderImpl):
         return config
 
     def compute_defaults_list(self, config_name: str | None, overrides: list[str], run_mode: RunMode) -> DefaultsList:
-        return _Composition(self, config_name, overrides).compute_defaults_list(config_name, overrides, run_mode)
+        composition = _Composition(self, config_name, overrides)
+        return composition.compute_defaults_list(composition.root, [], run_mode)
 
 
 @dataclass
@@ -64,22 +74,37 @@ class _Composition(ConfigLoaderImpl):
 
     def __init__(self, loader: Loader, name: str | None, overrides: list[str]) -> None:
         self.config_search_path, self.repository = loader.config_search_path, loader.repository
-        self.name, self.typed = name, OverridesParser.create().parse_overrides(overrides)
+        self.sources, self.typed = loader.repository, OverridesParser.create().parse_overrides(overrides)
         self.ensure_main_config_source_available()
+        self.layers: list[str] = []
+        self.ranks: dict[str, Rank] = {}
+        self.root, self.on_trial = name, False
         self._open_files()
+        given = [] if name is None or self.files.is_ours(name) else [name.removesuffix(".yaml")]
+        project = [PROJECT_FILE] if name and loader.in_project else []
+        if (project or given) and not (given and self._stands_alone()):
+            self.root, self.layers = BUILT_IN, list(dict.fromkeys(project + given))
+            self._open_files()
         self.survey = self._survey()
-        self.on_trial = False
         self.own = self._own_names()
 
     def _open_files(self) -> None:
-        self.files = Files(self.repository)  # type: ignore[arg-type]
-        self._process_config_searchpath(self.name, self.typed, self.files)
+        chosen = {o.get_key_element().lstrip("+~") for o in self.typed if _may_choose(o)}
+        self.files = LayeredFiles(self.sources, self.layers, chosen) if self.layers else Files(self.sources)
+        self._process_config_searchpath(self.root, self.typed, self.files)
+
+    def _stands_alone(self) -> bool:
+        """Whether the user's config is whole as it is. The built-in keys would only get in its way."""
+        with warnings.catch_warnings(action="ignore"):  # Those that apply come again when it is composed.
+            survey = self._survey()
+        keys = [*dict(survey.written), *survey.groups, *(o.key_or_group for o in self.typed)]
+        return survey.has_defaults or {key.partition(".")[0] for key in keys} >= _NEEDED
 
     def _survey(self) -> _Survey:
         self.files.hidden = set(NEW_GROUPS)
         try:
             chosen = Overrides(self.files, [o for o in self.typed if not self._turns_off(o)])
-            entries, _ = _create_defaults_list(self.files, self.name, chosen, prepend_hydra=True, skip_missing=True)
+            entries, _ = _create_defaults_list(self.files, self.root, chosen, prepend_hydra=True, skip_missing=True)
         except ValueError as error:  # Hydra's answer to `model=3`, or to a malformed defaults list.
             raise ConfigCompositionException(str(error)) from None
         written: list[tuple[str, Any]] = []
@@ -94,22 +119,22 @@ class _Composition(ConfigLoaderImpl):
 
     def _own_names(self) -> set[str]:
         """Those that the user has defined, and either interpolates or gives a form that is not ours."""
-        written, added, plain = list(self.survey.written), [], []
-        given = [o for o in self.typed if not (o.is_delete() or o.is_sweep_override())]
-        values = [(o, leaf) for o in given for leaf in flatten(o.value(), o.key_or_group, lists=True).items()]
-        read = interpolated([*written, *(leaf for _, leaf in values)])
-        for override, (key, _) in values:
-            if override.type == OverrideType.CHANGE and name_of(override.key_or_group):
-                plain.append(key)
-            elif key in read or not self._chooses(override):
-                added.append(key)
-        defined = {name for key in [*dict(written), *added] if (name := name_of(key))}
-        maybe_absent = interpolated([*written, *(leaf for _, leaf in values)], optional=True)
-        own = defined & read | maybe_absent - {name_of(key) for key in plain}
-        own |= {value for key, value in written if under(key, OWN) and value in NAMES}
+        typed = [o for o in self.typed if not (o.is_delete() or o.is_sweep_override())]
+        values = [leaf for o in typed for leaf in flatten(o.value(), o.key_or_group, lists=True).items()]
+        read = interpolated(self.survey.written + values)
+        keys, changed = list(dict(self.survey.written)), set()
+        for override in typed:
+            if override.type == OverrideType.CHANGE and (name := name_of(override.key_or_group)):
+                changed.add(name)
+            elif override.key_or_group in read or not self._chooses(override):
+                keys += flatten(override.value(), override.key_or_group)
+        defined = {name for key in keys if (name := name_of(key))}
+        # `${oc.select:name,fallback}` must go on giving its fallback.
+        own = (defined & read) | (interpolated(self.survey.written + values, optional=True) - changed)
+        own |= {value for key, value in self.survey.written if under(key, OWN) and value in NAMES}
         if doubtful := defined - own:
             self.own, self.on_trial = own | doubtful, True
-            trial = self.load_configuration(self.name, [], RunMode.MULTIRUN, validate_sweep_overrides=False)
+            trial = self.load_configuration(self.root, [], RunMode.MULTIRUN, validate_sweep_overrides=False)
             own |= {name for name in doubtful if not _in_our_form(trial, name)}
             self.on_trial = False
             self._open_files()  # Merging has used up the first ones.
@@ -133,7 +158,8 @@ class _Composition(ConfigLoaderImpl):
         self.files.unlisted = (self.survey.groups | appended) & set(NEW_GROUPS)
         if self.on_trial:
             # What the user has defined is judged without an option that is chosen beside it.
-            typed = [o for o in self.typed if not (self._chooses(o) and o.key_or_group not in self.survey.groups)]
+            theirs = {group for group in self.survey.groups if self.files.group_exists(group)}
+            typed = [o for o in self.typed if o.key_or_group in theirs or not self._chooses(o)]
             return [self._prepared(o) for o in typed if not self._turns_off(o)], self.files
         return [self._prepared(override) for override in self.typed], self.files
 
@@ -159,9 +185,20 @@ class _Composition(ConfigLoaderImpl):
 
     def _compose_config_from_defaults_list(self, defaults: list[ResultDefault], repo: IConfigRepository) -> DictConfig:
         def is_debug(entry: ResultDefault) -> bool:
-            return str(entry.config_path).startswith("debug/") and self.files.is_ours(str(entry.config_path))
+            path = str(entry.config_path)
+            return path.startswith("debug/") and (self.files.is_ours(path) or "debug" not in self.survey.groups)
 
-        return super()._compose_config_from_defaults_list(sorted(defaults, key=is_debug), repo)
+        self.ranks = self.files.ranks(defaults) if isinstance(self.files, LayeredFiles) else {}
+        ordered = sorted(defaults, key=lambda entry: (is_debug(entry), self.ranks.get(str(entry.config_path), (0, 0))))
+        return super()._compose_config_from_defaults_list(ordered, repo)
+
+    def _load_single_config(self, default: ResultDefault, repo: IConfigRepository) -> ConfigResult:
+        file = super()._load_single_config(default, repo)
+        return outranked(file, self.ranks[str(default.config_path)], self.ranks) if self.ranks else file
+
+
+def _may_choose(override: Override) -> bool:
+    return override.is_sweep_override() or not isinstance(override.value(), dict)
 
 
 def _in_our_form(config: DictConfig, name: str) -> bool:

@@ -150,4 +150,4 @@ def read_settings(config: dict[str, Any]) -> Settings:
     for key in (*COMPONENTS, "data", "callbacks"):
         if not isinstance(config.get(key), dict):
             raise ConfigError(f"{key}: {config.get(key)!r} is not valid. Choose an option: {key}=<name>.")
-    return Settings(**values)  # type: ignore[arg-type]
+    return Settings(**values)

@@ -10,19 +10,39 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 
 from runner.config.names import NAMES
+from runner.config.tree import ABSENT, select
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries conf/ inside the package; a checkout has it beside.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+BUILT_IN = "built-in config"  # CONF's config.yaml, also where the user has a file of that name
+PROJECT_FILE = "runner"
 NEW_GROUPS = [key for key, name in NAMES.items() if name.group]
 
 
+def project_conf(home: str) -> Path | None:
+    conf = Path(home, "conf").absolute()
+    return conf if (conf / f"{PROJECT_FILE}.yaml").is_file() else None
+
+
 class Sources(ConfigRepository):
+    def load_config(self, config_path: str) -> ConfigResult | None:
+        if config_path != BUILT_IN:
+            return super().load_config(config_path)
+        ours = copy.copy(self)
+        ours.sources = [source for source in self.sources if Path(source.path) == CONF]
+        return ours.load_config("config")
+
+    def config_exists(self, config_path: str) -> bool:
+        return config_path == BUILT_IN or super().config_exists(config_path)
+
     def _find_object_source(self, config_path: str, object_type: ObjectType | None) -> ConfigSource | None:
         if object_type == ObjectType.CONFIG and config_path.partition("/")[0] in NEW_GROUPS:
             # The user's option was there first.
             found = [source for source in self.sources if source.is_config(config_path)]
             return min(found, key=lambda source: Path(source.path) == CONF, default=None)
+        if object_type == ObjectType.CONFIG and config_path.removesuffix(".yaml") == "config":
+            return next((s for s in self.sources if s.provider != "project" and s.is_config(config_path)), None)
         return super()._find_object_source(config_path, object_type)
 
 
@@ -42,7 +62,7 @@ class Files(CachingConfigRepository):
     def is_ours(self, path: str) -> bool:
         """Whether this file gives new names their meaning. In a checkout, other files of conf/ may be the user's."""
         found = super().load_config(path)
-        brings_names = path.removesuffix(".yaml") == "config" or path.partition("/")[0] in NEW_GROUPS
+        brings_names = path in ("config", "config.yaml", BUILT_IN) or path.partition("/")[0] in NEW_GROUPS
         return brings_names and found is not None and found.path == f"file://{CONF}"
 
     def load_config(self, config_path: str) -> ConfigResult | None:
@@ -55,12 +75,12 @@ class Files(CachingConfigRepository):
 
 
 def without(file: ConfigResult, keys: list[str]) -> ConfigResult:
-    if not keys:
+    written = OmegaConf.to_container(file.config) if keys else {}
+    if not (keys := [key for key in keys if select(written, key) is not ABSENT]):
         return file
     config = copy.deepcopy(file.config)
     for key in keys:
         parent, _, name = key.rpartition(".")
-        node = OmegaConf.select(config, parent, throw_on_resolution_failure=False)
-        if OmegaConf.is_dict(node) and name in node.keys():  # noqa: SIM118  # `in` alone would resolve it.
+        if (node := OmegaConf.select(config, parent)) is not None:
             del node[name]
     return replace(file, config=config)

@@ -11,18 +11,21 @@ from typing import Any, TextIO
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+from runner.config.verbose import is_named, is_verbose, levels
 from runner.files import write_error
 from runner.terminal import console, printable, table
 
 # The lines that a terminal's progress bar stands in for.
 rows_log = logging.getLogger("runner.rows")
+_CHATTY = ("httpx", "httpx2", "timm", "alembic", "onnxscript", "onnx_ir")
 
 
 class Log(logging.Handler):
     """Takes the records of our loggers and the user's. Lines are held back from the file until `open`."""
 
     def __init__(self, to_stderr: bool, quiet: bool) -> None:
-        super().__init__(logging.INFO)
+        super().__init__()
+        self.addFilter(lambda record: record.levelno >= logging.INFO or is_verbose(record.name))
         self.to_stderr, self.quiet = to_stderr, quiet
         self.has_bar = sys.stdout.isatty()
         self.held: list[str] = []
@@ -64,16 +67,14 @@ def show(line: str, stream: TextIO) -> None:
 @contextmanager
 def logging_to_console(to_stderr: bool = False, quiet: bool = False) -> Iterator[Log]:
     root, handler = logging.getLogger(), Log(to_stderr, quiet)
-    level, others = (root.level, [h for h in root.handlers if isinstance(h, Log) or type(h) is logging.StreamHandler])
-    root.handlers = [h for h in root.handlers if h not in others] + [handler]
-    root.setLevel(logging.INFO)
-    for chatty in ("httpx", "httpx2", "timm", "alembic", "onnxscript", "onnx_ir"):
-        logging.getLogger(chatty).setLevel(logging.WARNING)
+    before = root.handlers
+    root.handlers = [h for h in before if not (isinstance(h, Log) or type(h) is logging.StreamHandler)] + [handler]
+    wanted = {"": logging.INFO} | dict.fromkeys(_CHATTY, logging.WARNING)
     try:
-        yield handler
+        with levels({name: level for name, level in wanted.items() if not is_named(name)}):
+            yield handler
     finally:
-        root.handlers = [h for h in root.handlers if h is not handler] + others
-        root.setLevel(level)
+        root.handlers = before + [h for h in root.handlers if h not in before and h is not handler]
         if handler.file:
             with suppress(OSError):
                 handler.file.close()

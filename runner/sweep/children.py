@@ -102,7 +102,7 @@ def _check(parent: int, specs: list[RunSpec], here: bool, answer: Any) -> None:
         for index, spec in enumerate(specs):
             launcher = spec.settings.launcher
             try:
-                with spec.surroundings():
+                with spec.surroundings(dry=True):
                     preflight(spec.config, build_too=here)
                 if here:
                     nproc = launcher.nproc if isinstance(launcher.nproc, int) else 1

@@ -33,7 +33,9 @@ def freeze(spec: RunSpec) -> dict[str, Any]:
 
 
 def thaw(plan: dict[str, Any], directory: Path) -> RunSpec:
-    return replace(RunSpec.from_record(str(directory), plan), hydra_files=plan["hydra_files"], in_sweep=True)
+    """A search's plan serves many trials: it has `job_links`, which `amend` resolves for each."""
+    spec = RunSpec.from_record(str(directory), plan)
+    return replace(spec, links=spec.links | plan.get("job_links", {}), hydra_files=plan["hydra_files"], in_sweep=True)
 
 
 def status_of(job: RunSpec) -> str:

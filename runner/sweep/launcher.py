@@ -14,6 +14,7 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, open_dict
 
 from runner.config.compose import make_spec
+from runner.config.hydra_state import hydra_state
 from runner.config.ignored import ignored_settings
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
@@ -38,7 +39,8 @@ class SweepLauncher:
         self.sweep.add(jobs, sweep=vars(jobs[0].settings.sweep))
         log.info(f"Sweep directory: {self.sweep.path}")
         for config in configs if self.runs_here else ():
-            self.context.callbacks.on_job_start(config=config, task_function=self.task_function)
+            with hydra_state(config):
+                self.context.callbacks.on_job_start(config=config, task_function=self.task_function)
         self.run(jobs, jobs, first=initial_job_idx)
         # A sweeper ends at the first job that it is told has failed, so a failure is a result of NaN.
         results = [
@@ -48,7 +50,8 @@ class SweepLauncher:
         for result, config, job in zip(results, configs, jobs, strict=True):
             result.return_value = math.nan if (value := objective(job)) is None else value
             if self.runs_here:
-                self.context.callbacks.on_job_end(config=config, job_return=result)
+                with hydra_state(config):
+                    self.context.callbacks.on_job_end(config=config, job_return=result)
         return results
 
     def compose(self, overrides: Sequence[str], number: int) -> DictConfig:
@@ -58,7 +61,8 @@ class SweepLauncher:
         return config
 
     def spec(self, config: DictConfig) -> RunSpec:
-        directory = os.path.join(self.sweep.path, str(config.hydra.sweep.subdir))
+        with hydra_state(config):
+            directory = os.path.join(self.sweep.path, str(config.hydra.sweep.subdir))
         return replace(make_spec(config, directory), in_sweep=True)
 
     def check(self, jobs: list[RunSpec], labels: list[str]) -> str | None:

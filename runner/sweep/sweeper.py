@@ -11,7 +11,9 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
+from runner.config.amend import job_links
 from runner.config.checks import Count, Whole, check_arguments
+from runner.config.tree import flatten, under
 from runner.errors import ConfigError, require
 from runner.sweep.directory import freeze
 
@@ -54,10 +56,11 @@ class SearchSweeper:
             for end in (0, -1):
                 values = {key: (d.get("choices") or [d["low"], d["high"]])[end] for key, d in space.items()}
                 values |= dict(zip(groups, options, strict=True))
-                corners.append(
-                    self.launcher.spec(self.launcher.compose([*fixed, *(f"{k}={v}" for k, v in values.items())], 0))
-                )
-            bases[json.dumps(options)] = freeze(corners[-1])
+                composed = self.launcher.compose([*fixed, *(f"{k}={v}" for k, v in values.items())], 0)
+                corners.append(self.launcher.spec(composed))
+            written = flatten(OmegaConf.to_container(composed), lists=True)
+            links = job_links({key: value for key, value in written.items() if not under(key, "hydra")})
+            bases[json.dumps(options)] = freeze(corners[-1]) | {"job_links": links}
         if corners[0].config["data"].get("val") is None:
             raise ConfigError("A search needs a validation metric, and data.val is not set. Add a validation set.")
         mode = self.launcher.check(corners, [f"({' '.join(corner.overrides)})" for corner in corners])

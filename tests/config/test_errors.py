@@ -127,8 +127,8 @@ def test_missing_extra_gives_the_install_command(cli, monkeypatch):
 
 def test_hydra_settings_that_have_no_effect_get_a_warning(train):
     train("hydra.job.chdir=true", "hydra.verbose=true", "hydra/job_logging=stdout")
-    for key in ("hydra.job.chdir", "hydra.verbose", "hydra/job_logging"):
-        assert f"{key} is ignored" in train.result.err
+    assert "hydra/job_logging is ignored" in train.result.err
+    assert train.result.err.count("is ignored") == 1
     train()
     assert "ignored" not in train.result.err
 

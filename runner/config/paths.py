@@ -1,0 +1,76 @@
+"""`hydra.job.chdir`: working in the run's directory, while runner's own relative paths keep their meaning."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import chdir, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from runner.config.tree import select
+from runner.errors import ConfigError
+
+_DATA_PATHS = ("root", "path", "val_path")
+_MLFLOW = "runner.stats.trackers.MLflow"
+
+
+def anchored(config: dict[str, Any], home: str, former: str | None = None) -> dict[str, Any]:
+    """`config`, with the paths that runner reads made absolute. Those under `former` have moved to `home`."""
+
+    def path(value: Any) -> Any:
+        if not (value and isinstance(value, str)) or value.startswith("~"):
+            return value
+        return os.path.join(home, value.removeprefix(former + os.sep) if former else value)
+
+    def walk(node: Any) -> Any:
+        if isinstance(node, list):
+            return [walk(entry) for entry in node]
+        if not isinstance(node, dict):
+            return node
+        paths = _DATA_PATHS if str(node.get("_target_")).startswith("runner.data.") else ()
+        return {key: path(value) if key in paths else walk(value) for key, value in node.items()}
+
+    config = walk(config)
+    if "init_from" in config:
+        config["init_from"] = path(config["init_from"])
+    if select(config, "logger._target_") == _MLFLOW and isinstance(config["logger"].get("tracking_uri"), str):
+        config["logger"]["tracking_uri"] = _store(config["logger"]["tracking_uri"], home)
+    return config
+
+
+def anchored_env(config: Mapping[str, Any], env: Mapping[str, str], home: str) -> dict[str, str]:
+    """The variables of `env` that hold a path which runner reads, made absolute."""
+    if select(config, "logger._target_") != _MLFLOW:
+        return {}
+    return {"MLFLOW_TRACKING_URI": _store(env.get("MLFLOW_TRACKING_URI", "sqlite:///mlflow.db"), home)}
+
+
+def _store(uri: str, home: str) -> str:
+    scheme = next((scheme for scheme in ("sqlite:///", "file:") if uri.startswith(scheme)), "")
+    place = uri.removeprefix(scheme)
+    is_remote = ":" in place or uri in ("", "databricks")
+    return uri if is_remote else scheme + os.path.join(home, place)
+
+
+@contextmanager
+def inside(directory: str, existing: str | None) -> Iterator[None]:
+    """Work in `directory`. The folders below `existing` that are still empty afterwards are removed."""
+    path = Path(directory)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"Cannot write to {path}: {error.strerror}. Choose a writable directory.") from error
+    try:
+        with chdir(path):
+            yield
+    finally:
+        with suppress(OSError):
+            for folder in (path, *path.parents):
+                if existing and Path(existing) in folder.parents:
+                    folder.rmdir()
+
+
+@contextmanager
+def inside_scratch() -> Iterator[None]:
+    with tempfile.TemporaryDirectory(prefix="runner-") as scratch, chdir(scratch):
+        yield
