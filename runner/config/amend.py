@@ -38,11 +38,8 @@ def amend(spec: RunSpec, overrides: list[str]) -> RunSpec:
             with composer(directories, home=spec.home) as hydra:
                 composed = OmegaConf.to_container(hydra.compose([override.input_line or ""]))
             config[group] = select(composed, group)
-            for name in (name for name in NAMES if under(name, group)):
-                if name in select(composed, OWN, ()):
-                    own.add(name)
-                elif select(composed, name) == NAMES[name].default:
-                    own.discard(name)
+            own -= {name for name in own if under(name, group) and select(composed, name) == NAMES[name].default}
+            own |= {name for name in select(composed, OWN, ()) if under(name, group)}
             if group == "loader":
                 config.loader.update(vars(spec.settings.loader))
             choices[group] = str(override.value())

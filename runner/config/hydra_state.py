@@ -26,12 +26,8 @@ if TYPE_CHECKING:
 @contextmanager
 def hydra_state(composed: DictConfig | None = None) -> Iterator[None]:
     """Inside, `HydraConfig.get()` is that of `composed`. After, all is as the caller, maybe a Hydra app, had it."""
-    config, base, main, job = (
-        HydraConfig.instance(),
-        version.VersionBase.instance(),
-        GlobalHydra.instance(),
-        JobRuntime(),
-    )
+    config, main = HydraConfig.instance(), GlobalHydra.instance()
+    base, job = version.VersionBase.instance(), JobRuntime()
     before = config.cfg, base.version_base, main.hydra, job.conf
     try:
         version.setbase("1.3")

@@ -109,7 +109,7 @@ def test_every_command_sees_the_project(cli, write):
     write({"conf/runner.yaml": "optimizer: {lr: 0.125}\nlog: {window: 77}"})
     assert "window: 77" in cli("--cfg", "job").out
     assert "window: 77" in cli("--help").out
-    assert max(cli("plan", "--json", *TINY).json()["lr"]) == 0.125
+    assert max(cli("plan", "--json", *TINY, "lr_policy=constant").json()["lr"]) == 0.125
     cli("-m", *TINY, "seed=1", "trainer.epochs=1", "hydra.sweep.dir=sweep")
     assert record("sweep/0")["config"]["log"]["window"] == 77
 

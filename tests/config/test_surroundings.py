@@ -15,6 +15,7 @@ from omegaconf import OmegaConf
 from runner.config.checks import check_arguments
 from runner.config.hydra_state import hydra_state
 from runner.config.spec import RunSpec
+from runner.errors import ConfigError
 from runner.stats.console import logging_to_console
 from tests.support.runs import ROOT, TINY, record
 
@@ -143,5 +144,5 @@ def test_the_whole_hydra_config_resolves(compose):
 def test_an_annotation_that_only_type_checkers_can_resolve_is_no_error():
     def target(size: Unimported): ...  # noqa: F821
 
-    with pytest.raises(Exception, match="model.size is missing"):
+    with pytest.raises(ConfigError, match="size is missing"):
         check_arguments("model", target, {})
