@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from torch import nn
 
 from runner import protocols
+from runner.config.checks import signature
 from runner.errors import ConfigError
 
 T = TypeVar("T")
@@ -64,10 +65,10 @@ def asks_for_run(function: Callable[..., object]) -> bool:
     if isinstance(function, partial) and "run" in function.keywords:
         return False
     try:
-        signature = inspect.signature(function.forward if isinstance(function, nn.Module) else function)
+        found = signature(function.forward if isinstance(function, nn.Module) else function)
     except (TypeError, ValueError):
         return False
-    parameter = signature.parameters.get("run")
+    parameter = found.parameters.get("run")
     return parameter is not None and (parameter.default is parameter.empty or parameter.default is None)
 
 

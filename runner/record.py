@@ -66,5 +66,6 @@ class RunRecord(Shape, total=False):
     choices: dict[str, str]
     overrides: list[str]
     env: dict[str, str]
+    hydra: dict[str, Any]
     provenance: Provenance
     resumes: list[Resume]

@@ -83,7 +83,8 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
     # Trial runs, while the model is whole. All ranks make the same ones, because a task may communicate.
     with group.together(), trial_runs():
         probe = place(experiment, group, sharded)
-        probe.try_out()
+        # Under `debug`, a failure is left for a real step, where a breakpoint can look at it.
+        probe.try_out(strict=cleanup is not None and not settings.debug.mode)
         monitor = make_monitor(experiment, experiment.policy, probe)
         if cleanup is None:
             _question(experiment, {})

@@ -14,7 +14,7 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from runner.border import asks_for_run
-from runner.config.checks import check_arguments
+from runner.config.checks import check_arguments, signature
 from runner.config.tree import escaped
 from runner.errors import ComponentError, ConfigError, own_frames, suggestion
 
@@ -78,7 +78,7 @@ def takes_call_arguments(key: str, node: Any) -> int:
     target = locate(f"{key}._target_", node["_target_"])
     if not inspect.isfunction(target):
         return 0
-    parameters = list(inspect.signature(target).parameters.values())[len(node.get("_args_", ())) :]
+    parameters = list(signature(target).parameters.values())[len(node.get("_args_", ())) :]
     plain = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     return sum(p.default is p.empty and p.name not in node and (key, p.name) != ("task", "run") for p in plain)
 

@@ -45,10 +45,10 @@ class Probe:
             evaluator.update(self.model, *self.sample)
         return evaluator
 
-    def try_out(self) -> None:
-        """Raise now what the first validation, or `run.gather`, would raise later."""
+    def try_out(self, strict: bool = True) -> None:
+        """Raise now what the first validation, or `run.gather`, would raise later. Unless `strict`, only warn."""
         if self.subject.val is not None:
-            self._validate()
+            self._validate(strict)
         if self.task.wants_run and self.subject.settings.trainer.accumulate > 1:
             try:
                 with untouched(self.model), torch.enable_grad(), self._task_kept():
@@ -85,7 +85,7 @@ class Probe:
             self._validate()
         return self._names or []
 
-    def _validate(self) -> None:
+    def _validate(self, strict: bool = True) -> None:
         self._names = []
         settings = self.subject.settings
         with untouched(self.model), warnings.catch_warnings(action="ignore"):
@@ -94,9 +94,9 @@ class Probe:
                     evaluator = self.run()
                 state = evaluator.state()
             except Exception as error:
-                if isinstance(error, ConfigError) or not settings.debug.mode:
+                if isinstance(error, ConfigError) or strict:
                     raise
-                log.warning(f"A validation batch fails ({_brief(error)}). With debug, training goes on to meet that.")
+                log.warning(f"A validation batch fails ({_brief(error)}).")
                 return
             with suppress(Exception), self._task_kept():  # One batch may have too few samples for a metric.
                 self._names = list(named(evaluator.compute([state])))

@@ -1,13 +1,13 @@
 """The spec that continues a stored run, and which overrides it can honour."""
 
 from dataclasses import replace
-from typing import Any
 
 from runner.config.amend import amend, changes
 from runner.config.ignored import ignored_settings
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key, under
 from runner.errors import ConfigError
+from runner.record import RunRecord
 
 _FIXED = {
     ("model", "task"): "the checkpoint belongs to this model and task",
@@ -22,7 +22,7 @@ _FIXED = {
 _LENGTH = ("trainer.epochs", "trainer.max_steps", "early_stop.patience")
 
 
-def resume_spec(directory: str, record: dict[str, Any], overrides: list[str]) -> RunSpec | None:
+def resume_spec(directory: str, record: RunRecord, overrides: list[str]) -> RunSpec | None:
     """None if the run is finished and nothing asks for more."""
     stored = RunSpec.from_record(directory, record)
     spec = amend(stored, overrides)

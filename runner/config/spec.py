@@ -14,6 +14,7 @@ from runner.config.settings import Settings, read_settings
 from runner.config.tree import select
 from runner.config.verbose import verbose
 from runner.errors import ConfigError
+from runner.record import RunRecord
 from runner.run_dir import FORMAT, timestamp
 
 
@@ -53,7 +54,7 @@ class RunSpec:
     def changes_directory(self) -> bool:
         return bool(select(self.hydra, "job.chdir", False))
 
-    def to_record(self) -> dict[str, Any]:
+    def to_record(self) -> RunRecord:
         return {
             "config": self.config,
             "links": self.links,
@@ -64,13 +65,13 @@ class RunSpec:
             "provenance": {"command": self.command, "working_dir": self.working_dir, "config_dirs": self.config_dirs},
         }
 
-    def new_record(self) -> dict[str, Any]:
+    def new_record(self) -> RunRecord:
         """The run.json of a run that has done nothing yet."""
-        fresh = {"format": FORMAT, "status": "running", "step": 0, "metrics": {}, "best": None, "error": None}
-        return fresh | {"started": timestamp(), "resumes": []} | self.to_record()
+        fresh: RunRecord = {"format": FORMAT, "status": "running", "step": 0, "metrics": {}, "best": None}
+        return {**fresh, "error": None, "started": timestamp(), "resumes": [], **self.to_record()}
 
     @classmethod
-    def from_record(cls, directory: str, record: dict[str, Any]) -> "RunSpec":
+    def from_record(cls, directory: str, record: Mapping[str, Any]) -> "RunSpec":
         try:
             provenance = record["provenance"]
             spec = cls(

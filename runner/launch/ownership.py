@@ -49,7 +49,7 @@ def claimed(run: RunDir, spec: RunSpec, resume: bool) -> Iterator[None]:
 
 def record_start(run: RunDir, spec: RunSpec, devices: list[str], **facts: Unpack[Shape]) -> None:
     """Record what this process is about to run."""
-    machine: Machine = {"versions": versions(), "git_commit": git_commit(), "devices": devices}
+    machine: Machine = {"versions": versions(), "git_commit": git_commit(spec.home), "devices": devices}
     settings: RunRecord = {"config": spec.config, "links": spec.links, "choices": spec.choices}
     Recorder(run).started(settings, facts, machine, spec.resume_overrides)
 
@@ -59,10 +59,12 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {m.__name__: str(m.__version__) for m in modules}
 
 
-def git_commit() -> str | None:
+def git_commit(directory: str = ".") -> str | None:
     """The commit of the working directory, if it is in a repository."""
     try:
-        result = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True, timeout=10)
+        result = subprocess.run(
+            ["git", "-C", directory, "rev-parse", "HEAD"], capture_output=True, text=True, timeout=10
+        )
     except (OSError, subprocess.TimeoutExpired):
         return None
     return result.stdout.strip() if result.returncode == 0 else None

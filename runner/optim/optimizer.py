@@ -1,6 +1,5 @@
 """Building an optimizer over parameter groups, and its state by parameter name."""
 
-import inspect
 from functools import partial
 from typing import Any
 
@@ -8,6 +7,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from runner.config.checks import signature
 from runner.optim.lr_multiplier import ParameterGroup
 from runner.sharded import is_sharded, placed_like
 
@@ -37,7 +37,7 @@ def _can_fuse(factory: "partial[Optimizer]", model: nn.Module) -> bool:
 
 
 def needs_closure(optimizer: Optimizer) -> bool:
-    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    closure = signature(optimizer.step).parameters.get("closure")
     return closure is not None and closure.default is closure.empty
 
 
@@ -84,7 +84,7 @@ class OptimizerState:
 
     def _memory(self, group: dict[str, Any]) -> dict[str, Any]:
         """What a third-party optimizer keeps in its groups: all that is not an argument of its class."""
-        arguments = inspect.signature(type(self.optimizer)).parameters
+        arguments = signature(type(self.optimizer)).parameters
         if type(self.optimizer).__module__.startswith("torch.optim"):
             return {}
         return {key: value for key, value in group.items() if key not in (*arguments, "params", "lr")}

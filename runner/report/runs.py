@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from runner.config.names import with_defaults
 from runner.config.tree import flatten, override_key, under
 from runner.errors import ConfigError
 from runner.run_dir import SWEEP_FILE, RunDir, is_locked, read_record
@@ -37,7 +38,8 @@ class StoredRun:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The config by dotted keys, without what only repeats another key or cannot affect a result."""
-        flat, links = flatten(self.record.get("config", {})), self.record.get("links", {})
+        flat = flatten(with_defaults(self.record["config"])) if "config" in self.record else {}
+        links = self.record.get("links", {})
         return {k: v for k, v in flat.items() if k not in links and k != "seed" and not k.startswith("sweep.")}
 
     @property

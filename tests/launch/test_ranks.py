@@ -62,7 +62,7 @@ def test_validation_counts_each_sample_once(ranks, train, samples):
 
 
 def test_gradients_are_synchronised_once_a_step(ranks):
-    run = ranks(2, "trainer.accumulate=3", "trainer.profile=true", "trainer.max_steps=4")
+    run = ranks(2, "trainer.accumulate=3", "trainer.profile=true", "trainer.max_steps=4", "data.val=null")
     # One for the gradients of each step, and one for the pass that settles DDP.
     assert (run / "profile/rank0.trace.json").read_text().count('"c10d::allreduce_"') == 4 + 1
 

@@ -89,7 +89,8 @@ def test_a_terminal_gets_a_bar_and_a_table(monkeypatch):
 
 def test_a_failing_tracker_does_not_stop_training(train):
     run = train(f"logger._target_={PARTS}.BrokenLogger")
-    assert record(run)["status"] == "finished" and train.result.err.count("the service is away") == 1
+    assert record(run)["status"] == "finished" and train.result.err.count("The logger failed") == 1
+    assert "ConnectionError('the service is away')" in train.result.err and "in scalars" in train.result.err
 
 
 def test_mlflow_continues_one_run_across_a_resume(train, cli, monkeypatch):
