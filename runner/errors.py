@@ -58,3 +58,12 @@ def own_frames(error: BaseException, package: str = "") -> str:
 
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_own(Path(frame.filename))]
     return "".join(["\n", *traceback.format_list(frames)]).rstrip()
+
+
+def traceback_text(error: BaseException) -> str:
+    """The traceback, from where it first leaves runner. One that never does is a bug of ours, and stays whole."""
+    frames = error.__traceback__
+    while frames and Path(frames.tb_frame.f_code.co_filename).is_relative_to(Path(__file__).parent):
+        frames = frames.tb_next
+    start = frames if own_frames(error) else error.__traceback__
+    return "".join(traceback.format_exception(type(error), error, start)).rstrip()

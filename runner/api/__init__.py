@@ -16,6 +16,7 @@ from runner.api.specs import check_given, new_spec, resumed_spec
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError, Diverged, RunError
 from runner.given import GivenCallbacks, by_key
+from runner.launch.announce import how_to_resume
 from runner.launch.start import launch
 from runner.processes import under_torchrun
 from runner.protocols import Collate, Dataset, Task
@@ -39,6 +40,11 @@ def train(
     objects = by_key(callbacks, model=model, train=train, val=val, test=test, task=task, collate=collate)
     spec = new_spec(overrides, objects, directory)
     if not under_torchrun() and spec.settings.launcher.nnodes == 1:
+        if RunDir(spec.directory).exists():
+            raise ConfigError(
+                f"{spec.directory} already holds a run, which is never overwritten.\n"
+                f"Choose another directory, or continue it: {how_to_resume(spec, Path(spec.directory))}"
+            )
         refuse_occupied(Path(spec.directory), "directory")
     return _run(spec)
 

@@ -80,6 +80,11 @@ def create(blueprint: Blueprint, known: Mapping[str, Any], splits: Sequence[str]
     task = bound(blueprint.task.make_callable())
     if isinstance(task.source, nn.Module) and any(p.requires_grad for p in task.source.parameters()):
         raise ConfigError("task has trainable parameters, which nothing would update. Put them in the model.")
+    if type(task.source).__module__ == "torch.nn.modules.loss":
+        raise ConfigError(
+            f"task: {type(task.source).__name__} is a loss, and a task takes the model and a batch. Choose "
+            'task=regression or task=classification, or give a function that returns runner.Output({"loss": loss}).'
+        )
     facts = Facts({"target_kind": task.members.target_kind, **known})
     sets = {}
     for split in filter(blueprint.data.__contains__, splits):

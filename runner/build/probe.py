@@ -4,7 +4,7 @@ import copy
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -23,6 +23,7 @@ from runner.loader.source import to_device
 from runner.protocols import PolicyMembers, Stateful
 
 log = logging.getLogger(__name__)
+_WHERE = "It gives what is in the task's Output and what its evaluator computes, and nothing from run.log."
 
 
 class Probe:
@@ -98,8 +99,14 @@ class Probe:
                     raise
                 log.warning(f"A validation batch fails ({_brief(error)}).")
                 return
-            with suppress(Exception), self._task_kept():  # One batch may have too few samples for a metric.
-                self._names = list(named(evaluator.compute([state])))
+            try:
+                with self._task_kept():
+                    metrics = evaluator.compute([state])
+            except Exception as error:  # One batch may have too few samples for a metric.
+                if strict and isinstance(error, NameError | ImportError):
+                    raise
+            else:
+                self._names = list(named(metrics))
 
     @contextmanager
     def _task_kept(self) -> Iterator[None]:
@@ -153,7 +160,7 @@ def make_monitor(subject: Subject, policy: Any, probe: Probe) -> Monitor | None:
 
 def resolve_metric(key: str, metric: str, mode: str | None, names: list[str], modes: dict[str, str]) -> tuple[str, str]:
     if names and metric not in names:
-        raise ConfigError(f'{key}.metric: validation gives no "{metric}". {suggestion(metric, names)}')
+        raise ConfigError(f'{key}.metric: validation gives no "{metric}". {suggestion(metric, names)}\n{_WHERE}')
     mode = mode or modes.get(metric) or guess_mode(metric)
     if mode is None:
         raise ConfigError(f'{key}.mode: is a lower or a higher "{metric}" better? Set it to min or max.')

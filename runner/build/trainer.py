@@ -89,7 +89,7 @@ def build_trainer(
     run = experiment.bound_task.run or Run(model, None, experiment.clock, group, directory.path)
     run.optimizer, follow_up = optimizer, FollowUp()
     stats = TrainingStats(experiment.clock.total_steps, settings.log.window, group)
-    ema = None if settings.ema.decay is None else Ema(model, settings.ema.decay)
+    ema = run.ema = None if settings.ema.decay is None else Ema(model, settings.ema.decay)
     callbacks = {name: part.make(experiment.facts) for name, part in blueprint.callbacks.items()}
     called = Callbacks(callbacks)
     users = {"task": experiment.task, "lr_policy": experiment.policy}
@@ -137,9 +137,11 @@ def build_validator(
 ) -> Validator:
     """`batches` limits it to the first so many, of a size that does not depend on the ranks."""
     settings, dataset = subject.settings, subject.test if split == "test" else subject.val
-    size = settings.loader.val_batch_size or size or pass_size(subject, group.size)
+    total = (settings.loader.val_batch_size or size or pass_size(subject, group.size)) * group.size
+    if subject.bound_task.wants_run and not settings.loader.val_batch_size:
+        total = pass_size(subject, 1)  # A loss over gathered rows depends on the batch, so the ranks must not shape it.
     limit = batches * (settings.loader.val_batch_size or settings.loader.batch_size) if batches else len(dataset)
-    order = Order(min(len(dataset), limit), size * group.size, settings.seed, False, rank=group.rank, ranks=group.size)
+    order = Order(min(len(dataset), limit), total, settings.seed, False, rank=group.rank, ranks=group.size)
     loader = build_loader(subject, Source(dataset, order, subject.collate, repeats=True), group)
     seed, precision = settings.seed, settings.trainer.precision
     return Validator(unit, subject.bound_task, loader, order.steps_per_epoch, group, seed, precision, split, order.size)

@@ -149,5 +149,8 @@ def read_settings(config: dict[str, Any]) -> Settings:
         values[field.name] = value
     for key in (*COMPONENTS, "data", "callbacks"):
         if not isinstance(config.get(key), dict):
-            raise ConfigError(f"{key}: {config.get(key)!r} is not valid. Choose an option: {key}=<name>.")
+            raise ConfigError(
+                f"{key}: {config.get(key)!r} is not valid. "
+                f"Choose an option: {key}=<name>, or in a file `- {key}: <name>` under `defaults:`."
+            )
     return Settings(**values)

@@ -12,6 +12,7 @@ from runner.engine.bound_task import BoundEvaluator, bound
 from runner.engine.gathering import filler_pass
 from runner.engine.step import autocast
 from runner.engine.unit import Unit
+from runner.errors import RunError
 from runner.protocols import Loader, Task
 from runner.seeding import Stream, derive, reseed
 
@@ -21,7 +22,13 @@ def new_evaluator(task: Task) -> BoundEvaluator:
 
 
 def named(metrics: Mapping[str, Any], split: str = "val") -> dict[str, float]:
-    return {f"{split}/{name.removeprefix('val/')}": float(value) for name, value in sorted(metrics.items())}
+    numbers = {}
+    for name, value in sorted(metrics.items()):
+        try:
+            numbers[f"{split}/{name.removeprefix('val/')}"] = float(value)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise RunError(f'The evaluator\'s "{name}" is not one number. Reduce it, or give it to run.log.') from error
+    return numbers
 
 
 class Validator:

@@ -5,26 +5,34 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from runner.distributed import Group
+from runner.engine.follow_up import FollowUp
 from runner.engine.gathering import in_filler
 from runner.errors import RunError
 from runner.stats.reporter import Reporter, Tracker
 from runner.tasks.means import RESERVED
 
 
+class _Entry(NamedTuple):
+    step: int
+    stage: int  # how much of the step's follow-up was done
+    name: str
+    value: torch.Tensor | float
+
+
 class Journal:
-    def __init__(self, group: Group, tracker: Tracker, is_taken: Callable[[str], bool]) -> None:
+    def __init__(self, group: Group, tracker: Tracker, follow_up: FollowUp, is_taken: Callable[[str], bool]) -> None:
         """`is_taken`: whether the task or the evaluator reports a value of that name."""
-        self.group, self.is_taken = group, is_taken
+        self.group, self.follow_up, self.is_taken = group, follow_up, is_taken
         self.step = 0  # that entries belong to
         self.prefix = ""
         self.in_use = False  # on any rank
-        self.numbers: list[tuple[int, str, torch.Tensor | float]] = []
+        self.numbers: list[_Entry] = []
         self.media = _Deferred(tracker.component)
 
     def add(self, name: str, value: object) -> None:
@@ -35,10 +43,11 @@ class Journal:
         name = self.prefix + name.removeprefix(self.prefix)
         self._check(name)
         self.in_use = True
+        stage = len(self.follow_up.done) if self.follow_up.owed else -1
         if isinstance(value, torch.Tensor) and value.numel() == 1:
-            self.numbers.append((self.step, name, value.detach().clone()))
+            self.numbers.append(_Entry(self.step, stage, name, value.detach().clone()))
         elif isinstance(value, Real) or (isinstance(value, np.bool_ | np.ndarray) and value.size == 1):
-            self.numbers.append((self.step, name, float(np.asarray(value).item())))
+            self.numbers.append(_Entry(self.step, stage, name, float(np.asarray(value).item())))
         elif self.group.leader:
             from runner.stats.media import send
 
@@ -52,6 +61,11 @@ class Journal:
         finally:
             self.prefix = ""
 
+    def drop_unfinished(self) -> None:
+        """Forget what a call that failed has logged, since a resume makes it again. All ranks call this."""
+        reached = self.step, self.group.gather(len(self.follow_up.done))[0]
+        self.numbers = [entry for entry in self.numbers if (entry.step, entry.stage) < reached]
+
     def flush(self, reporter: Reporter) -> None:
         """Write a row for each step, with the mean of a name's values over calls and ranks. All ranks call this."""
         if not self.in_use:
@@ -59,7 +73,7 @@ class Journal:
         numbers, self.numbers = self.numbers, []
         calls, self.media.calls = self.media.calls, []
         rows: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for share in self.group.gather([(step, name, float(value)) for step, name, value in numbers]):
+        for share in self.group.gather([(step, name, float(value)) for step, _, name, value in numbers]):
             for step, name, value in share:
                 self._check(name)  # Again, because the first step and validation give their names late.
                 rows[step][name].append(value)

@@ -8,7 +8,7 @@ from typing import Any
 
 from runner.config.settings import Settings
 from runner.engine.callbacks import Callbacks
-from runner.engine.checkpoint_files import read_checkpoint, snapshot
+from runner.engine.checkpoint_files import read_checkpoint
 from runner.engine.checkpoints import Checkpoints
 from runner.engine.consensus import Consensus, FailedElsewhere
 from runner.engine.control import Control
@@ -123,7 +123,7 @@ class Trainer:
         }
 
     def final_weights(self) -> dict[str, Any]:
-        return snapshot({**self.run.model.state_dict(), **(self.ema.average if self.ema else {})}, "model")
+        return self.run.weights(averaged=True)
 
     def save_and_restore(self) -> None:
         """Go through a checkpoint, as a resume would."""
@@ -141,8 +141,8 @@ class Trainer:
 
     def _start(self, reporter: Reporter) -> None:
         run = self.run
-        self.reporter = reporter
-        self.journal = run.journal = Journal(run.group, reporter.tracker, self._reports)
+        self.reporter, self._mode_reported = reporter, False
+        self.journal = run.journal = Journal(run.group, reporter.tracker, self.follow_up, self._reports)
         self.journal.step = run.step
         self.consensus = Consensus(run, self.settings.launcher.timeout_minutes)
         self._watched = self.callbacks.has("after_step") or self.train_step.parallel.unit.task.wants_run
@@ -162,6 +162,11 @@ class Trainer:
         except Exception as error:
             self._save_after(error)
             raise
+        if not self.run.model.training:
+            self.schedule.train_mode()
+            if not self._mode_reported:
+                self._mode_reported = True
+                log.info(f"A callback's {method} left the model in eval mode. It is put back in train mode each time.")
 
     def _log(self, step: int) -> None:
         if not self.follow_up.lacks("log"):
@@ -206,6 +211,7 @@ class Trainer:
         self.journal.step = last = max(run.step - 1, 0)
         if self.profiler:
             self.profiler.at_end(run)
+        self.saved_at_failure = run.step > 0  # The last step's checkpoint is whole.
         self.callbacks.call("at_end", run)
         if self.tester:
             with self._scoring("test/"):
@@ -244,6 +250,7 @@ class Trainer:
         """Users' code has failed, with the update done. Keep the run, so that it can be fixed and resumed."""
         if isinstance(error, FailedElsewhere) or self.consensus.announce_failure():
             try:
+                self.journal.drop_unfinished()
                 self._save_for_all()
                 self.saved_at_failure = True
             except (RunError, ConfigError) as second:

@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 from runner.clock import Clock
 from runner.distributed import Group
 from runner.engine.checkpoint_files import snapshot
+from runner.engine.ema import Ema
 from runner.engine.gathering import gather_rows
 from runner.engine.journal import Journal
 from runner.errors import ConfigError
@@ -28,6 +29,7 @@ class Run:
     metrics: dict[str, float] = field(default_factory=dict)  # of the latest validation
     stop_reason: str | None = None
     journal: Journal | None = field(default=None, repr=False)  # None, like the optimizer
+    ema: Ema | None = field(default=None, repr=False)
     passes: int = field(default=1, repr=False)  # that each rank makes in a step
 
     def log(self, name: str, value: object) -> None:
@@ -49,9 +51,15 @@ class Run:
             )
         return gather_rows(tensor, self.group)
 
-    def weights(self) -> dict[str, Tensor]:
-        """A copy of the model's whole state dict, on the CPU. Under FSDP every rank must call this."""
-        return snapshot(self.model.state_dict(), "model")
+    def weights(self, averaged: bool = False) -> dict[str, Tensor]:
+        """A copy of the model's whole state dict, on the CPU. Under FSDP every rank must call this.
+
+        `averaged`: with `ema.decay`, the average, which is what validation scores.
+        """
+        state = self.model.state_dict()
+        if averaged and self.ema:
+            state.update({name: tensor.to(state[name].dtype) for name, tensor in self.ema.average.items()})
+        return snapshot(state, "model")
 
     def state_dict(self) -> dict[str, Any]:
         return {"step": self.step, "metrics": self.metrics, "stop_reason": self.stop_reason}

@@ -27,7 +27,9 @@ def predict(stored: Stored, inputs: Inputs) -> list[Row]:
     with opened(stored) as (subject, group), torch.no_grad():
         task = subject.bound_task
         if task.members.predict is None:
-            raise ConfigError("The task has no predict method. docs/extending.md shows how to add it.")
+            raise ConfigError(
+                "The task has no predict method; docs/extending.md shows how to add it. From Python, call result.model."
+            )
         dataset = _InMemory(inputs) if paths is None else _files(subject, paths)
         members, model = read(InputMembers, dataset), subject.model.to(group.device)
         order = Order(len(dataset), pass_size(subject, 1), shuffle=False)

@@ -4,13 +4,12 @@ import logging
 import os
 import re
 import time
-import traceback
 from contextlib import ExitStack
 from dataclasses import replace
 
 from runner.config.spec import RunSpec
 from runner.engine.consensus import FailedElsewhere
-from runner.errors import ConfigError, Diverged, RunError, own_frames
+from runner.errors import ConfigError, Diverged, RunError, own_frames, traceback_text
 from runner.launch.announce import how_to_resume
 from runner.launch.outcome import Outcome, first_to_fail, record_end
 from runner.launch.ownership import claimed
@@ -76,7 +75,7 @@ def _attend(session: Session, stop: StopSignals) -> Outcome:
 def _report(session: Session, error: BaseException) -> str:
     group, run = session.group, session.run
     known = isinstance(error, ConfigError | RunError)
-    text = f"{error}{own_frames(error)}" if known else "".join(traceback.format_exception(error)).rstrip()
+    text = f"{error}{own_frames(error)}" if known else traceback_text(error)
     text += "".join(f"\n{hint}" for symptom, hint in _HINTS.items() if symptom in str(error) and not known)
     if group.size > 1:
         text = f"rank {group.rank}: {text}"

@@ -144,6 +144,7 @@ def test_bad_input_is_a_config_error_that_leaves_nothing(cli):
         (["--multirun"], {}, "command line"),
         ([], {"model": Net}, "not an nn.Module"),
         ([], {"train": DataLoader(Blobs(5))}, r"\.dataset"),
+        ([], {"task": nn.MSELoss()}, "is a loss"),
         ([], {"train": blobs(5)}, "TensorDataset"),
         ([], {"callbacks": [Census]}, "is a class"),
         (["launcher.nproc=2"], {"train": [threading.Lock()] * 40}, "train= cannot be sent"),

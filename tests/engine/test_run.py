@@ -32,13 +32,14 @@ def test_a_contrastive_loss_over_gathered_rows_gives_the_plain_loops_weights(spa
     assert_close(weights("run"), model.state_dict())
 
 
-@pytest.mark.parametrize("size", [49, 51])
-def test_an_odd_last_batch_is_gathered_whole(train, spawn, size):
-    config = [*task("contrastive"), f"data.size={size}", "optimizer.lr=0.02"]
+@pytest.mark.parametrize(("size", "batch"), [(49, 12), (47, 11)])
+def test_an_odd_last_batch_is_gathered_whole(train, cli, spawn, size, batch):
+    config = [*task("contrastive"), f"data.size={size}", f"loader.batch_size={batch}", "optimizer.lr=0.02"]
     spawn(*TINY, *config, TWO, "hydra.run.dir=two").wait(0)
     one = train(*config)
     assert_close(weights("two"), weights(one))
     assert record("two")["metrics"] == pytest.approx(record(one)["metrics"], abs=1e-5)
+    assert cli("eval", "two").json()["val/loss"] == pytest.approx(record(one)["metrics"]["val/loss"], abs=1e-5)
 
 
 def test_gather_is_refused_with_accumulation_before_the_first_step(train):
@@ -154,3 +155,9 @@ def test_the_test_set_scores_the_final_weights_once(train, cli):
         assert record(run)["metrics"][f"test/{name}"] == pytest.approx(float(value), abs=1e-5)
     assert [row["iter"] for row in rows(run, "test/loss")] == [19]
     assert record(run)["samples"] == {"val": 21, "test": 17}
+
+
+def test_a_callback_gets_the_scored_weights_and_cannot_leave_training_in_eval_mode(train):
+    run = train(*EVERYTHING, hook("Peek"))
+    assert_same_run(run, train(*EVERYTHING))
+    assert_close(torch.load(run / "scored.pt"), weights(run), 0)

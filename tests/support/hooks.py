@@ -63,6 +63,7 @@ class Broken:
         setattr(self, method, self.fail)
 
     def fail(self, run):
+        run.log("reached", run.group.rank)
         if run.step == self.at and run.group.rank == self.rank and Path("broken").exists():
             raise KeyError("a slip")
 
@@ -164,3 +165,9 @@ class Forgetful:
 
     def load_state_dict(self, state):
         self.count = state["counts"]
+
+
+class Peek:
+    def after_validation(self, run):
+        run.model.eval()
+        torch.save(run.weights(averaged=True), run.directory / "scored.pt")
