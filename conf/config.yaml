@@ -20,6 +20,7 @@ init_from: null  # a run directory, a checkpoint, a safetensors file or a state 
 trainer:
   epochs: 20
   max_steps: null  # when set, the length of the run in place of epochs
+  max_minutes: null  # saves and stops after this long, with exit code 75
   accumulate: 1
   clip_grad_norm: null
   precision: fp32  # fp32, bf16, fp16
@@ -39,6 +40,7 @@ checkpoint:
   every_steps: null
   every_minutes: 5
   keep: 3
+  keep_every: null  # saves after every so many steps, and keeps those for good
   prefix: model
   infix: null
 
@@ -52,6 +54,11 @@ monitor:  # null: what the task suggests
 
 ema:
   decay: null
+
+guard:  # steps whose update is left out
+  nonfinite: stop  # stop, skip
+  spike: null  # a loss this many standard deviations above those of the recent steps
+  max_in_a_row: 25  # more end the run as diverged
 
 early_stop:
   patience: null  # validations without a new best

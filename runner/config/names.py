@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from runner.config.checks import Count, Range, fits
+from runner.config.checks import Count, Positive, Range, fits
 from runner.config.tree import ABSENT, flatten, put, select, under
 
 # The entry of a config that lists the names which are the user's own. It is there only if there are any.
@@ -38,6 +38,12 @@ class Name:
 NAMES = {
     "data.test": Name(None, _Node | None),
     "trainer.val_batches": Name(None, Count | None),
+    "trainer.max_minutes": Name(None, Positive | None),
+    "checkpoint.keep_every": Name(None, Count | None),
+    "guard": Name(
+        {"nonfinite": "stop", "spike": None, "max_in_a_row": 25},
+        _section(nonfinite=Literal["stop", "skip"], spike=Positive | None, max_in_a_row=Count),
+    ),
     "debug": Name({"mode": None}, _section(mode=DebugMode | None), group=True),
 }
 

@@ -29,6 +29,7 @@ class TrainerSettings:
     channels_last: bool | Auto = "auto"
     profile: bool = False
     val_batches: Count | None = None
+    max_minutes: Positive | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class CheckpointSettings:
     keep: Count = 3
     prefix: str | int = "model"
     infix: str | int | None = None
+    keep_every: Count | None = None
 
     def __post_init__(self) -> None:
         for key, value in (("prefix", self.prefix), ("infix", self.infix)):
@@ -75,6 +77,16 @@ class EarlyStopSettings:
 class SweepSettings:
     parallel: Count | Auto = "auto"
     fail_fast: bool = False
+
+
+@dataclass(frozen=True)
+class GuardSettings:
+    nonfinite: Literal["stop", "skip"] = "stop"
+    spike: Positive | None = None
+    max_in_a_row: Count = 25
+
+    def __bool__(self) -> bool:
+        return self.nonfinite == "skip" or self.spike is not None
 
 
 @dataclass(frozen=True)
@@ -122,6 +134,7 @@ class Settings:
     loader: LoaderSettings
     launcher: LauncherSettings
     debug: DebugSettings = DebugSettings()
+    guard: GuardSettings = GuardSettings()
 
 
 # The plain keys of each section. `loader` also holds its component's own arguments.

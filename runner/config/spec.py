@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, chdir, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from runner.config.names import NAMES, marked
 from runner.config.paths import anchored, anchored_env, inside, inside_scratch
@@ -36,6 +36,8 @@ class RunSpec:
     in_sweep: bool = False
     ranks: int | None = None  # how many the run had before
     threads: int | None = None  # what `trainer.threads=auto` means for this job of a sweep
+    accept_data: bool = False  # go on although the data has changed
+    code: Literal["current", "stored"] | None = None  # which to run; None: what is usual for the command
     from_python: bool = False  # Its errors are raised, not printed.
     objects: Mapping[str, object] = field(default_factory=dict)  # given from Python, by the keys that they stand for
     hydra: dict[str, Any] = field(default_factory=dict)  # Hydra's own node, unresolved; format 1 has none

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Unpack
 
 import torch
@@ -65,6 +66,8 @@ class Checkpoints:
 
         def write() -> None:
             before()
+            with suppress(OSError):  # What a torn run.json is rebuilt from.
+                content["record"] = self.run.record_file.read_text(encoding="utf-8")
             if best:  # First, because the numbered one says that it exists.
                 write_checkpoint(self.run.best, content)
             if numbered:
