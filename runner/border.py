@@ -1,10 +1,11 @@
 """Reading users' objects against `runner.protocols`, and questioning members that would never be used."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from difflib import get_close_matches
 from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
 from torch import nn
@@ -25,6 +26,7 @@ _KINDS: dict[str, tuple[type, ...]] = {
     "model": (protocols.ModelMembers,),
 }
 _LIBRARIES = ("builtins", "typing", "functools", "runner", "torch", "torchvision", "timm", "transformers", "datasets")
+_MOST_SEARCHED = 100  # entries of a list or a map
 _CALLBACK = "Move it to a callback."
 _TASK = "Move it to the task."
 # Names that are plainly meant to be called by the trainer, with where each belongs.
@@ -87,6 +89,38 @@ def idle_members(components: Mapping[str, tuple[str, object]]) -> Iterator[str]:
             elif name in _HOOKS or name.startswith(_LIGHTNING):
                 hooks = f"A callback's methods are {', '.join(names_of(protocols.Callback))}."
                 yield f"{where} is never called on a {kind}. {_HOOKS.get(name, hooks)}"
+
+
+def stray_parameters(task: object, model: nn.Module) -> list[str]:
+    """Where a task holds trainable parameters that are not the model's."""
+    known = set(map(id, model.parameters()))
+
+    def search(value: object, where: str, depth: int) -> Iterator[str]:
+        if isinstance(value, nn.Module | nn.Parameter):
+            parameters = value.parameters() if isinstance(value, nn.Module) else [value]
+            if any(p.requires_grad and id(p) not in known for p in parameters):
+                yield where
+        elif depth:
+            for name, entry in _held(value):
+                yield from search(entry, f"{where}.{name}", depth - 1)
+
+    return list(search(task, "task", 3))
+
+
+def _held(value: object) -> Iterable[tuple[object, object]]:
+    if isinstance(value, Mapping):
+        return islice(value.items(), _MOST_SEARCHED)
+    if isinstance(value, list | tuple):
+        return enumerate(value[:_MOST_SEARCHED])
+    if isinstance(value, partial):
+        return [*_held(value.func), *enumerate(value.args), *value.keywords.items()]
+    if inspect.ismethod(value):
+        return _held(value.__self__)
+    if inspect.isfunction(value):
+        used = inspect.getclosurevars(value)
+        return [*used.nonlocals.items(), *used.globals.items()]
+    is_own = type(value).__module__.partition(".")[0] not in _LIBRARIES
+    return getattr(value, "__dict__", {}).items() if is_own else ()
 
 
 def _unused_names(component: object) -> list[str]:

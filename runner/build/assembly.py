@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from runner.border import idle_members
+from runner.border import idle_members, stray_parameters
 from runner.build.blueprint import Blueprint
 from runner.build.experiment import Experiment, Subject, complete, create, make_clock, scheduled
 from runner.build.preview import Preview
@@ -107,6 +107,9 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
         # Restore.
         if start.checkpoint:
             trainer.checkpoints.restore(start.checkpoint)
+            if trainer.ema and "ema" not in start.checkpoint["state"]:
+                trainer.ema.restart()
+                log.info(f"ema.decay: the average begins at the weights after {start.step} steps.")
     return Assembly(experiment, probe, preview, trainer)
 
 
@@ -119,7 +122,7 @@ def _first_on_host_first(group: Group, make: Callable[[], T]) -> T:
 
 
 def _check_start(subject: Subject, start: Start, total_steps: int) -> None:
-    if subject.blueprint.augment and not start.facts:
+    if subject.blueprint.augment:
         subject.blueprint.augment.check(subject.train[0])
     if start.step > total_steps:
         raise ConfigError(
@@ -138,3 +141,8 @@ def _question(experiment: Experiment, callbacks: Mapping[str, object]) -> None:
     }
     for warning in idle_members(components | {f"callbacks.{k}": ("callback", c) for k, c in callbacks.items()}):
         log.warning(warning)
+    for where in stray_parameters(experiment.task, experiment.model):
+        log.warning(
+            f"{where} has trainable parameters, which runner neither trains, saves nor keeps equal across ranks. "
+            "Put them in the model, or freeze them with requires_grad_(False)."
+        )

@@ -31,6 +31,7 @@ from runner.seeding import seed_everything
 from runner.tasks.fold import Fold
 
 log = logging.getLogger(__name__)
+ADDS_MEANS = "validation_adds_means"  # a fact, so that `eval` reports what the run did
 
 
 @dataclass
@@ -86,6 +87,7 @@ def create(blueprint: Blueprint, known: Mapping[str, Any], splits: Sequence[str]
             'task=regression or task=classification, or give a function that returns runner.Output({"loss": loss}).'
         )
     facts = Facts({"target_kind": task.members.target_kind, **known})
+    task.adds_means = known.get(ADDS_MEANS, False)
     sets = {}
     for split in filter(blueprint.data.__contains__, splits):
         sets[split] = make_dataset(blueprint.data[split], facts)

@@ -69,5 +69,5 @@ class Preflight:
         monitor = blueprint.settings.monitor
         modes = dict(read(TaskMembers, blueprint.task.make_callable()).metric_modes)
         metric = monitor.metric or next(iter(modes), "val/loss")
-        # A task that declares no metrics shows their names only when it runs.
-        self.mode = resolve_metric("monitor", metric, monitor.mode, list(modes or [metric]), modes)[1]
+        names = list(modes) if is_builtin(blueprint.task.node) else []  # A user's task shows them only when it runs.
+        self.mode = resolve_metric("monitor", metric, monitor.mode, names, modes)[1]

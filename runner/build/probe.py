@@ -1,17 +1,15 @@
 """Trying the model on one batch before training: that it runs, its summary, its metrics' names and its layout."""
 
-import copy
 import logging
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import nn
 
-from runner.border import methods, read
-from runner.build.experiment import Subject
+from runner.border import read
+from runner.build.experiment import ADDS_MEANS, Subject
 from runner.config.metrics import guess_mode
 from runner.engine.bound_task import BoundEvaluator
 from runner.engine.evaluation import named
@@ -20,7 +18,8 @@ from runner.engine.step import autocast
 from runner.errors import ConfigError, suggestion
 from runner.layer_summary import Summary, parameters_only, summarise, untouched
 from runner.loader.source import to_device
-from runner.protocols import PolicyMembers, Stateful
+from runner.protocols import PolicyMembers
+from runner.tasks.means import measure
 
 log = logging.getLogger(__name__)
 _WHERE = "It gives what is in the task's Output and what its evaluator computes, and nothing from run.log."
@@ -31,7 +30,8 @@ class Probe:
         self.subject, self.model, self.task = subject, subject.model, subject.bound_task
         self.batch_size, self.device = batch_size, device
         self._sample: tuple[Any, int] | None = None
-        self._names: list[str] | None = None
+        self._names: list[str] | None = None  # that the evaluator gives
+        self._means: list[str] = []  # that the task adds to them
 
     @property
     def sample(self) -> tuple[Any, int]:
@@ -41,8 +41,8 @@ class Probe:
         return self._sample
 
     def run(self) -> BoundEvaluator:
-        evaluator = self.task.evaluator()
-        with self._task_kept():
+        evaluator = self.task.evaluator(alone=True)
+        with self.task.memory_kept():
             evaluator.update(self.model, *self.sample)
         return evaluator
 
@@ -50,9 +50,10 @@ class Probe:
         """Raise now what the first validation, or `run.gather`, would raise later. Unless `strict`, only warn."""
         if self.subject.val is not None:
             self._validate(strict)
+            self.task.adds_means = self.subject.facts.known[ADDS_MEANS] = self._lacks_the_loss()
         if self.task.wants_run and self.subject.settings.trainer.accumulate > 1:
             try:
-                with untouched(self.model), torch.enable_grad(), self._task_kept():
+                with untouched(self.model), torch.enable_grad(), self.task.memory_kept():
                     self.task(self.model, self.sample[0])
             except ConfigError:
                 raise
@@ -80,18 +81,23 @@ class Probe:
 
     def metric_names(self) -> list[str]:
         """Empty if only a whole validation can tell."""
-        if self.task.members.metric_modes:
-            return list(self.task.members.metric_modes)
         if self._names is None:
             self._validate()
-        return self._names or []
+        if not self._names:
+            return []
+        # A declared one may need more samples than the trial had.
+        return list(dict.fromkeys([*self._names, *self.task.members.metric_modes, *self._means]))
+
+    @property
+    def first_metric(self) -> str:
+        """The one to monitor where neither the config nor the task names one."""
+        return self._names[0] if self._names and "val/loss" not in self._names else "val/loss"
 
     def _validate(self, strict: bool = True) -> None:
         self._names = []
-        settings = self.subject.settings
         with untouched(self.model), warnings.catch_warnings(action="ignore"):
             try:
-                with autocast(self.device, settings.trainer.precision):
+                with self._precision():
                     evaluator = self.run()
                 state = evaluator.state()
             except Exception as error:
@@ -100,7 +106,7 @@ class Probe:
                 log.warning(f"A validation batch fails ({_brief(error)}).")
                 return
             try:
-                with self._task_kept():
+                with self.task.memory_kept():
                     metrics = evaluator.compute([state])
             except Exception as error:  # One batch may have too few samples for a metric.
                 if strict and isinstance(error, NameError | ImportError):
@@ -108,16 +114,20 @@ class Probe:
             else:
                 self._names = list(named(metrics))
 
-    @contextmanager
-    def _task_kept(self) -> Iterator[None]:
-        """A trial is no part of the run, so a task with a memory forgets it."""
-        memory = methods(Stateful, self.task.source)
-        state = copy.deepcopy(memory["state_dict"]()) if len(memory) == 2 else None
+    def _lacks_the_loss(self) -> bool:
+        """Whether the task's evaluator leaves out a loss that the task can give in eval mode."""
+        if not self.task.members.evaluator or "val/loss" in (self._names or ()):
+            return False
         try:
-            yield
-        finally:
-            if state:
-                memory["load_state_dict"](state)
+            with untouched(self.model), self.task.memory_kept(), self._precision():
+                self._means = [f"val/{name}" for name in measure(self.task(self.model, self.sample[0]))[1]]
+        except Exception as error:
+            log.info(f"There is no val/loss: the task does not run in eval mode ({_brief(error)}).")
+            return False
+        return True
+
+    def _precision(self) -> AbstractContextManager[object]:
+        return autocast(self.device, self.subject.settings.trainer.precision)
 
     def suits_channels_last(self, precision: str) -> bool:
         """Convolutions are faster so on a CPU and in half precision on a GPU, if the model can take it."""
@@ -150,7 +160,7 @@ def make_monitor(subject: Subject, policy: Any, probe: Probe) -> Monitor | None:
                 raise ConfigError(f"{key} needs validation, and data.val is not set. Add a validation set.")
         return None
     names, modes = probe.metric_names(), dict(subject.bound_task.members.metric_modes)
-    default = next(iter(modes), names[0] if names and "val/loss" not in names else "val/loss")
+    default = next(iter(modes), probe.first_metric)
     metric, mode = resolve_metric("monitor", settings.monitor.metric or default, settings.monitor.mode, names, modes)
     if members.observe and hasattr(policy, "metric"):
         own_mode = members.mode or (mode if members.metric in (None, metric) else None)

@@ -21,6 +21,7 @@ from runner.engine.debugging import SMOKE_BATCHES, FirstBatch, Smoke
 from runner.engine.ema import Ema
 from runner.engine.evaluation import Validator
 from runner.engine.follow_up import FollowUp
+from runner.engine.guard import Guard
 from runner.engine.loop import Trainer
 from runner.engine.monitor import Monitor
 from runner.engine.parallel import Local, Replicated, Sharded
@@ -86,6 +87,10 @@ def build_trainer(
     train_step = _build_step(settings, parallel, optimizer, group)
     if train_step.uses_closure and train_step.scaler:
         raise ConfigError(f"trainer.precision: {type(optimizer).__name__} cannot scale its loss. Use bf16 or fp32.")
+    if settings.guard:
+        if train_step.uses_closure:
+            raise ConfigError(f"guard: {type(optimizer).__name__} moves the weights while it searches. Turn guard off.")
+        train_step.guard = Guard(settings.guard, model, group, settings.loader.batch_size)
     run = experiment.bound_task.run or Run(model, None, experiment.clock, group, directory.path)
     run.optimizer, follow_up = optimizer, FollowUp()
     stats = TrainingStats(experiment.clock.total_steps, settings.log.window, group)
@@ -95,7 +100,9 @@ def build_trainer(
     users = {"task": experiment.task, "lr_policy": experiment.policy}
     users |= {f"callbacks.{name}": callback for name, callback in callbacks.items()}
     parts = {"run": run, "stats": stats, "optimizer": OptimizerState(optimizer, model), "monitor": monitor}
-    parts |= {"ema": ema, "scaler": train_step.scaler, "follow_up": follow_up} | _stateful(users)
+    parts |= {"ema": ema, "scaler": train_step.scaler, "guard": train_step.guard, "follow_up": follow_up} | _stateful(
+        users
+    )
     loader = settings.loader
     order = Order(
         len(experiment.train),
@@ -123,6 +130,7 @@ def build_trainer(
         checkpoints=Checkpoints(directory, settings.checkpoint, group, model, _present(parts)),
         callbacks=called,
         follow_up=follow_up,
+        samples_of=(lambda step: order.samples(0)) if debug == "overfit" else order.samples,
         profiler=Profiler() if settings.trainer.profile else None,
     )
     if experiment.test is not None:
@@ -170,7 +178,9 @@ def _build_step(settings: Settings, parallel: Local, optimizer: Any, group: Grou
         return TrainStep(*arguments)
     from runner.engine.compiled import CompiledStep
 
-    return CompiledStep(*arguments, batch_size=settings.loader.batch_size, accumulate=trainer.accumulate)
+    return CompiledStep(
+        *arguments, batch_size=settings.loader.batch_size, accumulate=trainer.accumulate, guarded=bool(settings.guard)
+    )
 
 
 def _stateful(components: dict[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,8 @@ _FIXED = {
     ("lr_policy._target_",): "the run keeps its kind of policy, though its settings can change",
     ("seed", "loader.batch_size", "loader.shuffle", "loader.drop_last"): "it decides which samples each step has",
     ("data.train._target_", "data.train.split"): "the run would continue on other data",
-    ("monitor",): "the best checkpoint so far was chosen by it",
+    ("lr_policy.metric", "lr_policy.mode"): "the policy's best value so far was measured by it",
+    ("monitor", "trainer.val_batches"): "the best checkpoint so far was chosen by it",
     ("init_from",): "the checkpoint's weights take its place",
     ("sweep",): "it only applies to a sweep",
 }
@@ -44,7 +45,7 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str]) -> RunS
         if key in typed:
             raise ConfigError(f"{key} would be ignored: {reason}")
     if record["status"] == "finished":
-        if not changed:
+        if all(under(key, "launcher", "trainer.max_minutes") for key in changed):  # as a cluster's script repeats them
             return None
         if not any(key in _LENGTH for key in changed):
             raise ConfigError(

@@ -85,6 +85,14 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     return content
 
 
+def step_of(path: Path) -> int | None:
+    """A checkpoint's step, without reading its tensors. None if it is absent or does not open."""
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=True)["step"]
+    except Exception:
+        return None
+
+
 def newest_checkpoint(run: RunDir) -> tuple[dict[str, Any] | None, list[Path]]:
     """The newest checkpoint that reads, and the damaged ones that were passed over for it."""
     damaged: list[Path] = []

@@ -10,6 +10,7 @@ from torch import nn
 
 from runner.config.settings import CheckpointSettings
 from runner.distributed import Group
+from runner.engine.best_files import drop_unneeded, keep_beaten
 from runner.engine.checkpoint_files import snapshot, write_checkpoint
 from runner.errors import ConfigError, Diverged
 from runner.protocols import Stateful
@@ -29,10 +30,13 @@ class Checkpoints:
         self._sharded = any(map(is_sharded, model.parameters()))
         # Such as an attention mask, which holds -inf by design.
         self._never_finite = set(self._non_finite()) - dict(model.named_parameters()).keys()
+        self.for_good: set[int] = set()  # the steps that `checkpoint.keep_every` has kept, whatever it is now
+        self.best_step: int | None = None  # of best.pt
         self._writer = ThreadPoolExecutor(1)
         self._writes: list[Future[None]] = []
 
     def restore(self, content: dict[str, Any]) -> None:
+        self.for_good = set(content.get("for_good", ()))
         live = self.model.state_dict()
         weights = content["model"]
         for name, value in weights.items():
@@ -57,29 +61,43 @@ class Checkpoints:
         if not (self.group.leader or self._sharded):
             return
         self.wait()  # One copy in memory at a time.
-        content = {
+        if self.settings.keep_every and step % self.settings.keep_every == 0:
+            self.for_good.add(step)
+        content: dict[str, Any] = {
             "format": FORMAT,
+            "for_good": sorted(self.for_good),
             "step": step,
             "model": snapshot(self.model.state_dict(), "model"),
             "state": {name: snapshot(part.state_dict(), name) for name, part in self.parts.items()},
         }
+
+        beaten, self.best_step = self.best_step, step if best else self.best_step
 
         def write() -> None:
             before()
             with suppress(OSError):  # What a torn run.json is rebuilt from.
                 content["record"] = self.run.record_file.read_text(encoding="utf-8")
             if best:  # First, because the numbered one says that it exists.
+                if beaten is not None and beaten != step:
+                    keep_beaten(self.run, beaten)
                 write_checkpoint(self.run.best, content)
             if numbered:
                 write_checkpoint(self.run.checkpoints / self.settings.file_name(step), content)
-                for _, path in self.run.checkpoint_files()[self.settings.keep :]:
-                    path.unlink()
+                for own, path in self.run.checkpoint_files()[self.settings.keep :]:
+                    if own not in content["for_good"]:
+                        path.unlink()
 
         self._submit(write)
 
     def record(self, **changes: Unpack[Progress]) -> None:
         """Update run.json, after the writes that are under way."""
-        self._submit(lambda: Recorder(self.run).progressed(**changes))
+        best_step = self.best_step
+
+        def write() -> None:
+            Recorder(self.run).progressed(**changes)
+            drop_unneeded(self.run, best_step)
+
+        self._submit(write)
 
     def check(self) -> None:
         """Raise the error of a write that has failed."""

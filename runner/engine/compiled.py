@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class CompiledStep(TrainStep):
-    def __init__(self, *arguments: Any, batch_size: int, accumulate: int) -> None:
+    def __init__(self, *arguments: Any, batch_size: int, accumulate: int, guarded: bool = False) -> None:
         super().__init__(*arguments)
         self.batch_size = batch_size
         self.lr = torch.zeros(len(self.optimizer.param_groups), device=self.group.device)
@@ -30,6 +30,7 @@ class CompiledStep(TrainStep):
             "several ranks average their gradients": self.group.size > 1,
             "trainer.accumulate splits the step": accumulate > 1,
             "the task takes `run`, which changes with every step": self.parallel.unit.task.wants_run,
+            "the guard looks at the loss before the update": guarded,
             "fp16 scales the loss": self.scaler is not None,
             f"{type(self.optimizer).__name__} with these options has no compiled update": not rule_for(self.optimizer),
         }
@@ -60,6 +61,7 @@ class CompiledStep(TrainStep):
             log.info("Compiled the whole step as one graph.")
         if self.group.device.type == "cuda":  # A CUDA graph writes its next results over these.
             values = {name: v.clone() if torch.is_tensor(v) else v for name, v in values.items()}
+            self.norm = self.norm.clone() if self.clip and self.norm is not None else self.norm
             count = count.clone() if torch.is_tensor(count) else count
         return [(values, samples if count is None else count)]
 

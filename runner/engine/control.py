@@ -7,17 +7,24 @@ from collections.abc import Callable
 from runner.distributed import Group
 from runner.engine.ballots import open_ballot
 
+OUT_OF_TIME = 255  # no signal's number
+
 
 class Control:
-    def __init__(self, group: Group, stop_signal: Callable[[], int], every_minutes: float | None) -> None:
-        self.group, self.stop_signal = group, stop_signal
+    def __init__(
+        self, group: Group, stop_signal: Callable[[], int], every_minutes: float | None, deadline: float = math.inf
+    ) -> None:
+        """`deadline`: by `time.monotonic`, when to stop with `OUT_OF_TIME` for a signal."""
+        self.group, self.stop_signal, self.deadline = group, stop_signal, deadline
         self.interval = every_minutes * 60 if every_minutes else math.inf
         self.due = time.monotonic() + self.interval
         self.ballot = open_ballot(group) if group.size > 1 else None
 
     def poll(self) -> tuple[int, bool]:
         """The signal to stop for (or 0), and whether to save; the same on every rank."""
-        signal, timed = self.stop_signal(), self.group.leader and time.monotonic() >= self.due
+        now = time.monotonic()
+        signal = self.stop_signal() or (OUT_OF_TIME if now >= self.deadline else 0)
+        timed = self.group.leader and now >= self.due
         if timed:
             self.due = time.monotonic() + self.interval
         if self.ballot is None:

@@ -13,17 +13,27 @@ from runner.sharded import local, placed_like
 class Ema:
     def __init__(self, model: nn.Module, decay: float) -> None:
         self.model, self.decay = model, decay
+        self.restart()
+
+    def restart(self) -> None:
+        """Begin at the model's present weights."""
         # A constant such as an attention mask may hold -inf, whose average with itself is NaN.
-        self.average = {
-            name: tensor.detach().clone()
-            for name, tensor in model.state_dict().items()
-            if torch.is_tensor(tensor) and tensor.is_floating_point() and not _infinite_buffer(model, name)
+        tensors = {
+            name: tensor.detach()
+            for name, tensor in self.model.state_dict().items()
+            if torch.is_tensor(tensor) and tensor.is_floating_point() and not _infinite_buffer(self.model, name)
         }
-        self._slots = [_slot(model, name) for name in self.average]
+        # In half precision, most updates would be too small to change the average at all.
+        self.average = {k: t.to(torch.promote_types(t.dtype, torch.float32), copy=True) for k, t in tensors.items()}
+        self._widened = any(self.average[name].dtype != tensor.dtype for name, tensor in tensors.items())
+        self._slots = [_slot(self.model, name) for name in self.average]
 
     @torch.no_grad()
     def update(self) -> None:
-        torch._foreach_lerp_([local(t) for t in self.average.values()], self._live(), 1 - self.decay)
+        averages, live = [local(tensor) for tensor in self.average.values()], self._live()
+        if self._widened:
+            live = [tensor.to(average.dtype) for tensor, average in zip(live, averages, strict=True)]
+        torch._foreach_lerp_(averages, live, 1 - self.decay)
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -41,7 +51,9 @@ class Ema:
         return self.average
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.average = {name: placed_like(state[name], tensor) for name, tensor in self.average.items()}
+        self.average = {
+            name: placed_like(state[name].to(tensor.dtype), tensor) for name, tensor in self.average.items()
+        }
 
     def _live(self) -> list[torch.Tensor]:
         # Looked up each time, because a layer may replace its buffer rather than write into it.

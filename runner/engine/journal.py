@@ -86,7 +86,7 @@ class Journal:
                     reporter.tracker.call(method, step, *arguments)
 
     def _check(self, name: str) -> None:
-        if name in RESERVED or name == "loss" or self.is_taken(name):
+        if name in RESERVED or name in ("loss", "loss_max") or self.is_taken(name):
             raise RunError(f'run.log: the log already has a value named "{name}". Choose another name.')
 
 

@@ -1,7 +1,7 @@
 """The training loop. The step number is its only clock."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,7 +20,7 @@ from runner.engine.monitor import Monitor, metric_value
 from runner.engine.profiler import Profiler
 from runner.engine.run import Run
 from runner.engine.step import TrainStep
-from runner.errors import ConfigError, RunError
+from runner.errors import ConfigError, Diverged, RunError
 from runner.files import finite
 from runner.optim.schedule import Schedule
 from runner.protocols import Loader
@@ -47,6 +47,7 @@ class Trainer:
     tester: Validator | None = None
     follow_up: FollowUp = field(default_factory=FollowUp)
     profiler: Profiler | None = None  # No callback, because those make the ranks vote, which it would measure.
+    samples_of: Callable[[int], list[int]] = field(default=lambda step: [])  # the indices in a step's global batch
     saved_at_failure: bool = False
 
     def train(self, reporter: Reporter, control: Control) -> int:
@@ -55,6 +56,7 @@ class Trainer:
         log_period = self.settings.log.period
         val_period = self.settings.trainer.val_every_steps or run.clock.steps_per_epoch
         save_period = self.settings.checkpoint.every_steps or total
+        keep_period = self.settings.checkpoint.keep_every or total
         batches = self.loader.batches(run.step, total)
         signal = 0
 
@@ -65,8 +67,11 @@ class Trainer:
             if self.schedule.apply(step):
                 self.train_step.rewire()
             if not follow_up.owed:
-                self.stats.add(step, self.train_step(step, self.stats.fetch(batches)))
-                if self.ema:
+                passes = self.train_step(step, self.stats.fetch(batches))
+                self.stats.add(step, passes, self.train_step.clipped_norm)
+                if not passes:
+                    self._skipped(step)
+                elif self.ema:
                     self.ema.update()
                 run.step, follow_up.owed = step + 1, True
                 follow_up.done.clear()
@@ -88,7 +93,7 @@ class Trainer:
             follow_up.owed = False
 
             signal, timed = control.poll()
-            numbered = done or timed or signal != 0 or run.step % save_period == 0
+            numbered = done or timed or signal != 0 or run.step % save_period == 0 or run.step % keep_period == 0
             if numbered or validated:
                 self._save(numbered)
             if done or signal:
@@ -114,11 +119,11 @@ class Trainer:
 
     def progress(self) -> Progress:
         """The part of run.json that changes as the run goes."""
-        monitor = self.monitor
+        kept = self.monitor.kept if self.monitor else None
         return {
             "step": self.run.step,
             "metrics": finite(self.run.metrics),
-            "best": {"value": monitor.best, "step": monitor.best_step} if monitor and monitor.best_step else None,
+            "best": {"value": kept[0], "step": kept[1]} if kept else None,
             "stop_reason": self.stop_reason,
         }
 
@@ -168,6 +173,19 @@ class Trainer:
                 self._mode_reported = True
                 log.info(f"A callback's {method} left the model in eval mode. It is put back in train mode each time.")
 
+    def _skipped(self, step: int) -> None:
+        guard = self.train_step.guard
+        assert guard
+        self.stats.note_peak(guard.loss)
+        self.consensus.reach()
+        self.journal.flush(self.reporter)
+        self.reporter.skipped(step, guard.reason, self.samples_of(step))
+        if guard.exhausted:
+            raise Diverged(
+                f"The last {guard.in_a_row} steps, up to step {step}, were all left out: {guard.reason}. "
+                "Lower optimizer.lr, check the data, or raise guard.max_in_a_row."
+            )
+
     def _log(self, step: int) -> None:
         if not self.follow_up.lacks("log"):
             return
@@ -175,6 +193,10 @@ class Trainer:
         extras = {f"lr/{name}": rate for name, rate in self.schedule.rates().items()}
         if self.stats.timer.first is not None:  # Or the update was an earlier process's, and its gradient is gone.
             extras["grad_norm"] = self.train_step.grad_norm()
+        if (largest := self.stats.take_largest_norm()) is not None:
+            extras["grad_norm_max"] = largest
+        if self.train_step.guard:
+            row.setdefault("skipped_steps", self.train_step.guard.skipped)
         self.journal.flush(self.reporter)
         self.reporter.training(row, extras)
         self.follow_up.done.add("log")
@@ -206,6 +228,8 @@ class Trainer:
 
     def _finish(self) -> None:
         run = self.run
+        if (guard := self.train_step.guard) and guard.skipped:
+            log.warning(f"guard: {guard.skipped} of {run.step} steps were left out. metrics.jsonl names their samples.")
         if self.stopped_early:
             log.info(f"Stopping early: {self.stop_reason}.")
         self.journal.step = last = max(run.step - 1, 0)
@@ -233,7 +257,7 @@ class Trainer:
     def _save(self, numbered: bool) -> None:
         self.stats.flush()
         self.journal.flush(self.reporter)
-        best = self.monitor is not None and self.monitor.best_step == self.run.step
+        best = self.monitor is not None and self.monitor.kept_step == self.run.step
         if numbered or best:
             self.reporter.tracker.call("flush")
             self.checkpoints.save(self.run.step, numbered, best, before=self.reporter.sync)

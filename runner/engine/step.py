@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 
 from runner.distributed import Group
 from runner.engine.gathering import filler_pass
+from runner.engine.guard import Guard
 from runner.engine.parallel import Local
 from runner.optim.fused import direct_step, has_direct_kernel
 from runner.optim.optimizer import needs_closure
@@ -43,6 +44,12 @@ class TrainStep:
         self.parameters = list(self.model.parameters())
         self.uses_closure, self.is_direct = needs_closure(optimizer), has_direct_kernel(optimizer)
         self.norm: Tensor | None = None
+        self.guard: Guard | None = None
+
+    @property
+    def clipped_norm(self) -> Tensor | None:
+        """The latest gradient's norm, where clipping has computed it anyway."""
+        return self.norm if self.clip else None
 
     def rewire(self) -> None:
         """Follow a change of the frozen set."""
@@ -53,9 +60,17 @@ class TrainStep:
         return self.update(batch)
 
     def update(self, batch: Batch) -> list[Measured]:
+        """What each pass measured; nothing if the guard leaves the update out."""
         if self.uses_closure:
             return self._line_search(batch)
+        if self.guard:
+            self.guard.before_passes()
         passes = self._gradients(batch)
+        # Under fp16 a gradient that overflows is the scaler's to skip, and how it finds its scale.
+        if self.guard and self.guard.rejects(passes, batch.samples, None if self.scaler else self.grad_norm):
+            if self.scaler:
+                self.scaler.update(self.scaler.get_scale())
+            return []
         if self.scaler:
             self.scaler.step(self.optimizer)
             self.scaler.update()
@@ -87,7 +102,11 @@ class TrainStep:
                 weight = samples if count is None or not samples else count
                 if not whole_batch and (torch.is_tensor(weight) or weight * self.group.size != batch.samples):
                     loss = loss * (weight * (self.group.size / batch.samples))  # Ranks are averaged.
-                (self.scaler.scale(loss) if self.scaler else loss).backward()
+                # Asking a GPU would make every step wait for it, and one whole batch is seldom empty.
+                ask = count is not None and (not whole_batch or loss.is_cpu)
+                empty = (ask or not samples) and weight == 0 and not loss.isfinite()
+                with _no_gradient_from(loss) if empty else nullcontext():
+                    (self.scaler.scale(loss) if self.scaler else loss).backward()
             passes.append((values, weight))
         self.parallel.check_gradients()
         if count is not None and not whole_batch:
@@ -119,13 +138,33 @@ class TrainStep:
             trials.append(self._gradients(batch))
             sums = torch.zeros(2, device=self.group.device)
             for values, count in trials[-1]:
-                sums[0] += values["loss"] * count
+                sums[0] += values["loss"] * count if count else 0
                 sums[1] += count
             self.group.sum(sums)
             return sums[0] / sums[1]
 
         self.optimizer.step(closure)
         return trials[0]
+
+
+@contextmanager
+def _no_gradient_from(loss: Tensor) -> Iterator[None]:
+    """A mean over nothing is NaN, and so is its gradient times 0. The pass must still run, for the other ranks."""
+    nodes, seen, hooks = [loss.grad_fn], set(), []
+    while nodes:
+        if (node := nodes.pop()) is not None and node not in seen:
+            seen.add(node)
+            nodes += [following for following, _ in node.next_functions]
+            hooks.append(node.register_prehook(_zeros))
+    try:
+        yield
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def _zeros(gradients: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
+    return tuple(None if gradient is None else torch.zeros_like(gradient) for gradient in gradients)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from runner.engine.best_files import file_of
 from runner.engine.checkpoint_files import Damaged, newest_checkpoint, read_tensors
 from runner.errors import ConfigError
 from runner.files import atomic
@@ -54,7 +55,9 @@ def run_weights(run: RunDir, best: bool = False) -> Weights:
     if best:
         if not run.best.exists():
             raise ConfigError(f"{run.best} does not exist: the run has not been validated. Leave out --best.")
-        return read_weights(run.best)
+        # After a kill, best.pt may be one that run.json has not heard of.
+        named = run.read()["best"]
+        return read_weights((file_of(run, named["step"]) if named else None) or run.best)
     if run.read()["status"] == "finished" and run.weights.exists():
         return read_weights(run.weights)
     content, _ = newest_checkpoint(run)

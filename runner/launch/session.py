@@ -1,9 +1,12 @@
 """One rank's work, from an agreed directory to final weights."""
 
 import logging
+import math
 import signal
+import time
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 from runner.build.assembly import Assembly, Start, assemble
 from runner.build.blueprint import read_blueprint
@@ -13,8 +16,9 @@ from runner.config.ignored import ignored_settings
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key, under
 from runner.distributed import Group
+from runner.engine.best_files import file_of, reinstate
 from runner.engine.checkpoint_files import newest_checkpoint
-from runner.engine.control import Control
+from runner.engine.control import OUT_OF_TIME, Control
 from runner.engine.debugging import breakpoints_off
 from runner.engine.loop import Trainer
 from runner.engine.weights import write_weights
@@ -26,6 +30,7 @@ from runner.launch.announce import announce_start, how_to_resume
 from runner.launch.ownership import record_start, set_aside
 from runner.launch.signals import StopSignals
 from runner.optim.schedule import count_elements
+from runner.processes import EXIT_OUT_OF_TIME
 from runner.record import RunRecord, Status
 from runner.recorder import Recorder
 from runner.run_dir import RunDir
@@ -50,6 +55,7 @@ class Session:
     def train(self, stop: StopSignals) -> int:
         """Run to the end, or until a signal; return the exit code."""
         settings, group = self.spec.settings, self.group
+        deadline = time.monotonic() + 60 * (settings.trainer.max_minutes or math.inf)
         self.record: RunRecord = group.gather(self.run.read() if group.leader else RunRecord())[0]
         same_ranks = self.record.get("world_size") == group.size
         fixed = self.record.get("threads") if same_ranks else self.spec.threads
@@ -67,7 +73,7 @@ class Session:
                 if GIVEN in self.spec.config["model"] and "total_steps" not in self.record:
                     # Nothing can build this model's first weights again, and training changes them in place.
                     trainer.checkpoints.save(0, numbered=True, best=False, before=lambda: None)
-                control = Control(group, lambda: stop.number, settings.checkpoint.every_minutes)
+                control = Control(group, lambda: stop.number, settings.checkpoint.every_minutes, deadline)
                 stopped = trainer.train(reporter, control)
                 weights = None if stopped else trainer.final_weights()
                 if group.leader and weights is not None:
@@ -80,7 +86,7 @@ class Session:
             if group.leader:
                 self._end(trainer, status, stopped)
             group.gather(None)  # A rank that left now would look like a failure to its agent's peers.
-            return 128 + stopped if stopped else 0
+            return EXIT_OUT_OF_TIME if stopped == OUT_OF_TIME else 128 + stopped if stopped else 0
 
     @property
     def sharded(self) -> bool:
@@ -93,6 +99,8 @@ class Session:
         with group.together():
             blueprint = checked(read_blueprint(spec.config, spec.objects))
             checkpoint, self.damaged = newest_checkpoint(self.run)
+        if checkpoint:
+            self._forget_replaced(checkpoint["state"])
         start = Start(self.run.path, self.record.get("facts", {}), checkpoint)
         if len(set(steps := group.gather(start.step))) > 1:
             raise ConfigError(
@@ -102,7 +110,27 @@ class Session:
         assert assembly.trainer
         if spec.resume_overrides:
             self._check_overrides(assembly.trainer)
+        self._find_best(assembly.trainer)
         return assembly
+
+    def _forget_replaced(self, state: dict[str, Any]) -> None:
+        """A callback of another class under an old name has no use for the old one's state."""
+        for name, old in self.record["config"]["callbacks"].items():
+            new = self.spec.config["callbacks"].get(name)
+            if old and new and old.get("_target_") != new.get("_target_"):
+                state.pop(f"callbacks.{name}", None)
+
+    def _find_best(self, trainer: Trainer) -> None:
+        """best.pt may be of steps that this resume abandons. Find the weights that the checkpoint has for its best."""
+        monitor = trainer.monitor
+        step = monitor.kept_step if monitor else None
+        self.best_file = self.group.gather(file_of(self.run, step) if step and self.group.leader else None)[0]
+        if monitor and step and self.best_file is None:
+            log.warning(
+                f"The best weights, after {step} steps, are no longer kept. best.pt will be the best from here on."
+            )
+            monitor.kept = None
+        trainer.checkpoints.best_step = monitor.kept_step if monitor else None
 
     def _check_overrides(self, trainer: Trainer) -> None:
         run, finished = trainer.run, self.record["status"] == "finished"
@@ -119,6 +147,8 @@ class Session:
         experiment, run, monitor = assembly.experiment, self.run, trainer.monitor
         clock, step = experiment.clock, trainer.run.step
         set_aside(self.damaged)
+        # Without a change or a damage, the run comes by the same best again.
+        reinstate(run, self.best_file, keep_abandoned=bool(self.damaged or self.spec.resume_overrides))
         rewind_logs(run, step, trainer.follow_up.lacks("log"), trainer.follow_up.lacks("validation"))
         self.console.open(run.log)
         record_start(
@@ -158,7 +188,8 @@ class Session:
     def _end(self, trainer: Trainer, status: Status, stopped: int) -> None:
         Recorder(self.run).ended(status, **trainer.progress())
         if stopped:
-            log.info(f"Interrupted by {signal.Signals(stopped).name} after {trainer.run.step} steps. To continue:")
+            cause = "trainer.max_minutes" if stopped == OUT_OF_TIME else signal.Signals(stopped).name
+            log.info(f"Interrupted by {cause} after {trainer.run.step} steps. To continue:")
             log.info(how_to_resume(self.spec, self.run.path))
         else:
             log.info(f"Finished after {trainer.run.step} steps: {self.run.weights}")

@@ -42,6 +42,11 @@ class Order:
             return np.arange(self.size)
         return permutation(self.size, derive(self.seed, Stream.ORDER, epoch))
 
+    def samples(self, step: int) -> list[int]:
+        """The indices in a step's global batch."""
+        epoch, start, samples, _ = self.locate(step)
+        return self.epoch(epoch)[start : start + samples].tolist()
+
     def locate(self, step: int) -> tuple[int, int, int, tuple[Span, ...]]:
         """A step's epoch, the start and size of its global batch in that epoch, and this rank's spans in it."""
         epoch, position = divmod(step, self.steps_per_epoch)

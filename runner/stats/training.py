@@ -13,6 +13,7 @@ import torch
 
 from runner.distributed import Group
 from runner.errors import Diverged
+from runner.sharded import whole
 from runner.stats.smoothing import SmoothedValue, Timer, clock_time
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,8 @@ class TrainingStats:
         self.timer = Timer()
         self.memory = 0.0
         self._pending: list[tuple[int, list[Measured]]] = []
+        self._norms: list[torch.Tensor] = []
+        self._largest: dict[str, float] = {}  # loss and gradient norm, since the last line
         self._waited = self._elapsed = 0.0
         self._wait_reported = False
 
@@ -41,8 +44,10 @@ class TrainingStats:
         self._waited += time.perf_counter() - began
         return batch
 
-    def add(self, step: int, passes: list[Measured]) -> None:
+    def add(self, step: int, passes: list[Measured], grad_norm: torch.Tensor | None = None) -> None:
         self._pending.append((step, passes))
+        if grad_norm is not None:
+            self._norms.append(grad_norm)
         if len(self._pending) >= _MOST_PENDING or self.timer.first is None:
             self.flush()
 
@@ -59,31 +64,49 @@ class TrainingStats:
             if not math.isfinite(values.get("loss", 0.0)):
                 raise Diverged(
                     f"The loss is {values['loss']} at step {step}. "
-                    "Lower optimizer.lr, set trainer.clip_grad_norm, or check the data for NaN."
+                    "Lower optimizer.lr, set trainer.clip_grad_norm, or check the data for NaN: debug=anomaly finds "
+                    "where it begins, and guard.nonfinite=skip leaves such steps out."
                 )
+            self.note_peak(values.get("loss", math.nan))
             for name, value in values.items():
                 if name not in self.series:
                     self.series[name] = SmoothedValue(self.window)
                 self.series[name].add(value)
+        if self._norms:
+            norms, self._norms = torch.stack([whole(norm) for norm in self._norms]), []
+            self.note_peak(max(filter(math.isfinite, norms.tolist()), default=math.nan), "grad_norm")
         self._time(len(pending))
+
+    def note_peak(self, value: float, name: str = "loss") -> None:
+        if math.isfinite(value) and value > self._largest.get(name, -math.inf):
+            self._largest[name] = value
+
+    def take_largest_norm(self) -> float | None:
+        return self._largest.pop("grad_norm", None)
 
     def row(self, step: int, lr: float, queued: int) -> dict[str, Any]:
         self.flush()
-        return {name: series.median for name, series in self.series.items()} | {
-            "iter": step,
-            "lr": lr,
-            "time": self.timer.mean,
-            "eta": clock_time(self.timer.mean * (self.total_steps - step - 1)),
-            "mb_qsize": queued,
-            "mem": self.memory,
-        }
+        peak = {"loss_max": self._largest.pop("loss")} if "loss" in self._largest else {}
+        return (
+            peak
+            | {name: series.median for name, series in self.series.items()}
+            | {
+                "iter": step,
+                "lr": lr,
+                "time": self.timer.mean,
+                "eta": clock_time(self.timer.mean * (self.total_steps - step - 1)),
+                "mb_qsize": queued,
+                "mem": self.memory,
+            }
+        )
 
     def state_dict(self) -> dict[str, Any]:
         series = {name: value.state_dict() for name, value in self.series.items()}
-        return {"series": series, "timer": self.timer.state_dict()}
+        return {"series": series, "timer": self.timer.state_dict(), "largest": self._largest}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.timer.load_state_dict(state["timer"])
+        self._largest = dict(state.get("largest", {}))
         for name, saved in state["series"].items():
             self.series[name] = SmoothedValue(self.window)
             self.series[name].load_state_dict(saved)
@@ -122,12 +145,11 @@ def _fetched_at_once(steps: list[list[Measured]]) -> Callable[[Scalar], float]:
 
 def _weighted_means(passes: list[tuple[dict[str, float], float]]) -> dict[str, float]:
     if len(passes) == 1:
-        return passes[0][0]
+        return passes[0][0] if passes[0][1] else {}
     sums: dict[str, float] = defaultdict(float)
     counts: dict[str, float] = defaultdict(float)
     for values, count in passes:
-        # A pass that counts for nothing still shows a loss that has blown up: its gradient is NaN too.
-        for name, value in values.items():
-            sums[name] += value * count if count or name == "loss" else 0.0
+        for name, value in values.items() if count else ():  # A mean over nothing may be NaN, and says nothing.
+            sums[name] += value * count
             counts[name] += count
-    return {name: total / counts[name] for name, total in sums.items() if counts[name]}
+    return {name: total / counts[name] for name, total in sums.items()}

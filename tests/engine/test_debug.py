@@ -7,9 +7,8 @@ from torch.nn import functional as F
 from tests.support.hooks import in_training_step
 from tests.support.parts import Net, blobs
 from tests.support.plain import PLAIN, plain_loop
-from tests.support.runs import EVERYTHING, TINY, assert_close, record, rows, weights
+from tests.support.runs import EVERYTHING, HOOKS, TINY, assert_close, record, rows, weights
 
-HOOKS = "tests.support.hooks"
 TEST = "data.test={_target_:tests.support.parts.Blobs,size:90}"
 
 

@@ -9,18 +9,21 @@ from torch.nn import functional as F
 from tests.support.hooks import similarity_loss
 from tests.support.parts import blobs
 from tests.support.plain import PLAIN, plain_loop
-from tests.support.runs import EVERYTHING, TINY, assert_close, assert_same_run, callback, record, rows, weights
+from tests.support.runs import (
+    EVERYTHING,
+    HOOKS,
+    TINY,
+    assert_close,
+    assert_same_run,
+    callback,
+    hook,
+    record,
+    rows,
+    task,
+    weights,
+)
 
-HOOKS = "tests.support.hooks"
 TWO = "launcher.nproc=2"
-
-
-def task(name, **arguments):
-    return ["~task", f"+task._target_={HOOKS}.{name}", *(f"+task.{k}={v}" for k, v in arguments.items())]
-
-
-def hook(kind, **arguments):
-    return callback(kind, **arguments).replace("tests.support.parts", HOOKS)
 
 
 @pytest.mark.parametrize("extra", [[], [TWO], ["launcher.nproc=3", "trainer.parallel=fsdp"]])

@@ -1,14 +1,17 @@
 """Users' tasks, evaluators and callbacks that use `run`, or that fail."""
 
+import json
 import sys
 from pathlib import Path
+from typing import ClassVar
 
 import torch
 import torch.distributed as dist
 from torch.nn import functional as F
 
 from runner import Output
-from tests.support.parts import Net
+from runner.data.digits import Digits
+from tests.support.parts import Blobs, Net
 
 
 def similarity_loss(features, labels):
@@ -171,3 +174,72 @@ class Peek:
     def after_validation(self, run):
         run.model.eval()
         torch.save(run.weights(averaged=True), run.directory / "scored.pt")
+
+
+def masked(model, batch):
+    """Its mean is 0/0, with a gradient of NaN, where a pass has only labels of 0."""
+    images, labels = batch
+    scored = labels != 0
+    losses = F.cross_entropy(model(images), labels, reduction="none")
+    return Output({"loss": (losses * scored).sum() / scored.sum()}, count=scored.sum())
+
+
+class Sorted(Blobs):
+    """In batches of 12, the first half of each has only labels of 0."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.labels = torch.where(torch.arange(len(self)) % 12 < 6, 0, 1 + torch.arange(len(self)) % 2)
+
+
+class Spoilt(Blobs):
+    def __init__(self, value, **options):
+        super().__init__(**options)
+        self.images[30] = float(value)
+
+
+def spiking(model, batch, run, at):
+    loss = F.cross_entropy(model(batch[0]), batch[1])
+    return Output({"loss": loss * (1000 if model.training and run.step == at else 1)})
+
+
+class Holding:
+    def __init__(self):
+        self.heads = {"extra": torch.nn.Linear(3, 3)}
+
+    def __call__(self, model, batch):
+        return Output({"loss": F.cross_entropy(self.heads["extra"](model(batch[0])), batch[1])})
+
+
+class Declaring(Evaluated):
+    metric_modes: ClassVar = {"val/accuracy": "max"}
+
+
+class Half(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(16, 3, dtype=torch.bfloat16)
+
+    def forward(self, images):
+        return super().forward(images.flatten(1).bfloat16()).float()
+
+
+class Trace:
+    """Keeps the weights after every step."""
+
+    def after_step(self, run):
+        torch.save(run.weights(), run.directory / f"after_{run.step}")
+
+
+class SpoiltDigits(Digits):
+    def __init__(self, split):
+        super().__init__(split)
+        self.tensors[0][64:96] = float("nan")
+
+
+class Notes:
+    def __init__(self, run):
+        self.path = run.directory / "notes"
+
+    def scalars(self, step, values):
+        with self.path.open("a") as file:
+            print(json.dumps(values), file=file)

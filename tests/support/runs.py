@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
 PARTS = "tests.support.parts"
+HOOKS = "tests.support.hooks"
 # 50 samples in batches of 12: five steps an epoch, the last of two samples.
 TINY = [
     f"--config-dir={Path(__file__).parent / 'conf'}",
@@ -45,6 +46,14 @@ def shared(relative):
 def callback(kind, name=None, **arguments):
     fields = "".join(f",{key}:{value}" for key, value in arguments.items())
     return f"callbacks.{name or kind.lower()}={{_target_:{PARTS}.{kind}{fields}}}"
+
+
+def task(name, **arguments):
+    return ["~task", f"+task._target_={HOOKS}.{name}", *(f"+task.{k}={v}" for k, v in arguments.items())]
+
+
+def hook(kind, **arguments):
+    return callback(kind, **arguments).replace(PARTS, HOOKS)
 
 
 def record(directory):

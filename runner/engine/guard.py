@@ -1,0 +1,80 @@
+"""`guard`: leaving out the update of a step whose loss is not finite, or is far above the recent ones."""
+
+import math
+import statistics
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from runner.config.settings import GuardSettings
+from runner.distributed import Group
+from runner.stats.training import Measured
+
+WINDOW = 100  # steps that a spike is measured against
+_FEWEST = 20  # before which nothing is a spike
+_LEAST_DEVIATION = 1e-3  # of the mean, so that a loss which stands still may move again
+
+
+class Guard:
+    def __init__(self, settings: GuardSettings, model: nn.Module, group: Group, batch_size: int) -> None:
+        self.settings, self.model, self.group, self.batch_size = settings, model, group, batch_size
+        self.recent: deque[float] = deque(maxlen=WINDOW)
+        self.skipped = self.in_a_row = 0
+        self.loss, self.reason = 0.0, ""  # of the latest step that was left out
+        self._buffers: list[tuple[nn.Module, str, Tensor]] = []
+
+    def before_passes(self) -> None:
+        self._buffers = [
+            (layer, name, buffer.clone())
+            for layer in self.model.modules()
+            for name, buffer in layer.named_buffers(recurse=False)
+        ]
+
+    def rejects(self, passes: Sequence[Measured], samples: int, grad_norm: Callable[[], float] | None) -> bool:
+        """Whether to leave the update out, the same on every rank. If so, the buffers are as they were before."""
+        sums = [(float(values["loss"]) * float(count), float(count)) for values, count in passes if count]
+        terms = [term for share in self.group.gather(sums) for term in share]
+        count = sum(count for _, count in terms)
+        loss = sum(total for total, _ in terms) / count if count else 0.0
+        if not math.isfinite(loss):
+            reason = f"the loss is {loss}" if self.settings.nonfinite == "skip" else None
+        elif self.settings.nonfinite == "skip" and grad_norm and not math.isfinite(grad_norm()):
+            reason = "the gradient is not finite"
+        else:
+            reason = self._spike(loss, samples)
+        if reason is None:
+            self.in_a_row = 0
+            self.recent.extend([loss] if count and math.isfinite(loss) else [])
+            return False
+        self.loss, self.reason = loss, reason
+        self.skipped, self.in_a_row = self.skipped + 1, self.in_a_row + 1
+        with torch.no_grad():
+            for layer, name, value in self._buffers:
+                getattr(layer, name).copy_(value)
+        return True
+
+    @property
+    def exhausted(self) -> bool:
+        return self.in_a_row > self.settings.max_in_a_row
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"recent": list(self.recent), "skipped": self.skipped, "in_a_row": self.in_a_row}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.recent = deque(state["recent"], maxlen=WINDOW)
+        self.skipped, self.in_a_row = state["skipped"], state["in_a_row"]
+
+    def _spike(self, loss: float, samples: int) -> str | None:
+        if self.settings.spike is None or len(self.recent) < _FEWEST:
+            return None
+        mean = statistics.fmean(self.recent)
+        deviation = math.sqrt(statistics.fmean([(value - mean) ** 2 for value in self.recent]))
+        # An epoch's short last batch scatters more, by the root of how much smaller it is.
+        deviation = max(deviation, _LEAST_DEVIATION * abs(mean), 1e-12) * math.sqrt(self.batch_size / samples)
+        above = (loss - mean) / deviation
+        return (
+            f"the loss of {loss:.4g} is {above:.3g} deviations above the mean" if above > self.settings.spike else None
+        )
