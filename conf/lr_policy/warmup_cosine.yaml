@@ -7,3 +7,4 @@ warmup_epochs: null
 warmup_share: 0.05  # of the run, unless one of the two above is set
 warmup_factor: 0.1
 warmup_method: linear  # linear, constant
+warmup_first: false  # true starts the curve after the warm-up, not under it

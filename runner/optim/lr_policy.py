@@ -12,6 +12,8 @@ from runner.config.checks import Count, Mode, NonNegative, Positive, Share, Whol
 from runner.errors import ConfigError
 from runner.optim import curves
 
+_LOWEST_PEAK = 0.9
+
 
 @dataclass(kw_only=True)
 class WarmedUp:
@@ -55,8 +57,36 @@ class Constant(WarmedUp):
 
 
 @dataclass(kw_only=True)
-class Linear(WarmedUp):
+class Decaying(WarmedUp):
+    """A curve down from `lr`. It begins at step 0, under the warm-up, or with `warmup_first` where that ends."""
+
     lr: NonNegative
+    warmup_first: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.curve_start = self.warmup if self.warmup_first else 0
+        self.curve_steps = max(self.clock.total_steps - self.curve_start, 1)
+
+    def elapsed(self, step: int) -> int:
+        return max(step - self.curve_start, 0)
+
+    def concerns(self) -> list[str]:
+        if self.warmup_first and not self.warmup:
+            return ["lr_policy.warmup_first has no effect without a warm-up. Set lr_policy.warmup_epochs."]
+        if (found := super().concerns()) or not (self.warmup and self.lr):
+            return found
+        steps = (*range(0, self.warmup, max(self.warmup // 1000, 1)), self.warmup)
+        if (peak := max(map(self, steps)) / self.lr) >= _LOWEST_PEAK:
+            return []
+        return [
+            f"lr_policy: the rate peaks at {math.floor(peak * 100)}% of optimizer.lr, because the curve falls during "
+            f"the warm-up ({self.warmup} steps). lr_policy.warmup_first=true starts the curve after it."
+        ]
+
+
+@dataclass(kw_only=True)
+class Linear(Decaying):
     min_lr: NonNegative = 0.0
 
     def __post_init__(self) -> None:
@@ -65,27 +95,25 @@ class Linear(WarmedUp):
             raise ConfigError(f"lr_policy.min_lr: {self.min_lr} is above optimizer.lr ({self.lr}). Lower it.")
 
     def rate(self, step: int) -> float:
-        return curves.linear(self.lr, self.min_lr, step / self.clock.total_steps)
+        return curves.linear(self.lr, self.min_lr, self.elapsed(step) / self.curve_steps)
 
 
 @dataclass(kw_only=True)
 class Cosine(Linear):
     def rate(self, step: int) -> float:
-        return curves.cosine(self.lr, self.min_lr, step / self.clock.total_steps)
+        return curves.cosine(self.lr, self.min_lr, self.elapsed(step) / self.curve_steps)
 
 
 @dataclass(kw_only=True)
-class Exponential(WarmedUp):
-    lr: NonNegative
+class Exponential(Decaying):
     gamma: Positive = 0.01
 
     def rate(self, step: int) -> float:
-        return self.lr * self.gamma ** (step / self.clock.total_steps)
+        return self.lr * self.gamma ** (self.elapsed(step) / self.curve_steps)
 
 
 @dataclass(kw_only=True)
-class Step(WarmedUp):
-    lr: NonNegative
+class Step(Decaying):
     step_size: Count | None = None
     step_size_epochs: Positive | None = None
     gamma: Positive = 0.1
@@ -95,15 +123,14 @@ class Step(WarmedUp):
         given = self.clock.either(
             self.step_size, self.step_size_epochs, "lr_policy.step_size and lr_policy.step_size_epochs"
         )
-        self.period = math.ceil(self.clock.total_steps / 3) if given is None else max(given, 1)
+        self.period = math.ceil(self.curve_steps / 3) if given is None else max(given, 1)
 
     def rate(self, step: int) -> float:
-        return self.lr * self.gamma ** (step // self.period)
+        return self.lr * self.gamma ** (self.elapsed(step) // self.period)
 
 
 @dataclass(kw_only=True)
-class MultiStep(WarmedUp):
-    lr: NonNegative
+class MultiStep(Decaying):
     milestones: Sequence[Whole] | None = None
     milestone_epochs: Sequence[NonNegative] | None = None
     gamma: Positive = 0.1
@@ -111,8 +138,8 @@ class MultiStep(WarmedUp):
     def __post_init__(self) -> None:
         super().__post_init__()
         given = _marks(self.clock, milestones=self.milestones, milestone_epochs=self.milestone_epochs)
-        usual = [math.ceil(self.clock.total_steps * ninths / 9) for ninths in (6, 8)]
-        self.marks = usual if given is None else given
+        usual = [math.ceil(self.curve_steps * ninths / 9) for ninths in (6, 8)]
+        self.marks = [self.curve_start + mark for mark in (usual if given is None else given)]
 
     def rate(self, step: int) -> float:
         return self.lr * self.gamma ** bisect_right(self.marks, step)
