@@ -17,9 +17,9 @@ from runner.tasks.mean_ap import MeanAP
 class Detection:
     metric_modes: ClassVar = {"val/map": "max", "val/map50": "max"}
 
-    def __init__(self, normalize_boxes: bool = True, min_score: Share = 0.5) -> None:
+    def __init__(self, normalize_boxes: bool = True, min_score: Share = 0.5, plain_cocoeval: bool = False) -> None:
         require("pycocotools", "detection")
-        self.normalize_boxes, self.min_score = normalize_boxes, min_score
+        self.normalize_boxes, self.min_score, self.plain_cocoeval = normalize_boxes, min_score, plain_cocoeval
         self.classes: list[str] | None = None
         self.fold: Fold | None = None
 
@@ -45,7 +45,7 @@ class Detection:
         return Output(model(*batch))
 
     def evaluator(self) -> MeanAP:
-        return MeanAP(self.classes)
+        return MeanAP(self.classes, self.plain_cocoeval)
 
     def folds(self) -> list[Fold]:
         return [self.fold] if self.fold else []

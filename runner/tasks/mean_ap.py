@@ -1,11 +1,13 @@
-"""COCO's mean average precision, computed by pycocotools."""
+"""COCO's mean average precision, computed by pycocotools, with VOC's rule for difficult objects."""
 
 import contextlib
 import io
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,11 +16,14 @@ from runner.errors import require
 _PICTURES = 4
 _PICTURE_SIDE = 640
 _SHOWN_SCORE = 0.5
+_COCO_LIMIT = 100
 
 
 class MeanAP:
-    def __init__(self, classes: list[str] | None) -> None:
-        self.classes = classes
+    """`plain_cocoeval` keeps pycocotools' limit of 100 boxes, and lets a difficult object excuse only one hit."""
+
+    def __init__(self, classes: list[str] | None, plain_cocoeval: bool = False) -> None:
+        self.classes, self.plain_cocoeval = classes, plain_cocoeval
         self.images: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self.pictures: list[Tensor] = []
 
@@ -41,8 +46,9 @@ class MeanAP:
             truths += _entries(number, target["boxes"], target["labels"])
             ignored = _entries(number, target.get("ignored_boxes", []), target.get("ignored_labels", []))
             for entry, crowd in zip(ignored, target.get("ignored_crowd", []), strict=True):
-                # pycocotools ignores a box whose area is out of range, and matches it like any other.
-                truths.append(entry | ({"iscrowd": 1} if crowd else {"area": -1}))
+                # pycocotools ignores a box whose area is out of range after one hit, and a crowd after any number.
+                once = self.plain_cocoeval and not crowd
+                truths.append(entry | ({"area": -1} if once else {"iscrowd": 1, "difficult": not crowd}))
             scored = zip(_entries(number, found["boxes"], found["labels"]), found["scores"].tolist(), strict=True)
             detections += [entry | {"score": score} for entry, score in scored]
         categories = sorted({entry["category_id"] for entry in truths})
@@ -51,10 +57,16 @@ class MeanAP:
         with contextlib.redirect_stdout(io.StringIO()):
             pair = (_dataset(entries, len(images), categories) for entries in (truths, detections))
             evaluation = require("pycocotools.cocoeval", "detection").COCOeval(*pair, "bbox")
+            most = max(1, *(len(found["scores"]) for _, found in images))
+            settings = evaluation.params
+            settings.maxDets = [_COCO_LIMIT if self.plain_cocoeval else most]
+            settings.areaRng, settings.areaRngLbl = settings.areaRng[:1], settings.areaRngLbl[:1]
+            if any(entry.get("difficult") for entry in truths):
+                evaluation.computeIoU = partial(_overlaps, evaluation)
             evaluation.evaluate()
             evaluation.accumulate()
-            evaluation.summarize()
-        overall, at_half = (value if value >= 0 else math.nan for value in evaluation.stats[:2])
+        precision = evaluation.eval["precision"]  # by threshold first; -1 for a class with nothing to find
+        overall, at_half = (p[p >= 0].mean() if (p >= 0).any() else math.nan for p in (precision, precision[0]))
         return {"map": overall, "map50": at_half}
 
     def _draw(self, image: Tensor, target: dict[str, Tensor], found: dict[str, Tensor]) -> Tensor:
@@ -69,6 +81,20 @@ class MeanAP:
             if len(boxes):
                 picture = draw_bounding_boxes(picture, boxes.float().cpu() / stride, labels, colors=colour, width=2)
         return picture
+
+
+def _overlaps(evaluation: Any, image: int, category: int) -> Any:
+    """COCOeval's `computeIoU` under VOC's rule: a box is excused if what it overlaps most is a difficult object."""
+    truths = evaluation._gts[image, category]
+    found = sorted(evaluation._dts[image, category], key=lambda entry: -entry["score"])
+    if not (truths and found):
+        return []
+    difficult = np.array([entry.get("difficult", False) for entry in truths])
+    crowd = np.array([entry["iscrowd"] for entry in truths], dtype=bool) & ~difficult
+    boxes = ([entry["bbox"] for entry in entries] for entries in (found, truths))
+    overlaps = require("pycocotools.mask", "detection").iou(*boxes, crowd.astype(np.uint8))
+    on_difficult = difficult[np.where(crowd, -1, overlaps).argmax(axis=1)]
+    return np.where(crowd | (on_difficult[:, None] == difficult), overlaps, 0)
 
 
 def _arrays(values: Mapping[str, Any]) -> dict[str, Any]:
