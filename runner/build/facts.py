@@ -12,6 +12,7 @@ from runner.errors import ConfigError
 from runner.protocols import DatasetMembers
 
 _DERIVED = ("input_shape", "num_classes", "num_outputs")
+ENCODING = ("classes", "columns", "alphabet")  # what the model's inputs and outputs stand for
 
 
 class Facts(Mapping[str, Any]):
@@ -24,6 +25,7 @@ class Facts(Mapping[str, Any]):
         self.known = dict(known)
         self.train: Any = None
         self.members = DatasetMembers()
+        self.data_may_differ = False  # The user has accepted a change. The model keeps the facts it was built from.
 
     def learn_from(self, train: Any) -> None:
         self.train = train
@@ -33,6 +35,9 @@ class Facts(Mapping[str, Any]):
             stated = json.loads(json.dumps(stated))
         except TypeError as error:
             raise ConfigError(f"data.train: facts() must give numbers, text, lists and dicts: {error}") from error
+        if self.data_may_differ:
+            self.known["train_samples"] = len(train)
+            stated = {name: value for name, value in stated.items() if name in ENCODING or name not in self.known}
         self.require_same("train_samples", len(train))
         for name, value in stated.items():
             self.require_same(name, value)
@@ -43,6 +48,7 @@ class Facts(Mapping[str, Any]):
                 f"data.train is not the data that this run began with: its {name} was "
                 f"{str(self.known[name])[:80]} and is now {str(value)[:80]}.\n"
                 "Restore the data, or start a new run with init_from=."
+                + ("" if self.data_may_differ else " To go on with it as it is now, resume with --accept-data.")
             )
 
     def remember(self, name: str, compute: Callable[[], Any]) -> Any:

@@ -7,9 +7,12 @@ import numpy as np
 import torch
 from torch.utils.data import TensorDataset
 
+from runner.data.digests import Digests, digest, spread
 from runner.data.preprocessing import Preprocessing
 
 Split = Literal["train", "val"]
+Portion = Literal["train", "val", "all"]
+_IMAGES_DIGESTED = 2048
 
 
 class ImageArrays(TensorDataset):
@@ -20,9 +23,13 @@ class ImageArrays(TensorDataset):
         super().__init__(scaled, torch.from_numpy(labels.astype(np.int64)))
         self.classes = list(classes)
         self.input_shape = list(images.shape[1:])
+        self._digest = digest(images[spread(len(images), _IMAGES_DIGESTED)], labels.astype(np.int64))
 
     def facts(self) -> dict[str, Any]:
         return {"classes": self.classes, "input_shape": self.input_shape}
+
+    def content_digests(self) -> Digests:
+        return Digests(self._digest, self._digest)
 
     def use_preprocessing(self, preprocessing: Preprocessing) -> None:
         self.tensors = (preprocessing.normalise(self.tensors[0]), self.tensors[1])

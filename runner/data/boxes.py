@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 
+from runner.data.digests import Digests, digest, files_digest
 from runner.data.images import read_header, read_image, to_tensor
 from runner.errors import ConfigError, suggestion
 
@@ -85,6 +86,11 @@ class BoxDataset:
 
     def facts(self) -> dict[str, Any]:
         return {"task": "detection", "classes": self.classes}
+
+    def content_digests(self) -> Digests:
+        annotations = (array for record in self.records for array in (record.boxes, record.labels, record.kinds))
+        found = digest(self.classes, files_digest([[record.image for record in self.records]]), *annotations)
+        return Digests(found, found)
 
     def _record(self, entry: Annotated, frame: Frame) -> Record:
         stored, orientation = read_header(entry.image)

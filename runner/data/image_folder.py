@@ -4,12 +4,12 @@ import copy
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 from runner.config.checks import Count, Fraction, Share, Whole
-from runner.data.arrays import Split
+from runner.data.digests import Digests, digest, files_digest
 from runner.data.images import check_image, is_litter, list_images
 from runner.data.limits import check_folder
 from runner.data.pipeline import Pipeline
@@ -17,7 +17,8 @@ from runner.data.preprocessing import Preprocessing
 from runner.data.splitting import split_indices
 from runner.errors import ConfigError, suggestion
 
-_VAL_NAMES = ("val", "valid", "validation")
+FolderSplit = Literal["train", "val", "test", "all"]
+_NAMES = {"val": ("val", "valid", "validation"), "test": ("test",)}
 
 
 class ImageFolder:
@@ -26,7 +27,7 @@ class ImageFolder:
     def __init__(
         self,
         root: str,
-        split: Split,
+        split: FolderSplit,
         classes: Sequence[str] | None = None,
         size: Count | None = None,
         transforms: Mapping[str, Any] | Sequence[Any] = (),
@@ -40,6 +41,7 @@ class ImageFolder:
         self.classes = list(found if classes is None else classes)
         self.files: list[Path] = []
         self.targets: list[int] = []
+        self._found, self._chosen = found, dict(found)
         for name, files in found.items():
             if name not in self.classes:
                 raise ConfigError(
@@ -47,7 +49,8 @@ class ImageFolder:
                 )
             label = self.classes.index(name)
             if is_shared:
-                files = [files[index] for index in split_indices(len(files), val_share, seed, split, label)]
+                indices = split_indices(len(files), val_share, seed, split, label)
+                files = self._chosen[name] = [files[index] for index in indices]
             self.files += files
             self.targets += [label] * len(files)
         for path in self.files if verify else ():
@@ -64,15 +67,39 @@ class ImageFolder:
     def facts(self) -> dict[str, Any]:
         return {"classes": self.classes}
 
+    def content_digests(self) -> Digests:
+        source, is_cut = _digest(self._found), self._chosen != self._found
+        return Digests(source, _digest(self._chosen) if is_cut else source, is_cut)
+
     def use_preprocessing(self, preprocessing: Preprocessing) -> None:
         self.pipeline = copy.copy(self.pipeline)  # A shallow copy of this data set must not share the change.
         self.pipeline.preprocessing = preprocessing
 
 
-def _folder_of(root: Path, split: Split) -> tuple[Path, bool]:
+def _digest(by_class: dict[str, list[Path]]) -> str:
+    return digest(list(by_class), files_digest(list(by_class.values())))
+
+
+def split_folder(root: Path, split: str) -> Path | None:
+    """The folder that `root` has for validation or for the test."""
+    children = _children(check_folder("data.root", root))
+    found = next((children[name] for name in _NAMES.get(split, ()) if name in children), None)
+    return found if found and (split == "val" or _class_folders(found)) else None
+
+
+def _children(root: Path) -> dict[str, Path]:
+    return {child.name.lower(): child for child in root.iterdir() if child.is_dir()}
+
+
+def _folder_of(root: Path, split: FolderSplit) -> tuple[Path, bool]:
     """Where the images of `split` are, and whether the other split's are there too."""
-    children = {child.name.lower(): child for child in root.iterdir() if child.is_dir()}
-    val = next((children[name] for name in _VAL_NAMES if name in children), None)
+    children, val = _children(root), split_folder(root, "val")
+    if split == "test":
+        if not (test := split_folder(root, "test")):
+            raise ConfigError(f"data.root: {root} has no test/ with a folder for each class. Add it, or set data.test.")
+        return test, False
+    if split == "all" and val is not None:
+        raise ConfigError(f"{root} has split folders, but none for this split. Name the folder to score.")
     # Without a folder for validation, "train" beside "car" and "bus" is a class.
     if val is None and not ("train" in children and _class_folders(children["train"])):
         return root, True

@@ -10,8 +10,9 @@ import torch
 from torch.utils.data import TensorDataset
 
 from runner.config.checks import Fraction, Whole
-from runner.data.arrays import Split
+from runner.data.arrays import Portion
 from runner.data.cells import is_numeric, read_numbers
+from runner.data.digests import Digests, digest, file_digest
 from runner.data.doubts import question_categories, refuse_total
 from runner.data.sheet import Sheet, read_sheet
 from runner.data.splitting import split_indices
@@ -32,7 +33,7 @@ class Table(TensorDataset):
         self,
         path: str,
         target: str | int,
-        split: Split,
+        split: Portion,
         target_kind: Literal["class", "number"] | None = None,
         val_path: str | None = None,
         val_share: Fraction = 0.2,
@@ -47,9 +48,15 @@ class Table(TensorDataset):
         name, mark = str(target), _MARKS[decimal]
         file = Path(val_path if val_path and split == "val" else path).expanduser()
         as_text, dropped = list(map(str, categorical)), list(map(str, drop))
+        if columns and (used := {*dropped} & {*columns} | {*as_text} & {*_numeric(columns)}):
+            raise ConfigError(
+                f'data.drop, data.categorical: the model has learnt "{min(used)}" as it is. Leave it out.'
+            )
         sheet = read_sheet(file, [name, *(columns or [*as_text, *dropped])], encoding)
         refuse_total(sheet)
         rows = np.arange(len(sheet.rows)) if val_path else split_indices(len(sheet.rows), val_share, seed, split)
+        source = file_digest(file)
+        self._digests = Digests(source, digest(source, name, rows), len(rows) < len(sheet.rows))
         self.columns = columns or _fit(sheet, rows, [name, *dropped], as_text, mark)
         self.classes = classes
         if (target_kind or ("number" if is_numeric(sheet.columns[name]) else "class")) == "number":
@@ -61,6 +68,9 @@ class Table(TensorDataset):
 
     def facts(self) -> dict[str, Any]:
         return {"columns": self.columns, "classes": self.classes}
+
+    def content_digests(self) -> Digests:
+        return self._digests
 
 
 class Rows:

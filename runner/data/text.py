@@ -8,7 +8,8 @@ import torch
 from torch.utils.data import TensorDataset
 
 from runner.config.checks import Count, Fraction
-from runner.data.arrays import Split
+from runner.data.arrays import Portion
+from runner.data.digests import Digests, digest
 from runner.data.text_files import read_text
 from runner.errors import ConfigError
 
@@ -21,7 +22,7 @@ class Characters(TensorDataset):
     def __init__(
         self,
         path: str,
-        split: Split,
+        split: Portion,
         context: Count = 128,
         val_share: Fraction = 0.1,
         alphabet: list[int] | None = None,
@@ -35,7 +36,8 @@ class Characters(TensorDataset):
                 f"{path} has characters that the model has never seen, such as {chr(unknown[0])!r}. Remove them."
             )
         cut = len(points) - round(len(points) * val_share)
-        part = points[:cut] if split == "train" else points[cut:]
+        part = {"train": points[:cut], "val": points[cut:], "all": points}[split]
+        self._digests = Digests(digest(points), digest(part), len(part) < len(points))
         windows = (len(part) - 1) // context
         if windows < 1:
             raise ConfigError(
@@ -44,6 +46,9 @@ class Characters(TensorDataset):
             )
         tokens = torch.from_numpy(np.searchsorted(self.alphabet, part[: windows * context + 1]).astype(np.int32))
         super().__init__(tokens[:-1].view(windows, context), tokens[1:].view(windows, context))
+
+    def content_digests(self) -> Digests:
+        return self._digests
 
     def facts(self) -> dict[str, Any]:
         sizes = {"vocab_size": len(self.alphabet), "context": self.tensors[0].shape[1]}

@@ -7,7 +7,7 @@ from typing import Any
 from xml.etree.ElementTree import ParseError
 
 from runner.data.boxes import DIFFICULT, PLAIN, Annotated, Box, BoxDataset, Frame, flag, number, stated_size
-from runner.data.images import list_images
+from runner.data.images import is_litter, list_images
 from runner.data.limits import check_file, check_folder
 from runner.data.text_files import read_text
 from runner.errors import ConfigError, require, suggestion
@@ -16,10 +16,12 @@ MAX_MIB = 10
 
 
 class VOC(BoxDataset):
+    """Without a `split`, it has every annotated image."""
+
     def __init__(
         self,
         root: str,
-        split: str,
+        split: str | None,
         classes: Sequence[str] | None = None,
         flip: bool = False,
         keep_difficult: bool = False,
@@ -48,7 +50,9 @@ class _Images:
         raise ConfigError(f"{source}: {self.folder} has no image {name}.*. Add it, or take {name} out of the split.")
 
 
-def _names(folder: Path, split: str) -> list[str]:
+def _names(folder: Path, split: str | None) -> list[str]:
+    if split is None:
+        return sorted(path.stem for path in (folder / "Annotations").glob("*.xml") if not is_litter(path.name))
     listing = folder / "ImageSets" / "Main" / f"{split}.txt"
     if not listing.is_file():
         others = [path.stem for path in listing.parent.glob("*.txt")]

@@ -1,0 +1,128 @@
+"""Knowing a run's data again: each split's fingerprint, and what a resume does when one has changed."""
+
+import logging
+import random
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Subset
+
+from runner.border import read
+from runner.build.blueprint import Part
+from runner.build.components import locate
+from runner.build.experiment import make_dataset
+from runner.build.facts import ENCODING, Facts
+from runner.build.sampled_items import items_digest
+from runner.clock import Clock
+from runner.config.checks import signature
+from runner.data.digests import digest
+from runner.errors import ConfigError
+from runner.protocols import Dataset, DatasetMembers
+from runner.record import DataChange, DataRecord, Fingerprint
+
+log = logging.getLogger(__name__)
+
+
+def fingerprint(dataset: Dataset, is_seeded: bool = False) -> Fingerprint:
+    """`is_seeded`: making the data set drew random numbers, so its items may depend on the seed."""
+    source: str | None
+    if stated := read(DatasetMembers, dataset).content_digests:
+        source, items, is_cut = stated()
+        return {"samples": len(dataset), "items": items, "source": source, "is_cut": is_cut, "sampled": False}
+    if isinstance(dataset, Subset):
+        whole = fingerprint(dataset.dataset)  # type: ignore[arg-type]
+        source, items = whole["source"], digest(whole["items"], np.asarray(dataset.indices))
+    else:
+        source = items = items_digest(dataset)
+    known = None if is_seeded else source
+    return {"samples": len(dataset), "items": items, "source": known, "is_cut": False, "sampled": True}
+
+
+@dataclass
+class DataCheck:
+    """Makes a run's data sets, and holds each against the one that the run had."""
+
+    before: DataRecord | None = None  # None for a new run, and for one from before fingerprints
+    accept: bool = False
+    step: int = 0  # at which the run is taken up
+    splits: dict[str, Fingerprint] = field(default_factory=dict)
+    changed: list[DataChange] = field(default_factory=list)
+
+    @property
+    def validation_changed(self) -> bool:
+        """If so, the best value so far was measured on other data."""
+        # An earlier process may have seen the change, and ended before it saved.
+        return any(change["split"] == "val" and change["step"] >= self.step for change in self.record()["changes"])
+
+    def make(self, part: Part, facts: Facts) -> Dataset:
+        split = part.key.removeprefix("data.")
+        if split == "train" and (self.accept or any(change["accepted"] for change in self._earlier)):
+            facts.data_may_differ, part = True, _encoded_as_before(part, facts)
+        state = _random_state()
+        dataset = make_dataset(part, facts)
+        now = self.splits[split] = fingerprint(dataset, is_seeded=_random_state() != state)
+        old = self.before["splits"].get(split) if self.before else None
+        if old and (old["items"], old["samples"]) != (now["items"], now["samples"]):
+            self._differs(split, old["samples"], now)
+        elif not old and split == "train" and facts.known.get("train_samples", len(dataset)) != len(dataset):
+            self._differs(split, facts.known["train_samples"], now)
+        elif not self.before and split == "train" and self.accept and "train_samples" in facts.known:
+            # With nothing to hold it against, the user's word is the record.
+            self.changed.append({"step": self.step, "split": split, "samples": [len(dataset)] * 2, "accepted": True})
+        return dataset
+
+    def record(self) -> DataRecord:
+        """For run.json."""
+        return {"splits": self.splits, "changes": [*self._earlier, *self.changed]}
+
+    def announce(self, clock: Clock) -> None:
+        for change in self.changed:
+            split, (old, new) = change["split"], change["samples"]
+            words = [f"data.{split} has changed ({_counts(old, new)}), and the run goes on with it."]
+            if not change["accepted"]:
+                words.append("If that is not meant, stop it and restore the data.")
+            if split == "train" and old != new:
+                epoch, done = divmod(self.step, clock.steps_per_epoch)
+                words.append(
+                    f"An epoch now has {clock.steps_per_epoch} steps and the run {clock.total_steps}. The {self.step} "
+                    f"steps done stay done: it goes on after step {done} of epoch {epoch + 1}, in a new order."
+                )
+            if split == "val":
+                words.append("Earlier validations were measured on other data.")
+            if split == "val" and self.splits[split]["is_cut"]:
+                words.append("The split is cut anew, so it may now hold samples that the model has trained on.")
+            log.warning(" ".join(words))
+
+    @property
+    def _earlier(self) -> list[DataChange]:
+        return self.before["changes"] if self.before else []
+
+    def _differs(self, split: str, samples: int, now: Fingerprint) -> None:
+        moves_the_clock = split == "train" and samples != now["samples"]
+        if not self.accept and (moves_the_clock or not now["sampled"]):
+            raise ConfigError(
+                f"data.{split} is not the data that this run began with: it has changed "
+                f"({_counts(samples, now['samples'])}).\n"
+                "Restore the data, or resume with --accept-data to go on with it as it is now."
+            )
+        counts = [samples, now["samples"]]
+        self.changed.append({"step": self.step, "split": split, "samples": counts, "accepted": self.accept})
+
+
+def _counts(old: int, new: int) -> str:
+    return f"still {new} samples" if old == new else f"its count was {old} and is now {new}"
+
+
+def _encoded_as_before(part: Part, facts: Facts) -> Part:
+    """The weights have learnt the run's class numbers and column statistics, so changed data is read with those."""
+    if part.is_given or not part.name.startswith("runner.data."):
+        return part
+    takes = signature(locate(part.key, part.name)).parameters
+    return replace(part, node=part.node | {name: "auto" for name in ENCODING if name in takes and name in facts})
+
+
+def _random_state() -> str:
+    numpy_state: Any = np.random.get_state()
+    return digest(torch.get_rng_state().numpy(), *numpy_state, random.getstate())
