@@ -10,9 +10,10 @@ from torch import nn
 
 from runner.api.guest import as_guest, weights_kept
 from runner.errors import ConfigError
-from runner.inference.evaluate import evaluate
+from runner.inference.evaluate import score
 from runner.inference.load import Stored, load_model
 from runner.inference.predict import Inputs, predict
+from runner.inference.scored_data import Split
 from runner.protocols import Dataset, Row
 from runner.report.runs import StoredRun
 from runner.run_dir import RunDir
@@ -50,10 +51,10 @@ class Result:
         """The rows of metrics.jsonl."""
         return list(self._run.rows())
 
-    def evaluate(self, dataset: Dataset | None = None) -> dict[str, float]:
-        """The metrics of validation for the stored weights, on `dataset` or else on the run's validation set."""
+    def evaluate(self, dataset: Dataset | str | Path | None = None, split: Split = "val") -> dict[str, float]:
+        """The stored weights' metrics on a data set, on a path as with `eval --data`, or else on the run's `split`."""
         with self._visiting():
-            return evaluate(self._stored, dataset)
+            return score(self._stored, Path(dataset) if isinstance(dataset, str) else dataset, split).metrics
 
     def predict(self, inputs: Inputs) -> list[Row]:
         """The rows of `runner predict`: for paths, or for a tensor, list or data set of the model's inputs."""

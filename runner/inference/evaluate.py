@@ -1,29 +1,81 @@
-"""Scoring a stored run's model."""
+"""Scoring a stored run's model, and keeping the result."""
 
-from runner.build.blueprint import Part
+import json
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.build.blueprint import Part, read_blueprint
 from runner.build.experiment import make_dataset
 from runner.build.trainer import build_validator, pass_size, place
+from runner.config.spec import RunSpec
 from runner.engine.unit import Unit
 from runner.errors import ConfigError
+from runner.files import finite
 from runner.given import GIVEN
 from runner.inference.load import Stored, opened
+from runner.inference.scored_data import ScoredData, Split
 from runner.protocols import Dataset
-from runner.run_dir import RunDir
+from runner.run_dir import RunDir, timestamp
+
+log = logging.getLogger(__name__)
+RESULTS_FILE = "evaluations.jsonl"
+
+
+@dataclass
+class Evaluation:
+    metrics: dict[str, float]
+    samples: int
+    step: int  # of the weights
+    data: dict[str, Any]  # what it was measured on
 
 
 def evaluate(stored: Stored, dataset: Dataset | None = None) -> dict[str, float]:
     """The metrics of validation, on `dataset` or else on the whole of the run's own validation set."""
-    ranks = RunDir(stored.directory).read().get("world_size", 1)
-    with opened(stored, ("val",) if dataset is None else ()) as (subject, group):
-        if dataset is not None:
-            part = Part("dataset", {GIVEN: "dataset"}, {"dataset": dataset})
-            subject.val = make_dataset(part, subject.facts, model=subject.model)
-        if subject.val is None:
-            raise ConfigError("data.val is not set for this run. Name data that has it: data=<option>.")
+    return score(stored, dataset).metrics
+
+
+def score(stored: Stored, data: Dataset | Path | None = None, split: Split = "val") -> Evaluation:
+    """Score a data set, the files at a path, or the run's own `split`."""
+    if split not in ("val", "test"):
+        raise ConfigError(f'split: {split!r} is not a split to score. Give "val" or "test".')
+    if isinstance(data, Path) and not (data := data.expanduser().absolute()).exists():
+        raise ConfigError(f"--data: {data} does not exist.")
+    record = RunDir(stored.directory).read()
+    with opened(stored) as (subject, group):
+        if data is None or isinstance(data, Path):
+            trained = read_blueprint(RunSpec.from_record(stored.directory, record).config, stored.objects)
+            dataset, described = ScoredData(subject, trained, record, split).choose(data)
+        else:
+            part = Part("dataset", {GIVEN: "dataset"}, {"dataset": data})
+            dataset, described = make_dataset(part, subject.facts, model=subject.model), {}
+        subject.val = subject.test = dataset
         place(subject, group)
         # One rank's share of the batch is what is known to fit on a device.
-        validator = build_validator(subject, Unit(subject.model, subject.bound_task), group, pass_size(subject, ranks))
+        size = pass_size(subject, record.get("world_size", 1))
+        validator = build_validator(subject, Unit(subject.model, subject.bound_task), group, size, split)
         try:
-            return validator()
+            assert subject.bound_task.run
+            return Evaluation(validator(), validator.samples, subject.bound_task.run.step, described)
         finally:
             validator.loader.close()
+
+
+def save(stored: Stored, evaluation: Evaluation) -> None:
+    """Add a line to the run's results. Appending, unlike run.json, is safe while the run trains."""
+    path = RunDir(stored.directory).path / RESULTS_FILE
+    entry = {
+        "time": timestamp(),
+        "weights": "best" if stored.best else "last",
+        "step": evaluation.step,
+        "overrides": list(stored.overrides),
+        "data": evaluation.data,
+        "samples": evaluation.samples,
+        "metrics": finite(evaluation.metrics),
+    }
+    try:
+        with path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(entry) + "\n")
+    except OSError as error:
+        log.warning(f"The result is not saved: cannot write {path}: {error.strerror}.")
