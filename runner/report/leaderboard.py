@@ -18,6 +18,7 @@ class Row:
     runs: list[StoredRun] = field(default_factory=list)
     values: list[float] = field(default_factory=list)  # of the finished runs
     unranked: list[StoredRun] = field(default_factory=list)
+    copies: dict[str, str] = field(default_factory=dict)  # the runs that are not counted, each with its original
 
     @property
     def mean(self) -> float | None:
@@ -35,7 +36,8 @@ class Row:
 
     def as_json(self) -> dict[str, Any]:
         numbers = {"mean": self.mean, "std": self.std, "n": len(self.values)}
-        return {"config": self.config, **numbers, "runs": [r.path for r in self.runs], "failed": self.failures()}
+        runs = {"runs": [run.path for run in self.runs], "failed": self.failures(), "copies": self.copies}
+        return {"config": self.config, **numbers, **runs}
 
 
 _NO_CAUSE = {"finished": "it has no value of the metric", "killed": "its process ended without a word"}
@@ -47,17 +49,8 @@ class Leaderboard:
     ) -> None:
         self.runs, self.best = runs, best
         self.metric, self.mode = _ranking(runs, metric, mode)
-        rows: dict[str, Row] = {}
-        for run, config in zip(runs, differences(runs), strict=True):
-            row = rows.setdefault(identity(config) if "config" in run.record else run.path, Row(config))
-            row.runs.append(run)
-            value = self._value(run) if run.status == "finished" else None
-            if value is None:
-                row.unranked.append(run)
-            else:
-                row.values.append(value)
         sign = -1 if self.mode == "max" else 1
-        self.rows = sorted(rows.values(), key=lambda row: (row.mean is None, sign * (row.mean or 0)))
+        self.rows = sorted(self._grouped(), key=lambda row: (row.mean is None, sign * (row.mean or 0)))
         self.keys = list(self.rows[0].config)
         if metric and not self.rows[0].values and (finished := [r for r in runs if r.status == "finished"]):
             names = {name for row in finished[0].series() for name in row} - {"iter", "eta"}
@@ -67,6 +60,15 @@ class Leaderboard:
     def title(self) -> str:
         better = "higher" if self.mode == "max" else "lower"
         return f"{'best' if self.best else 'final'} {self.metric} ({better} is better)"
+
+    def left_out(self) -> list[dict[str, str]]:
+        """The runs that are in no mean, with the reasons."""
+        copies = [
+            {"run": path, "status": "not counted", "cause": f"it is a copy of {original}"}
+            for row in self.rows
+            for path, original in row.copies.items()
+        ]
+        return [failure for row in self.rows for failure in row.failures()] + copies
 
     def csv(self) -> str:
         return csv_text(
@@ -94,8 +96,32 @@ class Leaderboard:
             screen.print(table(columns, lines))
         else:
             print(plain_table(columns, lines))
-        for failure in (failure for row in self.rows for failure in row.failures()):
+        for failure in self.left_out():
             print(printable(": ".join(filter(None, failure.values()))))
+
+    def _grouped(self) -> list[Row]:
+        """A row has each seed once. A further run of a seed goes to a further row, and a copy to none."""
+        rows: dict[tuple[str, int], Row] = {}
+        counted: dict[tuple[str, int | None], list[StoredRun]] = {}
+        pairs = zip(self.runs, differences(self.runs), strict=True)
+        for run, config in sorted(pairs, key=lambda pair: bool(pair[0].record.get("parent"))):
+            setting = identity(config) if "config" in run.record else run.path
+            value = self._value(run) if run.status == "finished" else None
+            earlier = [] if value is None else counted.setdefault((setting, run.seed), [])
+            if original := next(filter(run.is_copy_of, earlier), None):
+                rows[setting, earlier.index(original)].copies[run.path] = original.path
+                continue
+            row = rows.setdefault((setting, len(earlier)), Row(config))
+            row.runs.append(run)
+            if value is None:
+                row.unranked.append(run)
+            else:
+                row.values.append(value)
+                earlier.append(run)
+        if any(repeat for _, repeat in rows):
+            for (_, repeat), row in rows.items():
+                row.config["run of its seed"] = repeat + 1
+        return list(rows.values())
 
     def _value(self, run: StoredRun) -> float | None:
         record = run.record

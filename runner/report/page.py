@@ -23,7 +23,7 @@ def render(board: Leaderboard) -> str:
     ]
     return environment.get_template("page.html").render(
         board=board,
-        failures=[failure for row in board.rows for failure in row.failures()],
+        failures=board.left_out(),
         sections=figures(board),
         shared=shared,
         differing=differing,

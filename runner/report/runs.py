@@ -12,8 +12,13 @@ from typing import Any
 from runner.config.names import with_defaults
 from runner.config.tree import flatten, override_key, under
 from runner.errors import ConfigError
+from runner.report import origins
 from runner.run_dir import SWEEP_FILE, RunDir, is_locked, read_record
 from runner.sweep_record import StoredSweep
+
+_CURVES = tuple(f"runner.optim.lr_policy.{name}" for name in ("Cosine", "Linear", "Exponential", "Step", "MultiStep"))
+# Keys that these targets' options have gained. An older run lacks them, and had them off.
+_GAINED = {"lr_policy.warmup_first": _CURVES, "task.plain_cocoeval": ("runner.tasks.detection.Detection",)}
 
 
 @dataclass
@@ -39,12 +44,25 @@ class StoredRun:
     def settings(self) -> dict[str, Any]:
         """The config by dotted keys, without what only repeats another key or cannot affect a result."""
         flat = flatten(with_defaults(self.record["config"])) if "config" in self.record else {}
+        for key, targets in _GAINED.items():
+            if flat.get(f"{key.partition('.')[0]}._target_") in targets:
+                flat.setdefault(key, False)
         links = self.record.get("links", {})
         return {k: v for k, v in flat.items() if k not in links and k != "seed" and not k.startswith("sweep.")}
 
     @property
     def choices(self) -> dict[str, str]:
         return self.record.get("choices", {})
+
+    @property
+    def seed(self) -> int | None:
+        return self.record.get("config", {}).get("seed")
+
+    def is_copy_of(self, other: "StoredRun") -> bool:
+        """Of two runs of one setting and seed. The logged times tell a copy from a second run."""
+        if self.record.get("parent"):
+            return self.record.get("metrics") == other.record.get("metrics")
+        return self.record == other.record and list(self.series()) == list(other.series())
 
     def series(self) -> Iterator[dict[str, Any]]:
         return RunDir(self.path).rows()
@@ -88,7 +106,8 @@ def differences(runs: list[StoredRun]) -> list[dict[str, Any]]:
     A group with different options counts once (`optimizer`), not by every key in which the options differ.
     """
     known = [run for run in runs if "config" in run.record]
-    groups = _varying([run.choices for run in known])
+    harmless = {key for run in known for key in origins.harmless_changes(run.record)}
+    groups = [group for group in _varying([run.choices for run in known]) if group not in harmless]
     typed = {override_key(override) for run in known for override in run.record["overrides"]}
     alike: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
     for run in known:
@@ -99,8 +118,42 @@ def differences(runs: list[StoredRun]) -> list[dict[str, Any]]:
         by_option = "experiment" in groups or under(key, *groups)
         return key in unexplained or key in typed or not by_option
 
-    keys = [key for key in _varying([run.settings for run in known]) if matters(key)]
-    return [{g: run.choices.get(g) for g in groups} | {k: run.settings.get(k) for k in keys} for run in runs]
+    keys = [key for key in _varying([run.settings for run in known]) if matters(key) and not under(key, *harmless)]
+    configs = [{g: run.choices.get(g) for g in groups} | {k: run.settings.get(k) for k in keys} for run in runs]
+    _add_origins(runs, configs)
+    return configs
+
+
+def _add_origins(runs: list[StoredRun], configs: list[dict[str, Any]]) -> None:
+    """A column for each thing beside the config in which runs differ."""
+    settings = list(map(identity, configs))
+    data_settings = [
+        identity({k: v for k, v in config.items() if under(k, "data", "experiment")}) for config in configs
+    ]
+    columns = {}
+    if any(histories := [origins.history(run.record) for run in runs]):
+        columns["changed on the way"] = histories
+    codes, data = ([find(run.record) for run in runs] for find in (origins.code, origins.data))
+    if len(set(codes) - {None}) > 1:
+        columns["code hash"] = _filled(codes, settings)
+    if any(len(found) > 1 for found in _known_by(data, data_settings).values()):
+        columns["data fingerprint"] = _filled(data, settings)
+    for name, values in columns.items():
+        for config, value in zip(configs, values, strict=True):
+            config[name] = value
+
+
+def _known_by(values: list[str | None], groups: list[str]) -> dict[str, set[str]]:
+    known: dict[str, set[str]] = {group: set() for group in groups}
+    for value, group in zip(values, groups, strict=True):
+        known[group].update(filter(None, [value]))
+    return known
+
+
+def _filled(values: list[str | None], groups: list[str]) -> list[str | None]:
+    """A run that does not know, such as a job that has not started, joins its group where that is of one mind."""
+    agreed = {group: min(found) for group, found in _known_by(values, groups).items() if len(found) == 1}
+    return [value or agreed.get(group) for value, group in zip(values, groups, strict=True)]
 
 
 def _varying(maps: list[dict[str, Any]]) -> list[str]:
