@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 if TYPE_CHECKING:
     from runner.build.facts import Facts
+    from runner.data.digests import Digests
     from runner.data.preprocessing import Preprocessing
     from runner.engine.run import Run
     from runner.tasks.fold import Fold
@@ -86,6 +87,7 @@ class DatasetMembers:
     target_transform: Callable[[Any], Any] | None = None  # as in torchvision: `targets` are then not the items'
     use_preprocessing: "Callable[[Preprocessing], None] | None" = None  # gets the model's
     geometry: Callable[[int], tuple[tuple[int, int], Tensor, Tensor]] | None = None  # an image's size, boxes and labels
+    content_digests: "Callable[[], Digests] | None" = None  # without it, a few items stand for the data
 
 
 @dataclass(frozen=True)

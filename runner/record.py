@@ -33,6 +33,26 @@ class Resume(Machine):
     overrides: list[str]
 
 
+class Fingerprint(TypedDict):
+    samples: int
+    items: str  # a digest of the split
+    source: str | None  # of the collection that it is cut from, whatever the seed; None: not known
+    is_cut: bool
+    sampled: bool  # from a few items of a user's own data set
+
+
+class DataChange(TypedDict):
+    step: int
+    split: str
+    samples: list[int]  # before and after
+    accepted: bool
+
+
+class DataRecord(TypedDict):
+    splits: dict[str, Fingerprint]
+    changes: list[DataChange]
+
+
 class Progress(TypedDict, total=False):
     """What changes as the run goes."""
 
@@ -52,6 +72,7 @@ class Shape(Progress, total=False):
     threads: int
     stages: list[tuple[int, int, int]]  # each change of the frozen set: its step, trainable and frozen elements
     facts: dict[str, Any]
+    data: DataRecord
     samples: dict[str, int]  # that the metrics of each split are measured on
 
 

@@ -12,6 +12,7 @@ from torch import nn
 from runner.border import idle_members, stray_parameters
 from runner.build.blueprint import Blueprint
 from runner.build.experiment import Experiment, Subject, complete, create, make_clock, scheduled
+from runner.build.fingerprints import DataCheck
 from runner.build.preview import Preview
 from runner.build.probe import Probe, make_monitor
 from runner.build.trainer import build_parallel, build_trainer, place
@@ -36,6 +37,7 @@ class Start:
     directory: Path = field(default_factory=Path)
     facts: Mapping[str, Any] = field(default_factory=dict)  # of a run that is being resumed
     checkpoint: dict[str, Any] | None = None
+    data: DataCheck | None = None  # None: no fingerprints are taken
 
     @property
     def step(self) -> int:
@@ -57,7 +59,8 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
     trial_runs = breakpoints_off if settings.debug.mode else nullcontext
 
     # Create. One rank of each host goes first, so that it alone downloads or prepares data.
-    subject = _first_on_host_first(group, lambda: create(blueprint, start.facts, ("train", "val", "test")))
+    make = start.data.make if start.data else None
+    subject = _first_on_host_first(group, lambda: create(blueprint, start.facts, ("train", "val", "test"), make))
     with group.together(), trial_runs():
         clock = make_clock(settings, len(subject.train))
         _check_start(subject, start, clock.total_steps)

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -74,7 +74,12 @@ class Experiment(Subject):
     optimizer: "partial[Any]"
 
 
-def create(blueprint: Blueprint, known: Mapping[str, Any], splits: Sequence[str]) -> Subject:
+def create(
+    blueprint: Blueprint,
+    known: Mapping[str, Any],
+    splits: Sequence[str],
+    make: Callable[[Part, Facts], Any] | None = None,
+) -> Subject:
     """Make the task, those of `splits` that the run has, and the model. `known` are a stored run's facts."""
     settings = blueprint.settings
     seed_everything(settings.seed)
@@ -90,7 +95,7 @@ def create(blueprint: Blueprint, known: Mapping[str, Any], splits: Sequence[str]
     task.adds_means = known.get(ADDS_MEANS, False)
     sets = {}
     for split in filter(blueprint.data.__contains__, splits):
-        sets[split] = make_dataset(blueprint.data[split], facts)
+        sets[split] = (make or make_dataset)(blueprint.data[split], facts)
         if split == "train":
             facts.learn_from(sets[split])
     task.tell(task.members.check_data, facts)

@@ -20,6 +20,7 @@ from runner.engine.run import Run
 from runner.engine.weights import folded, run_weights
 from runner.errors import ConfigError
 from runner.hardware import choose_threads, configured, device_type
+from runner.inference.task_state import restore_task
 from runner.record import RunRecord
 from runner.run_dir import RunDir
 from runner.stats.console import logging_to_console
@@ -81,6 +82,7 @@ def rebuilt(
                 load_tensors(subject.model, weights)
             except RuntimeError as error:
                 raise ConfigError(f"The weights of {run.path} do not fit the model.\n{error}") from error
+            restore_task(subject.task, run, best)
             subject.model.eval()
             yield subject
         finally:

@@ -10,6 +10,7 @@ from typing import Any
 
 from runner.build.assembly import Assembly, Start, assemble
 from runner.build.blueprint import read_blueprint
+from runner.build.fingerprints import DataCheck
 from runner.build.preflight import checked
 from runner.build.trainer import make_tracker
 from runner.config.ignored import ignored_settings
@@ -102,6 +103,7 @@ class Session:
         if checkpoint:
             self._forget_replaced(checkpoint["state"])
         start = Start(self.run.path, self.record.get("facts", {}), checkpoint)
+        self.data = start.data = DataCheck(self.record.get("data"), spec.accept_data, start.step)
         if len(set(steps := group.gather(start.step))) > 1:
             raise ConfigError(
                 f"The ranks see checkpoints of different steps {steps}. Put {self.run.path} on a shared file system."
@@ -163,11 +165,13 @@ class Session:
             threads=self.threads,
             stages=[(s.step, *count_elements(experiment.model, s)) for s in experiment.stages],
             facts=experiment.facts.known,
+            data=self.data.record(),
             samples={scorer.split: scorer.samples for scorer in (trainer.validator, trainer.tester) if scorer},
         )
         if assembly.preview:
             write_text(run.summary, f"{assembly.preview.summary}\n")
         announce_start(self.spec, self.record, run.read(), experiment, trainer)
+        self.data.announce(clock)
         tracker = self._tracker(assembly, step)
         # A bar would draw over a debugger's prompt.
         self.console.has_bar = (self.console.has_bar or in_notebook()) and not self.spec.settings.debug.mode

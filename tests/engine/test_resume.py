@@ -88,7 +88,8 @@ def test_resume_reads_no_skipped_sample(train, cli):
     run = train("+data.train.journal=read.txt", callback("Trip", at=12), code=143)
     Path("read.txt").unlink()
     cli("resume", run)
-    assert list(map(int, Path("read.txt").read_text().split())) == Order(50, 12).epoch(2)[24:].tolist()
+    fingerprinted = [0, 7, 14, 21, 28, 35, 42, 49] * 2  # the same few, however many steps are done
+    assert list(map(int, Path("read.txt").read_text().split())) == fingerprinted + Order(50, 12).epoch(2)[24:].tolist()
 
 
 def test_a_moved_run_resumes_from_elsewhere_with_the_users_modules(spawn, monkeypatch, tmp_path):
@@ -205,7 +206,9 @@ def test_the_stored_run_of_format_1_resumes(cli):
     assert "after 7 steps" in cli("resume", "run").out
     assert_close(weights("run"), weights(stored))
     assert [row["iter"] for row in rows("run", "loss")] == [0, 5, 10, 11]
-    assert cli("eval", "run").json() == pytest.approx(record("run")["metrics"])
+    assert cli("eval", "run").json() == pytest.approx(
+        record("run")["metrics"] | {"samples": record("run")["samples"]["val"]}
+    )
 
 
 def test_a_run_has_the_documented_files(train):

@@ -50,7 +50,7 @@ def test_init_from_refuses_what_it_cannot_use(train, content, words):
 
 def test_eval_gives_the_final_the_best_or_other_data(train, cli):
     run = train("monitor.metric=val/loss", "monitor.mode=max", "ema.decay=0.5")
-    assert cli("eval", run).json() == record(run)["metrics"]
+    assert cli("eval", run).json() == record(run)["metrics"] | {"samples": 21}
     assert cli("eval", run, "--best").json()["val/loss"] == max(row["val/loss"] for row in rows(run, "val/loss"))
     model, (images, labels) = Net(), blobs(40, seed=1)
     model.load_state_dict(weights(run))
