@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 EXIT_OUT_OF_TIME = 75  # of a run that `trainer.max_minutes` has stopped
 _PR_SET_PDEATHSIG = 1
 _fork_is_safe = False

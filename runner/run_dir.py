@@ -3,22 +3,30 @@
 import errno
 import fcntl
 import json
+import logging
 import os
 import re
 import shlex
+import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 from typing import Any, Unpack, cast
 
 from runner.errors import ConfigError
-from runner.files import write_json
+from runner.files import atomic, write_json
 from runner.record import RunRecord
 
+log = logging.getLogger(__name__)
 FORMAT = 2
 SWEEP_FILE = "sweep.json"
+
+
+class Torn(ConfigError):
+    """A run.json that is no longer JSON."""
 
 
 def check_format(found: Any, path: Path) -> None:
@@ -34,11 +42,38 @@ def read_record(path: Path) -> dict[str, Any]:
     try:
         record = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
+        if isinstance(error, ValueError) and path.name == "run.json":
+            raise Torn(f"Cannot read {path}: it is torn. To repair it: {resume_command(path.parent)}") from error
         raise ConfigError(f"Cannot read {path}: {error}") from error
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):
         raise ConfigError(f'{path} has no "format" number, so runner did not write it.')
     check_format(record["format"], path)
     return record
+
+
+def keep_damaged(path: Path) -> Path:
+    """Copy a torn file to a name beside it that no other torn file has."""
+    content = path.read_bytes()
+    names = (path.with_name(f"{path.name}.damaged{f'.{number}' if number else ''}") for number in count())
+    kept = next(name for name in names if not name.exists() or name.read_bytes() == content)
+    with atomic(kept) as temporary:
+        temporary.write_bytes(content)
+    return kept
+
+
+def parse_row(line: bytes) -> dict[str, Any] | None:
+    """A line of metrics.jsonl, or None if it is torn."""
+    try:
+        row = json.loads(line)
+    except ValueError:
+        return None
+    return row if isinstance(row, dict) and isinstance(row.get("iter"), int) else None
+
+
+def row_kind(row: dict[str, Any]) -> str:
+    """The word that begins the row's line in train.log; empty for numbers from `run.log`."""
+    splits = (name.partition("/")[0] for name in row if name.startswith(("val/", "test/")))
+    return "json_stats" if "eta" in row else next(splits, "")
 
 
 def timestamp() -> str:
@@ -78,6 +113,8 @@ def locked(directory: Path) -> Iterator[None]:
             raise ConfigError(
                 f"Cannot lock {directory}: {error.strerror}. Choose a file system with POSIX locks."
             ) from error
+        with suppress(OSError):  # For `runner status` alone.
+            os.ftruncate(descriptor, os.write(descriptor, socket.gethostname().encode()))
         yield
     finally:
         os.close(descriptor)
@@ -96,6 +133,19 @@ def is_locked(directory: Path) -> bool:
     finally:
         os.close(descriptor)
     return False
+
+
+def lock_host(directory: Path) -> str | None:
+    """The host that took the lock last. As with `is_locked`, the holder must not ask."""
+    try:
+        return (directory / ".lock").read_text(errors="replace").strip("\0") or None
+    except OSError:
+        return None
+
+
+def show_life(directory: Path) -> None:
+    with suppress(OSError):
+        os.utime(directory / ".lock")  # It opens nothing, so the lock stays.
 
 
 def refuse_running(directory: Path) -> None:
@@ -122,6 +172,7 @@ class RunDir:
         self.best = self.checkpoints / "best.pt"
         self.weights = self.path / "model.safetensors"
         self.failure_mark = self.path / ".failed"
+        self.out_of_time_mark = self.path / ".out_of_time"
 
     def exists(self) -> bool:
         return self.record_file.exists()
@@ -134,6 +185,20 @@ class RunDir:
                 + (inside or "Give the directory that training printed.")
             )
         return cast(RunRecord, read_record(self.record_file))
+
+    def status(self) -> str:
+        try:
+            return self.read()["status"] if self.exists() else "not started"
+        except Torn:
+            return "unreadable"
+
+    def mark_out_of_time(self, is_so: bool) -> None:
+        """A sweep tells by this why a job was interrupted, also one that ran on another host."""
+        with suppress(OSError):
+            if is_so:
+                self.out_of_time_mark.touch()
+            else:
+                self.out_of_time_mark.unlink()
 
     def write(self, record: RunRecord) -> None:
         """This and `update` are for `Recorder`."""
@@ -150,15 +215,22 @@ class RunDir:
                 found.append((int(match[1]), path))
         return sorted(found, reverse=True)
 
-    def rows(self) -> Iterator[dict[str, Any]]:
-        """The rows of metrics.jsonl, without a line that a kill cut short."""
-        if not self.metrics.exists():
-            return
-        with self.metrics.open("rb") as lines:
+    def lines(self) -> Iterator[tuple[dict[str, Any] | None, bool]]:
+        """For each line of metrics.jsonl, its row if it has one, and whether the line is whole."""
+        with suppress(FileNotFoundError), self.metrics.open("rb") as lines:
             for line in lines:
-                try:
-                    row = json.loads(line)
-                except ValueError:
-                    continue
-                if isinstance(row, dict) and "iter" in row:
-                    yield row
+                _, hole, rest = line.rpartition(b"\0")  # A power cut leaves zeros, and a whole row may follow them.
+                row = parse_row(rest)
+                yield row, row is not None and not hole and line.endswith(b"\n")
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """The rows of metrics.jsonl that are whole."""
+        torn, last_whole = 0, True
+        for row, last_whole in self.lines():
+            torn += not last_whole
+            if row:
+                yield row
+        emptied = self.weights.exists() and self.metrics.exists() and not self.metrics.stat().st_size
+        # A live run may be in the middle of its last line.
+        if emptied or torn > (not last_whole and self.status() == "running"):
+            log.warning(f"{self.metrics} is torn, so rows are missing. To repair it: {resume_command(self.path)}")

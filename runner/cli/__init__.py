@@ -2,7 +2,6 @@
 
 import gc
 import io
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -10,11 +9,14 @@ from importlib import import_module
 
 from runner.errors import ConfigError, RunError, suggestion
 from runner.processes import allow_fork
+from runner.streams import discard, outlasting_reader
 
 _COMMANDS = {
     "init": "init",
     "plan": "plan",
     "resume": "resume",
+    "branch": "branch",
+    "status": "status",
     "eval": "evaluate",
     "predict": "predict",
     "export": "export",
@@ -37,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard(sys.stdout.fileno())
         return 128 + signal.SIGPIPE
 
 
@@ -49,7 +51,8 @@ def entry() -> None:
     # Importing torch makes half a million lasting objects. Scanning them again and again, and once more on the
     # way out, would take a good part of a short run.
     gc.set_threshold(50_000)
-    code = main()
+    with outlasting_reader(pipes=False):
+        code = main()
     gc.freeze()
     sys.exit(code)
 

@@ -25,6 +25,7 @@ from runner.given import argument_for
 from runner.launch.outcome import Outcome
 from runner.launch.signals import StopSignals
 from runner.processes import allow_fork, describe_exit, die_with_parent, stop_signals_held
+from runner.streams import outlasting_reader
 
 _MAIN = "from runner.launch.fresh import serve; serve()"
 
@@ -60,7 +61,7 @@ class Pickled(Mapping[str, object]):
 
 
 def launch_afresh(spec: RunSpec) -> Outcome:
-    with tempfile.TemporaryDirectory(prefix="runner-") as scratch, StopSignals(guest=True) as stop:
+    with outlasting_reader(), tempfile.TemporaryDirectory(prefix="runner-") as scratch, StopSignals(guest=True) as stop:
         folder = Path(scratch)
         (folder / "spec").write_bytes(pickle.dumps(replace(spec, objects=Pickled(spec.objects, folder / "objects"))))
         # A notebook shows only what is written to its own `sys.stdout`.
@@ -104,7 +105,8 @@ def serve() -> None:
     folder = Path(sys.argv[1])
     die_with_parent(int(sys.argv[2]))
     allow_fork()
-    outcome = launch(pickle.loads((folder / "spec").read_bytes()), supervised=True)
+    with outlasting_reader():
+        outcome = launch(pickle.loads((folder / "spec").read_bytes()), supervised=True)
     (folder / "outcome").write_text(json.dumps(vars(outcome)))
 
 

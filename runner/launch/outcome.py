@@ -9,6 +9,8 @@ from runner.record import Status
 from runner.recorder import Recorder
 from runner.run_dir import RunDir
 
+EXIT_REPORTED = 97  # of a rank that has told its own story
+
 
 @dataclass(frozen=True)
 class Outcome:

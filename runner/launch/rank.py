@@ -16,9 +16,11 @@ from runner.launch.ownership import claimed
 from runner.launch.rendezvous import agree_on_directory, joined, leave, note_directory
 from runner.launch.session import Session
 from runner.launch.signals import StopSignals
-from runner.processes import under_torchrun
-from runner.run_dir import RunDir
+from runner.launch.watchdog import Watchdog
+from runner.processes import EXIT_OUT_OF_TIME, under_torchrun
+from runner.run_dir import RunDir, show_life
 from runner.stats.console import logging_to_console
+from runner.streams import outlasting_reader
 
 log = logging.getLogger(__name__)
 _LOST_PEER = re.compile(r"gloo|NCCL|Connection (closed|reset)|Broken pipe", re.IGNORECASE)
@@ -29,10 +31,13 @@ _HINTS = {
 }
 
 
-def run_rank(spec: RunSpec, supervised: bool = False, guest: bool = False) -> Outcome:
-    """`guest`: the process is a user's script or notebook, which goes on afterwards."""
+def run_rank(spec: RunSpec, supervised: bool = False, guest: bool = False, exit_code: int = 1) -> Outcome:
+    """`guest`: the process is a user's script or notebook, which goes on afterwards.
+
+    `exit_code` is the process's if a hung read leaves no way to return.
+    """
     follower = under_torchrun() and os.environ["RANK"] != "0"
-    with StopSignals(supervised, guest) as stop, logging_to_console(quiet=follower) as console:
+    with outlasting_reader(), StopSignals(supervised, guest) as stop, logging_to_console(quiet=follower) as console:
         try:
             with joined(spec.settings) as group, ExitStack() as hold:
                 directory, restarted = agree_on_directory(spec.directory, group)
@@ -41,8 +46,11 @@ def run_rank(spec: RunSpec, supervised: bool = False, guest: bool = False) -> Ou
                     if group.leader:
                         hold.enter_context(claimed(run, spec, spec.resume or restarted))
                 note_directory(directory)
-                with spec.surroundings():
-                    outcome = replace(_attend(Session(spec, run, group, console), stop), directory=directory)
+                session = Session(spec, run, group, console)
+                with spec.surroundings(), _watchdog(session, None if guest else exit_code):
+                    outcome = replace(_attend(session, stop), directory=directory)
+                if group.leader:
+                    run.mark_out_of_time(outcome.code == EXIT_OUT_OF_TIME)
         except (ConfigError, RunError) as error:
             refused = isinstance(error, ConfigError)
             if not spec.from_python and (not refused or os.environ.get("LOCAL_RANK", "0") == "0"):
@@ -52,6 +60,23 @@ def run_rank(spec: RunSpec, supervised: bool = False, guest: bool = False) -> Ou
         if not outcome.crashed:
             leave()
         return outcome
+
+
+def _watchdog(session: Session, exit_code: int | None) -> Watchdog:
+    """Without an `exit_code` the process is not ours to end."""
+
+    def moved() -> None:
+        if session.group.leader:
+            show_life(session.run.path)
+
+    def stuck(message: str) -> None:
+        if exit_code is None:
+            log.error(f"{message}\nThe read cannot be interrupted, so end this process yourself.")
+            return
+        _report(session, RunError(message))
+        os._exit(exit_code)
+
+    return Watchdog(session.spec.settings.launcher.timeout_minutes, session.group.size, moved, stuck)
 
 
 def _attend(session: Session, stop: StopSignals) -> Outcome:

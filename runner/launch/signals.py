@@ -24,7 +24,9 @@ class StopSignals:
 
     def __enter__(self) -> "StopSignals":
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._handle) for number in STOP_SIGNALS}
+            under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+            taken = [number for number in STOP_SIGNALS if not (under_nohup and number == signal.SIGHUP)]
+            self._previous = {number: signal.signal(number, self._handle) for number in taken}
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         return self
 

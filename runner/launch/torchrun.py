@@ -25,16 +25,16 @@ from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
 from runner.hardware import device_type
-from runner.launch.outcome import Outcome, record_end
+from runner.launch.outcome import EXIT_REPORTED, Outcome, record_end
 from runner.launch.rank import run_rank
 from runner.launch.rendezvous import DIRECTORY_NOTE, is_loopback
 from runner.launch.signals import StopSignals
 from runner.processes import describe_exit, die_with_parent, start_method
 from runner.run_dir import RunDir
 from runner.stats.console import logging_to_console
+from runner.streams import outlasting_reader
 
 log = logging.getLogger(__name__)
-_REPORTED = 97  # the exit code of a rank that has told its own story
 
 
 def launch_ranks(spec: RunSpec, nproc: int, supervised: bool) -> Outcome:
@@ -42,6 +42,7 @@ def launch_ranks(spec: RunSpec, nproc: int, supervised: bool) -> Outcome:
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.CRITICAL)
     with (
+        outlasting_reader(),
         tempfile.TemporaryDirectory(prefix="runner-") as scratch,
         _rendezvous(spec) as rendezvous,
         StopSignals(supervised) as stop,
@@ -68,7 +69,7 @@ def launch_ranks(spec: RunSpec, nproc: int, supervised: bool) -> Outcome:
             rank, failure = error.get_first_failure()
             run = next((RunDir(note.read_text()) for note in Path(scratch).glob(f"*/{DIRECTORY_NOTE}")), None)
             message = f"rank {rank} {describe_exit(failure.exitcode)}."
-            if failure.exitcode != _REPORTED:
+            if failure.exitcode != EXIT_REPORTED:
                 log.error(message)
                 if run:
                     record_end(run, "failed", message)
@@ -89,12 +90,12 @@ def launch_ranks(spec: RunSpec, nproc: int, supervised: bool) -> Outcome:
 
 def _rank(spec: RunSpec, launcher: int) -> Outcome:
     die_with_parent(launcher)
-    outcome = run_rank(spec, supervised=True)
+    outcome = run_rank(spec, supervised=True, exit_code=EXIT_REPORTED)
     if outcome.crashed:  # Only this makes the agent restart the group; a refusal or a stop must not.
         if spec.from_python and outcome.directory is None:  # There is no run.json to tell it.
             print(outcome.message, file=sys.stderr)
         sys.stdout.flush()
-        os._exit(_REPORTED)
+        os._exit(EXIT_REPORTED)
     return replace(outcome, cause=None)
 
 

@@ -7,15 +7,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from multiprocessing.sharedctypes import RawArray
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, get_worker_info
+from torch.utils.data._utils.signal_handling import _remove_worker_pids
 
 from runner.config.checks import Count
-from runner.errors import ConfigError
-from runner.loader.source import Source, to_device
+from runner.errors import ConfigError, RunError
+from runner.loader.source import NO_SAMPLE, Source, to_device
 from runner.processes import cores, die_with_parent, ignore_stop_signals, stop_signals_held
 from runner.protocols import Batch
 
@@ -31,7 +33,8 @@ class MultiEpoch:
         self.source, self.device, self.num_workers, self.prefetch = source, device, num_workers, prefetch
         self._copies = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._workers: Any = None
-        self._next = 0
+        self._first = self._next = 0
+        self.reading: list[Any] = []  # each worker's `Source.reading`
 
     def batches(self, start: int, stop: int) -> Iterator[Batch]:
         for step in range(start, stop):
@@ -48,13 +51,16 @@ class MultiEpoch:
             return early + self._workers._data_queue.qsize()
         return early
 
+    def worker_for(self, step: int) -> int | None:
+        return (step - self._first) % self.num_workers if self.reading else None
+
     def close(self) -> None:
         if self._workers is not None:
             workers, self._workers = self._workers, None
             workers._shutdown_workers()
             for process in workers._workers:  # One that is still reading ignores torch's SIGTERM.
                 process.kill()
-                process.join()
+                process.join(5)  # Not even SIGKILL ends a read of some dead file systems.
 
     def _read(self, step: int) -> Batch | ConfigError:
         if not self.num_workers:
@@ -62,10 +68,24 @@ class MultiEpoch:
         if self._workers is None or step != self._next:
             self._start(step)
         self._next = step + 1
-        return next(self._workers)
+        try:
+            return next(self._workers)
+        except RunError:
+            self._abandon(step)
+            raise
+
+    def _abandon(self, step: int) -> None:
+        """Kill the worker if it hangs. Torch would wait for it, while the other ranks' patience runs out."""
+        worker = self.worker_for(step)
+        if worker is not None and self._workers._task_info.get(step - self._first) == (worker,):
+            _remove_worker_pids(id(self._workers))  # Or torch reports that death as the cause.
+            self._workers._worker_pids_set = False
+            if self.reading[worker][0] != NO_SAMPLE:  # Then it holds no lock of torch's.
+                self._workers._workers[worker].kill()
 
     def _start(self, step: int) -> None:
         self.close()
+        self._first, self.reading = step, [RawArray("q", [NO_SAMPLE]) for _ in range(self.num_workers)]
         with warnings.catch_warnings(), stop_signals_held():
             warnings.filterwarnings("ignore", "This DataLoader will create")
             loader: DataLoader[Any] = DataLoader(
@@ -78,7 +98,7 @@ class MultiEpoch:
                 pin_memory=self.device.type == "cuda",
                 # Whatever Python's default: a fork starts at once, and has this process for its parent.
                 multiprocessing_context="fork" if sys.platform == "linux" else None,
-                worker_init_fn=partial(_start_worker, os.getpid()),
+                worker_init_fn=partial(_start_worker, os.getpid(), self.reading),
                 generator=torch.Generator(),  # or it would draw from the model's stream
             )
             self._workers = iter(loader)
@@ -117,7 +137,9 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
-def _start_worker(parent: int, _: int) -> None:
+def _start_worker(parent: int, reading: list[Any], worker: int) -> None:
     # Ctrl-C and schedulers signal the whole process group, and the trainer needs its workers until it has saved.
     ignore_stop_signals()
     die_with_parent(parent)
+    info: Any = get_worker_info()
+    info.dataset.source.reading = reading[worker]

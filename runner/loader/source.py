@@ -1,6 +1,6 @@
 """What a loader is given: a data set as a function of the step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, MutableSequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,8 @@ from runner.loader.augment import Augment
 from runner.loader.order import Order
 from runner.protocols import Batch
 from runner.seeding import Stream, derive, mix, reseed
+
+NO_SAMPLE = -1
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Source:
 
     def __post_init__(self) -> None:
         self._epoch = -1
+        self.reading: MutableSequence[int] = [NO_SAMPLE]  # to name a sample that hangs; in a worker, shared memory
 
     def __getitem__(self, step: int) -> Batch:
         epoch, start, samples, spans = self.order.locate(step)
@@ -39,7 +42,9 @@ class Source:
             items = []
             for index in indices.tolist():
                 reseed(mix(key, index))
+                self.reading[0] = index
                 items.append(self.dataset[index])
+            self.reading[0] = NO_SAMPLE
             if self.augment:
                 draws = self.augment.draws(self.order.seed, epoch, indices)
                 items = [

@@ -1,7 +1,6 @@
 """The console and train.log: plain lines in a pipe, a progress bar in a terminal."""
 
 import logging
-import os
 import sys
 import time
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from runner.config.verbose import is_named, is_verbose, levels
 from runner.files import write_error
+from runner.streams import discard
 from runner.terminal import console, printable, table
 
 # The lines that a terminal's progress bar stands in for.
@@ -61,7 +61,7 @@ def show(line: str, stream: TextIO) -> None:
         stream.write(line)
         stream.flush()
     except OSError:  # A reader that has gone (`| head`, or `| tee` after Ctrl-C) must not cost the run.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        discard(stream.fileno())
 
 
 @contextmanager

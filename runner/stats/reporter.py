@@ -15,7 +15,7 @@ from runner.border import methods
 from runner.errors import own_frames
 from runner.files import finite, write_error, write_text
 from runner.protocols import Logger
-from runner.run_dir import RunDir
+from runner.run_dir import RunDir, row_kind
 from runner.stats.console import ProgressBar, rows_log
 from runner.stats.notebook import NotebookBar
 
@@ -115,12 +115,8 @@ def rewind_logs(run: RunDir, step: int, line_owed: bool = False, validation_owed
     """Remove what the logs say of `step` and later, and what the step before still owes: all that is to run again."""
     ends = {"json_stats": step - line_owed, "val": step - validation_owed, "test": 0}
 
-    def kind(row: dict[str, Any]) -> str:
-        splits = (name.partition("/")[0] for name in row if name.startswith(("val/", "test/")))
-        return "json_stats" if "eta" in row else next(splits, "")
-
     if run.metrics.exists():
-        rows = (row for row in run.rows() if row["iter"] < ends.get(kind(row), step))
+        rows = (row for row, _ in run.lines() if row and row["iter"] < ends.get(row_kind(row), step))
         write_text(run.metrics, "".join(json.dumps(row, sort_keys=True) + "\n" for row in rows))
     if run.log.exists():
         lines = run.log.read_text(encoding="utf-8", errors="replace").split("\n")[:-1]
