@@ -5,9 +5,11 @@ import os
 
 from runner.errors import ConfigError
 from runner.files import write_text
+from runner.processes import EXIT_OUT_OF_TIME
 from runner.report.leaderboard import Leaderboard
 from runner.report.runs import find_runs
-from runner.run_dir import resume_command
+from runner.run_dir import RunDir, resume_command
+from runner.streams import outlasting_reader
 from runner.sweep.directory import SweepDir
 
 log = logging.getLogger(__name__)
@@ -20,6 +22,7 @@ class Stopped(Exception):
         self.signal = signal
 
 
+@outlasting_reader()
 def conclude(sweep: SweepDir, signal: int) -> int:
     if not sweep.exists() or not sweep.read()["jobs"]:
         return 128 + signal if signal else 1
@@ -37,4 +40,7 @@ def conclude(sweep: SweepDir, signal: int) -> int:
         log.info(f"{unfinished} of {len(runs)} jobs did not finish. To continue:\n{resume_command(sweep.path)}")
     else:
         log.info(f"All {len(runs)} jobs finished: {sweep.path}")
-    return 128 + signal if signal else int(unfinished > 0)
+    if signal or not unfinished:
+        return 128 + signal if signal else 0
+    out_of_time = sum(run.status == "interrupted" and RunDir(run.path).out_of_time_mark.exists() for run in runs)
+    return EXIT_OUT_OF_TIME if out_of_time == unfinished else 1

@@ -12,11 +12,12 @@ from runner.config.settings import SweepSettings
 from runner.config.spec import RunSpec
 from runner.launch.outcome import record_end
 from runner.launch.signals import StopSignals
-from runner.processes import describe_exit
+from runner.processes import EXIT_OUT_OF_TIME, describe_exit
 from runner.recorder import Recorder
 from runner.run_dir import RunDir
+from runner.streams import outlasting_reader
 from runner.sweep.children import OUTPUT, start_job, warm_up
-from runner.sweep.directory import continued, status_of
+from runner.sweep.directory import continued
 from runner.sweep.ending import Stopped
 from runner.sweep.slots import Slot, machine_slots
 from runner.sweep.view import JobView
@@ -39,7 +40,7 @@ def run_jobs(
     running: dict[BaseProcess, tuple[RunSpec, Slot]] = {}
     told: set[BaseProcess] = set()
     failed = False
-    with StopSignals() as stop, JobView(root, jobs if isinstance(jobs, list) else []) as view:
+    with outlasting_reader(), StopSignals() as stop, JobView(root, jobs if isinstance(jobs, list) else []) as view:
         while True:
             stopping = stop.number or (failed and settings.fail_fast and signal.SIGTERM)
             while free and not stopping and (job := next(waiting, None)):
@@ -59,7 +60,7 @@ def run_jobs(
                 job, slot = running.pop(process)
                 free.append(slot)
                 _record_silent_end(job, process.exitcode or 0, bool(stop.number or stopping))
-                failed = failed or status_of(job) in ("failed", "diverged")
+                failed = failed or RunDir(job.directory).status() in ("failed", "diverged", "unreadable")
                 view.ended(job)
                 on_end(job)
     if stop.number or (failed and settings.fail_fast):
@@ -68,10 +69,12 @@ def run_jobs(
 
 def _record_silent_end(job: RunSpec, code: int, stopping: bool) -> None:
     """Give a cause to a job that could not record its own."""
-    status, run = status_of(job), RunDir(job.directory)
+    run = RunDir(job.directory)
+    status = run.status()
     if code == 0 and status == "finished":
         return
-    spoke = code > 128 if status == "interrupted" else status in ("failed", "diverged") and code in (1, 2)
+    stopped = code > 128 or code == EXIT_OUT_OF_TIME
+    spoke = stopped if status == "interrupted" else status in ("failed", "diverged") and code in (1, 2)
     if spoke or (stopping and status == "not started"):
         return
     if not run.exists():

@@ -7,9 +7,10 @@ import yaml
 from runner.config.checks import Count, check_value, read_as
 from runner.config.settings import SweepSettings
 from runner.errors import ConfigError, require
-from runner.run_dir import locked, refuse_running
+from runner.repair import repaired
+from runner.run_dir import RunDir, locked, refuse_running
 from runner.stats.console import logging_to_console
-from runner.sweep.directory import SweepDir, status_of
+from runner.sweep.directory import SweepDir
 from runner.sweep.ending import Stopped, conclude
 from runner.sweep.pool import run_jobs
 
@@ -34,9 +35,11 @@ def resume_sweep(path: Path, overrides: list[str]) -> int:
                     f"A sweep takes sweep.* and, for a search, {_TRIALS}. To change one job, resume its directory."
                 )
         settings = read_as("sweep", SweepSettings, record["sweep"])
-        jobs = [job for job in sweep.jobs() if status_of(job) != "finished"]
-        for job in jobs:
-            refuse_running(Path(job.directory))
+        planned = [(job, RunDir(job.directory)) for job in sweep.jobs()]
+        for _, run in planned:
+            if run.status() != "finished":
+                refuse_running(run.path)
+        jobs = [job for job, run in planned if repaired(run) and run.status() != "finished"]
         sweep.update(**record)
         try:
             if "search" in record:

@@ -1,6 +1,7 @@
 """An Optuna study whose trials are the jobs of a sweep. Trial N is job N."""
 
 import json
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,10 @@ from optuna.trial import TrialState
 from runner.config.amend import amend
 from runner.config.spec import RunSpec
 from runner.config.tree import escaped
-from runner.sweep.directory import SweepDir, objective, status_of, thaw
+from runner.run_dir import RunDir, keep_damaged
+from runner.sweep.directory import SweepDir, objective, thaw
+
+log = logging.getLogger(__name__)
 
 
 class Search:
@@ -25,12 +29,53 @@ class Search:
         self.space = {key: _distribution(dimension) for key, dimension in self.plan["space"].items()}
         # The sweep's own lock is held, so the journal's can only be left from a kill.
         (sweep.path / "study.log.lock").unlink(missing_ok=True)
-        self.study = optuna.create_study(
-            storage=JournalStorage(JournalFileBackend(str(sweep.path / "study.log"))),
+        self.journal = sweep.path / "study.log"
+        planned = sweep.jobs()
+        self.study = self._whole_study(len(planned)) or self._rebuilt_study(planned)
+
+    def _open(self) -> optuna.Study:
+        return optuna.create_study(
+            storage=JournalStorage(JournalFileBackend(str(self.journal))),
             study_name="runner",
             direction="maximize" if self.plan["mode"] == "max" else "minimize",
             load_if_exists=True,
         )
+
+    def _whole_study(self, jobs: int) -> optuna.Study | None:
+        if not self.journal.exists():
+            return None if jobs else self._open()
+        content = self.journal.read_bytes()
+        if not content.endswith(b"\n"):  # Optuna passes over a torn last line, and then appends to it.
+            return None
+        try:
+            for line in content.splitlines():
+                json.loads(line)
+            study = self._open()
+        except (ValueError, KeyError, TypeError):
+            return None
+        drawn = [trial for trial in study.get_trials(deepcopy=False)[:jobs] if len(trial.params) == len(self.space)]
+        return study if len(drawn) == jobs else None
+
+    def _rebuilt_study(self, planned: list[RunSpec]) -> optuna.Study:
+        """The jobs' plans have every trial's values, and their directories its result."""
+        kept = f", and is kept as {keep_damaged(self.journal).name}" if self.journal.exists() else ""
+        self.journal.unlink(missing_ok=True)
+        study = self._open()
+        distributions = {key.lstrip("+"): distribution for key, distribution in self.space.items()}
+        for job in planned:
+            texts = [override.partition("=")[2] for override in job.overrides[-len(self.space) :]]
+            params = {
+                name: text if isinstance(distribution, CategoricalDistribution) else json.loads(text)
+                for (name, distribution), text in zip(distributions.items(), texts, strict=True)
+            }
+            # `_jobs` tells the results of those that have finished.
+            state = TrialState.FAIL if _status(job) in ("failed", "diverged") else TrialState.RUNNING
+            study.add_trial(optuna.trial.create_trial(state=state, params=params, distributions=distributions))
+        log.warning(
+            f"{self.journal} was torn{kept}. Its {len(planned)} trials are rebuilt from their jobs. "
+            "Lost: when each began and ended."
+        )
+        return study
 
     def run(self, run_jobs: Callable[..., None]) -> None:
         like = [thaw(base, self.sweep.path) for base in self.plan["bases"].values()]
@@ -38,12 +83,15 @@ class Search:
 
     def _jobs(self) -> Iterator[RunSpec]:
         planned = self.sweep.jobs()
-        for trial in self.study.get_trials(states=[TrialState.RUNNING]):
-            if trial.number >= len(planned):  # A kill came between asking for it and planning its job.
-                yield self._plan(optuna.Trial(self.study, trial._trial_id))
-            elif status_of(planned[trial.number]) == "finished":
-                self._tell(planned[trial.number])
-            else:
+        for trial in self.study.get_trials():
+            is_open = trial.state == TrialState.RUNNING
+            if trial.number >= len(planned):
+                if is_open:  # A kill came between asking for it and planning its job.
+                    yield self._plan(optuna.Trial(self.study, trial._trial_id))
+            elif (status := _status(planned[trial.number])) == "finished":
+                if is_open:
+                    self._tell(planned[trial.number])
+            elif status == "interrupted" or (is_open and status != "unreadable"):  # A repaired job is interrupted.
                 yield planned[trial.number]
         while len(self.study.get_trials(deepcopy=False)) < self.plan["n_trials"]:
             # A seed for each trial: one for the study would repeat the first trials after a resume.
@@ -68,13 +116,17 @@ class Search:
         return spec
 
     def _tell(self, job: RunSpec) -> None:
-        if status_of(job) == "interrupted":
+        if _status(job) in ("interrupted", "unreadable"):
             return
         number, value = int(Path(job.directory).name), objective(job)
         if value is not None:
-            self.study.tell(number, value)
-        elif status_of(job) != "not started":
-            self.study.tell(number, state=TrialState.FAIL)
+            self.study.tell(number, value, skip_if_finished=True)
+        elif _status(job) != "not started":
+            self.study.tell(number, state=TrialState.FAIL, skip_if_finished=True)
+
+
+def _status(job: RunSpec) -> str:
+    return RunDir(job.directory).status()
 
 
 def _distribution(dimension: dict[str, Any]) -> BaseDistribution:

@@ -3,7 +3,6 @@
 import logging
 import os
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from runner.config.spec import RunSpec
 from runner.errors import ConfigError
 from runner.record import RunRecord
 from runner.report.runs import StoredRun
-from runner.run_dir import RunDir
+from runner.run_dir import RunDir, Torn
 from runner.terminal import console, shown, table
 
 log = logging.getLogger(__name__)
@@ -68,8 +67,10 @@ class JobView:
     def _row(self, job: RunSpec, status: str | None) -> list[Any]:
         record: RunRecord = {"status": "failed"}
         if status != "waiting":
-            with suppress(ConfigError):
+            try:
                 record = RunDir(job.directory).read()
+            except ConfigError as error:
+                record["error"] = str(error) if isinstance(error, Torn) else None
         metric = monitor["metric"] if (monitor := record.get("monitor")) else ""
         value = record.get("metrics", {}).get(metric)
         cause = "" if status else StoredRun(job.directory, record).cause
