@@ -3,4 +3,4 @@ nnodes: 1
 rdzv_endpoint: null  # host:port of the first node, when there are several
 rdzv_id: runner
 max_restarts: 0
-timeout_minutes: 30  # how long a rank waits for the others
+timeout_minutes: 30  # how long a rank waits for the others, or for a batch

@@ -20,6 +20,7 @@ from runner.launch.announce import how_to_resume
 from runner.launch.start import launch
 from runner.processes import under_torchrun
 from runner.protocols import Collate, Dataset, Task
+from runner.repair import repair
 from runner.run_dir import RunDir, refuse_occupied, refuse_running
 
 Directory = str | os.PathLike[str]
@@ -65,6 +66,7 @@ def resume(
     run = RunDir(os.fspath(directory))
     if not under_torchrun():
         refuse_running(run.path)
+    repair(run)
     spec = resumed_spec(run, overrides, objects)
     return Result(run.path, objects) if spec is None else _run(spec)
 

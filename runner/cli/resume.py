@@ -5,7 +5,9 @@ from pathlib import Path
 from runner.cli.arguments import parser_for
 from runner.config.resume import resume_spec
 from runner.processes import under_torchrun
+from runner.repair import repair
 from runner.run_dir import SWEEP_FILE, RunDir, refuse_running
+from runner.stats.console import logging_to_console
 from runner.terminal import printable
 
 
@@ -19,6 +21,8 @@ def main(arguments: list[str]) -> int:
 
         return resume_sweep(options.directory, options.overrides)
     run = RunDir(options.directory)
+    with logging_to_console():
+        repair(run)
     record = run.read()
     if not under_torchrun():
         refuse_running(run.path)

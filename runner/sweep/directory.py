@@ -39,8 +39,7 @@ def thaw(plan: dict[str, Any], directory: Path) -> RunSpec:
 
 
 def status_of(job: RunSpec) -> str:
-    run = RunDir(job.directory)
-    return run.read()["status"] if run.exists() else "not started"
+    return RunDir(job.directory).status()
 
 
 def objective(job: RunSpec) -> float | None:
