@@ -1,6 +1,6 @@
 """What `run.json` holds. A run that has not begun to train has only some of it."""
 
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 Status = Literal["running", "finished", "interrupted", "diverged", "failed"]
 
@@ -13,6 +13,20 @@ class Best(TypedDict):
 class Monitored(TypedDict):
     metric: str
     mode: str
+
+
+class Git(TypedDict):
+    commit: str
+    branch: str
+    dirty: bool  # whether a copied file differs from the commit, or is not in it
+    untracked: list[str]
+
+
+class Code(TypedDict):
+    hash: str | None  # of the user's modules that the run uses, and of given objects; None if there are none
+    files: dict[str, str]  # the digest of each of those modules' files
+    copy: str  # the folder in the run's directory
+    git: Git | None
 
 
 class Machine(TypedDict, total=False):
@@ -31,6 +45,7 @@ class Resume(Machine):
     time: str
     step: int
     overrides: list[str]
+    code: NotRequired[Code]
 
 
 class Fingerprint(TypedDict):
@@ -84,9 +99,11 @@ class RunRecord(Shape, total=False):
     ended: str | None
     config: dict[str, Any]
     links: dict[str, str]
+    secrets: dict[str, str]  # the keys whose values are references, which are read again
     choices: dict[str, str]
     overrides: list[str]
     env: dict[str, str]
     hydra: dict[str, Any]
     provenance: Provenance
+    code: Code  # that the run began with
     resumes: list[Resume]

@@ -2,7 +2,8 @@
 
 from typing import Unpack
 
-from runner.record import Machine, Progress, Resume, RunRecord, Shape, Status
+from runner.record import Code, Machine, Progress, Resume, RunRecord, Shape, Status
+from runner.redaction import redact
 from runner.run_dir import FORMAT, RunDir, timestamp
 
 
@@ -13,11 +14,18 @@ class Recorder:
     def created(self, record: RunRecord) -> None:
         self.run.write(record)
 
-    def started(self, settings: RunRecord, shape: Shape, machine: Machine, overrides: list[str]) -> None:
+    def started(
+        self, settings: RunRecord, shape: Shape, machine: Machine, overrides: list[str], code: Code | None = None
+    ) -> None:
         """A process is about to train. The first one's provenance stays; a resume adds its own."""
         record = self.run.read()
-        if "versions" in record["provenance"] or overrides:
+        is_first = "versions" not in record["provenance"]
+        if code and is_first:
+            record["code"] = code
+        if overrides or not is_first:
             resume: Resume = {"time": timestamp(), "step": shape["step"], "overrides": overrides, **machine}
+            if code:
+                resume["code"] = code
             record["resumes"].append(resume)
         record["provenance"] = {**machine, **record["provenance"]}
         self.run.write(
@@ -28,4 +36,4 @@ class Recorder:
         self.run.update(**progress)
 
     def ended(self, status: Status, error: str | None = None, **progress: Unpack[Progress]) -> None:
-        self.run.update(**progress, status=status, error=error, ended=timestamp())
+        self.run.update(**progress, status=status, error=error and redact(error), ended=timestamp())

@@ -12,8 +12,8 @@ from torch import nn
 
 from runner.api.guest import as_guest
 from runner.api.result import Result
-from runner.api.specs import check_given, new_spec, resumed_spec
-from runner.config.spec import RunSpec
+from runner.api.specs import check_code, check_given, new_spec, resumed_spec
+from runner.config.spec import CodeChoice, RunSpec
 from runner.errors import ConfigError, Diverged, RunError
 from runner.given import GivenCallbacks, by_key
 from runner.launch.announce import how_to_resume
@@ -60,6 +60,8 @@ def resume(
     task: Task | None = None,
     collate: Collate | None = None,
     callbacks: GivenCallbacks | None = None,
+    code: CodeChoice | None = None,
+    accept_data: bool = False,
 ) -> Result:
     """Finish a run in place, or extend it. It needs again the objects that it was given."""
     objects = by_key(callbacks, model=model, train=train, val=val, test=test, task=task, collate=collate)
@@ -67,8 +69,10 @@ def resume(
     if not under_torchrun():
         refuse_running(run.path)
     repair(run)
-    spec = resumed_spec(run, overrides, objects)
-    return Result(run.path, objects) if spec is None else _run(spec)
+    check_code(code, objects)
+    if (spec := resumed_spec(run, overrides, objects)) is None:
+        return Result(run.path, objects, code=code)
+    return _run(replace(spec, code=code, accept_data=accept_data))
 
 
 def load(
@@ -82,12 +86,14 @@ def load(
     task: Task | None = None,
     collate: Collate | None = None,
     callbacks: GivenCallbacks | None = None,
+    code: CodeChoice | None = None,
 ) -> Result:
     """Open a run, with its final weights or its `best` ones. Its model needs the `model` and `task` it was given."""
     objects = by_key(callbacks, model=model, train=train, val=val, test=test, task=task, collate=collate)
     run = RunDir(os.fspath(directory))
     check_given(run.read()["config"], objects)
-    return Result(run.path, objects, best)
+    check_code(code, objects)
+    return Result(run.path, objects, best, code)
 
 
 def _run(spec: RunSpec) -> Result:
@@ -107,7 +113,7 @@ def _run(spec: RunSpec) -> Result:
         # In this process, Python shows the cause's own traceback above this one.
         cause = f"{type(outcome.cause).__name__}: {outcome.cause}" if outcome.cause else outcome.message
         raise kind(f"The run in {run.path} failed. {cause}") from outcome.cause
-    return Result(Path(outcome.directory or spec.directory), spec.objects)
+    return Result(Path(outcome.directory or spec.directory), spec.objects, code=spec.code)
 
 
 def _own_where_needed(spec: RunSpec) -> Mapping[str, object]:

@@ -16,6 +16,7 @@ from runner.config.spec import RunSpec
 from runner.config.tree import override_key, under
 from runner.errors import ConfigError
 from runner.given import GIVEN, argument_for, name_of
+from runner.provenance.objects import given_code
 from runner.run_dir import RunDir
 
 Objects = Mapping[str, object]
@@ -58,6 +59,16 @@ def check_given(config: Mapping[str, Any], objects: Objects) -> None:
             raise ConfigError(f"{argument_for(key)}= was not given to this run, which {has}. Leave it out.")
 
 
+def check_code(code: object, objects: Objects) -> None:
+    if code not in (None, "current", "stored"):
+        raise ConfigError(f'code: give "current" or "stored", not {code!r}.')
+    if code == "stored" and objects:
+        raise ConfigError(
+            f'code="stored" cannot apply to {argument_for(next(iter(objects)))}=, which today\'s code has made. '
+            "Leave it out, or make the object from the files in the run's code/."
+        )
+
+
 def _check_overrides(overrides: Sequence[str], objects: Objects) -> None:
     for override in overrides:
         if not isinstance(override, str):
@@ -93,5 +104,6 @@ def _with_nodes(spec: RunSpec, nodes: Mapping[str, Any], objects: Objects) -> Ru
         choices={group: option for group, option in spec.choices.items() if group not in groups},
         hydra_files=files,
         objects=objects,
+        given_code=given_code(objects),
         from_python=True,
     )

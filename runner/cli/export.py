@@ -23,6 +23,8 @@ def main(arguments: list[str]) -> int:
     from runner.inference.load import Stored
 
     folder = (options.output or run.path / "export").absolute()
-    written = export(Stored(options.run, options.overrides, options.best), folder, options.program, options.onnx)
+    written = export(
+        Stored(options.run, options.overrides, options.best, code=options.code), folder, options.program, options.onnx
+    )
     print(printable("\n".join(f"{path}: {finding}" for path, finding in written.items())))
     return 0

@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> int:
     from runner.inference.load import Stored
     from runner.inference.predict import predict
 
-    rows = predict(Stored(options.run, overrides, options.best), paths)
+    rows = predict(Stored(options.run, overrides, options.best, code=options.code), paths)
     if options.json:
         text = "".join(json.dumps(finite(row)) + "\n" for row in rows)
     else:

@@ -1,9 +1,11 @@
 """Finish a run or a sweep, in place."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from runner.cli.arguments import parser_for
+from runner.cli.arguments import add_code_flags, parser_for
 from runner.config.resume import resume_spec
+from runner.errors import ConfigError
 from runner.processes import under_torchrun
 from runner.repair import repair
 from runner.run_dir import SWEEP_FILE, RunDir, refuse_running
@@ -15,11 +17,18 @@ def main(arguments: list[str]) -> int:
     parser = parser_for("resume", __doc__)
     parser.add_argument("directory", metavar="DIR", type=Path, help="a run or a sweep")
     parser.add_argument("overrides", nargs="*", help="key=value, from here on")
+    add_code_flags(parser)
+    parser.add_argument("--accept-data", action="store_true", help="go on although the data has changed")
     options = parser.parse_intermixed_args(arguments)
     if (options.directory / SWEEP_FILE).exists():
+        if options.accept_data:
+            raise ConfigError(
+                "--accept-data is for one run: a sweep's jobs would no longer be comparable. "
+                "Resume each job's directory with it."
+            )
         from runner.sweep.resume import resume_sweep
 
-        return resume_sweep(options.directory, options.overrides)
+        return resume_sweep(options.directory, options.overrides, options.code)
     run = RunDir(options.directory)
     with logging_to_console():
         repair(run)
@@ -30,6 +39,9 @@ def main(arguments: list[str]) -> int:
     if spec is None:
         print(printable(f"{run.path} is finished. A greater trainer.epochs or trainer.max_steps extends it."))
         return 0
+    spec = replace(spec, code=options.code, accept_data=options.accept_data)
+    spec.require_secrets()
+    spec.stored_code()  # A refusal need not wait for torch.
     from runner.launch.start import start
 
     return start(spec)

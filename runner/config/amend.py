@@ -15,6 +15,7 @@ from runner.config.compose import composer, opened, resolve
 from runner.config.hydra_state import hydra_state, job_config
 from runner.config.names import NAMES, OWN, interpolated, is_new_key, marked, name_of, with_defaults
 from runner.config.paths import anchored
+from runner.config.secrets import ENV_SET, concealed, find_references, unset_tolerated, variables
 from runner.config.settings import COMPONENTS, read_settings
 from runner.config.spec import RunSpec
 from runner.config.tree import escaped, flatten, override_key, select, under
@@ -27,7 +28,7 @@ def amend(spec: RunSpec, overrides: list[str]) -> RunSpec:
     """`spec` with `overrides` applied. Only a group that is named anew is read from conf/ again."""
     if not (overrides or job_links(spec.links)):
         return spec
-    config = OmegaConf.create(escaped(spec.config))
+    config = OmegaConf.create(concealed(escaped(spec.config), spec.secrets))
     for key, link in spec.links.items():
         OmegaConf.update(config, key, link, merge=False)
     choices, own = dict(spec.choices), set(spec.config.get(OWN, ()))
@@ -59,14 +60,16 @@ def amend(spec: RunSpec, overrides: list[str]) -> RunSpec:
             _set(config, override, is_known=bool(name) and is_new_key(key))
     read = interpolated(flatten(OmegaConf.to_container(config), lists=True).items())
     typed = {override_key(text): text for text in [*spec.overrides, *overrides]}
-    with hydra_state(job_config(replace(spec, overrides=list(typed.values())))):
+    with hydra_state(job_config(replace(spec, overrides=list(typed.values())))), unset_tolerated(spec.secrets):
         resolved, links = resolve(config)
+        secrets = find_references(config, resolved, known=variables(spec.secrets.values()))
+    secrets |= {key: reference for key, reference in spec.secrets.items() if under(key, ENV_SET)}
     if spec.changes_directory:
         resolved = anchored(resolved, spec.home)
     own |= {name for name in added if name in read or not fits(select(resolved, name), NAMES[name].form)}
     resolved = marked(resolved, own)
     read_settings(resolved)
-    return replace(spec, config=resolved, links=links, choices=choices, resume_overrides=overrides)
+    return replace(spec, config=resolved, links=links, secrets=secrets, choices=choices, resume_overrides=overrides)
 
 
 def job_links(written: dict[str, Any]) -> dict[str, str]:

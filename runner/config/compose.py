@@ -27,6 +27,7 @@ from runner.config.explain import explain
 from runner.config.hydra_state import hydra_state
 from runner.config.loader import Loader
 from runner.config.paths import anchored
+from runner.config.secrets import ENV_SET, find_references, refer_to_copies
 from runner.config.settings import read_settings
 from runner.config.sources import CONF, project_conf
 from runner.config.spec import RunSpec
@@ -123,12 +124,14 @@ def make_spec(composed: DictConfig, directory: str, command: Sequence[str] | Non
     path, hydra = Path(os.path.abspath(directory)), composed.hydra
     with flag_override(hydra.runtime, "readonly", False):
         hydra.runtime.output_dir = str(path)
+    refer_to_copies(composed)
     task = copy.copy(composed)
     with flag_override(task, ["struct", "readonly"], False):
         del task["hydra"]
     with hydra_state(composed):
         config, links = resolve(task)
         read_settings(config)
+        env = {name: str(value) for name, value in hydra.job.env_set.items()}
         node = cast(dict[str, Any], OmegaConf.to_container(hydra, enum_to_str=True))
         node["job"]["chdir"] = hydra.job.chdir
         node["verbose"] = list(hydra.verbose) if OmegaConf.is_list(hydra.verbose) else hydra.verbose
@@ -144,7 +147,8 @@ def make_spec(composed: DictConfig, directory: str, command: Sequence[str] | Non
             command=list(command or sys.argv),
             working_dir=hydra.runtime.cwd,
             config_dirs=_own_dirs(node),
-            env={name: str(value) for name, value in hydra.job.env_set.items()},
+            env=env,
+            secrets=find_references(composed, config | {ENV_SET: env}),
             hydra_files={
                 f"{hydra.output_subdir}/{name}.yaml": OmegaConf.to_yaml(content)
                 for name, content in files.items()

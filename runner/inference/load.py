@@ -1,5 +1,6 @@
 """Rebuilding the model of a stored run."""
 
+import logging
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -13,7 +14,7 @@ from runner.build.blueprint import read_blueprint
 from runner.build.experiment import Subject, complete, create
 from runner.clock import Clock
 from runner.config.amend import amend, changes
-from runner.config.spec import RunSpec
+from runner.config.spec import CodeChoice, RunSpec
 from runner.config.tree import under
 from runner.distributed import Group
 from runner.engine.run import Run
@@ -21,10 +22,12 @@ from runner.engine.weights import folded, run_weights
 from runner.errors import ConfigError
 from runner.hardware import choose_threads, configured, device_type
 from runner.inference.task_state import restore_task
+from runner.provenance.changes import code_notice
 from runner.record import RunRecord
 from runner.run_dir import RunDir
 from runner.stats.console import logging_to_console
 
+log = logging.getLogger(__name__)
 _USED: tuple[str, ...] = ("data", "loader", "model", "task", "seed")
 _USED += tuple(f"trainer.{key}" for key in ("device", "precision", "threads", "channels_last", "deterministic"))
 
@@ -37,6 +40,7 @@ class Stored:
     overrides: Sequence[str] = ()
     best: bool = False
     objects: Mapping[str, object] = field(default_factory=dict)
+    code: CodeChoice | None = None
 
 
 def stored_spec(run: RunDir, overrides: list[str]) -> tuple[RunSpec, RunRecord]:
@@ -53,7 +57,7 @@ def opened(stored: Stored, splits: Sequence[str] = ()) -> Iterator[tuple[Subject
     """The run's model, and the one device to use it on."""
     run = RunDir(stored.directory)
     spec, record = stored_spec(run, list(stored.overrides))
-    spec.objects = stored.objects
+    spec.objects, spec.code = stored.objects, stored.code
     kind = device_type(spec.settings)
     group = Group(device=torch.device(kind, 0) if kind == "cuda" else torch.device(kind))
     threads = choose_threads(spec.settings, group, record.get("threads"))
@@ -71,7 +75,10 @@ def rebuilt(
 ) -> Iterator[Subject]:
     """The run's model with its weights, in eval mode. Inside, what users' code prints goes to stderr."""
     weights = run_weights(run, best)
-    with spec.surroundings(), redirect_stdout(sys.stderr):
+    if notice := code_notice(record, spec.home, spec.code == "stored", '--stored-code (in Python, code="stored")'):
+        log.warning(notice)
+    needs = ("model", "task", "loader", "data" if splits else "data.predict")
+    with spec.surroundings(needs=needs), redirect_stdout(sys.stderr):
         subject = create(read_blueprint(spec.config, spec.objects), record["facts"], splits)
         task, clock = subject.bound_task, Clock(record["total_steps"], record["steps_per_epoch"])
         step = record["best"]["step"] if best and record["best"] else record["step"]

@@ -4,11 +4,13 @@ import logging
 from pathlib import Path
 
 from runner.build.experiment import Experiment
+from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
 from runner.engine.debugging import SMOKE_STEPS
 from runner.engine.loop import Trainer
 from runner.given import argument_for
 from runner.launch.ownership import versions
+from runner.provenance.changes import code_notice, last_code
 from runner.record import RunRecord
 from runner.run_dir import resume_command
 
@@ -34,6 +36,11 @@ def announce_start(spec: RunSpec, before: RunRecord, now: RunRecord, experiment:
             f"trainer.val_batches: validation scores the first {trainer.validator.samples} "
             f"of its {len(experiment.val)} samples."
         )
+    for key in [key for key in spec.typed_secrets() if key not in spec.links]:
+        log.warning(
+            f"{key} looks like a secret and is written in clear, so run.json and the checkpoints hold it. "
+            f"Put it in an environment variable: '{key}=${{oc.env:NAME}}'."
+        )
     if "total_steps" in before:
         _explain_resume(spec, before, now)
 
@@ -49,7 +56,13 @@ def _explain_resume(spec: RunSpec, before: RunRecord, now: RunRecord) -> None:
     step, total = now["step"], now["total_steps"]
     log.info(f"Resuming after {step} steps." if step else "No step was saved: starting at step 0.")
     if spec.resume_overrides:
-        log.info(f"Overrides from here on: {' '.join(spec.resume_overrides)}")
+        log.info(f"Overrides from here on: {' '.join(masked_words(spec.resume_overrides, spec.secret_values()))}")
+    code, earlier = last_code(now), last_code(before)
+    notice = code_notice(before, spec.home, spec.code == "stored", spec.stored_choice)
+    if notice and not spec.in_sweep:  # A sweep names the files itself.
+        log.warning(notice)
+    elif code and earlier and code["hash"] != earlier["hash"]:
+        log.warning("The code, or that of a given object, is not what the run last trained with.")
     if before["total_steps"] != total:
         log.warning(f"The length changes from {before['total_steps']} to {total} steps, and the schedule with it.")
     for name, was, is_now in (

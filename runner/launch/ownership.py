@@ -2,7 +2,6 @@
 
 import os
 import platform
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,10 +12,15 @@ import numpy
 import torch
 
 import runner
+from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
 from runner.files import TEMPORARY, write_text
-from runner.record import Machine, RunRecord, Shape
+from runner.provenance.copies import Copy, digest, latest_copy, name_of, write_copy
+from runner.provenance.importer import active_importer
+from runner.provenance.snapshot import git, snapshot
+from runner.provenance.usage import code_hash, named_in, used_files
+from runner.record import Code, Machine, RunRecord, Shape
 from runner.recorder import Recorder
 from runner.run_dir import RunDir, locked, refuse_occupied
 
@@ -29,7 +33,7 @@ def claimed(run: RunDir, spec: RunSpec, resume: bool) -> Iterator[None]:
         fresh = not (resume and run.exists())
         if fresh:
             refuse_occupied(run.path, "hydra.run.dir")
-            for name, text in spec.hydra_files.items():
+            for name, text in spec.stored_files().items():
                 write_text(run.path / name, text)
             Recorder(run).created(spec.new_record())
         for stale in (run.failure_mark, *run.path.glob(TEMPORARY), *run.checkpoints.glob(TEMPORARY)):
@@ -50,8 +54,38 @@ def claimed(run: RunDir, spec: RunSpec, resume: bool) -> Iterator[None]:
 def record_start(run: RunDir, spec: RunSpec, devices: list[str], **facts: Unpack[Shape]) -> None:
     """Record what this process is about to run."""
     machine: Machine = {"versions": versions(), "git_commit": git_commit(spec.home), "devices": devices}
-    settings: RunRecord = {"config": spec.config, "links": spec.links, "choices": spec.choices}
-    Recorder(run).started(settings, facts, machine, spec.resume_overrides)
+    now = spec.to_record()
+    settings: RunRecord = {
+        "config": now["config"],
+        "links": spec.links,
+        "secrets": spec.secrets,
+        "choices": spec.choices,
+    }
+    overrides = masked_words(spec.resume_overrides, spec.secret_values())
+    Recorder(run).started(settings, facts, machine, overrides, _keep_code(run, spec))
+
+
+def _keep_code(run: RunDir, spec: RunSpec) -> Code:
+    """Give the run a copy of the code that this process runs, unless its latest is one."""
+    importer = active_importer()
+    used = used_files(importer, [*named_in(spec.config), *spec.given_code.modules])
+    files = {name_of(path, spec.home): digest(used[path].source) for path in sorted(used)}
+    copy = latest_copy(run.path)
+    if importer.copy:
+        if copy is None or copy.manifest != importer.copy.manifest:
+            copy = importer.copy.share(run.path)
+    elif copy is None or not _holds(copy, files):
+        copy = write_copy(run.path, snapshot(spec.home, used, spec.config_dirs, spec.secret_values()))
+    whole = code_hash(used, spec.given_code.hash)
+    return {"hash": whole, "files": files, "copy": copy.path.name, "git": copy.manifest["git"]}
+
+
+def _holds(copy: Copy, files: dict[str, str]) -> bool:
+    try:
+        kept, left_out = copy.manifest["files"], copy.manifest["left_out"]
+    except ConfigError:  # A damaged copy must not stop a run that does not need it.
+        return False
+    return all(kept.get(name) == files[name] or name in left_out for name in files)
 
 
 def versions() -> dict[str, str]:
@@ -61,13 +95,7 @@ def versions() -> dict[str, str]:
 
 def git_commit(directory: str = ".") -> str | None:
     """The commit of the working directory, if it is in a repository."""
-    try:
-        result = subprocess.run(
-            ["git", "-C", directory, "rev-parse", "HEAD"], capture_output=True, text=True, timeout=10
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return result.stdout.strip() if result.returncode == 0 else None
+    return (git(directory, "rev-parse", "HEAD") or "").strip() or None
 
 
 def set_aside(damaged: list[Path]) -> None:

@@ -29,7 +29,7 @@ class SweepDir(StoredSweep):
 
 
 def freeze(spec: RunSpec) -> dict[str, Any]:
-    return {"format": FORMAT, **spec.to_record(), "hydra_files": spec.hydra_files}
+    return {"format": FORMAT, **spec.to_record(), "hydra_files": spec.stored_files()}
 
 
 def thaw(plan: dict[str, Any], directory: Path) -> RunSpec:

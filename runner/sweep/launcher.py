@@ -11,13 +11,17 @@ from typing import Any
 
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext, TaskFunction
-from omegaconf import DictConfig, open_dict
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from runner.config.compose import make_spec
 from runner.config.hydra_state import hydra_state
 from runner.config.ignored import ignored_settings
+from runner.config.secrets import masked_hydra, masked_words, refer_to_copies
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
+from runner.files import write_text
+from runner.provenance.copies import latest_copy
+from runner.sweep.code import todays_code
 from runner.sweep.directory import SweepDir, objective
 
 log = logging.getLogger(__name__)
@@ -28,6 +32,7 @@ class SweepLauncher:
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self.context, self.task_function, self.config = hydra_context, task_function, config
+        refer_to_copies(config)  # before a sweeper writes multirun.yaml
         self.sweep = SweepDir(Path(str(config.hydra.sweep.dir)))
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
@@ -35,7 +40,13 @@ class SweepLauncher:
         jobs = [self.spec(config) for config in configs]
         if len({job.directory for job in jobs}) < len(jobs):
             raise ConfigError("hydra.sweep.subdir gives several jobs one directory. Put ${hydra.job.num} in it.")
-        self.check(jobs, [f"{n} ({' '.join(o)})" for n, o in enumerate(job_overrides, initial_job_idx)])
+        keep_code = None if latest_copy(self.sweep.path) else todays_code(jobs)
+        shown = [masked_words(o, job.secret_values()) for o, job in zip(job_overrides, jobs, strict=True)]
+        self.check(jobs, [f"{n} ({' '.join(o)})" for n, o in enumerate(shown, initial_job_idx)])
+        if keep_code:
+            keep_code(self.sweep.path)
+        if any(job.typed_secrets() for job in jobs):
+            self.save_config(jobs)
         self.sweep.add(jobs, sweep=vars(jobs[0].settings.sweep))
         log.info(f"Sweep directory: {self.sweep.path}")
         for config in configs if self.runs_here else ():
@@ -53,6 +64,14 @@ class SweepLauncher:
                 with hydra_state(config):
                     self.context.callbacks.on_job_end(config=config, job_return=result)
         return results
+
+    def save_config(self, jobs: list[RunSpec]) -> None:
+        """Write multirun.yaml, with no secret among its overrides."""
+        content: Any = OmegaConf.to_container(self.config, enum_to_str=True)
+        content["hydra"] = masked_hydra(
+            content["hydra"], {k: v for job in jobs for k, v in job.secret_values().items()}
+        )
+        write_text(self.sweep.path / "multirun.yaml", OmegaConf.to_yaml(content))
 
     def compose(self, overrides: Sequence[str], number: int) -> DictConfig:
         config = self.context.config_loader.load_sweep_config(self.config, list(overrides))

@@ -15,6 +15,7 @@ from runner.config.amend import job_links
 from runner.config.checks import Count, Whole, check_arguments
 from runner.config.tree import flatten, under
 from runner.errors import ConfigError, require
+from runner.sweep.code import todays_code
 from runner.sweep.directory import freeze
 
 log = logging.getLogger(__name__)
@@ -63,11 +64,13 @@ class SearchSweeper:
             bases[json.dumps(options)] = freeze(corners[-1]) | {"job_links": links}
         if corners[0].config["data"].get("val") is None:
             raise ConfigError("A search needs a validation metric, and data.val is not set. Add a validation set.")
-        mode = self.launcher.check(corners, [f"({' '.join(corner.overrides)})" for corner in corners])
+        keep_code = todays_code(corners)
+        mode = self.launcher.check(corners, [f"({' '.join(corner.to_record()['overrides'])})" for corner in corners])
         if mode is None:
             raise ConfigError("monitor.mode: a search must know which way is better. Set it to min or max.")
         sweep = self.launcher.sweep
-        OmegaConf.save(self.config, sweep.path / "multirun.yaml")
+        keep_code(sweep.path)
+        self.launcher.save_config(corners)
         search = self.options | {"mode": mode, "fixed": fixed, "space": space, "groups": groups, "bases": bases}
         sweep.update(search=search, sweep=vars(corners[0].settings.sweep))
         log.info(f"Sweep directory: {sweep.path}")

@@ -1,0 +1,52 @@
+"""The one copy of the code that all jobs of a sweep run."""
+
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from runner.config.spec import CodeChoice, RunSpec
+from runner.errors import ConfigError
+from runner.provenance.copies import changed_files, latest_copy, listed, write_copy
+from runner.provenance.importer import Importer
+from runner.provenance.snapshot import snapshot
+from runner.provenance.usage import named_in, used_files
+from runner.sweep.directory import SweepDir, continued, thaw
+
+log = logging.getLogger(__name__)
+
+
+def todays_code(jobs: list[RunSpec]) -> Callable[[Path], object]:
+    """Read the code now, and return what writes it, so that a sweep which is refused leaves nothing."""
+    home, path = jobs[0].home, list(sys.path)
+    sys.path[:0] = [home]
+    try:
+        used = used_files(Importer(home), {name for job in jobs for name in named_in(job.config)})
+    finally:
+        sys.path[:] = path
+    files = snapshot(home, used, jobs[0].config_dirs, {value for job in jobs for value in job.secret_values()})
+    return lambda directory: write_copy(directory, files)
+
+
+def take_up(sweep: SweepDir, unfinished: list[RunSpec], code: CodeChoice | None) -> None:
+    """Before a resume starts jobs: check their secrets, name what has changed, and take today's code if asked."""
+    record = sweep.read()
+    jobs = [continued(job) for job in unfinished]
+    if "search" in record and len(record["jobs"]) < record["search"]["n_trials"]:
+        jobs += [thaw(base, sweep.path / "0") for base in record["search"]["bases"].values()]
+    if not jobs:
+        return
+    for job in jobs:
+        job.require_secrets()
+    copy = latest_copy(sweep.path)
+    changed = listed(changed_files(copy.manifest["files"], jobs[0].home)) if copy else ""
+    if code == "current":
+        todays_code(jobs)(sweep.path)
+        if changed:
+            log.warning(f"The code has changed: {changed}. Jobs run today's from here on; finished ones did not.")
+    elif copy is None:
+        if code == "stored":
+            raise ConfigError(f"--stored-code: {sweep.path} has no copy of its code. Leave the flag out.")
+        log.warning("This sweep has no copy of its code, so its jobs run today's.")
+    elif changed:
+        log.warning(f"The code has changed: {changed}. Jobs run the sweep's own copy; --current-code takes today's.")
