@@ -9,6 +9,7 @@ from typing import Any
 from torch import nn
 
 from runner.api.guest import as_guest, weights_kept
+from runner.config.spec import CodeChoice
 from runner.errors import ConfigError
 from runner.inference.evaluate import score
 from runner.inference.load import Stored, load_model
@@ -22,8 +23,10 @@ from runner.run_dir import RunDir
 class Result:
     """Made by `runner.train`, `runner.resume` and `runner.load`."""
 
-    def __init__(self, directory: Path, objects: Mapping[str, object], best: bool = False) -> None:
-        self._run, self._stored = RunDir(directory), Stored(str(directory), best=best, objects=objects)
+    def __init__(
+        self, directory: Path, objects: Mapping[str, object], best: bool = False, code: CodeChoice | None = None
+    ) -> None:
+        self._run, self._stored = RunDir(directory), Stored(str(directory), best=best, objects=objects, code=code)
         record = self._run.read()
         self.directory = self._run.path
         self.status: str = StoredRun(str(directory), record).status

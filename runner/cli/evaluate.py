@@ -21,7 +21,7 @@ def main(arguments: list[str]) -> int:
     from runner.inference.load import Stored
     from runner.stats.console import logging_to_console
 
-    stored = Stored(options.run, options.overrides, options.best)
+    stored = Stored(options.run, options.overrides, options.best, code=options.code)
     result = score(stored, options.data, options.split)
     part = "all" if result.data["part"] == "all" else f"the {result.data['part']} split"
     where = result.data["path"] or "the data"

@@ -9,6 +9,7 @@ from typing import Any
 from runner.build.blueprint import Part, read_blueprint
 from runner.build.experiment import make_dataset
 from runner.build.trainer import build_validator, pass_size, place
+from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
 from runner.engine.unit import Unit
 from runner.errors import ConfigError
@@ -69,7 +70,7 @@ def save(stored: Stored, evaluation: Evaluation) -> None:
         "time": timestamp(),
         "weights": "best" if stored.best else "last",
         "step": evaluation.step,
-        "overrides": list(stored.overrides),
+        "overrides": masked_words(stored.overrides, {}),
         "data": evaluation.data,
         "samples": evaluation.samples,
         "metrics": finite(evaluation.metrics),

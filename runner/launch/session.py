@@ -180,7 +180,9 @@ class Session:
 
     def _tracker(self, assembly: Assembly, step: int) -> Tracker:
         try:
-            tracker = make_tracker(assembly.experiment.blueprint.logger, RunInfo(self.run.path, self.spec.config, step))
+            tracker = make_tracker(
+                assembly.experiment.blueprint.logger, RunInfo(self.run.path, self.spec.shown_config(), step)
+            )
         except Exception as error:
             log.warning(f"The logger failed to start, so training goes on without it. {error!r}{own_frames(error)}")
             return Tracker()

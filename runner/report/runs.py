@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.config.names import with_defaults
+from runner.config.secrets import masked
 from runner.config.tree import flatten, override_key, under
 from runner.errors import ConfigError
 from runner.report import origins
@@ -43,7 +44,7 @@ class StoredRun:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The config by dotted keys, without what only repeats another key or cannot affect a result."""
-        flat = flatten(with_defaults(self.record["config"])) if "config" in self.record else {}
+        flat = flatten(with_defaults(masked(self.record["config"]))) if "config" in self.record else {}
         for key, targets in _GAINED.items():
             if flat.get(f"{key.partition('.')[0]}._target_") in targets:
                 flat.setdefault(key, False)

@@ -6,10 +6,12 @@ import yaml
 
 from runner.config.checks import Count, check_value, read_as
 from runner.config.settings import SweepSettings
+from runner.config.spec import CodeChoice
 from runner.errors import ConfigError, require
 from runner.repair import repaired
 from runner.run_dir import RunDir, locked, refuse_running
 from runner.stats.console import logging_to_console
+from runner.sweep.code import take_up
 from runner.sweep.directory import SweepDir
 from runner.sweep.ending import Stopped, conclude
 from runner.sweep.pool import run_jobs
@@ -17,7 +19,7 @@ from runner.sweep.pool import run_jobs
 _TRIALS = "hydra.sweeper.n_trials"
 
 
-def resume_sweep(path: Path, overrides: list[str]) -> int:
+def resume_sweep(path: Path, overrides: list[str], code: CodeChoice | None = None) -> int:
     sweep = SweepDir(path)
     refuse_running(sweep.path)
     with logging_to_console(), locked(sweep.path):
@@ -41,6 +43,7 @@ def resume_sweep(path: Path, overrides: list[str]) -> int:
                 refuse_running(run.path)
         jobs = [job for job, run in planned if repaired(run) and run.status() != "finished"]
         sweep.update(**record)
+        take_up(sweep, jobs, code)
         try:
             if "search" in record:
                 require("optuna", "optuna")

@@ -8,6 +8,7 @@ from typing import Any
 
 from rich.live import Live
 
+from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
 from runner.record import RunRecord
@@ -76,7 +77,7 @@ class JobView:
         cause = "" if status else StoredRun(job.directory, record).cause
         return [
             os.path.relpath(job.directory, self.root),
-            " ".join(override for override in job.overrides if override not in self.common),
+            " ".join(masked_words((o for o in job.overrides if o not in self.common), job.secret_values())),
             status or record["status"],
             f"{record['step']}/{record['total_steps']}" if "total_steps" in record else "",
             cause or ("" if value is None else f"{metric} {shown(value)}"),

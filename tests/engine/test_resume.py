@@ -223,6 +223,7 @@ def test_a_run_has_the_documented_files(train):
         "checkpoints",
         "model.safetensors",
         "tensorboard",
+        "code",
     }
     assert {path.name for path in run.iterdir()} == files
     assert {path.name for path in (run / ".hydra").iterdir()} == {"config.yaml", "hydra.yaml", "overrides.yaml"}
