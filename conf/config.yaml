@@ -109,6 +109,7 @@ hydra:
         runner --multirun a=1,2 b=x,y     sweep
         runner plan [overrides]           show the run without training
         runner resume DIR [overrides]     finish a run or a sweep, in place
+        runner branch RUN [overrides]     a new run from one of RUN's checkpoints
         runner eval RUN [overrides]       validation metrics of a run's model
         runner predict RUN INPUT...       apply a run's model to new files
         runner export RUN                 write inference files

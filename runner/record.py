@@ -48,6 +48,14 @@ class Resume(Machine):
     code: NotRequired[Code]
 
 
+class Parent(TypedDict):
+    """Of a branch."""
+
+    directory: str
+    step: int
+    overrides: list[str]
+
+
 class Fingerprint(TypedDict):
     samples: int
     items: str  # a digest of the split
@@ -107,3 +115,4 @@ class RunRecord(Shape, total=False):
     provenance: Provenance
     code: Code  # that the run began with
     resumes: list[Resume]
+    parent: Parent

@@ -18,7 +18,7 @@ from runner.errors import ConfigError, Diverged, RunError
 from runner.given import GivenCallbacks, by_key
 from runner.launch.announce import how_to_resume
 from runner.launch.start import launch
-from runner.processes import under_torchrun
+from runner.processes import EXIT_OUT_OF_TIME, under_torchrun
 from runner.protocols import Collate, Dataset, Task
 from runner.repair import repair
 from runner.run_dir import RunDir, refuse_occupied, refuse_running
@@ -105,7 +105,7 @@ def _run(spec: RunSpec) -> Result:
         raise KeyboardInterrupt
     if outcome.code > 128:  # The script must not go on as if the run were done, nor ignore a scheduler.
         sys.exit(outcome.code)
-    if outcome.code:
+    if outcome.code not in (0, EXIT_OUT_OF_TIME):  # The caller has asked for the limit, and gets the status.
         if isinstance(outcome.cause, RunError):
             raise outcome.cause
         run = RunDir(outcome.directory or spec.directory)

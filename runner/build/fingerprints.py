@@ -90,7 +90,7 @@ class DataCheck:
                     f"steps done stay done: it goes on after step {done} of epoch {epoch + 1}, in a new order."
                 )
             if split == "val":
-                words.append("Earlier validations were measured on other data.")
+                words.append("Earlier validations were measured on other data, so the best is sought anew.")
             if split == "val" and self.splits[split]["is_cut"]:
                 words.append("The split is cut anew, so it may now hold samples that the model has trained on.")
             log.warning(" ".join(words))

@@ -23,16 +23,16 @@ _FIXED = {
 _LENGTH = ("trainer.epochs", "trainer.max_steps", "early_stop.patience")
 
 
-def resume_spec(directory: str, record: RunRecord, overrides: list[str]) -> RunSpec | None:
-    """None if the run is finished and nothing asks for more."""
+def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch: bool = False) -> RunSpec | None:
+    """None if the run is finished and nothing asks for more. A `branch` may draw its samples by another seed."""
     stored = RunSpec.from_record(directory, record)
     spec = amend(stored, overrides)
-    changed = changes(stored, spec)
+    changed, when = changes(stored, spec), "in a branch" if branch else "on resume"
     for key, (old, new) in changed.items():
         for parents, reason in _FIXED.items():
-            if under(key, *parents) and key not in spec.links:
+            if under(key, *parents) and key not in spec.links and not (branch and key == "seed"):
                 raise ConfigError(
-                    f"{key} cannot change from {old!r} to {new!r} on resume: {reason}.\n"
+                    f"{key} cannot change from {old!r} to {new!r} {when}: {reason}.\n"
                     f"Start a new run from these weights with init_from={directory}"
                 )
     if spec.settings.debug != stored.settings.debug:

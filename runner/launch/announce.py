@@ -55,6 +55,8 @@ def how_to_resume(spec: RunSpec, directory: Path) -> str:
 def _explain_resume(spec: RunSpec, before: RunRecord, now: RunRecord) -> None:
     step, total = now["step"], now["total_steps"]
     log.info(f"Resuming after {step} steps." if step else "No step was saved: starting at step 0.")
+    if (parent := before.get("parent")) and not before["resumes"]:
+        log.info(f"A branch of {parent['directory']}, with {' '.join(parent['overrides']) or 'no overrides'}.")
     if spec.resume_overrides:
         log.info(f"Overrides from here on: {' '.join(masked_words(spec.resume_overrides, spec.secret_values()))}")
     code, earlier = last_code(now), last_code(before)

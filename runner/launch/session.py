@@ -110,8 +110,13 @@ class Session:
             )
         assembly = assemble(blueprint, group, start, cleanup)
         assert assembly.trainer
-        if spec.resume_overrides:
-            self._check_overrides(assembly.trainer)
+        parent = self.record.get("parent")
+        if parent and parent["overrides"] and not self.record["resumes"]:
+            self._check_overrides(assembly.trainer, parent["overrides"], extends=True)
+        elif spec.resume_overrides:
+            self._check_overrides(assembly.trainer, spec.resume_overrides, self.record["status"] == "finished")
+        if assembly.trainer.monitor and self.data.validation_changed:
+            assembly.trainer.monitor.restart()
         self._find_best(assembly.trainer)
         return assembly
 
@@ -134,13 +139,13 @@ class Session:
             monitor.kept = None
         trainer.checkpoints.best_step = monitor.kept_step if monitor else None
 
-    def _check_overrides(self, trainer: Trainer) -> None:
-        run, finished = trainer.run, self.record["status"] == "finished"
-        if finished:
+    def _check_overrides(self, trainer: Trainer, overrides: list[str], extends: bool) -> None:
+        run = trainer.run
+        if extends:
             run.stop_reason = None  # To extend a run is to overrule whatever stopped it.
         if trainer.follow_up.owed or not (run.step == run.clock.total_steps or trainer.stopped_early):
             return
-        if finished or not all(under(override_key(o), *_AFTER_THE_STEPS) for o in self.spec.resume_overrides):
+        if extends or not all(under(override_key(o), *_AFTER_THE_STEPS) for o in overrides):
             why = "stopped early" if trainer.stopped_early else f"has done its {run.step} steps"
             key = "early_stop.patience" if trainer.stopped_early else "trainer.epochs or trainer.max_steps"
             raise ConfigError(f"The run {why}, so the overrides would have no effect. Raise {key}.")
@@ -150,7 +155,9 @@ class Session:
         clock, step = experiment.clock, trainer.run.step
         set_aside(self.damaged)
         # Without a change or a damage, the run comes by the same best again.
-        reinstate(run, self.best_file, keep_abandoned=bool(self.damaged or self.spec.resume_overrides))
+        reinstate(
+            run, self.best_file, keep_abandoned=bool(self.damaged or self.spec.resume_overrides or self.data.changed)
+        )
         rewind_logs(run, step, trainer.follow_up.lacks("log"), trainer.follow_up.lacks("validation"))
         self.console.open(run.log)
         record_start(

@@ -20,7 +20,7 @@ from runner.stats.console import ProgressBar, rows_log
 from runner.stats.notebook import NotebookBar
 
 log = logging.getLogger(__name__)
-_ROW_LINE = re.compile(r'(json_stats|val|test|freezer): (?:iter |.*?"iter": )(\d+)')
+_ROW_LINE = re.compile(r'(json_stats|val|test|freezer|guard): (?:iter |.*?"iter": )(\d+)')
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,12 @@ class Reporter:
         if self.file:
             self._write(values | {"iter": step})
             self.tracker.call("scalars", step, values)
+
+    def skipped(self, step: int, reason: str, samples: list[int]) -> None:
+        if self.file:
+            self._write({"iter": step, "skipped": reason, "samples": samples})
+            listed = ", ".join(map(str, samples[:32])) + (", ..." if len(samples) > 32 else "")
+            log.info(f"guard: iter {step}: left out, as {reason}. Its samples: {listed}")
 
     def advance(self, step: int) -> None:
         if self.bar:

@@ -70,15 +70,3 @@ def in_terminal(arguments, directory, name, controlling, nohup):
         return
     sys.argv = ["runner", *arguments]
     entry()
-
-
-class OutOfTime:
-    """Ends its job once as a time limit does: saved, interrupted, and with exit code 75."""
-
-    def after_step(self, run):
-        from runner.launch.outcome import Outcome
-
-        if run.step == 3:
-            os.kill(os.getpid(), signal.SIGTERM)
-            plain = Outcome.__init__
-            Outcome.__init__ = lambda self, code, **rest: plain(self, 75, **rest)

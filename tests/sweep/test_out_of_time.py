@@ -2,13 +2,13 @@ import pytest
 
 from tests.support.runs import TINY, callback, record
 
-LIMIT = "callbacks.limit={_target_:tests.support.troubles.OutOfTime}"
+LIMIT = "trainer.max_minutes=1e-9"
 SWEEP = ["-m", *TINY, "sweep.parallel=1", "hydra.sweep.dir=sweep"]
 
 
 @pytest.mark.parametrize("jobs", [["seed=0,1"], ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "seed=0,1"]])
 def test_jobs_out_of_time_are_interrupted_and_the_sweep_exits_75(spawn, jobs):
-    spawn(*SWEEP, *jobs, LIMIT, "sweep.fail_fast=true").wait(75)
+    spawn(*SWEEP, *jobs, LIMIT, "trainer.max_steps=2", "sweep.fail_fast=true").wait(75)
     assert [record(f"sweep/{job}")["status"] for job in (0, 1)] == ["interrupted"] * 2
     spawn("resume", "sweep").wait(0)
 

@@ -1,0 +1,72 @@
+"""Start a new run from the whole state of another after one of its steps. That run is left as it is."""
+
+import shutil
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from runner.cli.arguments import add_code_flags, parser_for
+from runner.config.tree import override_key
+from runner.errors import ConfigError
+from runner.processes import under_torchrun
+from runner.run_dir import RunDir, resume_command
+from runner.stats.console import logging_to_console
+from runner.terminal import printable
+
+_LATER = "Make the branch with --no-start, and then resume it"
+
+
+def main(arguments: list[str]) -> int:
+    parser = parser_for("branch", __doc__)
+    parser.add_argument("run", metavar="RUN", help="a run directory")
+    parser.add_argument("overrides", nargs="*", help="as for resume; also seed, and hydra.run.dir or hydra.sweep.dir")
+    parser.add_argument("--step", type=int, metavar="N", help="after N updates; default: the newest checkpoint")
+    ways = parser.add_mutually_exclusive_group()
+    ways.add_argument("-m", "--multirun", action="store_true", help="a branch for every combination")
+    ways.add_argument("--no-start", action="store_true", help="only make the directory, for a later resume")
+    add_code_flags(parser)
+    parser.add_argument("--accept-data", action="store_true", help="go on although the data has changed")
+    options = parser.parse_intermixed_args(arguments)
+    parent = RunDir(options.run)
+    parent.read()  # A wrong path need not wait for torch.
+    if under_torchrun():
+        raise ConfigError(f"Every rank would make a branch of its own. {_LATER} under torchrun.")
+    if options.accept_data and (options.multirun or options.no_start):
+        raise ConfigError("--accept-data is for one run as it starts. Branch once with it, and sweep from that branch.")
+    key = "hydra.sweep.dir" if options.multirun else "hydra.run.dir"
+    named = [override.partition("=")[2] for override in options.overrides if override_key(override) == key]
+    overrides = [override for override in options.overrides if override_key(override) != key]
+    from runner.launch.branch import Fork, new_directory
+    from runner.launch.start import start
+
+    path = new_directory(named[-1] if named else None, key, parent)
+    with logging_to_console():
+        fork = Fork(parent, options.step)
+        if options.multirun:
+            from runner.sweep.branches import sweep_branches
+
+            return sweep_branches(fork, overrides, path, options.code)
+    spec = fork.spec(overrides, str(path))
+    if spec.settings.launcher.nnodes > 1 and not options.no_start:
+        raise ConfigError(f"launcher.nnodes: every node would make a branch of its own. {_LATER} on each.")
+    created = [folder for folder in path.parents if not folder.exists()]
+    fork.make(spec)
+    if options.no_start:
+        print(printable(resume_command(path)))
+        return 0
+    try:
+        code = start(replace(spec, resume_overrides=[], code=options.code, accept_data=options.accept_data))
+    except ConfigError:
+        _undo(path, created)
+        raise
+    if code == 2:
+        _undo(path, created)
+    return code
+
+
+def _undo(path: Path, created: list[Path]) -> None:
+    """A branch that is refused before its first step leaves nothing."""
+    shutil.rmtree(path)
+    for folder in created:
+        with suppress(OSError):
+            folder.rmdir()

@@ -1,0 +1,52 @@
+"""`runner branch --multirun`: a sweep whose jobs all begin at one checkpoint."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import yaml
+
+from runner.config.amend import grid
+from runner.config.checks import read_as
+from runner.config.secrets import masked_words
+from runner.config.settings import SweepSettings
+from runner.config.spec import CodeChoice
+from runner.config.tree import override_key, under
+from runner.errors import ConfigError
+from runner.launch.branch import Fork
+from runner.provenance.copies import latest_copy
+from runner.run_dir import locked
+from runner.sweep.children import check_jobs
+from runner.sweep.code import todays_code
+from runner.sweep.directory import SweepDir
+from runner.sweep.ending import Stopped, conclude
+from runner.sweep.pool import run_jobs
+
+log = logging.getLogger(__name__)
+
+
+def sweep_branches(fork: Fork, overrides: list[str], path: Path, code: CodeChoice | None) -> int:
+    own = [override for override in overrides if under(override_key(override), "sweep")]
+    given = {override_key(o).removeprefix("sweep."): yaml.safe_load(o.partition("=")[2]) for o in own}
+    settings = read_as("sweep", SweepSettings, given)
+    combinations = grid([override for override in overrides if override not in own])
+    jobs = [replace(fork.spec(each, str(path / str(n))), in_sweep=True) for n, each in enumerate(combinations)]
+    stored = latest_copy(fork.parent.path) if code == "stored" else None
+    if code == "stored" and stored is None:
+        raise ConfigError(f"--stored-code: {fork.parent.path} has no copy of its code. Leave that out.")
+    keep_code = stored.share if stored else todays_code(jobs)
+    shown = [" ".join(masked_words(each, job.secret_values())) for each, job in zip(combinations, jobs, strict=True)]
+    checked = [replace(job, code=code, code_from=str(fork.parent.path), in_sweep=False) for job in jobs]
+    check_jobs(checked, [f"{number} ({words})" for number, words in enumerate(shown)], here=True)
+    sweep = SweepDir(path)
+    with locked(sweep.path):
+        keep_code(sweep.path)
+        for job in jobs:
+            fork.make(job)
+        sweep.add(jobs, sweep=vars(settings))
+        log.info(f"Sweep directory: {sweep.path}")
+        try:
+            run_jobs(sweep.path, jobs, jobs, settings)
+        except Stopped as stop:
+            return conclude(sweep, stop.signal)
+        return conclude(sweep, 0)
