@@ -82,6 +82,7 @@ class Progress(TypedDict, total=False):
     step: int  # updates done
     metrics: dict[str, float | None]  # of the latest validation, and at the end of the test
     best: Best | None
+    skipped_steps: int  # that the guard left out
     stop_reason: str | None  # why it finished before its last step
 
 

@@ -102,6 +102,12 @@ class DataCheck:
     def _differs(self, split: str, samples: int, now: Fingerprint) -> None:
         moves_the_clock = split == "train" and samples != now["samples"]
         if not self.accept and (moves_the_clock or not now["sampled"]):
+            old = self.before["splits"].get(split) if self.before else None
+            if old and now["is_cut"] and old["source"] == now["source"]:
+                raise ConfigError(
+                    f"data.{split}: another seed or share cuts the same data anew, so validation would get samples "
+                    "that the model has trained on. Keep the run's, or start a new run."
+                )
             raise ConfigError(
                 f"data.{split} is not the data that this run began with: it has changed "
                 f"({_counts(samples, now['samples'])}).\n"

@@ -97,7 +97,9 @@ def _parse(text: str) -> Override:
     except HydraException as error:
         raise ConfigError(f'Cannot read the override "{text}". Write key=value.') from error
     if override.is_sweep_override():
-        raise ConfigError(f'"{text}" has several values, and a stored run takes one.')
+        raise ConfigError(
+            f'"{text}" has several values, and a stored run takes one. `runner branch --multirun` tries each.'
+        )
     if override.is_hydra_override() or override.key_or_group == "experiment":
         raise ConfigError(f"{override.key_or_group} only applies to a new run. Leave it out.")
     return override

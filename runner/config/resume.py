@@ -14,23 +14,24 @@ _FIXED = {
     ("optimizer._target_", "optimizer.amsgrad", "optimizer.centered"): "the saved optimizer state would not fit",
     ("lr_policy._target_",): "the run keeps its kind of policy, though its settings can change",
     ("seed", "loader.batch_size", "loader.shuffle", "loader.drop_last"): "it decides which samples each step has",
-    ("data.train._target_", "data.train.split"): "the run would continue on other data",
+    ("data.train._target_", "data.train.split", "data.target"): "the run would continue on other data",
     ("lr_policy.metric", "lr_policy.mode"): "the policy's best value so far was measured by it",
     ("monitor", "trainer.val_batches"): "the best checkpoint so far was chosen by it",
     ("init_from",): "the checkpoint's weights take its place",
     ("sweep",): "it only applies to a sweep",
 }
+_FREE_IN_A_BRANCH = ("seed", "lr_policy._target_", "lr_policy.metric", "lr_policy.mode")
 _LENGTH = ("trainer.epochs", "trainer.max_steps", "early_stop.patience")
 
 
 def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch: bool = False) -> RunSpec | None:
-    """None if the run is finished and nothing asks for more. A `branch` may draw its samples by another seed."""
+    """None if the run is finished and nothing asks for more. A `branch` may take another seed or policy."""
     stored = RunSpec.from_record(directory, record)
     spec = amend(stored, overrides)
     changed, when = changes(stored, spec), "in a branch" if branch else "on resume"
     for key, (old, new) in changed.items():
         for parents, reason in _FIXED.items():
-            if under(key, *parents) and key not in spec.links and not (branch and key == "seed"):
+            if under(key, *parents) and key not in spec.links and not (branch and key in _FREE_IN_A_BRANCH):
                 raise ConfigError(
                     f"{key} cannot change from {old!r} to {new!r} {when}: {reason}.\n"
                     f"Start a new run from these weights with init_from={directory}"

@@ -47,6 +47,10 @@ class Table(TensorDataset):
     ) -> None:
         name, mark = str(target), _MARKS[decimal]
         file = Path(val_path if val_path and split == "val" else path).expanduser()
+        if columns and name in columns:
+            raise ConfigError(
+                f'data.target: "{name}" is one of the inputs of this run\'s model. Start a new run for it.'
+            )
         as_text, dropped = list(map(str, categorical)), list(map(str, drop))
         if columns and (used := {*dropped} & {*columns} | {*as_text} & {*_numeric(columns)}):
             raise ConfigError(

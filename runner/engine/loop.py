@@ -124,6 +124,7 @@ class Trainer:
             "step": self.run.step,
             "metrics": finite(self.run.metrics),
             "best": {"value": kept[0], "step": kept[1]} if kept else None,
+            "skipped_steps": self.train_step.guard.skipped if self.train_step.guard else 0,
             "stop_reason": self.stop_reason,
         }
 

@@ -70,6 +70,7 @@ def save(stored: Stored, evaluation: Evaluation) -> None:
         "time": timestamp(),
         "weights": "best" if stored.best else "last",
         "step": evaluation.step,
+        "code": stored.code or "current",
         "overrides": masked_words(stored.overrides, {}),
         "data": evaluation.data,
         "samples": evaluation.samples,

@@ -22,6 +22,7 @@ from runner.engine.weights import folded, run_weights
 from runner.errors import ConfigError
 from runner.hardware import choose_threads, configured, device_type
 from runner.inference.task_state import restore_task
+from runner.origins import caveats
 from runner.provenance.changes import code_notice
 from runner.record import RunRecord
 from runner.run_dir import RunDir
@@ -75,6 +76,8 @@ def rebuilt(
 ) -> Iterator[Subject]:
     """The run's model with its weights, in eval mode. Inside, what users' code prints goes to stderr."""
     weights = run_weights(run, best)
+    for caveat in caveats(record, best):
+        log.warning(f"{run.path}: {caveat}.")
     if notice := code_notice(record, spec.home, spec.code == "stored", '--stored-code (in Python, code="stored")'):
         log.warning(notice)
     needs = ("model", "task", "loader", "data" if splits else "data.predict")

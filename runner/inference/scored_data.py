@@ -33,7 +33,8 @@ class ScoredData:
         """The data set, and what to say of it."""
         part, own = self._part(self.subject.blueprint), self._part(self.trained)
         if part is None:
-            raise ConfigError(f"data.{self.split} is not set for this run. Name data that has it: data=<option>.")
+            fix = "Leave out --split." if path and self.split == "test" else "Name data that has it: data=<option>."
+            raise ConfigError(f"data.{self.split} is not set for this run. {fix}")
         before: Node = own.node if own else {}
         node = self._with_own_split(part.node, before)
         if path is None and node.get("_target_") == TABLE:

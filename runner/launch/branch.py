@@ -15,7 +15,7 @@ import yaml
 from runner.config.resume import resume_spec
 from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
-from runner.config.tree import escaped
+from runner.config.tree import escaped, override_key
 from runner.engine.best_files import duplicate, file_of
 from runner.engine.checkpoint_files import newest_checkpoint, read_checkpoint, write_checkpoint
 from runner.engine.monitor import Monitor
@@ -39,11 +39,6 @@ class Fork:
         self.step: int = self.checkpoint["step"]
         # A branch has the run's config as it is now.
         self.later = [o for turn in self.record["resumes"] if turn["step"] > self.step for o in turn["overrides"]]
-        if self.later:
-            log.warning(
-                f"{parent.path} was given {' '.join(self.later)} only after step {self.step}. "
-                "The branch has that from its start, and so will not retrace the run."
-            )
 
     def spec(self, overrides: list[str], directory: str) -> RunSpec:
         """Checked, and not yet made."""
@@ -51,6 +46,11 @@ class Fork:
         spec = resume_spec(str(self.parent.path), unfinished, overrides, branch=True)
         assert spec
         spec.require_secrets()
+        if later := self._inherited(overrides):
+            log.warning(
+                f"{self.parent.path} was given {' '.join(later)} only after step {self.step}. "
+                "The branch has that from its start, and so will not retrace the run."
+            )
         files = {".hydra/config.yaml": escaped(spec.config), ".hydra/overrides.yaml": [*spec.overrides, *overrides]}
         return replace(
             spec,
@@ -61,6 +61,9 @@ class Fork:
 
     def make(self, spec: RunSpec) -> None:
         run, state = RunDir(spec.directory), self.checkpoint["state"]
+        policies = [config["lr_policy"] for config in (self.record["config"], spec.config)]
+        if any(policies[0].get(key) != policies[1].get(key) for key in ("_target_", "metric", "mode")):
+            state = {name: part for name, part in state.items() if name != "lr_policy"}
         monitor = Monitor("", "")
         if "monitor" in state:
             monitor.load_state_dict(state["monitor"])
@@ -70,7 +73,11 @@ class Fork:
             **self.record,
             **spec.new_record(),
             "provenance": self.record["provenance"],
-            "parent": {"directory": str(self.parent.path), "step": self.step, "overrides": [*self.later, *own]},
+            "parent": {
+                "directory": str(self.parent.path),
+                "step": self.step,
+                "overrides": [*self._inherited(own), *own],
+            },
             "status": "interrupted",
             "step": self.step,
             "metrics": finite(state["run"]["metrics"]),
@@ -80,7 +87,13 @@ class Fork:
         }
         with locked(run.path):
             refuse_occupied(run.path, "hydra.run.dir")
-            content = self.checkpoint | {"format": FORMAT, "record": json.dumps(record), "for_good": []}
+            kept = [self.step] if spec.settings.checkpoint.keep_every else []
+            content = self.checkpoint | {
+                "format": FORMAT,
+                "state": state,
+                "record": json.dumps(record),
+                "for_good": kept,
+            }
             write_checkpoint(run.checkpoints / spec.settings.checkpoint.file_name(self.step), content)
             if best:
                 duplicate(best, run.best)
@@ -93,6 +106,9 @@ class Fork:
             if code := latest_copy(self.parent.path):
                 code.share(run.path)
             Recorder(run).created(record)  # Last, since this makes it a run.
+
+    def _inherited(self, overrides: list[str]) -> list[str]:
+        return [later for later in self.later if override_key(later) not in map(override_key, overrides)]
 
 
 def new_directory(given: str | None, key: str, parent: RunDir) -> Path:

@@ -7,6 +7,7 @@ from typing import Any
 
 from runner.config.metrics import guess_mode
 from runner.errors import ConfigError, suggestion
+from runner.origins import caveats
 from runner.report.runs import StoredRun, differences, identity
 from runner.report.spreadsheet import csv_text
 from runner.terminal import console, plain_table, printable, table
@@ -19,6 +20,7 @@ class Row:
     values: list[float] = field(default_factory=list)  # of the finished runs
     unranked: list[StoredRun] = field(default_factory=list)
     copies: dict[str, str] = field(default_factory=dict)  # the runs that are not counted, each with its original
+    caveats: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def mean(self) -> float | None:
@@ -37,7 +39,7 @@ class Row:
     def as_json(self) -> dict[str, Any]:
         numbers = {"mean": self.mean, "std": self.std, "n": len(self.values)}
         runs = {"runs": [run.path for run in self.runs], "failed": self.failures(), "copies": self.copies}
-        return {"config": self.config, **numbers, **runs}
+        return {"config": self.config, **numbers, **runs, "caveats": self.caveats}
 
 
 _NO_CAUSE = {"finished": "it has no value of the metric", "killed": "its process ended without a word"}
@@ -62,13 +64,19 @@ class Leaderboard:
         return f"{'best' if self.best else 'final'} {self.metric} ({better} is better)"
 
     def left_out(self) -> list[dict[str, str]]:
-        """The runs that are in no mean, with the reasons."""
+        """The runs that are in no mean, or in one with a caveat, with the reasons."""
         copies = [
             {"run": path, "status": "not counted", "cause": f"it is a copy of {original}"}
             for row in self.rows
             for path, original in row.copies.items()
         ]
-        return [failure for row in self.rows for failure in row.failures()] + copies
+        doubts = [
+            {"run": run.path, "status": "counted, but", "cause": caveat}
+            for row in self.rows
+            for run in row.runs
+            for caveat in row.caveats.get(run.path, ())
+        ]
+        return [failure for row in self.rows for failure in row.failures()] + copies + doubts
 
     def csv(self) -> str:
         return csv_text(
@@ -89,7 +97,14 @@ class Leaderboard:
         screen.print(printable(f"Ranked by {self.title}"), style="bold")
         columns = ["#", *self.keys, "mean", "std", "n", "run"]
         lines = [
-            [place, *map(text, row.config.values()), row.mean, row.std, len(row.values), _first(row.runs)]
+            [
+                f"{place}{'*' * bool(row.caveats)}",
+                *map(text, row.config.values()),
+                row.mean,
+                row.std,
+                len(row.values),
+                _first(row.runs),
+            ]
             for place, row in enumerate(self.rows, 1)
         ]
         if screen.is_terminal and len(lines) <= 100:
@@ -118,6 +133,8 @@ class Leaderboard:
             else:
                 row.values.append(value)
                 earlier.append(run)
+                if found := caveats(run.record, self.best):
+                    row.caveats[run.path] = found
         if any(repeat for _, repeat in rows):
             for (_, repeat), row in rows.items():
                 row.config["run of its seed"] = repeat + 1

@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from runner import origins
 from runner.config.names import with_defaults
 from runner.config.secrets import masked
 from runner.config.tree import flatten, override_key, under
 from runner.errors import ConfigError
-from runner.report import origins
 from runner.run_dir import SWEEP_FILE, RunDir, is_locked, read_record
 from runner.sweep_record import StoredSweep
 

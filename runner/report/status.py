@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import ConfigError
+from runner.origins import caveats
 from runner.report.runs import StoredRun
 from runner.run_dir import SWEEP_FILE, RunDir, is_locked, lock_host, parse_row, resume_command
 from runner.sweep_record import StoredSweep
@@ -92,7 +93,7 @@ def _state(folder: str) -> State:
     elif torn or (not row and state.step and run.metrics.exists() and not run.metrics.stat().st_size):
         state.note = f"metrics.jsonl is torn. To repair it: {resume_command(Path(folder))}"
     else:
-        state.note = StoredRun(folder, record).cause or record.get("stop_reason") or ""
+        state.note = StoredRun(folder, record).cause or record.get("stop_reason") or "; ".join(caveats(record))
     return state
 
 

@@ -78,3 +78,30 @@ def test_a_branch_keeps_its_parents_ranks(spawn):
     spawn(*TINY, *EVERYTHING, *KEPT, "launcher.nproc=2", "trainer.parallel=fsdp", "hydra.run.dir=parent").wait(0)
     spawn("branch", "parent", "--step", 4, "hydra.run.dir=child").wait(0)
     assert_same_run("child", "parent")
+
+
+def test_a_best_from_before_the_change_and_skipped_steps_are_caveats(train, cli):
+    parent = train(*PLAIN, *KEPT, "monitor.metric=val/loss")
+    cli("branch", parent, "--step", 12, "optimizer.lr=30", "hydra.run.dir=child")
+    assert "from before it changed to optimizer.lr=30" in cli("eval", "child", "--best").err
+    assert "from before it changed" in cli("compare", "child", parent, "--best").out
+    assert all(row["caveats"] == {} for row in cli("compare", "child", parent, "--json").json())
+    spoilt = ["data.train._target_=tests.support.hooks.Spoilt", "+data.train.value=nan", "guard.nonfinite=skip"]
+    assert "left out 3 of its 15 steps" in cli("compare", train(*spoilt)).out
+
+
+def test_a_branch_may_end_with_another_policy(train, cli):
+    parent = train("loader.shuffle=false", *KEPT, "lr_policy=plateau")
+    cli("branch", parent, "--step", 8, "lr_policy=constant", "optimizer.lr=0.02", "hydra.run.dir=child")
+    assert_close(weights("child"), with_rate(0.02, 8))
+    cli("branch", "child", "--step", 8, "--no-start")
+
+
+def test_a_tables_split_and_target_cannot_shift_under_a_trained_model(train, cli):
+    Path("t.csv").write_text("a,b,y\n" + "".join(f"{i % 7},{i % 5},{i % 7 + i % 5}\n" for i in range(60)))
+    run = train("experiment=table", "data.path=t.csv", "data.target=y", "trainer.epochs=3", *KEPT, base=["logger=none"])
+    assert "another seed" in cli("branch", run, "--step", 4, "seed=1", code=2).err
+    assert "data.target" in cli("branch", run, "--step", 4, "data.target=a", "--accept-data", code=2).err
+    assert "one of the inputs" in cli("eval", run, "data.target=a", code=2).err
+    cli("branch", run, "--step", 4, "seed=1", "--accept-data", "hydra.run.dir=recut")
+    assert "cut anew" in cli("compare", run, "recut").out and "cut anew" in cli("eval", "recut").err

@@ -49,6 +49,21 @@ def data(record: Record) -> str | None:
     return hashlib.sha256(json.dumps(sources).encode()).hexdigest()[:_SHOWN] if any(sources) else None
 
 
+def caveats(record: Record, best: bool = False) -> list[str]:
+    """Why the run's final value, or its `best`, may not mean what it seems to."""
+    found, known = [], record.get("data", {})
+    recut = [change["step"] for change in known.get("changes", ()) if change["split"] == "val" and change["step"]]
+    if recut and known["splits"].get("val", {}).get("is_cut"):
+        found.append(f"its validation split was cut anew at step {recut[0]}, and may hold samples that it trained on")
+    if skipped := record.get("skipped_steps"):
+        found.append(f"the guard left out {skipped} of its {record['step']} steps")
+    if best and (kept := record.get("best")):
+        later = [f"{what} at step {step}" for step, what in _changes(record, 0) if step >= kept["step"]]
+        if later:
+            found.append(f"its best is that of step {kept['step']}, from before it changed to {', '.join(later)}")
+    return found
+
+
 def _hash(holder: Record) -> str | None:
     return ((holder.get("code") or {}).get("hash") or "")[:_SHOWN] or None
 
