@@ -211,8 +211,8 @@ class Trainer:
                 with self._scoring("val/"):
                     metrics = self.validator(self.consensus.reach)
                 metric_value(metrics, self.monitor.metric)
-                if self.schedule.observe:
-                    self.schedule.observe(metric_value(metrics, self.schedule.metric or self.monitor.metric))
+                for observe, metric in self.schedule.observers:
+                    observe(metric_value(metrics, metric or self.monitor.metric))
                 self.consensus.reach()
             except Exception as error:
                 self._save_after(error)

@@ -3,6 +3,7 @@
 import logging
 import math
 from bisect import bisect_right
+from dataclasses import dataclass
 
 from torch import nn
 from torch.optim import Optimizer
@@ -41,28 +42,54 @@ def freeze(model: nn.Module, stage: Stage) -> None:
         parameter.grad = None
 
 
+@dataclass
+class Rates:
+    """One optimizer's rates: its policy's, times `scale`, times the ratio of each group."""
+
+    policy: Policy
+    groups: list[ParameterGroup]
+    optimizer: Optimizer
+    scale: float = 1.0
+    name: str = ""  # of its update, where the run has `updates`
+    lr: float = 0.0
+
+    def apply(self, step: int) -> None:
+        self.lr = rate_at(self.policy, step) * self.scale
+        for options, group in zip(self.optimizer.param_groups, self.groups, strict=True):
+            options["lr"] = self.lr * group.ratio
+
+
 class Schedule:
     def __init__(
-        self, policy: Policy, groups: list[ParameterGroup], stages: list[Stage], model: nn.Module, optimizer: Optimizer
+        self,
+        policy: Policy,
+        groups: list[ParameterGroup],
+        stages: list[Stage],
+        model: nn.Module,
+        optimizer: Optimizer,
+        each: list[Rates] | None = None,
     ) -> None:
+        """`each`: the rates of every optimizer, where there are several."""
         self.policy, self.groups, self.stages = policy, groups, stages
         self.model, self.optimizer = model, optimizer
+        self.each = each or [Rates(policy, groups, optimizer)]
         self.stage: Stage | None = None
-        self.lr = 0.0
-        members = read(PolicyMembers, policy)
-        self.observe, self.metric = members.observe, members.metric
+        self.lr = 0.0  # of the first optimizer
+        policies = {id(rates.policy): read(PolicyMembers, rates.policy) for rates in self.each}
+        self.observers = [(members.observe, members.metric) for members in policies.values() if members.observe]
 
     def apply(self, step: int) -> bool:
         """Set the rates and the frozen set of `step`; true if that set is new."""
-        self.lr = rate_at(self.policy, step)
-        for options, group in zip(self.optimizer.param_groups, self.groups, strict=True):
-            options["lr"] = self.lr * group.ratio
+        for rates in self.each:
+            rates.apply(step)
+        self.lr = self.each[0].lr
         stage = stage_at(self.stages, step)
         if stage is self.stage:
             return False
         self.stage = stage
         freeze(self.model, stage)
-        prepare_state(self.optimizer)
+        for rates in self.each:
+            prepare_state(rates.optimizer)
         self.train_mode()
         if stage.step == step and (stage.frozen or step):
             trainable, frozen = count_elements(self.model, stage)
@@ -76,4 +103,8 @@ class Schedule:
             self.model.get_submodule(name).eval()
 
     def rates(self) -> dict[str, float]:
-        return {group.name: self.lr * group.ratio for group in self.groups}
+        return {
+            f"{rates.name}/{group.name}" if rates.name else group.name: rates.lr * group.ratio
+            for rates in self.each
+            for group in rates.groups
+        }
