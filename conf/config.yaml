@@ -72,6 +72,9 @@ debug:
 
 callbacks: {}
 
+# <name>: {params: <regex>, task: ..., optimizer: ..., lr_policy: ..., every: 1}; empty: one update of everything
+updates: {}
+
 # Keys that every option of these groups has, users' own included.
 data:
   val: null

@@ -91,7 +91,7 @@ def idle_members(components: Mapping[str, tuple[str, object]]) -> Iterator[str]:
                 yield f"{where} is never called on a {kind}. {_HOOKS.get(name, hooks)}"
 
 
-def stray_parameters(task: object, model: nn.Module) -> list[str]:
+def stray_parameters(task: object, model: nn.Module, key: str = "task") -> list[str]:
     """Where a task holds trainable parameters that are not the model's."""
     known = set(map(id, model.parameters()))
 
@@ -104,7 +104,7 @@ def stray_parameters(task: object, model: nn.Module) -> list[str]:
             for name, entry in _held(value):
                 yield from search(entry, f"{where}.{name}", depth - 1)
 
-    return list(search(task, "task", 3))
+    return list(search(task, key, 3))
 
 
 def _held(value: object) -> Iterable[tuple[object, object]]:

@@ -138,6 +138,14 @@ class PolicyMembers:
     concerns: Callable[[], Sequence[str]] = list  # warnings to show before the first step
 
 
+@dataclass(frozen=True)
+class OptimizerMembers:
+    """An optimizer with both, as in the schedulefree package, is in eval mode for scoring and the final weights."""
+
+    train: Callable[[], None] | None = None
+    eval: Callable[[], None] | None = None
+
+
 class Callback(Protocol):
     """Any of these methods. Each is called on every rank."""
 

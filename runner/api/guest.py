@@ -39,18 +39,17 @@ def _borrowed(model: nn.Module) -> Iterator[None]:
     """Give back all that a run changes but the values: devices, layouts, modes, what is frozen, a compiled forward."""
     places = {name: _place(tensor) for name, tensor in _tensors(model).items()}
     flags = [(parameter, parameter.requires_grad) for parameter in model.parameters()]
-    modes = [(layer, layer.training) for layer in model.modules()]
-    forward = vars(model).get("forward")
+    modes = [(layer, layer.training, vars(layer).get("forward")) for layer in model.modules()]
     try:
         yield
     finally:
         for parameter, flag in flags:
             parameter.requires_grad, parameter.grad = flag, None
-        for layer, training in modes:
+        for layer, training, forward in modes:
             layer.training = training
-        vars(model).pop("forward", None)
-        if forward:
-            model.forward = forward
+            vars(layer).pop("forward", None)
+            if forward:
+                layer.forward = forward
         for name, tensor in _tensors(model).items():
             device, shape, stride = places.get(name, _place(tensor))
             if tensor.shape == shape and _place(tensor) != (device, shape, stride):

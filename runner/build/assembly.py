@@ -16,6 +16,7 @@ from runner.build.fingerprints import DataCheck
 from runner.build.preview import Preview
 from runner.build.probe import Probe, make_monitor
 from runner.build.trainer import build_parallel, build_trainer, place
+from runner.build.updates import plan_updates
 from runner.distributed import Group
 from runner.engine.anomaly import watch_for_nan
 from runner.engine.debugging import breakpoints_off
@@ -81,6 +82,7 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
 
         # Groups, rates and what is frozen.
         experiment = scheduled(subject, clock)
+        experiment.updates = plan_updates(experiment)
         freeze(experiment.model, stage_at(experiment.stages, start.step))
 
     # Trial runs, while the model is whole. All ranks make the same ones, because a task may communicate.
@@ -89,6 +91,11 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
         # Under `debug`, a failure is left for a real step, where a breakpoint can look at it.
         probe.try_out(strict=cleanup is not None and not settings.debug.mode)
         monitor = make_monitor(experiment, experiment.policy, probe)
+        for update in experiment.updates:
+            if update.task:
+                probe.try_gathering(update.task)
+            if update.policy is not experiment.policy:
+                make_monitor(experiment, update.policy, probe)
         if cleanup is None:
             _question(experiment, {})
             return Assembly(experiment, probe)
@@ -110,7 +117,7 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
         # Restore.
         if start.checkpoint:
             trainer.checkpoints.restore(start.checkpoint)
-            if trainer.ema and "ema" not in start.checkpoint["state"]:
+            if settings.ema.decay is not None and trainer.ema and "ema" not in start.checkpoint["state"]:
                 trainer.ema.restart()
                 log.info(f"ema.decay: the average begins at the weights after {start.step} steps.")
     return Assembly(experiment, probe, preview, trainer)
@@ -136,15 +143,16 @@ def _check_start(subject: Subject, start: Start, total_steps: int) -> None:
 
 def _question(experiment: Experiment, callbacks: Mapping[str, object]) -> None:
     components: dict[str, tuple[str, object]] = {
-        "task": ("task", experiment.task),
         "task.evaluator": ("evaluator", experiment.bound_task.evaluator().source),
         "model": ("model", experiment.model),
         "data.train": ("data set", experiment.train),
         "lr_policy": ("policy", experiment.policy),
     }
+    tasks = {"task": experiment.task} | {f"updates.{u.name}.task": u.task.source for u in experiment.updates if u.task}
+    components |= {key: ("task", task) for key, task in tasks.items()}
     for warning in idle_members(components | {f"callbacks.{k}": ("callback", c) for k, c in callbacks.items()}):
         log.warning(warning)
-    for where in stray_parameters(experiment.task, experiment.model):
+    for where in (found for key, task in tasks.items() for found in stray_parameters(task, experiment.model, key)):
         log.warning(
             f"{where} has trainable parameters, which runner neither trains, saves nor keeps equal across ranks. "
             "Put them in the model, or freeze them with requires_grad_(False)."

@@ -36,7 +36,7 @@ def check(key: str, node: Any, auto: Mapping[str, Any] | None = None, supplied: 
     if not node.get("_partial_"):
         supplied += len(node.get("_args_", ()))
         # A task that is a function gets `run` with each call.
-        later = {"run": None} if key == "task" and supplied and asks_for_run(target) else {}
+        later = {"run": None} if _is_task(key) and supplied and asks_for_run(target) else {}
         check_arguments(key, target, later | arguments, supplied, typed=False)
     if node["_target_"].startswith("runner."):
         # With `auto` unknown, as when a sweep is checked, any "auto" may yet be filled in.
@@ -80,7 +80,7 @@ def takes_call_arguments(key: str, node: Any) -> int:
         return 0
     parameters = list(signature(target).parameters.values())[len(node.get("_args_", ())) :]
     plain = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return sum(p.default is p.empty and p.name not in node and (key, p.name) != ("task", "run") for p in plain)
+    return sum(p.default is p.empty and p.name not in node and not (_is_task(key) and p.name == "run") for p in plain)
 
 
 def build_callable(key: str, node: Any, auto: Mapping[str, Any] | None = None) -> Any:
@@ -139,6 +139,10 @@ def _nearby(parent: Any, part: str, trail: list[str]) -> str:
     same = [name for name in names if name.lower() == part.lower() and callable(getattr(parent, name, None))]
     near = suggestion(same[0] if same else part, names)
     return near.replace('mean "', f'mean "{".".join(trail)}.')
+
+
+def _is_task(key: str) -> bool:
+    return key.rpartition(".")[2] == "task"
 
 
 def _arguments(node: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
@@ -29,6 +29,9 @@ from runner.optim.schedule import rate_at
 from runner.protocols import Collate, DatasetMembers, ModelMembers, Policy, PolicyMembers
 from runner.seeding import seed_everything
 from runner.tasks.fold import Fold
+
+if TYPE_CHECKING:
+    from runner.build.updates import PlannedUpdate
 
 log = logging.getLogger(__name__)
 ADDS_MEANS = "validation_adds_means"  # a fact, so that `eval` reports what the run did
@@ -72,6 +75,7 @@ class Experiment(Subject):
     groups: list[ParameterGroup]
     stages: list[Stage]
     optimizer: "partial[Any]"
+    updates: "list[PlannedUpdate]" = field(default_factory=list, kw_only=True)
 
 
 def create(
@@ -83,14 +87,7 @@ def create(
     """Make the task, those of `splits` that the run has, and the model. `known` are a stored run's facts."""
     settings = blueprint.settings
     seed_everything(settings.seed)
-    task = bound(blueprint.task.make_callable())
-    if isinstance(task.source, nn.Module) and any(p.requires_grad for p in task.source.parameters()):
-        raise ConfigError("task has trainable parameters, which nothing would update. Put them in the model.")
-    if type(task.source).__module__ == "torch.nn.modules.loss":
-        raise ConfigError(
-            f"task: {type(task.source).__name__} is a loss, and a task takes the model and a batch. Choose "
-            'task=regression or task=classification, or give a function that returns runner.Output({"loss": loss}).'
-        )
+    task = make_task(blueprint.task)
     facts = Facts({"target_kind": task.members.target_kind, **known})
     task.adds_means = known.get(ADDS_MEANS, False)
     sets = {}
@@ -115,6 +112,18 @@ def create(
         blueprint=blueprint,
         bound_task=task,
     )
+
+
+def make_task(part: Part) -> BoundTask:
+    task = bound(part.make_callable())
+    if isinstance(task.source, nn.Module) and any(p.requires_grad for p in task.source.parameters()):
+        raise ConfigError(f"{part.key} has trainable parameters, which nothing would update. Put them in the model.")
+    if type(task.source).__module__ == "torch.nn.modules.loss":
+        raise ConfigError(
+            f"{part.key}: {type(task.source).__name__} is a loss, and a task takes the model and a batch. Choose "
+            'task=regression or task=classification, or give a function that returns runner.Output({"loss": loss}).'
+        )
+    return task
 
 
 def complete(subject: Subject) -> None:

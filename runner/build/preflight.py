@@ -11,6 +11,7 @@ from runner.build.blueprint import Blueprint, bind_optimizer, read_blueprint
 from runner.build.components import blamed, is_builtin, takes_call_arguments
 from runner.build.experiment import make_policy
 from runner.build.probe import resolve_metric
+from runner.build.updates import read_updates
 from runner.clock import Clock
 from runner.distributed import Group
 from runner.errors import require
@@ -37,6 +38,7 @@ def checked(blueprint: Blueprint) -> Blueprint:
         with blamed("optimizer", blueprint.optimizer.node):
             make_optimizer([torch.zeros(2, 2, requires_grad=True)])
     blueprint.policy.check(takes_call_arguments("lr_policy", blueprint.policy.node))
+    read_updates(blueprint.config)
     return blueprint
 
 
@@ -56,7 +58,9 @@ class Preflight:
         self._check_monitor(blueprint)
         own = not all(is_builtin(part.node) for part in (blueprint.model, blueprint.data["train"]))
         # The user's model may be huge, so it is built only when there are names to match against it.
-        has_names = config["init_from"] or any(getattr(component, "rules", None) for component in rules)
+        has_names = (
+            config["init_from"] or read_updates(config) or any(getattr(component, "rules", None) for component in rules)
+        )
         if not build_too or (own and not has_names):
             return
         identity = {key: value for key, value in config.items() if key not in (*_SHALLOW, "seed")}

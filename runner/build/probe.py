@@ -11,7 +11,8 @@ from torch import nn
 from runner.border import read
 from runner.build.experiment import ADDS_MEANS, Subject
 from runner.config.metrics import guess_mode
-from runner.engine.bound_task import BoundEvaluator
+from runner.config.names import ours
+from runner.engine.bound_task import BoundEvaluator, BoundTask
 from runner.engine.evaluation import named
 from runner.engine.monitor import Monitor
 from runner.engine.step import autocast
@@ -51,10 +52,13 @@ class Probe:
         if self.subject.val is not None:
             self._validate(strict)
             self.task.adds_means = self.subject.facts.known[ADDS_MEANS] = self._lacks_the_loss()
-        if self.task.wants_run and self.subject.settings.trainer.accumulate > 1:
+        self.try_gathering(self.task)
+
+    def try_gathering(self, task: BoundTask) -> None:
+        if task.wants_run and self.subject.settings.trainer.accumulate > 1:
             try:
-                with untouched(self.model), torch.enable_grad(), self.task.memory_kept():
-                    self.task(self.model, self.sample[0])
+                with untouched(self.model), torch.enable_grad(), task.memory_kept():
+                    task(self.model, self.sample[0])
             except ConfigError:
                 raise
             except Exception:  # A task need not work in eval mode.
@@ -102,6 +106,8 @@ class Probe:
                 state = evaluator.state()
             except Exception as error:
                 if isinstance(error, ConfigError) or strict:
+                    if any(node and node.get("task") for node in ours(self.subject.config, "updates").values()):
+                        error.add_note("Validation runs the top-level task, not an update's. Set it, or data.val=null.")
                     raise
                 log.warning(f"A validation batch fails ({_brief(error)}).")
                 return

@@ -9,31 +9,25 @@ from torch import nn
 
 from runner.border import idle_members, methods, require_methods
 from runner.build.blueprint import Part
-from runner.build.components import blamed
 from runner.build.experiment import Experiment, Subject
+from runner.build.optimization import build_optimization
 from runner.build.probe import Probe
-from runner.config.settings import Settings
 from runner.distributed import Group
 from runner.engine.callbacks import Callbacks
 from runner.engine.checkpoint_files import snapshot
 from runner.engine.checkpoints import Checkpoints
 from runner.engine.debugging import SMOKE_BATCHES, FirstBatch, Smoke
-from runner.engine.ema import Ema
 from runner.engine.evaluation import Validator
 from runner.engine.follow_up import FollowUp
-from runner.engine.guard import Guard
 from runner.engine.loop import Trainer
 from runner.engine.monitor import Monitor
 from runner.engine.parallel import Local, Replicated, Sharded
 from runner.engine.profiler import Profiler
 from runner.engine.run import Run
-from runner.engine.step import TrainStep
 from runner.engine.unit import Unit
 from runner.errors import ConfigError, RunError
 from runner.loader.order import Order
 from runner.loader.source import Source
-from runner.optim.optimizer import OptimizerState, make_optimizer
-from runner.optim.schedule import Schedule
 from runner.protocols import Loader, Stateful
 from runner.run_dir import RunDir
 from runner.stats.reporter import RunInfo, Tracker
@@ -82,27 +76,23 @@ def build_trainer(
     experiment: Experiment, parallel: Local, monitor: Monitor | None, group: Group, directory: RunDir
 ) -> Trainer:
     blueprint, settings, model = experiment.blueprint, experiment.settings, experiment.model
-    with blamed("optimizer", blueprint.optimizer.node):
-        optimizer = make_optimizer(experiment.optimizer, experiment.groups, model)
-    train_step = _build_step(settings, parallel, optimizer, group)
-    if train_step.uses_closure and train_step.scaler:
-        raise ConfigError(f"trainer.precision: {type(optimizer).__name__} cannot scale its loss. Use bf16 or fp32.")
-    if settings.guard:
-        if train_step.uses_closure:
-            raise ConfigError(f"guard: {type(optimizer).__name__} moves the weights while it searches. Turn guard off.")
-        train_step.guard = Guard(settings.guard, model, group, settings.loader.batch_size)
+    optimization = build_optimization(experiment, parallel, group)
     run = experiment.bound_task.run or Run(model, None, experiment.clock, group, directory.path)
-    run.optimizer, follow_up = optimizer, FollowUp()
-    stats = TrainingStats(experiment.clock.total_steps, settings.log.window, group)
-    ema = run.ema = None if settings.ema.decay is None else Ema(model, settings.ema.decay)
+    run.optimizer, run.optimizers = optimization.step.optimizer, optimization.optimizers
+    run.ema, follow_up = optimization.average, FollowUp()
+    totals = [f"{update.name}/loss" for update in experiment.updates if update.task]
+    stats = TrainingStats(experiment.clock.total_steps, settings.log.window, group, totals)
     callbacks = {name: part.make(experiment.facts) for name, part in blueprint.callbacks.items()}
     called = Callbacks(callbacks)
     users = {"task": experiment.task, "lr_policy": experiment.policy}
     users |= {f"callbacks.{name}": callback for name, callback in callbacks.items()}
-    parts = {"run": run, "stats": stats, "optimizer": OptimizerState(optimizer, model), "monitor": monitor}
-    parts |= {"ema": ema, "scaler": train_step.scaler, "guard": train_step.guard, "follow_up": follow_up} | _stateful(
-        users
-    )
+    for update in experiment.updates:
+        own = {"task": update.task and update.task.source, "lr_policy": update.policy}
+        users |= {f"updates.{update.name}.{key}": part for key, part in own.items() if part is not users[key]}
+        if update.task and isinstance(update.task.source, nn.Module):
+            update.task.source.to(group.device)
+    parts = {"run": run, "stats": stats, "monitor": monitor, "follow_up": follow_up}
+    parts |= optimization.parts | _stateful(users)
     loader = settings.loader
     order = Order(
         len(experiment.train),
@@ -120,13 +110,13 @@ def build_trainer(
     trainer = Trainer(
         settings=settings,
         run=run,
-        schedule=Schedule(experiment.policy, experiment.groups, experiment.stages, model, optimizer),
+        schedule=optimization.schedule,
         loader=FirstBatch(batches) if debug == "overfit" else batches,
-        train_step=train_step,
+        train_step=optimization.step,
         stats=stats,
         validator=None if experiment.val is None else build_validator(experiment, unit, group, batches=val_batches),
         monitor=monitor,
-        ema=ema,
+        ema=optimization.average,
         checkpoints=Checkpoints(directory, settings.checkpoint, group, model, _present(parts)),
         callbacks=called,
         follow_up=follow_up,
@@ -169,18 +159,6 @@ def make_tracker(part: Part | None, run: RunInfo) -> Tracker:
     for warning in idle_members({"logger": ("logger", logger)}):
         log.warning(warning)
     return Tracker(logger)
-
-
-def _build_step(settings: Settings, parallel: Local, optimizer: Any, group: Group) -> TrainStep:
-    trainer = settings.trainer
-    arguments = (parallel, optimizer, group, settings.seed, trainer.precision, trainer.clip_grad_norm)
-    if not trainer.compile:
-        return TrainStep(*arguments)
-    from runner.engine.compiled import CompiledStep
-
-    return CompiledStep(
-        *arguments, batch_size=settings.loader.batch_size, accumulate=trainer.accumulate, guarded=bool(settings.guard)
-    )
 
 
 def _stateful(components: dict[str, Any]) -> dict[str, Any]:

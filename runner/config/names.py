@@ -28,6 +28,13 @@ def _section(**hints: Any) -> Any:
     return Annotated[dict, Range(f"of {', '.join(hints)}", holds)]
 
 
+def _entries(key: str) -> Any:
+    def holds(given: dict[str, Any]) -> bool:
+        return all(entry is None or (isinstance(entry, dict) and key in entry) for entry in given.values())
+
+    return Annotated[dict, Range(f"of named entries, each with `{key}`", holds)]
+
+
 @dataclass(frozen=True)
 class Name:
     default: Any  # as in conf/. It must mean what runner did before it had the name.
@@ -44,6 +51,7 @@ NAMES = {
         {"nonfinite": "stop", "spike": None, "max_in_a_row": 25},
         _section(nonfinite=Literal["stop", "skip"], spike=Positive | None, max_in_a_row=Count),
     ),
+    "updates": Name({}, _entries("params")),
     "debug": Name({"mode": None}, _section(mode=DebugMode | None), group=True),
 }
 

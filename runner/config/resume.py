@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from runner.config.amend import amend, changes
 from runner.config.ignored import ignored_settings
+from runner.config.names import ours
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key, under
 from runner.errors import ConfigError
@@ -36,6 +37,13 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch:
                     f"{key} cannot change from {old!r} to {new!r} {when}: {reason}.\n"
                     f"Start a new run from these weights with init_from={directory}"
                 )
+    # That option brings its updates, which choosing it anew would not.
+    was_muon, is_muon = (each.choices.get("optimizer") == "muon" for each in (stored, spec))
+    if _updates(spec) != _updates(stored) or was_muon != is_muon:
+        raise ConfigError(
+            f"updates: their names, order, params, tasks and kinds of optimizer or policy cannot change {when}: "
+            f"the saved optimizer state would not fit.\nStart a new run from these weights with init_from={directory}"
+        )
     if spec.settings.debug != stored.settings.debug:
         raise ConfigError("debug cannot change once a run has begun. Start a new run with it.")
     is_rmsprop = str(spec.config["optimizer"]["_target_"]).endswith("RMSprop")
@@ -54,3 +62,14 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch:
                 "Extend it too, with a greater trainer.epochs or trainer.max_steps."
             )
     return replace(spec, resume_overrides=overrides if changed else [], ranks=record.get("world_size"))
+
+
+def _updates(spec: RunSpec) -> list[tuple[object, ...]]:
+    def kind(node: dict[str, object] | None) -> list[object]:
+        return [(node or {}).get(key) for key in ("_target_", "amsgrad", "centered")]
+
+    return [
+        (name, entry["params"], entry.get("task"), kind(entry.get("optimizer")), kind(entry.get("lr_policy")))
+        for name, entry in ours(spec.config, "updates").items()
+        if entry
+    ]

@@ -143,6 +143,15 @@ class _Unused(Exception):
     pass
 
 
+def compile_for_updates(model: nn.Module, in_parts: bool) -> None:
+    """`in_parts`: some tasks are an update's own, and those call the model's children rather than the model."""
+    children = [child for child in model.children() if next(child.parameters(), None) is not None]
+    what = "each child of the model" if in_parts and children else "the model"
+    log.info(f"Compiling {what} alone, not the whole step: it has several updates.")
+    for module in children if in_parts and children else [model]:
+        _compile_for_training(module)
+
+
 def _compile_for_training(model: nn.Module) -> None:
     """Validation stays eager, so that it gives what `runner eval` gives."""
     eager = model.forward

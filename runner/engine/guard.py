@@ -21,7 +21,7 @@ _LEAST_DEVIATION = 1e-3  # of the mean, so that a loss which stands still may mo
 class Guard:
     def __init__(self, settings: GuardSettings, model: nn.Module, group: Group, batch_size: int) -> None:
         self.settings, self.model, self.group, self.batch_size = settings, model, group, batch_size
-        self.recent: deque[float] = deque(maxlen=WINDOW)
+        self.recent: dict[str, deque[float]] = {}  # the losses of each update's pass
         self.skipped = self.in_a_row = 0
         self.loss, self.reason = 0.0, ""  # of the latest step that was left out
         self._buffers: list[tuple[nn.Module, str, Tensor]] = []
@@ -33,8 +33,11 @@ class Guard:
             for name, buffer in layer.named_buffers(recurse=False)
         ]
 
-    def rejects(self, passes: Sequence[Measured], samples: int, grad_norm: Callable[[], float] | None) -> bool:
+    def rejects(
+        self, passes: Sequence[Measured], samples: int, grad_norm: Callable[[], float] | None, update: str = ""
+    ) -> bool:
         """Whether to leave the update out, the same on every rank. If so, the buffers are as they were before."""
+        recent = self.recent.setdefault(update, deque(maxlen=WINDOW))
         sums = [(float(values["loss"]) * float(count), float(count)) for values, count in passes if count]
         terms = [term for share in self.group.gather(sums) for term in share]
         count = sum(count for _, count in terms)
@@ -44,34 +47,37 @@ class Guard:
         elif self.settings.nonfinite == "skip" and grad_norm and not math.isfinite(grad_norm()):
             reason = "the gradient is not finite"
         else:
-            reason = self._spike(loss, samples)
+            reason = self._spike(loss, samples, recent)
         if reason is None:
-            self.in_a_row = 0
-            self.recent.extend([loss] if count and math.isfinite(loss) else [])
+            recent.extend([loss] if count and math.isfinite(loss) else [])
             return False
-        self.loss, self.reason = loss, reason
+        self.loss, self.reason = loss, reason + (f" in {update}" if update else "")
         self.skipped, self.in_a_row = self.skipped + 1, self.in_a_row + 1
         with torch.no_grad():
             for layer, name, value in self._buffers:
                 getattr(layer, name).copy_(value)
         return True
 
+    def step_taken(self) -> None:
+        self.in_a_row = 0
+
     @property
     def exhausted(self) -> bool:
         return self.in_a_row > self.settings.max_in_a_row
 
     def state_dict(self) -> dict[str, Any]:
-        return {"recent": list(self.recent), "skipped": self.skipped, "in_a_row": self.in_a_row}
+        recent = {update: list(losses) for update, losses in self.recent.items()}
+        return {"recent": recent, "skipped": self.skipped, "in_a_row": self.in_a_row}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.recent = deque(state["recent"], maxlen=WINDOW)
+        self.recent = {update: deque(losses, maxlen=WINDOW) for update, losses in state["recent"].items()}
         self.skipped, self.in_a_row = state["skipped"], state["in_a_row"]
 
-    def _spike(self, loss: float, samples: int) -> str | None:
-        if self.settings.spike is None or len(self.recent) < _FEWEST:
+    def _spike(self, loss: float, samples: int, recent: Sequence[float]) -> str | None:
+        if self.settings.spike is None or len(recent) < _FEWEST:
             return None
-        mean = statistics.fmean(self.recent)
-        deviation = math.sqrt(statistics.fmean([(value - mean) ** 2 for value in self.recent]))
+        mean = statistics.fmean(recent)
+        deviation = math.sqrt(statistics.fmean([(value - mean) ** 2 for value in recent]))
         # An epoch's short last batch scatters more, by the root of how much smaller it is.
         deviation = max(deviation, _LEAST_DEVIATION * abs(mean), 1e-12) * math.sqrt(self.batch_size / samples)
         above = (loss - mean) / deviation

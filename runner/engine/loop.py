@@ -17,6 +17,7 @@ from runner.engine.evaluation import Validator
 from runner.engine.follow_up import FollowUp
 from runner.engine.journal import Journal
 from runner.engine.monitor import Monitor, metric_value
+from runner.engine.optimizer_modes import EvalWeights
 from runner.engine.profiler import Profiler
 from runner.engine.run import Run
 from runner.engine.step import TrainStep
@@ -41,7 +42,7 @@ class Trainer:
     stats: TrainingStats
     validator: Validator | None
     monitor: Monitor | None
-    ema: Ema | None
+    ema: Ema | EvalWeights | None
     checkpoints: Checkpoints
     callbacks: Callbacks
     tester: Validator | None = None
@@ -151,7 +152,7 @@ class Trainer:
         self.journal = run.journal = Journal(run.group, reporter.tracker, self.follow_up, self._reports)
         self.journal.step = run.step
         self.consensus = Consensus(run, self.settings.launcher.timeout_minutes)
-        self._watched = self.callbacks.has("after_step") or self.train_step.parallel.unit.task.wants_run
+        self._watched = self.callbacks.has("after_step") or self.train_step.wants_run
         self.callbacks.call("at_start", run)
         self.consensus.reach()
         if self.profiler:

@@ -18,6 +18,10 @@ class Local:
         self.unit = unit
         self.forward: Any = unit
 
+    def another(self) -> "Local":
+        """For a pass that trains a set of parameters of its own."""
+        return self
+
     def rewire(self) -> None:
         """Follow a change of the frozen set."""
 
@@ -33,6 +37,9 @@ class Replicated(Local):
     def __init__(self, unit: Unit, find_unused_parameters: bool) -> None:
         super().__init__(unit)
         self.find_unused_parameters = find_unused_parameters
+
+    def another(self) -> Local:
+        return Replicated(self.unit, self.find_unused_parameters)
 
     def rewire(self) -> None:
         # DDP fixes its parameter set when it wraps, so wrap again.

@@ -13,6 +13,7 @@ from runner.engine.checkpoint_files import snapshot
 from runner.engine.ema import Ema
 from runner.engine.gathering import gather_rows
 from runner.engine.journal import Journal
+from runner.engine.optimizer_modes import EvalWeights
 from runner.errors import ConfigError
 
 
@@ -28,8 +29,9 @@ class Run:
     step: int = 0  # updates done
     metrics: dict[str, float] = field(default_factory=dict)  # of the latest validation
     stop_reason: str | None = None
+    optimizers: dict[str, Optimizer] = field(default_factory=dict)  # by update; `optimizer` is the first
     journal: Journal | None = field(default=None, repr=False)  # None, like the optimizer
-    ema: Ema | None = field(default=None, repr=False)
+    ema: Ema | EvalWeights | None = field(default=None, repr=False)
     passes: int = field(default=1, repr=False)  # that each rank makes in a step
 
     def log(self, name: str, value: object) -> None:

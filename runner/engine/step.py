@@ -1,6 +1,6 @@
 """One optimizer update."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -26,6 +26,27 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[Any
     return torch.autocast(device.type, _HALF[precision]) if precision in _HALF else nullcontext()
 
 
+def new_scaler(group: Group, precision: str) -> torch.amp.GradScaler | None:
+    return torch.amp.GradScaler(group.device.type) if precision == "fp16" else None
+
+
+def step_optimizer(optimizer: Optimizer, scaler: torch.amp.GradScaler | None, is_direct: bool) -> None:
+    if scaler:
+        scaler.step(optimizer)
+    elif is_direct:
+        direct_step(optimizer)
+    else:
+        optimizer.step()
+
+
+def gradient_norm(parameters: Sequence[Tensor]) -> float:
+    """Every rank must call this."""
+    gradients = [p.grad for p in parameters if p.grad is not None]
+    dense = [g.coalesce().values() if g.is_sparse else g for g in gradients]
+    # `get_total_norm` gives the same, and takes as long as a small model's whole update.
+    return float(whole(torch.linalg.vector_norm(torch.stack(torch._foreach_norm(dense))))) if dense else 0.0
+
+
 class TrainStep:
     def __init__(
         self,
@@ -38,13 +59,14 @@ class TrainStep:
     ) -> None:
         self.parallel, self.optimizer, self.group = parallel, optimizer, group
         self.precision, self.clip = precision, clip_grad_norm
-        self.scaler = torch.amp.GradScaler(group.device.type) if precision == "fp16" else None
+        self.scaler = new_scaler(group, precision)
         self.key = derive(seed, Stream.STEP, group.rank)
         self.model = parallel.unit.model
         self.parameters = list(self.model.parameters())
         self.uses_closure, self.is_direct = needs_closure(optimizer), has_direct_kernel(optimizer)
         self.norm: Tensor | None = None
         self.guard: Guard | None = None
+        self.wants_run = parallel.unit.task.wants_run
 
     @property
     def clipped_norm(self) -> Tensor | None:
@@ -67,38 +89,41 @@ class TrainStep:
             self.guard.before_passes()
         passes = self._gradients(batch)
         # Under fp16 a gradient that overflows is the scaler's to skip, and how it finds its scale.
-        if self.guard and self.guard.rejects(passes, batch.samples, None if self.scaler else self.grad_norm):
-            if self.scaler:
-                self.scaler.update(self.scaler.get_scale())
-            return []
+        if self.guard:
+            if self.guard.rejects(passes, batch.samples, None if self.scaler else self.grad_norm):
+                if self.scaler:
+                    self.scaler.update(self.scaler.get_scale())
+                return []
+            self.guard.step_taken()
+        step_optimizer(self.optimizer, self.scaler, self.is_direct)
         if self.scaler:
-            self.scaler.step(self.optimizer)
             self.scaler.update()
-        elif self.is_direct:
-            direct_step(self.optimizer)
-        else:
-            self.optimizer.step()
         return passes
 
     def grad_norm(self) -> float:
         """The norm of the latest step's gradient, before clipping. Every rank must call this."""
-        if self.norm is not None:
-            return float(whole(self.norm))
-        gradients = [p.grad for p in self.parameters if p.grad is not None]
-        dense = [g.coalesce().values() if g.is_sparse else g for g in gradients]
-        # `get_total_norm` gives the same, and takes as long as a small model's whole update.
-        return float(whole(torch.linalg.vector_norm(torch.stack(torch._foreach_norm(dense))))) if dense else 0.0
+        return gradient_norm(self.parameters) if self.norm is None else float(whole(self.norm))
 
     def _gradients(self, batch: Batch) -> list[Measured]:
-        """Leave the gradient of the global batch's mean loss in the parameters."""
-        for parameter in self.parameters:
+        """Leave the gradients in the parameters, ready for the optimizer."""
+        passes = self._backward(batch, self.parallel, self.parameters, self.scaler)
+        if self.scaler:
+            self.scaler.unscale_(self.optimizer)
+        self.norm = nn.utils.clip_grad_norm_(self.parameters, self.clip) if self.clip else None
+        return passes
+
+    def _backward(
+        self, batch: Batch, parallel: Local, parameters: Sequence[Tensor], scaler: torch.amp.GradScaler | None
+    ) -> list[Measured]:
+        """Leave the gradient of the global batch's mean loss in the parameters, scaled by `scaler`."""
+        for parameter in parameters:
             parameter.grad = None
         whole_batch = len(batch.parts) == 1 and self.group.size == 1
         passes: list[Measured] = []
         for index, (part, samples) in enumerate(batch.parts, 1):
-            with self.parallel.accumulating() if index < len(batch.parts) else nullcontext():
+            with parallel.accumulating() if index < len(batch.parts) else nullcontext():
                 with autocast(self.group.device, self.precision), nullcontext() if samples > 1 else self._few(samples):
-                    loss, values, count = self.parallel.forward(part)
+                    loss, values, count = parallel.forward(part)
                 weight = samples if count is None or not samples else count
                 if not whole_batch and (torch.is_tensor(weight) or weight * self.group.size != batch.samples):
                     loss = loss * (weight * (self.group.size / batch.samples))  # Ranks are averaged.
@@ -106,14 +131,11 @@ class TrainStep:
                 ask = count is not None and (not whole_batch or loss.is_cpu)
                 empty = (ask or not samples) and weight == 0 and not loss.isfinite()
                 with _no_gradient_from(loss) if empty else nullcontext():
-                    (self.scaler.scale(loss) if self.scaler else loss).backward()
+                    (scaler.scale(loss) if scaler else loss).backward()
             passes.append((values, weight))
-        self.parallel.check_gradients()
+        parallel.check_gradients()
         if count is not None and not whole_batch:
-            self._normalise(batch.samples, passes)
-        if self.scaler:
-            self.scaler.unscale_(self.optimizer)
-        self.norm = nn.utils.clip_grad_norm_(self.parameters, self.clip) if self.clip else None
+            self._normalise(batch.samples, passes, parameters)
         return passes
 
     @contextmanager
@@ -121,13 +143,13 @@ class TrainStep:
         with _running_statistics_for_single_values(self.model), nullcontext() if samples else filler_pass():
             yield
 
-    def _normalise(self, samples: int, passes: list[Measured]) -> None:
+    def _normalise(self, samples: int, passes: list[Measured], parameters: Sequence[Tensor]) -> None:
         """A task's own count (of tokens, say) is known only after the passes, so divide by it now."""
         total = torch.zeros((), device=self.group.device)
         for _, count in passes:
             total += count
         factor = samples / self.group.sum(total).clamp(min=1e-12)
-        for parameter in self.parameters:
+        for parameter in parameters:
             if parameter.grad is not None:
                 parameter.grad.mul_(factor)
 

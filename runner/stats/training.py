@@ -6,7 +6,7 @@ import resource
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -26,8 +26,9 @@ _WAIT_SAMPLE_SECONDS = 5
 
 
 class TrainingStats:
-    def __init__(self, total_steps: int, window: int, group: Group) -> None:
-        self.total_steps, self.window, self.group = total_steps, window, group
+    def __init__(self, total_steps: int, window: int, group: Group, totals: Sequence[str] = ()) -> None:
+        """`totals` name the losses of updates with passes of their own, which are a part of the step's loss."""
+        self.total_steps, self.window, self.group, self.totals = total_steps, window, group, totals
         self.series: dict[str, SmoothedValue] = {}
         self.timer = Timer()
         self.memory = 0.0
@@ -61,6 +62,8 @@ class TrainingStats:
         self.memory = max(memory for _, memory in ranks)
         for (step, _), *shares in zip(pending, *(steps for steps, _ in ranks), strict=True):
             values = _weighted_means([measured for share in shares for measured in share])
+            if own := [values[name] for name in self.totals if name in values]:
+                values["loss"] = sum(own, values.get("loss", 0.0))
             if not math.isfinite(values.get("loss", 0.0)):
                 raise Diverged(
                     f"The loss is {values['loss']} at step {step}. "

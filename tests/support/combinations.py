@@ -37,6 +37,7 @@ FEATURES = {
     "freezing": [False, True],
     "clip": [None, 0.5],
     "guard": [False, True],
+    "updates": [False, True],
     "stop": [None, "SIGTERM", "raise"],
 }
 # Half precision rounds each pass, so how the batch is cut shows.
@@ -57,6 +58,7 @@ def overrides(case):
         f"trainer.clip_grad_norm={case['clip'] or 'null'}",
         f"ema.decay={case['average'] or 'null'}",
         *(["freezer=dynamic", frozen] if case["freezing"] else []),
+        *(["updates.body.params=backbone", "updates.head.params=rest"] if case["updates"] else []),
         *(["guard.nonfinite=skip", *_SPOILT] if case["guard"] else []),
     ]
 
@@ -82,8 +84,8 @@ def expected(case):
             loss = F.cross_entropy(model(batches[step % 5][0]), batches[step % 5][1])
         scaler.scale(loss).backward()
         scaler.unscale_(optimizer)
-        if case["clip"]:
-            torch.nn.utils.clip_grad_norm_(model.parameters(), case["clip"])
+        for part in ([model.backbone, model.head] if case["updates"] else [model]) if case["clip"] else []:
+            torch.nn.utils.clip_grad_norm_(part.parameters(), case["clip"])
         scaler.step(optimizer)
         scaler.update()
         decay = case["average"] or 0

@@ -1,0 +1,106 @@
+"""The optimizers of a run, and the step that uses them."""
+
+import logging
+from dataclasses import dataclass
+
+from torch import nn
+from torch.optim import Optimizer
+
+from runner.build.components import blamed
+from runner.build.experiment import Experiment
+from runner.distributed import Group
+from runner.engine.bound_task import BoundTask
+from runner.engine.ema import Ema
+from runner.engine.guard import Guard
+from runner.engine.optimizer_modes import EvalWeights, has_modes
+from runner.engine.parallel import Local
+from runner.engine.step import TrainStep
+from runner.engine.updates import Pass, Update, Updates
+from runner.errors import ConfigError
+from runner.optim.optimizer import OptimizerState, make_optimizer, needs_closure
+from runner.optim.schedule import Rates, Schedule
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Optimization:
+    optimizers: dict[str, Optimizer]  # by update; empty without `updates`
+    schedule: Schedule
+    step: TrainStep
+    average: Ema | EvalWeights | None
+    parts: dict[str, object]  # what a checkpoint holds of all this, where it is not None
+
+
+def build_optimization(experiment: Experiment, parallel: Local, group: Group) -> Optimization:
+    settings, model = experiment.settings, experiment.model
+    each, step, parts = (_several if experiment.updates else _one)(experiment, parallel, group)
+    if settings.guard:
+        step.guard = Guard(settings.guard, model, group, settings.loader.batch_size)
+    for rates in each:
+        if needs_closure(rates.optimizer):
+            _check_line_search(experiment, type(rates.optimizer).__name__)
+    schedule = Schedule(experiment.policy, experiment.groups, experiment.stages, model, each[0].optimizer, each)
+    average = _average(experiment, [rates.optimizer for rates in each if has_modes(rates.optimizer)])
+    optimizers = {rates.name: rates.optimizer for rates in each if rates.name}
+    return Optimization(optimizers, schedule, step, average, parts | {"guard": step.guard, "ema": average})
+
+
+def _one(experiment: Experiment, parallel: Local, group: Group) -> tuple[list[Rates], TrainStep, dict[str, object]]:
+    settings, trainer = experiment.settings, experiment.settings.trainer
+    with blamed("optimizer", experiment.blueprint.optimizer.node):
+        optimizer = make_optimizer(experiment.optimizer, experiment.groups, experiment.model)
+    arguments = (parallel, optimizer, group, settings.seed, trainer.precision, trainer.clip_grad_norm)
+    if trainer.compile:
+        from runner.engine.compiled import CompiledStep
+
+        size, guarded = settings.loader.batch_size, bool(settings.guard)
+        step: TrainStep = CompiledStep(*arguments, batch_size=size, accumulate=trainer.accumulate, guarded=guarded)
+    else:
+        step = TrainStep(*arguments)
+    parts = {"optimizer": OptimizerState(optimizer, experiment.model), "scaler": step.scaler}
+    return [Rates(experiment.policy, experiment.groups, optimizer)], step, dict(parts)
+
+
+def _several(experiment: Experiment, parallel: Local, group: Group) -> tuple[list[Rates], TrainStep, dict[str, object]]:
+    settings, trainer, model = experiment.settings, experiment.settings.trainer, experiment.model
+    each = []
+    by_pass: dict[str, tuple[BoundTask, list[Update]]] = {}
+    parts: dict[str, object] = {}
+    for planned in experiment.updates:
+        with blamed(planned.optimizer_part.key, planned.optimizer_part.node):
+            optimizer = make_optimizer(planned.optimizer, planned.groups, model)
+        each.append(Rates(planned.policy, planned.groups, optimizer, planned.scale, planned.name))
+        parts[f"updates.{planned.name}.optimizer"] = OptimizerState(optimizer, model)
+        name, task = (planned.name, planned.task) if planned.task else ("", experiment.bound_task)
+        by_pass.setdefault(name, (task, []))[1].append(Update(planned.name, optimizer, planned.every))
+    passes = [Pass(name, task, updates, parallel.another()) for name, (task, updates) in by_pass.items()]
+    step = Updates(passes, group, settings.seed, trainer.precision, trainer.clip_grad_norm)
+    if trainer.compile:
+        from runner.engine.compiled import compile_for_updates
+
+        compile_for_updates(model, in_parts=any(by_pass))
+    return each, step, parts | {f"updates.{one.name}.scaler": one.scaler for one in passes}
+
+
+def _check_line_search(experiment: Experiment, kind: str) -> None:
+    if experiment.updates:
+        raise ConfigError(f"updates: {kind} runs the task again and again, so it cannot be one of several optimizers.")
+    if experiment.settings.trainer.precision == "fp16":
+        raise ConfigError(f"trainer.precision: {kind} cannot scale its loss. Use bf16 or fp32.")
+    if experiment.settings.guard:
+        raise ConfigError(f"guard: {kind} moves the weights while it searches. Turn guard off.")
+
+
+def _average(experiment: Experiment, with_modes: list[Optimizer]) -> Ema | EvalWeights | None:
+    decay, model = experiment.settings.ema.decay, experiment.model
+    if not with_modes:
+        return None if decay is None else Ema(model, decay)
+    kind = type(with_modes[0]).__name__
+    if decay is not None:
+        raise ConfigError(f"ema.decay: {kind} keeps an average of its own, which is scored. Set ema.decay=null.")
+    if any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in model.modules()):
+        log.warning(
+            f"{kind}: batch norm's running statistics are those of the training weights, not of the scored ones."
+        )
+    return EvalWeights(model, with_modes)
