@@ -8,6 +8,7 @@ from pathlib import Path
 from runner.config.checks import describe
 from runner.config.explain import GLOBAL_PACKAGE
 from runner.config.names import NAMES, OWN, is_own
+from runner.config.options import is_newer
 from runner.config.settings import COMPONENTS, SECTIONS
 from runner.config.sources import CONF, NEW_GROUPS
 from runner.config.spec import RunSpec
@@ -52,7 +53,7 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
     for group, option in spec.choices.items():
         for directory in spec.config_dirs:
             own, builtin = Path(directory, group, f"{option}.yaml"), CONF / group / f"{option}.yaml"
-            comes_first = directory in ahead.values() or group in NEW_GROUPS
+            comes_first = directory in ahead.values() or is_newer(f"{group}/{option}")
             if not comes_first and own.exists() and builtin.exists() and not os.path.samefile(own, builtin):
                 reasons[str(own)] = f"the built-in {group}={option} comes first. Rename your file."
     if not spec.resume:

@@ -10,6 +10,7 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 
 from runner.config.names import NAMES
+from runner.config.options import is_newer
 from runner.config.tree import ABSENT, select
 
 _PACKAGE = Path(__file__).parent.parent
@@ -37,7 +38,7 @@ class Sources(ConfigRepository):
         return config_path == BUILT_IN or super().config_exists(config_path)
 
     def _find_object_source(self, config_path: str, object_type: ObjectType | None) -> ConfigSource | None:
-        if object_type == ObjectType.CONFIG and config_path.partition("/")[0] in NEW_GROUPS:
+        if object_type == ObjectType.CONFIG and is_newer(config_path):
             # The user's option was there first.
             found = [source for source in self.sources if source.is_config(config_path)]
             return min(found, key=lambda source: Path(source.path) == CONF, default=None)
