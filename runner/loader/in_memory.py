@@ -43,10 +43,10 @@ class InMemory:
         for step in range(start, stop):
             epoch, offset, samples, spans = order.locate(step)
             if epoch != current:
-                current, shuffled = epoch, order.epoch(epoch)
+                current, (shuffled, seeds) = epoch, order.draws(epoch)
                 indices = torch.from_numpy(shuffled).to(self.device)
                 if augment:
-                    draws = augment.draws(order.seed, epoch, shuffled).to(self.device)
+                    draws = augment.draws(order.seed, epoch, seeds).to(self.device)
             parts = []
             for span in spans:
                 window = slice(offset + span.start, offset + span.stop)

@@ -37,10 +37,23 @@ class Order:
     def steps_per_epoch(self) -> int:
         return self.size // self.batch_size if self.drop_last else math.ceil(self.size / self.batch_size)
 
+    @property
+    def fixed_batch_size(self) -> int | None:
+        """The size of all batches but one in an epoch, if they have the same."""
+        return self.batch_size
+
+    def describe(self) -> str:
+        return f"{self.size:,} samples in batches of {self.batch_size}"
+
     def epoch(self, epoch: int) -> np.ndarray:
         if not self.shuffle:
             return np.arange(self.size)
         return permutation(self.size, derive(self.seed, Stream.ORDER, epoch))
+
+    def draws(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """The epoch's indices, and for each the number that seeds it: the index itself, unless it is a repeat."""
+        indices = self.epoch(epoch)
+        return indices, indices
 
     def samples(self, step: int) -> list[int]:
         """The indices in a step's global batch."""
@@ -52,7 +65,10 @@ class Order:
         epoch, position = divmod(step, self.steps_per_epoch)
         start = position * self.batch_size
         samples = min(self.batch_size, self.size - start)
-        return epoch, start, samples, _spans(samples, self.rank, self.ranks, self.accumulate)
+        return epoch, start, samples, self.spans(samples)
+
+    def spans(self, samples: int) -> tuple[Span, ...]:
+        return _spans(samples, self.rank, self.ranks, self.accumulate)
 
 
 @lru_cache(maxsize=64)

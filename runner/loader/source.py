@@ -34,19 +34,20 @@ class Source:
         epoch, start, samples, spans = self.order.locate(step)
         epoch = 0 if self.repeats else epoch
         if epoch != self._epoch:
-            self._epoch, self._indices = epoch, self.order.epoch(epoch)
+            self._epoch, (self._indices, self._seeds) = epoch, self.order.draws(epoch)
         key = derive(self.order.seed, Stream.SAMPLE, epoch)
         parts = []
         for span in spans:
-            indices = self._indices[start + span.start : start + span.stop]
+            window = slice(start + span.start, start + span.stop)
+            indices, seeds = self._indices[window], self._seeds[window]
             items = []
-            for index in indices.tolist():
-                reseed(mix(key, index))
+            for index, seed in zip(indices.tolist(), seeds.tolist(), strict=True):
+                reseed(mix(key, seed))
                 self.reading[0] = index
                 items.append(self.dataset[index])
             self.reading[0] = NO_SAMPLE
             if self.augment:
-                draws = self.augment.draws(self.order.seed, epoch, indices)
+                draws = self.augment.draws(self.order.seed, epoch, seeds)
                 items = [
                     (self.augment(torch.as_tensor(image)[None], draw[None])[0], *rest)
                     for (image, *rest), draw in zip(items, draws, strict=True)

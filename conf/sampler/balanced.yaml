@@ -1,0 +1,3 @@
+_target_: runner.loader.samplers.Balanced
+dataset: auto
+num_samples: null  # in an epoch; null: as many as the data set has

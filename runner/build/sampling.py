@@ -1,0 +1,125 @@
+"""From the `sampler` node to the order of the training data, and the clock that follows from it."""
+
+import logging
+from collections import ChainMap
+from collections.abc import Iterable
+from dataclasses import replace
+from statistics import mode
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from runner.build import components
+from runner.build.blueprint import Auto, Part
+from runner.build.experiment import Subject, make_clock
+from runner.clock import Clock
+from runner.config.tree import flatten
+from runner.data.digests import digest
+from runner.distributed import CPU, Group
+from runner.errors import ConfigError
+from runner.loader.order import Order
+from runner.seeding import Stream, derive, random_state_kept, reseed
+
+if TYPE_CHECKING:
+    from runner.loader.sampled import Epochs
+
+log = logging.getLogger(__name__)
+_DATASET = ("dataset", "data_source")  # the second is torch's name for it
+_CHECKED_AHEAD = 2_000_000  # draws; epochs beyond them are checked when they come
+
+
+def order_data(subject: Subject) -> Clock:
+    """Give `subject` its order, and return the run's clock."""
+    settings, part = subject.settings, subject.blueprint.sampler
+    if part is None:
+        return make_clock(settings, len(subject.train))
+    from runner.loader.sampled import SampledOrder
+
+    epochs, loader = _epochs(subject, part), settings.loader
+    first = epochs.first
+    if first.is_batched and loader.drop_last and not getattr(epochs.draw.sampler, "drop_last", False):
+        raise ConfigError(
+            f"loader.drop_last would be ignored: {epochs.draw.name} makes its own batches. "
+            "Set it to false, or give the sampler `drop_last: auto` and an attribute of that name."
+        )
+    usual = mode(np.diff(first.bounds).tolist()) if first.is_batched else loader.batch_size
+    subject.order = order = SampledOrder(len(subject.train), usual, settings.seed, epochs=epochs)
+    clock = Clock(settings.trainer.max_steps or settings.trainer.epochs * first.steps, first.steps)
+    for number in range(1, min(clock.epochs, 2 + _CHECKED_AHEAD // len(first.indices))):
+        order.epoch(number)
+    _hold_against_the_start(subject, digest(first.indices, np.asarray(first.bounds)))
+    own_size = order.fixed_batch_size != loader.batch_size
+    note = " These take the place of loader.batch_size in training." if own_size else ""
+    log.info(f"sampler: an epoch has {order.describe()}.{note}")
+    return clock
+
+
+def order_for(subject: Subject, group: Group) -> Order:
+    """This rank's view of the order."""
+    settings, loader = subject.settings, subject.settings.loader
+    plain = Order(len(subject.train), loader.batch_size, settings.seed, loader.shuffle, loader.drop_last)
+    return replace(subject.order or plain, rank=group.rank, ranks=group.size, accumulate=settings.trainer.accumulate)
+
+
+def require_one_order(subject: Subject, group: Group) -> None:
+    """Every rank calls this, outside `group.together`."""
+    if subject.order and len(set(group.gather(subject.facts[_fact(subject)]))) > 1:
+        raise ConfigError(
+            "sampler: the ranks drew different orders. It must give the order of all ranks, so it cannot depend "
+            "on the rank, or on the order of a set of strings."
+        )
+
+
+def _epochs(subject: Subject, part: Part) -> "Epochs":
+    from runner.loader.sampled import Epochs
+    from runner.loader.seeded import Seeded
+
+    settings, loader = subject.settings, subject.settings.loader
+    if not loader.shuffle:
+        raise ConfigError("loader.shuffle=false would be ignored: the sampler decides the order. Leave one out.")
+    auto = dict.fromkeys(_DATASET, subject.train) | {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
+    with random_state_kept(CPU):
+        reseed(derive(settings.seed, Stream.ORDER))
+        known: Any = subject.facts
+        sampler = part.make() if part.is_given else _build(part.key, part.node, ChainMap(auto, known))
+    if not isinstance(sampler, Iterable) or isinstance(sampler, type):
+        raise ConfigError(f"sampler: {part.name} gives a {type(sampler).__name__}, not an object with __iter__.")
+    data = [subject.train, *(given for key, given in part.objects.items() if key.startswith("data."))]
+    draw = Seeded(sampler, settings.seed, len(subject.train), data)
+    with components.blamed(part.key, {"_target_": part.name}):
+        epochs = Epochs(draw, loader.batch_size, loader.drop_last)
+        draw.check()
+    return epochs
+
+
+def _build(key: str, node: dict[str, Any], auto: Auto) -> Any:
+    """Unlike other components, a sampler inside another gets its `auto` arguments too."""
+    from runner.loader.seeded import refuse_distributed
+
+    refuse_distributed(components.locate(f"{key}._target_", str(node["_target_"])))
+    inner = {
+        name: _build(f"{key}.{name}", value, auto)
+        for name, value in node.items()
+        if isinstance(value, dict) and "_target_" in value and node.get("_recursive_", True)
+    }
+    node = node | dict.fromkeys(inner, "auto")
+    for name, value in flatten(node, lists=True).items():
+        parent, _, last = name.rpartition(".")
+        if value == "auto" and parent and (last in _DATASET or parent == "_args_"):
+            raise ConfigError(f"{key}.{name}: `auto` is not filled in here. Give it as a named argument of a sampler.")
+    outer: Any = auto
+    return components.build(key, node, ChainMap(inner, outer))
+
+
+def _hold_against_the_start(subject: Subject, order: str) -> None:
+    facts, name = subject.facts, _fact(subject)
+    if facts.known.get(name, order) != order and not facts.data_may_differ:
+        raise ConfigError(
+            "sampler: it no longer gives the order that this run began with, so its code or what it reads of the "
+            "data has changed.\nRestore that, or resume with --accept-data to go on in the new order."
+        )
+    facts.known[name] = order
+
+
+def _fact(subject: Subject) -> str:
+    return f"order/{subject.settings.seed}"  # A branch may take another seed.
