@@ -8,6 +8,7 @@ defaults:
   - lr_multiplier: none
   - freezer: none
   - loader: default
+  - sampler: shuffle
   - launcher: torchrun
   - logger: tensorboard
   - debug: null  # merged last of all; it stands here so that an experiment can choose it

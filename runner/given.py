@@ -14,6 +14,7 @@ _KEYS = {
     "test": "data.test",
     "task": "task",
     "collate": "data.collate",
+    "sampler": "sampler",
 }
 GivenCallbacks = Mapping[str, object] | Sequence[object]
 

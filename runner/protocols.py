@@ -91,6 +91,14 @@ class DatasetMembers:
 
 
 @dataclass(frozen=True)
+class SampleMembers:
+    """Of a data set too. They may be costly properties, so only a sampler reads them."""
+
+    sample_weights: Sequence[float] | None = None  # for sampler=weighted
+    lengths: Sequence[float] | None = None  # for sampler=by_length
+
+
+@dataclass(frozen=True)
 class InputMembers:
     """Of the data set that `data.predict` gives."""
 

@@ -4,7 +4,7 @@ import copy
 import os
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,9 +36,12 @@ def train(
     collate: Collate | None = None,
     callbacks: GivenCallbacks | None = None,
     directory: Directory | None = None,
+    sampler: Iterable[int] | Iterable[Sequence[int]] | None = None,
 ) -> Result:
     """Train a new run. `overrides` are the command line's, and each object takes the place of its config node."""
-    objects = by_key(callbacks, model=model, train=train, val=val, test=test, task=task, collate=collate)
+    objects = by_key(
+        callbacks, model=model, train=train, val=val, test=test, task=task, collate=collate, sampler=sampler
+    )
     spec = new_spec(overrides, objects, directory)
     if not under_torchrun() and spec.settings.launcher.nnodes == 1:
         if RunDir(spec.directory).exists():
@@ -62,9 +65,12 @@ def resume(
     callbacks: GivenCallbacks | None = None,
     code: CodeChoice | None = None,
     accept_data: bool = False,
+    sampler: Iterable[int] | Iterable[Sequence[int]] | None = None,
 ) -> Result:
     """Finish a run in place, or extend it. It needs again the objects that it was given."""
-    objects = by_key(callbacks, model=model, train=train, val=val, test=test, task=task, collate=collate)
+    objects = by_key(
+        callbacks, model=model, train=train, val=val, test=test, task=task, collate=collate, sampler=sampler
+    )
     run = RunDir(os.fspath(directory))
     if not under_torchrun():
         refuse_running(run.path)

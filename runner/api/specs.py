@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from runner.config.compose import composer, make_spec
+from runner.config.names import is_own
 from runner.config.resume import resume_spec
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key, under
@@ -30,6 +31,8 @@ def new_spec(overrides: Sequence[str], objects: Objects, directory: str | os.Pat
         composed = hydra.compose(overrides)
         path = os.path.expanduser(directory) if directory is not None else str(composed.hydra.run.dir)
         spec = make_spec(composed, path, sys.argv)
+    if "sampler" in objects and is_own(spec.config, "sampler"):
+        raise ConfigError("sampler= would take the place of your config's own key `sampler`. Rename that key.")
     nodes: dict[str, Any] = {key: {GIVEN: name_of(value)} for key, value in objects.items()}
     if "data.train" in objects and spec.choices.get("data") == "digits" and "data" not in map(override_key, overrides):
         # What the default data validates on and predicts from says nothing of the user's own.
@@ -53,7 +56,7 @@ def check_given(config: Mapping[str, Any], objects: Objects) -> None:
     """Refuse an object for a part that the stored run builds from its config."""
     for key in objects:
         section, _, name = key.partition(".")
-        node = config[section].get(name) if name else config[section]
+        node = config[section].get(name) if name else config.get(section)
         if section != "callbacks" and not (isinstance(node, dict) and GIVEN in node):
             has = f"builds {key} from its config" if node else f"has no {key}"
             raise ConfigError(f"{argument_for(key)}= was not given to this run, which {has}. Leave it out.")

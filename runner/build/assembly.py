@@ -11,10 +11,11 @@ from torch import nn
 
 from runner.border import idle_members, stray_parameters
 from runner.build.blueprint import Blueprint
-from runner.build.experiment import Experiment, Subject, complete, create, make_clock, scheduled
+from runner.build.experiment import Experiment, Subject, complete, create, scheduled
 from runner.build.fingerprints import DataCheck
 from runner.build.preview import Preview
 from runner.build.probe import Probe, make_monitor
+from runner.build.sampling import order_data, require_one_order
 from runner.build.trainer import build_parallel, build_trainer, place
 from runner.build.updates import plan_updates
 from runner.distributed import Group
@@ -63,13 +64,14 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
     make = start.data.make if start.data else None
     subject = _first_on_host_first(group, lambda: create(blueprint, start.facts, ("train", "val", "test"), make))
     with group.together(), trial_runs():
-        clock = make_clock(settings, len(subject.train))
+        clock = order_data(subject)
         _check_start(subject, start, clock.total_steps)
         run = Run(subject.model, None, clock, group, start.directory, start.step, passes=settings.trainer.accumulate)
         subject.bound_task.run = run
         complete(subject)
         if cleanup is not None and blueprint.model.is_given:
             cleanup.callback(subject.bound_task.release, subject.model)
+    require_one_order(subject, group)
 
     with group.together():
         # First weights.

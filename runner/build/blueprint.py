@@ -78,6 +78,7 @@ class Blueprint:
     loader: Part
     callbacks: dict[str, Part]
     logger: Part | None
+    sampler: Part | None = None  # None: every sample once
 
 
 def read_blueprint(config: Config, objects: Mapping[str, object] | None = None) -> Blueprint:
@@ -106,6 +107,7 @@ def read_blueprint(config: Config, objects: Mapping[str, object] | None = None) 
         loader=part("loader", loader_node(config)),
         callbacks={k: part(f"callbacks.{k}", node) for k, node in config["callbacks"].items() if node is not None},
         logger=None if config["logger"].get("_target_") is None else part("logger", config["logger"]),
+        sampler=None if (sampler := ours(config, "sampler")) == {"_target_": None} else part("sampler", sampler),
     )
 
 

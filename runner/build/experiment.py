@@ -50,6 +50,7 @@ class Subject:
     val: Any
     collate: Collate | None
     test: Any = field(default=None, kw_only=True)
+    order: Order | None = field(default=None, kw_only=True)  # a sampler's
     blueprint: Blueprint = field(default=None, kw_only=True)  # type: ignore[assignment]  # None: from `config`
     bound_task: BoundTask = field(default=None, kw_only=True)  # type: ignore[assignment]  # None: from `task`
 

@@ -8,6 +8,7 @@ from torch.optim import Optimizer
 
 from runner.build.components import blamed
 from runner.build.experiment import Experiment
+from runner.build.sampling import order_for
 from runner.distributed import Group
 from runner.engine.bound_task import BoundTask
 from runner.engine.ema import Ema
@@ -36,7 +37,7 @@ def build_optimization(experiment: Experiment, parallel: Local, group: Group) ->
     settings, model = experiment.settings, experiment.model
     each, step, parts = (_several if experiment.updates else _one)(experiment, parallel, group)
     if settings.guard:
-        step.guard = Guard(settings.guard, model, group, settings.loader.batch_size)
+        step.guard = Guard(settings.guard, model, group, order_for(experiment, group).batch_size)
     for rates in each:
         if needs_closure(rates.optimizer):
             _check_line_search(experiment, type(rates.optimizer).__name__)
@@ -54,7 +55,7 @@ def _one(experiment: Experiment, parallel: Local, group: Group) -> tuple[list[Ra
     if trainer.compile:
         from runner.engine.compiled import CompiledStep
 
-        size, guarded = settings.loader.batch_size, bool(settings.guard)
+        size, guarded = order_for(experiment, group).fixed_batch_size, bool(settings.guard)
         step: TrainStep = CompiledStep(*arguments, batch_size=size, accumulate=trainer.accumulate, guarded=guarded)
     else:
         step = TrainStep(*arguments)

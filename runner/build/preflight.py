@@ -29,6 +29,8 @@ def checked(blueprint: Blueprint) -> Blueprint:
     for part in (blueprint.model, *sets, *blueprint.callbacks.values()):
         part.check()
     blueprint.loader.check(supplied=3)
+    if blueprint.sampler:
+        blueprint.sampler.check()
     if logger := blueprint.logger:
         logger.check()
         if logger.name in _TRACKERS:

@@ -12,6 +12,7 @@ from runner.build.blueprint import Part
 from runner.build.experiment import Experiment, Subject
 from runner.build.optimization import build_optimization
 from runner.build.probe import Probe
+from runner.build.sampling import order_for
 from runner.distributed import Group
 from runner.engine.callbacks import Callbacks
 from runner.engine.checkpoint_files import snapshot
@@ -93,17 +94,7 @@ def build_trainer(
             update.task.source.to(group.device)
     parts = {"run": run, "stats": stats, "monitor": monitor, "follow_up": follow_up}
     parts |= optimization.parts | _stateful(users)
-    loader = settings.loader
-    order = Order(
-        len(experiment.train),
-        loader.batch_size,
-        settings.seed,
-        loader.shuffle,
-        loader.drop_last,
-        group.rank,
-        group.size,
-        settings.trainer.accumulate,
-    )
+    order = order_for(experiment, group)
     batches = build_loader(experiment, Source(experiment.train, order, experiment.collate, experiment.augment), group)
     debug, unit = settings.debug.mode, parallel.unit
     val_batches, test_batches = settings.trainer.val_batches, SMOKE_BATCHES if debug == "smoke" else None

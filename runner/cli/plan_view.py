@@ -2,6 +2,8 @@
 
 from runner.border import read
 from runner.build.plan import Plan
+from runner.build.sampling import order_for
+from runner.distributed import Group
 from runner.optim.schedule import count_elements, stage_at
 from runner.protocols import PolicyMembers
 from runner.terminal import console, printable, table
@@ -24,9 +26,9 @@ def show(plan: Plan, names: bool) -> None:
             else:
                 screen.print(part)
 
-    epochs, samples = clock.total_steps / clock.steps_per_epoch, len(experiment.train)
+    epochs = clock.total_steps / clock.steps_per_epoch
     length = f"{clock.total_steps:,} steps: {epochs:g} epochs of {clock.steps_per_epoch:,}"
-    section("Steps", f"{length}, with {samples:,} samples in batches of {experiment.settings.loader.batch_size}")
+    section("Steps", f"{length}, with {order_for(experiment, Group()).describe()}")
     section("Layers", str(plan.summary))
     reacts = (
         ["This policy follows validation: the curve holds until it reacts."]

@@ -8,18 +8,10 @@ from typing import Any
 from torch import nn
 
 from runner.build.blueprint import Config, Part, bind_optimizer, read_blueprint
-from runner.build.experiment import (
-    Experiment,
-    Subject,
-    complete,
-    create,
-    make_clock,
-    make_dataset,
-    make_policy,
-    scheduled,
-)
+from runner.build.experiment import Experiment, Subject, complete, create, make_dataset, make_policy, scheduled
 from runner.build.facts import Facts
 from runner.build.preflight import checked
+from runner.build.sampling import order_data
 from runner.build.trainer import make_tracker
 from runner.clock import Clock
 from runner.protocols import Policy
@@ -36,7 +28,7 @@ def build_experiment(config: Config, known: Mapping[str, Any] | None = None) -> 
     subject = build_subject(config, known or {}, ("train", "val"))
     if subject.blueprint.augment and not known:
         subject.blueprint.augment.check(subject.train[0])
-    return scheduled(subject, make_clock(subject.settings, len(subject.train)))
+    return scheduled(subject, order_data(subject))
 
 
 def build_dataset(key: str, node: Any, facts: Facts, *first: Any, model: nn.Module | None = None) -> Any:

@@ -34,8 +34,9 @@ def amend(spec: RunSpec, overrides: list[str]) -> RunSpec:
         OmegaConf.update(config, key, link, merge=False)
     choices, own = dict(spec.choices), set(spec.config.get(OWN, ()))
     parsed = [_parse(text) for text in opened(overrides)]
+    groups = (*_GROUPS, *(["sampler"] if "sampler" not in own and any(map(_chooses_sampler, parsed)) else []))
     for override in parsed:
-        if (group := override.key_or_group) in _GROUPS:
+        if (group := override.key_or_group) in groups:
             directories = [directory for directory in spec.config_dirs if os.path.isdir(directory)]
             with composer(directories, home=spec.home) as hydra:
                 composed = OmegaConf.to_container(hydra.compose([override.input_line or ""]))
@@ -57,7 +58,7 @@ def amend(spec: RunSpec, overrides: list[str]) -> RunSpec:
                 if option != spec.settings.debug.mode:
                     raise ConfigError("debug cannot change once a run has begun. Start a new run with it.")
                 continue
-        if key not in _GROUPS:
+        if key not in groups:
             _set(config, override, is_known=bool(name) and is_new_key(key))
     read = interpolated(flatten(OmegaConf.to_container(config), lists=True).items())
     typed = {override_key(text): text for text in [*spec.overrides, *overrides]}
@@ -89,6 +90,10 @@ def grid(overrides: list[str]) -> list[list[str]]:
 def changes(before: RunSpec, after: RunSpec) -> dict[str, tuple[Any, Any]]:
     old, new = flatten(with_defaults(before.config)), flatten(with_defaults(after.config))
     return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
+
+
+def _chooses_sampler(override: Override) -> bool:
+    return override.key_or_group == "sampler" and isinstance(override.value(), str)
 
 
 def _parse(text: str) -> Override:

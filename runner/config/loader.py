@@ -67,6 +67,7 @@ class _Survey:
     written: list[tuple[str, Any]]  # the unresolved leaves of every file but ours
     groups: set[str]  # those that a defaults list or a "+" brings in
     has_defaults: bool  # whether the built-in config.yaml is among the files
+    overridden: set[str]  # the groups for which an option replaces the default
 
 
 class _Composition(ConfigLoaderImpl):
@@ -115,7 +116,7 @@ class _Composition(ConfigLoaderImpl):
                 assert file is not None
                 written += flatten(OmegaConf.to_container(file.config), entry.package or "", lists=True).items()
         has_defaults = any(self.files.is_ours(path) and "/" not in path for path in paths)
-        return _Survey(written, set(chosen.known_choices), has_defaults)
+        return _Survey(written, set(chosen.known_choices), has_defaults, set(chosen.override_choices))
 
     def _own_names(self) -> set[str]:
         """Those that the user has defined, and either interpolates or gives a form that is not ours."""
@@ -132,7 +133,10 @@ class _Composition(ConfigLoaderImpl):
         # `${oc.select:name,fallback}` must go on giving its fallback.
         own = (defined & read) | (interpolated(self.survey.written + values, optional=True) - changed)
         own |= {value for key, value in self.survey.written if under(key, OWN) and value in NAMES}
-        if doubtful := defined - own:
+        # Keys beside a chosen component are its arguments.
+        chosen = self.survey.overridden | {o.key_or_group for o in self.typed if self._chooses(o)}
+        chosen = {g for g in chosen.intersection(NEW_GROUPS) - self.survey.groups if "_target_" in NAMES[g].default}
+        if doubtful := defined - own - chosen.difference(keys):
             self.own, self.on_trial = own | doubtful, True
             trial = self.load_configuration(self.root, [], RunMode.MULTIRUN, validate_sweep_overrides=False)
             own |= {name for name in doubtful if not _in_our_form(trial, name)}

@@ -52,6 +52,7 @@ NAMES = {
         _section(nonfinite=Literal["stop", "skip"], spike=Positive | None, max_in_a_row=Count),
     ),
     "updates": Name({}, _entries("params")),
+    "sampler": Name({"_target_": None}, _Node, group=True),
     "debug": Name({"mode": None}, _section(mode=DebugMode | None), group=True),
 }
 

@@ -46,6 +46,11 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch:
         )
     if spec.settings.debug != stored.settings.debug:
         raise ConfigError("debug cannot change once a run has begun. Start a new run with it.")
+    if ours(spec.config, "sampler") != ours(stored.config, "sampler"):
+        raise ConfigError(
+            f"sampler cannot change {when}: it decides which samples each step has.\n"
+            f"Start a new run from these weights with init_from={directory}"
+        )
     is_rmsprop = str(spec.config["optimizer"]["_target_"]).endswith("RMSprop")
     if is_rmsprop and "optimizer.momentum" in changed and not changed["optimizer.momentum"][0]:
         raise ConfigError("optimizer.momentum cannot be turned on: the saved optimizer state has none.")

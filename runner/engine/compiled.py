@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class CompiledStep(TrainStep):
-    def __init__(self, *arguments: Any, batch_size: int, accumulate: int, guarded: bool = False) -> None:
+    def __init__(self, *arguments: Any, batch_size: int | None, accumulate: int, guarded: bool = False) -> None:
         super().__init__(*arguments)
         self.batch_size = batch_size
         self.lr = torch.zeros(len(self.optimizer.param_groups), device=self.group.device)
@@ -29,6 +29,7 @@ class CompiledStep(TrainStep):
         obstacles = {
             "several ranks average their gradients": self.group.size > 1,
             "trainer.accumulate splits the step": accumulate > 1,
+            "the sampler's batches vary in size": batch_size is None,
             "the task takes `run`, which changes with every step": self.parallel.unit.task.wants_run,
             "the guard looks at the loss before the update": guarded,
             "fp16 scales the loss": self.scaler is not None,
