@@ -24,6 +24,7 @@ MOVED: dict[str, dict[str, str]] = {
     "runner.engine.export": _at("runner.inference.exporter", "Call", "Exporter"),
     "runner.engine.fold": _at("runner.tasks.fold", "Fold"),
     "runner.engine.protocols": _at("runner.protocols", "Evaluator", "Output", "Stateful", "Task"),
+    "runner.engine.weights": {"initialise": "runner.engine.init_from", "read_weights": "runner.engine.weight_sources"},
     "runner.launch.hardware": _at(
         "runner.hardware",
         *("check_ranks", "choose_threads", "configured", "device_name", "device_type", "gpu_count", "ranks_per_node"),
