@@ -1,4 +1,4 @@
-"""Write a run's model as files for inference, and check their outputs against the model's."""
+"""Write a run's model as files for inference, with a JSON file on how to use them, and check their outputs."""
 
 from pathlib import Path
 

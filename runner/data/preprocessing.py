@@ -1,9 +1,15 @@
 """What a model's weights expect of their input images."""
 
 from dataclasses import dataclass
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor
+
+CropMode = Literal["center", "squash", "border"]
+Step = dict[str, Any]  # of the preprocessing, as an export's JSON file states it
+READ: Step = {"op": "read", "exif_transpose": True, "background": [255, 255, 255], "mode": "RGB"}
+SCALE: Step = {"op": "scale", "divisor": 255}
 
 
 @dataclass(frozen=True)
@@ -13,7 +19,15 @@ class Preprocessing:
     interpolation: str = "bilinear"
     mean: tuple[float, ...] = (0.0, 0.0, 0.0)
     std: tuple[float, ...] = (1.0, 1.0, 1.0)
+    crop_mode: CropMode = "center"  # as in timm: resize the shorter side, both sides, or the longer one and pad
+
+    def __post_init__(self) -> None:
+        if self.crop_mode not in get_args(CropMode):
+            raise ValueError(f"crop_mode is one of {', '.join(get_args(CropMode))}, not {self.crop_mode!r}.")
 
     def normalise(self, images: Tensor) -> Tensor:
         """From values in 0..1. Grey images get three channels."""
         return (images - torch.tensor(self.mean)[:, None, None]) / torch.tensor(self.std)[:, None, None]
+
+    def normalising(self) -> Step:
+        return {"op": "normalize", "mean": list(map(float, self.mean)), "std": list(map(float, self.std))}

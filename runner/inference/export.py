@@ -1,10 +1,13 @@
 """Writing a stored run's model as files for inference."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
 from runner.build.experiment import make_dataset
 from runner.build.probe import Probe
+from runner.files import atomic
+from runner.inference.description import describe
 from runner.inference.exporter import Exporter
 from runner.inference.load import Stored, opened
 
@@ -18,6 +21,7 @@ def export(stored: Stored, folder: Path, program: bool = False, onnx: bool = Fal
         # Two sizes of batch, to check that the files take any.
         calls = [Probe(subject, size, group.device).model_inputs() for size in (3, 2)]
         exporter = Exporter(subject.model, subject.bound_task, subject.folds(), calls)
+        description, beside = exporter.signature() | describe(subject), folder / f"{stem}.json"
         for wanted, suffix, write in (
             (True, "safetensors", exporter.safetensors),
             (program, "pt2", exporter.program),
@@ -26,4 +30,8 @@ def export(stored: Stored, folder: Path, program: bool = False, onnx: bool = Fal
             if wanted:
                 path = folder / f"{stem}.{suffix}"
                 written[path] = write(path)
-    return written
+                with atomic(beside) as temporary:  # After each file, since the next may fail.
+                    content = {"format": 1, "files": exporter.files, **description}
+                    temporary.write_text(json.dumps(content, indent=1) + "\n")
+    stated = [name for name in ("inputs", "classes", "image", "columns", "alphabet") if description[name]]
+    return written | {beside: f"describes {', '.join(stated) or 'only the files'}"}

@@ -1,6 +1,7 @@
 """Classifiers from timm and torchvision, with a new head and the preprocessing that their weights expect."""
 
-from typing import Any
+import logging
+from typing import Any, Literal
 
 from torch import nn
 
@@ -8,11 +9,19 @@ from runner.config.checks import Count
 from runner.data.preprocessing import Preprocessing
 from runner.errors import ConfigError, require, suggestion
 
+log = logging.getLogger(__name__)
 # These have extra heads for training, which the task would not know what to do with.
 _AUXILIARY = ("inception_v3", "googlenet")
 
 
-def timm_model(name: str, num_outputs: Count, pretrained: bool = True, **options: Any) -> nn.Module:
+def timm_model(
+    name: str,
+    num_outputs: Count,
+    pretrained: bool = True,
+    crop_mode: Literal["weights", "center", "squash", "border"] = "center",
+    **options: Any,
+) -> nn.Module:
+    """model=timm sets `crop_mode` to "weights". The default is for stored runs without the key, which were cropped."""
     timm = require("timm", "vision")
     if ":" not in name and not timm.is_model(name):
         raise ConfigError(f'model.name: timm has no "{name}". {suggestion(name.partition(".")[0], timm.list_models())}')
@@ -24,8 +33,13 @@ def timm_model(name: str, num_outputs: Count, pretrained: bool = True, **options
         raise _no_weights(name, error) from error
     config = timm.data.resolve_model_data_config(model)
     size = options.get("img_size") or config["input_size"][-1]
+    mode = config["crop_mode"] if crop_mode == "weights" else crop_mode
+    if mode != config["crop_mode"]:
+        log.info(
+            f"model.crop_mode is {mode}, and {name} expects {config['crop_mode']}. A new run can set it to weights."
+        )
     model.preprocessing = Preprocessing(
-        size, config["crop_pct"], config["interpolation"], config["mean"], config["std"]
+        size, config["crop_pct"], config["interpolation"], config["mean"], config["std"], mode
     )
     return model
 

@@ -1,0 +1,57 @@
+"""What a program needs beside an exported model to use it without runner. Internal; docs/weights.md has the format."""
+
+from typing import Any
+
+from runner.build.experiment import Subject, adapt
+from runner.data.image_files import ImageFiles, SmallImageFiles, WholeImages
+from runner.data.pipeline import Pipeline
+from runner.data.preprocessing import READ, SCALE, Step
+
+_READERS = [f"{kind.__module__}.{kind.__name__}" for kind in (ImageFiles, SmallImageFiles, WholeImages)]
+
+
+def describe(subject: Subject) -> dict[str, Any]:
+    """An entry is None where the run has no such thing, or where only the user's own code knows it."""
+    facts = subject.facts.known
+    classes, columns, alphabet = (facts.get(name) for name in ("classes", "columns", "alphabet"))
+    if classes is None and facts.get("target_kind") == "class":
+        classes = _own_classes(subject.val)
+    if isinstance(columns, dict) and all(isinstance(column, dict) for column in columns.values()):
+        columns = [{"name": name, **column} for name, column in columns.items()]  # Not every parser keeps an order.
+    if isinstance(alphabet, list):
+        alphabet = [chr(point) if isinstance(point, int) else point for point in alphabet]
+    return {
+        "classes": classes,
+        "first_class": None if classes is None else int(facts.get("task") == "detection"),  # 0 is its background
+        "image": _image_steps(subject),
+        "columns": columns,
+        "alphabet": alphabet,
+    }
+
+
+def _own_classes(dataset: object) -> list[str] | None:
+    classes = getattr(dataset, "classes", None)
+    return list(map(str, classes)) if isinstance(classes, list | tuple) else None
+
+
+def _image_steps(subject: Subject) -> list[Step] | None:
+    """What `predict` does to an image file; for data given from Python, what validation does."""
+    part = subject.blueprint.data.get("predict")
+    if part is None:
+        pipeline = getattr(subject.val, "pipeline", None)
+        return pipeline.steps() if isinstance(pipeline, Pipeline) and not pipeline.transforms else None
+    if not isinstance(part.node, dict) or part.name not in _READERS:
+        return None
+    reader = part.make(subject.facts, [])
+    adapt(reader, subject.model)
+    if isinstance(reader, ImageFiles):
+        return reader.pipeline.steps()
+    if isinstance(reader, WholeImages):
+        return [READ, SCALE]
+    return [
+        READ,
+        *([{"op": "grey"}] if reader.channels == 1 else []),
+        {"op": "resize", "width": reader.width, "height": reader.height, "interpolation": "bicubic"},
+        SCALE,
+        *([reader.preprocessing.normalising()] if reader.preprocessing else []),
+    ]
