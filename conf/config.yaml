@@ -17,6 +17,7 @@ defaults:
 
 seed: 0
 init_from: null  # a run directory, a checkpoint, a safetensors file or a state dict
+init_rename: {}  # <name>: {regex: ..., replacement: ...}, for the names in init_from
 
 trainer:
   epochs: 20

@@ -21,9 +21,9 @@ from runner.build.updates import plan_updates
 from runner.distributed import Group
 from runner.engine.anomaly import watch_for_nan
 from runner.engine.debugging import breakpoints_off
+from runner.engine.init_from import initialise, warn_of_frozen
 from runner.engine.loop import Trainer
 from runner.engine.run import Run
-from runner.engine.weights import initialise
 from runner.errors import ConfigError
 from runner.optim.schedule import freeze, stage_at
 from runner.run_dir import RunDir
@@ -75,8 +75,9 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
 
     with group.together():
         # First weights.
+        without_weights = []
         if settings.init_from and start.checkpoint is None:
-            initialise(subject.model, settings.init_from)
+            without_weights = initialise(subject.model, settings.init_from, settings.init_rename)
 
         # Model transforms.
         if settings.trainer.sync_batch_norm and group.size > 1:
@@ -86,6 +87,7 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
         experiment = scheduled(subject, clock)
         experiment.updates = plan_updates(experiment)
         freeze(experiment.model, stage_at(experiment.stages, start.step))
+        warn_of_frozen(without_weights, experiment.stages[0].frozen)
 
     # Trial runs, while the model is whole. All ranks make the same ones, because a task may communicate.
     with group.together(), trial_runs():

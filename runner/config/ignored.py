@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner.config.checks import describe
 from runner.config.explain import GLOBAL_PACKAGE
-from runner.config.names import NAMES, OWN, is_own
+from runner.config.names import NAMES, OWN, is_own, ours
 from runner.config.options import is_newer
 from runner.config.settings import COMPONENTS, SECTIONS
 from runner.config.sources import CONF, NEW_GROUPS
@@ -44,6 +44,8 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
         reasons["optimizer.lr"] = f"lr_policy={spec.choices.get('lr_policy')} has its own rates."
     if "trainer.epochs" in typed and config["trainer"]["max_steps"] is not None:
         reasons["trainer.epochs"] = "trainer.max_steps sets the length. Change that, or set it to null."
+    if any(ours(config, "init_rename").values()) and not config["init_from"]:
+        reasons["init_rename"] = "init_from is not set."
     if config["launcher"]["nnodes"] == 1 and config["launcher"]["rdzv_endpoint"]:
         reasons["launcher.rdzv_endpoint"] = "launcher.nnodes is 1."
     if config["optimizer"].get("no_decay") and config["optimizer"].get("weight_decay") == 0:

@@ -42,7 +42,12 @@ class Name:
     group: bool = False
 
 
+def _are_rules(given: dict[str, Any]) -> bool:
+    return all(rule is None or (isinstance(rule, dict) and "regex" in rule) for rule in given.values())
+
+
 NAMES = {
+    "init_rename": Name({}, Annotated[dict, Range("of named rules, each with regex and replacement", _are_rules)]),
     "data.test": Name(None, _Node | None),
     "trainer.val_batches": Name(None, Count | None),
     "trainer.max_minutes": Name(None, Positive | None),

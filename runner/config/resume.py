@@ -18,7 +18,7 @@ _FIXED = {
     ("data.train._target_", "data.train.split", "data.target"): "the run would continue on other data",
     ("lr_policy.metric", "lr_policy.mode"): "the policy's best value so far was measured by it",
     ("monitor", "trainer.val_batches"): "the best checkpoint so far was chosen by it",
-    ("init_from",): "the checkpoint's weights take its place",
+    ("init_from", "init_rename"): "the checkpoint's weights take its place",
     ("sweep",): "it only applies to a sweep",
 }
 _FREE_IN_A_BRANCH = ("seed", "lr_policy._target_", "lr_policy.metric", "lr_policy.mode")

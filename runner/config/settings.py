@@ -135,6 +135,7 @@ class Settings:
     launcher: LauncherSettings
     debug: DebugSettings = DebugSettings()
     guard: GuardSettings = GuardSettings()
+    init_rename: dict[str, Any] | None = None
 
 
 # The plain keys of each section. `loader` also holds its component's own arguments.
