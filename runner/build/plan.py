@@ -1,17 +1,22 @@
 """A whole run, worked out from the objects that training would use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from runner.border import read
 from runner.build.assembly import Start, assemble
 from runner.build.blueprint import read_blueprint
+from runner.build.components import blamed
 from runner.build.experiment import Experiment
 from runner.build.preflight import checked
 from runner.build.probe import Probe
 from runner.build.trainer import pass_size
 from runner.distributed import CPU, Group
 from runner.layer_summary import Summary
-from runner.optim.schedule import count_elements, rate_at, stage_at
+from runner.optim.optimizer import make_optimizer
+from runner.optim.schedule import Schedule, count_elements, rate_at, stage_at
+from runner.optim.values import Values
+from runner.protocols import PolicyMembers
 
 
 @dataclass
@@ -19,6 +24,15 @@ class Plan:
     experiment: Experiment
     rates: list[float]
     summary: Summary | None
+    values: Values = field(default_factory=Values)
+
+    def schedules(self) -> dict[str, list[float]]:
+        return {name: list(map(curve, range(len(self.rates)))) for name, curve in self.values.curves.items()}
+
+    def momentum(self) -> list[float] | None:
+        """Where the policy sets it."""
+        at = read(PolicyMembers, self.experiment.policy).momentum_at
+        return list(map(at, range(len(self.rates)))) if at else None
 
     def groups(self) -> list[dict[str, Any]]:
         sizes = {name: parameter.numel() for name, parameter in self.experiment.model.named_parameters()}
@@ -35,6 +49,9 @@ class Plan:
             "lr": self.rates,
             "groups": self.groups(),
             "trainable": [counts[stage_at(stages, step).step] for step in starts],
+            "momentum": self.momentum(),
+            "schedules": self.schedules(),
+            "held_norms": [{"step": stage.step, "layers": list(stage.still)} for stage in stages],
         }
 
 
@@ -44,4 +61,15 @@ def make_plan(config: dict[str, Any], with_summary: bool = True) -> Plan:
     ranks = launcher.nnodes * (launcher.nproc if isinstance(launcher.nproc, int) else 1)
     probe = Probe(experiment, pass_size(experiment, ranks), CPU)
     rates = [rate_at(experiment.policy, step) for step in range(experiment.clock.total_steps)]
-    return Plan(experiment, rates, probe.summary() if with_summary else None)
+    assert experiment.bound_task.run
+    values = experiment.bound_task.run.values
+    if values.sets or read(PolicyMembers, experiment.policy).momentum_at:
+        _check_options(experiment, values)
+    return Plan(experiment, rates, probe.summary() if with_summary else None, values)
+
+
+def _check_options(experiment: Experiment, values: Values) -> None:
+    """Only an optimizer knows which options it has. It takes no memory before its first step."""
+    with blamed("optimizer", experiment.blueprint.optimizer.node):
+        optimizer = make_optimizer(experiment.optimizer, experiment.groups, experiment.model)
+    Schedule(experiment.policy, experiment.groups, experiment.stages, experiment.model, optimizer, values=values)

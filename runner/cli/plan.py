@@ -1,14 +1,17 @@
-"""Show a run without training it: steps, layers, rates, parameter groups and freezing."""
+"""Show a run without training it: steps, layers, rates, schedules, parameter groups and freezing."""
 
+import argparse
 import json
 import logging
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 
 from runner.cli.arguments import parser_for
 from runner.config.compose import composer, make_spec
 from runner.config.flags import add_config_flags
 from runner.config.ignored import ignored_settings
+from runner.config.spec import RunSpec
 from runner.stats.console import logging_to_console
 
 log = logging.getLogger(__name__)
@@ -21,21 +24,32 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--names", action="store_true", help="also list every parameter")
     add_config_flags(parser)
     options = parser.parse_intermixed_args(arguments)
-    with composer(
-        [options.config_dir] if options.config_dir else [], options.config_path, options.config_name
-    ) as hydra:
-        composed = hydra.compose(options.overrides)
-        spec = make_spec(composed, str(composed.hydra.run.dir))
+    spec = dry_spec(options)
     from runner.build.plan import make_plan
     from runner.cli.plan_view import show
 
-    # Whatever the user's code prints must not get into the JSON.
-    with logging_to_console(to_stderr=True), spec.surroundings(dry=True), redirect_stdout(sys.stderr):
-        for key, reason in ignored_settings(spec, spec.overrides).items():
-            log.warning(f"{key} is ignored: {reason}")
+    with dry_run(spec):
         plan = make_plan(spec.config, with_summary=not options.json)
     if options.json:
         print(json.dumps(plan.as_json()))
     else:
         show(plan, options.names)
     return 0
+
+
+def dry_spec(options: argparse.Namespace) -> RunSpec:
+    with composer(
+        [options.config_dir] if options.config_dir else [], options.config_path, options.config_name
+    ) as hydra:
+        composed = hydra.compose(options.overrides)
+        return make_spec(composed, str(composed.hydra.run.dir))
+
+
+@contextmanager
+def dry_run(spec: RunSpec) -> Iterator[None]:
+    """The surroundings of a run that is never made."""
+    # Whatever the user's code prints must not get into the JSON.
+    with logging_to_console(to_stderr=True), spec.surroundings(dry=True), redirect_stdout(sys.stderr):
+        for key, reason in ignored_settings(spec, spec.overrides).items():
+            log.warning(f"{key} is ignored: {reason}")
+        yield

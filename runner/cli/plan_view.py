@@ -3,14 +3,11 @@
 from runner.border import read
 from runner.build.plan import Plan
 from runner.build.sampling import order_for
+from runner.cli.chart import chart, for_screen, sampled
 from runner.distributed import Group
 from runner.optim.schedule import count_elements, stage_at
 from runner.protocols import PolicyMembers
 from runner.terminal import console, printable, table
-
-_WIDTH, _HEIGHT = 60, 8
-_BLOCKS = " ▁▂▃▄▅▆▇█"
-_IN_ASCII = str.maketrans(_BLOCKS + "│▒·", " __..oo##|+.")
 
 
 def show(plan: Plan, names: bool) -> None:
@@ -18,11 +15,10 @@ def show(plan: Plan, names: bool) -> None:
     clock, model, stages = experiment.clock, experiment.model, experiment.stages
 
     def section(title: str, *parts: object) -> None:
-        screen.print(f"\n{title}", style="bold")
+        screen.print(f"\n{printable(title)}", style="bold")
         for part in parts:
             if isinstance(part, str):
-                text = part.translate(_IN_ASCII) if screen.options.ascii_only else part
-                screen.print(printable(text), soft_wrap=True)
+                screen.print(for_screen(part), soft_wrap=True)
             else:
                 screen.print(part)
 
@@ -36,6 +32,11 @@ def show(plan: Plan, names: bool) -> None:
         else []
     )
     section("Learning rate", curve(plan.rates), *reacts)
+    if momentum := plan.momentum():
+        section("Momentum, which lr_policy sets", value_curve(momentum))
+    for name, values in plan.schedules().items():
+        sets = f", which sets {plan.values.sets[name]}" if name in plan.values.sets else ""
+        section(f"Schedule {name}{sets}", value_curve(values))
     peak = max(plan.rates)
     rows = [(g["name"], g["ratio"], peak * g["ratio"], f"{g['params']:,}") for g in plan.groups()]
     section("Parameter groups", table(["group", "ratio", "peak rate", "params"], rows))
@@ -43,7 +44,7 @@ def show(plan: Plan, names: bool) -> None:
         (s.step, s.step / clock.steps_per_epoch, *(f"{n:,}" for n in count_elements(model, s)), ", ".join(s.rules))
         for s in stages
     ]
-    section("Freezing", table(["step", "epoch", "trainable", "frozen", "rules"], changes), timeline(plan))
+    section("Freezing", table(["step", "epoch", "trainable", "frozen", "rules"], changes), timeline(plan), *modes(plan))
     if names:
         groups = {name: group.name for group in experiment.groups for name in group.names}
         listed = [
@@ -54,20 +55,36 @@ def show(plan: Plan, names: bool) -> None:
 
 def curve(rates: list[float]) -> str:
     peak = max(rates)
-    columns = [rates[step] / (peak or 1) * _HEIGHT * 8 for step in _sampled(len(rates))]
-    lines = []
-    for level in reversed(range(_HEIGHT)):
-        label = f"{peak:.3g}" if level == _HEIGHT - 1 else "0" if level == 0 else ""
-        bars = "".join(_BLOCKS[min(max(round(height - level * 8), 0), 8)] for height in columns)
-        lines.append(f"{label:>9} │{bars}".rstrip())
-    lines.append(f"{'step':>9}  0{len(rates) - 1:>{_WIDTH - 1}}")
-    lines.append(f"first {rates[0]:.4g}, peak {peak:.4g} at step {rates.index(peak)}, last {rates[-1]:.4g}")
-    return "\n".join(lines)
+    summary = f"first {rates[0]:.4g}, peak {peak:.4g} at step {rates.index(peak)}, last {rates[-1]:.4g}"
+    return f"{chart(rates, 0, peak, 'step', '0', str(len(rates) - 1))}\n{summary}"
+
+
+def value_curve(values: list[float]) -> str:
+    """From its lowest value, since a momentum lives close to 1."""
+    low, high = min(values), max(values)
+    if low == high:
+        return f"{low:.6g} at every step"
+    summary = f"first {values[0]:.6g}, lowest {low:.6g}, highest {high:.6g}, last {values[-1]:.6g}"
+    return f"{chart(values, low, high, 'step', '0', str(len(values) - 1))}\n{summary}"
+
+
+def modes(plan: Plan) -> list[str]:
+    """Where training does not run in train mode, or a rule says that it does."""
+    stages, lines = plan.experiment.stages, []
+    for stage, end in zip(stages, [*(stage.step for stage in stages[1:]), len(plan.rates)], strict=True):
+        when = f"Steps {stage.step}-{end - 1}"
+        for mode in ("eval", "train"):
+            fixed = [name for name, own in stage.modes.items() if own == mode]
+            if outermost := [name for name in fixed if stage.modes.get(name.rpartition(".")[0]) != mode]:
+                lines.append(f"{when}: in {mode} mode by a rule: {', '.join(outermost)}")
+        if stage.still:
+            lines.append(f"{when}: {stage.held_norms()}")
+    return lines
 
 
 def timeline(plan: Plan) -> str:
     """A line for each of the largest modules whose parameters all freeze and thaw together, or nearly."""
-    stages, steps = plan.experiment.stages, _sampled(len(plan.rates))
+    stages, steps = plan.experiment.stages, sampled(len(plan.rates))
     if not any(stage.frozen for stage in stages):
         return "Nothing is frozen."
     names = [name for name, _ in plan.experiment.model.named_parameters()]
@@ -96,7 +113,3 @@ def _when_frozen(plan: Plan, name: str) -> str:
     stages = plan.experiment.stages
     ends = [*(stage.step for stage in stages[1:]), len(plan.rates)]
     return ", ".join(f"{s.step}-{end - 1}" for s, end in zip(stages, ends, strict=True) if name in s.frozen)
-
-
-def _sampled(total: int) -> list[int]:
-    return [column * total // _WIDTH for column in range(_WIDTH)]

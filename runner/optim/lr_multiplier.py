@@ -41,7 +41,7 @@ class Multiplier:
 
     def __call__(self, model: nn.Module) -> list[ParameterGroup]:
         groups = [ParameterGroup(name, rule.ratio) for _, name, rule in self.rules]
-        rest = ParameterGroup("unmatched" if any(g.name == "default" for g in groups) else "default", 1.0)
+        rest = ParameterGroup("", 1.0)
         owners = {name: rest for name, _ in model.named_parameters()}
         for group, (key, _, rule) in zip(groups, self.rules, strict=True):
             owners.update(dict.fromkeys(matching(key, rule.regex, model), group))
@@ -50,7 +50,15 @@ class Multiplier:
         for group, (key, _, _) in zip(groups, self.rules, strict=True):
             if not group.names:
                 log.warning("%s is ignored: later rules take every parameter that it matches.", key)
-        return [group for group in (*groups, rest) if group.names]
+        others = self.unruled(model, rest.names)
+        for other in others:
+            if any(group.name == other.name for group in groups):
+                other.name = "unmatched" if other.name == "default" else f"{other.name}/unmatched"
+        return [group for group in (*groups, *others) if group.names]
+
+    def unruled(self, model: nn.Module, names: list[str]) -> list[ParameterGroup]:
+        """The groups of the parameters that no rule matches."""
+        return [ParameterGroup("default", 1.0, names=names)]
 
 
 def spare_from_decay(groups: list[ParameterGroup], model: nn.Module) -> list[ParameterGroup]:

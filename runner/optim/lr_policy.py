@@ -105,6 +105,44 @@ class Cosine(Linear):
 
 
 @dataclass(kw_only=True)
+class WarmupStableDecay(WarmedUp):
+    """Public. Until the cooldown the rate does not depend on the run's length, if the warm-up does not."""
+
+    lr: NonNegative
+    min_lr: NonNegative = 0.0
+    cooldown_steps: Whole | None = None
+    cooldown_epochs: NonNegative | None = None
+    cooldown_share: Share = 0.2
+    cooldown_method: Literal["linear", "cosine", "sqrt"] = "linear"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_lr > self.lr:
+            raise ConfigError(f"lr_policy.min_lr: {self.min_lr} is above optimizer.lr ({self.lr}). Lower it.")
+        given = self.clock.either(
+            self.cooldown_steps, self.cooldown_epochs, "lr_policy.cooldown_steps and lr_policy.cooldown_epochs"
+        )
+        self.cooldown = round(self.cooldown_share * self.clock.total_steps) if given is None else given
+        self.cooldown_start = self.clock.total_steps - self.cooldown
+
+    def rate(self, step: int) -> float:
+        if step <= self.cooldown_start:
+            return self.lr
+        progress = (step - self.cooldown_start) / self.cooldown
+        if self.cooldown_method == "sqrt":
+            return curves.linear(self.lr, self.min_lr, math.sqrt(progress))
+        return curves.CURVES[self.cooldown_method](self.lr, self.min_lr, progress)
+
+    def concerns(self) -> list[str]:
+        if (found := super().concerns()) or self.warmup <= self.cooldown_start:
+            return found
+        return [
+            f"lr_policy: the warm-up ({self.warmup} steps) and the cooldown ({self.cooldown}) are longer than the run "
+            f"({self.clock.total_steps}), so the rate never reaches optimizer.lr. Shorten one."
+        ]
+
+
+@dataclass(kw_only=True)
 class Exponential(Decaying):
     gamma: Positive = 0.01
 

@@ -47,6 +47,18 @@ def matching(key: str, regex: str, model: nn.Module) -> list[str]:
     )
 
 
+def matching_modules(key: str, regex: str, model: nn.Module) -> list[str]:
+    """The submodules that have only matching parameters, and that have some of their own or a name that matches."""
+    pattern = re.compile(backbone_regex(model) if regex == "auto" else regex)
+    matched = {id(model.get_parameter(name)) for name in matching(key, regex, model)}
+    found: dict[str, None] = {}
+    for name, module in model.named_modules():
+        named = pattern.search(f"{name}.") or name.rpartition(".")[0] in found
+        if name and (named or list(module.parameters(recurse=False))) and set(map(id, module.parameters())) <= matched:
+            found[name] = None
+    return list(found)
+
+
 def backbone_regex(model: nn.Module) -> str:
     """A model's `backbone` child; without one, all but its head, or all but its last layer."""
     names = [name for name, _ in model.named_parameters()]

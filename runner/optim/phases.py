@@ -22,7 +22,7 @@ class Piece:
 
     def __post_init__(self) -> None:
         if self.kind == "exponential" and min(self.start, self.end) <= 0:
-            raise ConfigError(f"{self.key}: an exponential phase cannot start or end at 0. Use a small rate.")
+            raise ConfigError(f"{self.key}: an exponential phase cannot start or end at 0 or below. Use a small number.")
 
 
 class Chain:
@@ -42,9 +42,15 @@ class Chain:
         progress = (step - self.starts[index]) / piece.steps
         return self.scale * CURVES[piece.kind](piece.start, piece.end, progress)
 
-    def concerns(self) -> list[str]:
+    def extremes(self) -> tuple[float, float]:
+        """The lowest and the highest value in the run."""
+        last = self.clock.total_steps - 1
+        values = [self(min(max(step, 0), last)) for start in self.starts for step in (start - 1, start)]
+        return min(values), max(values)
+
+    def concerns(self, key: str = "lr_policy") -> list[str]:
         length, total = self.starts[-1], self.clock.total_steps
-        return [f"lr_policy: the run ends at step {total} of a schedule of {length}."] if length > total else []
+        return [f"{key}: the run ends at step {total} of a schedule of {length}."] if length > total else []
 
 
 @dataclass(frozen=True)
@@ -57,24 +63,40 @@ class Phase:
     share: Share | None = None
 
 
+@dataclass(frozen=True)
+class AbsolutePhase(Phase):
+    """Of a schedule, whose values multiply nothing and may be negative."""
+
+    start: float | None = None
+    end: float | None = None
+
+
 class Phases(Chain):
     """`phases` is a list or a named map of `Phase` fields. Their `start` and `end` multiply `lr`."""
 
     def __init__(self, clock: Clock, lr: NonNegative, phases: Sequence[Any] | Mapping[str, Any]) -> None:
-        named = phases.items() if isinstance(phases, Mapping) else enumerate(phases)
-        entries = [(f"lr_policy.phases.{name}", entry) for name, entry in named if entry is not None]
-        pieces: list[Piece] = []
-        reached = 0.0  # unrounded, so that shares which add up to 1 end exactly with the run
-        for key, entry in entries:
-            phase = read_as(key, Phase, entry)
-            length = _length(key, phase, clock)
-            if length is None and key != entries[-1][0]:
-                raise ConfigError(f"{key} has no length. Give it steps, epochs or share.")
-            done = round(reached)
-            reached = max(reached, clock.total_steps) if length is None else reached + length
-            start = phase.start if phase.start is not None else pieces[-1].end if pieces else 1.0
-            pieces.append(Piece(key, phase.kind, start, _end(key, phase, start), round(reached) - done))
-        super().__init__(pieces, clock, "lr_policy.phases", lr)
+        super().__init__(read_pieces("lr_policy.phases", phases, clock), clock, "lr_policy.phases", lr)
+
+
+def read_pieces(
+    parent: str, phases: Sequence[Any] | Mapping[str, Any], clock: Clock, kind: type[Phase] = Phase
+) -> list[Piece]:
+    named = phases.items() if isinstance(phases, Mapping) else enumerate(phases)
+    entries = [(f"{parent}.{name}", entry) for name, entry in named if entry is not None]
+    pieces: list[Piece] = []
+    reached = 0.0  # unrounded, so that shares which add up to 1 end exactly with the run
+    for key, entry in entries:
+        phase = read_as(key, kind, entry)
+        length = _length(key, phase, clock)
+        if length is None and key != entries[-1][0]:
+            raise ConfigError(f"{key} has no length. Give it steps, epochs or share.")
+        if kind is AbsolutePhase and phase.start is None and not pieces:
+            raise ConfigError(f"{key}.start is missing. Give the value that the schedule begins at.")
+        done = round(reached)
+        reached = max(reached, clock.total_steps) if length is None else reached + length
+        start = phase.start if phase.start is not None else pieces[-1].end if pieces else 1.0
+        pieces.append(Piece(key, phase.kind, start, _end(key, phase, start), round(reached) - done))
+    return pieces
 
 
 def _length(key: str, phase: Phase, clock: Clock) -> float | None:
@@ -91,5 +113,6 @@ def _end(key: str, phase: Phase, start: float) -> float:
             raise ConfigError(f"{key}.end: a constant phase stays at its start ({start}). Leave end out.")
         return start
     if phase.end is None:
-        raise ConfigError(f"{key}.end is missing. Give the multiple of optimizer.lr that the phase ends at.")
+        what = "value" if isinstance(phase, AbsolutePhase) else "multiple of optimizer.lr"
+        raise ConfigError(f"{key}.end is missing. Give the {what} that the phase ends at.")
     return phase.end

@@ -1,9 +1,9 @@
-"""Setting the rates and the frozen set that belong to a step."""
+"""Setting the rates, the scheduled values and the frozen set that belong to a step."""
 
 import logging
 import math
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import nn
 from torch.optim import Optimizer
@@ -13,6 +13,8 @@ from runner.errors import ConfigError
 from runner.optim.freezer import Stage
 from runner.optim.lr_multiplier import ParameterGroup
 from runner.optim.optimizer import prepare_state
+from runner.optim.options import Option, check_momentum_state, momentum_option, scheduled_options
+from runner.optim.values import Values
 from runner.protocols import Policy, PolicyMembers
 
 log = logging.getLogger(__name__)
@@ -52,9 +54,15 @@ class Rates:
     scale: float = 1.0
     name: str = ""  # of its update, where the run has `updates`
     lr: float = 0.0
+    options: list[Option] = field(default_factory=list)  # its others that change with the step
 
     def apply(self, step: int) -> None:
-        self.lr = rate_at(self.policy, step) * self.scale
+        self.set(rate_at(self.policy, step) * self.scale)
+        for option in self.options:
+            option.apply(step, self.optimizer, self.groups)
+
+    def set(self, lr: float) -> None:
+        self.lr = lr
         for options, group in zip(self.optimizer.param_groups, self.groups, strict=True):
             options["lr"] = self.lr * group.ratio
 
@@ -68,6 +76,7 @@ class Schedule:
         model: nn.Module,
         optimizer: Optimizer,
         each: list[Rates] | None = None,
+        values: Values | None = None,
     ) -> None:
         """`each`: the rates of every optimizer, where there are several."""
         self.policy, self.groups, self.stages = policy, groups, stages
@@ -77,9 +86,27 @@ class Schedule:
         self.lr = 0.0  # of the first optimizer
         policies = {id(rates.policy): read(PolicyMembers, rates.policy) for rates in self.each}
         self.observers = [(members.observe, members.metric) for members in policies.values() if members.observe]
+        self.values = Values() if values is None else values
+        self.momenta: dict[str, Option] = {}  # that policies set, by the name in the log
+        options = scheduled_options(self.values, {rates.name: rates.optimizer for rates in self.each})
+        for rates in self.each:
+            rates.options = options[rates.name]
+            if momentum_at := policies[id(rates.policy)].momentum_at:
+                option = momentum_option(momentum_at, rates.optimizer, rates.options)
+                rates.options.append(option)
+                self.momenta[f"{rates.name}/lr_policy/momentum".lstrip("/")] = option
+                log.info(f"lr_policy sets the {option.path} of {type(rates.optimizer).__name__} at every step.")
+            for option in rates.options:
+                check_momentum_state(option, rates.optimizer, [stage.step for stage in stages])
+
+    @property
+    def sets_options(self) -> bool:
+        """Whether more than the rate of an optimizer changes with the step."""
+        return any(rates.options for rates in self.each)
 
     def apply(self, step: int) -> bool:
         """Set the rates and the frozen set of `step`; true if that set is new."""
+        self.values.step = step
         for rates in self.each:
             rates.apply(step)
         self.lr = self.each[0].lr
@@ -91,16 +118,26 @@ class Schedule:
         for rates in self.each:
             prepare_state(rates.optimizer)
         self.train_mode()
-        if stage.step == step and (stage.frozen or step):
+        if stage.step == step and (stage.frozen or stage.modes or step):
             trainable, frozen = count_elements(self.model, stage)
             rules = f" ({', '.join(stage.rules)})" if stage.rules else ""
             log.info(f"freezer: iter {step}: {trainable:,} parameters trainable, {frozen:,} frozen{rules}")
+            if stage.still:
+                log.info(f"freezer: iter {step}: {stage.held_norms()}")
         return True
 
     def train_mode(self) -> None:
         self.model.train()
         for name in self.stage.still if self.stage else ():
             self.model.get_submodule(name).eval()
+        # Each on its own, because a later rule may have released a part of it.
+        for name, mode in self.stage.modes.items() if self.stage else ():
+            self.model.get_submodule(name).training = mode == "train"
+
+    def scheduled(self, step: int) -> dict[str, float]:
+        """For the log: the schedules' values, and a policy's momentum."""
+        values = {f"schedules/{name}": curve(step) for name, curve in self.values.curves.items()}
+        return values | {name: option.at(step) for name, option in self.momenta.items()}
 
     def rates(self) -> dict[str, float]:
         return {
