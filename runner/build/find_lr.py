@@ -87,6 +87,7 @@ def _search(trainer: Trainer, rates: list[float]) -> Search:
     """All but the rate stays as at step 0. Callbacks are called, because a method may rest on them."""
     run, schedule, search = trainer.run, trainer.schedule, Search()
     own = [each.optimizer.defaults.get("lr") or 1.0 for each in schedule.each]
+    totals = {"loss", *(f"{each.name}/loss" for each in schedule.each)}
     trainer.callbacks.call("at_start", run)
     schedule.apply(0)
     trainer.train_step.rewire()
@@ -105,8 +106,8 @@ def _search(trainer: Trainer, rates: list[float]) -> Search:
             search.diverged = True
             break
         schedule.train_mode()
-        if loss := trainer.stats.series.get("loss"):
-            search.add(rates[step], loss.values[-1])
+        if losses := [series.values[-1] for name, series in trainer.stats.series.items() if name in totals]:
+            search.add(rates[step], sum(losses))
         if search.diverged:
             break
     return search

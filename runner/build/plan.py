@@ -14,7 +14,7 @@ from runner.build.trainer import pass_size
 from runner.distributed import CPU, Group
 from runner.layer_summary import Summary
 from runner.optim.optimizer import make_optimizer
-from runner.optim.schedule import Schedule, count_elements, rate_at, stage_at
+from runner.optim.schedule import Rates, Schedule, count_elements, rate_at, stage_at
 from runner.optim.values import Values
 from runner.protocols import PolicyMembers
 
@@ -63,13 +63,20 @@ def make_plan(config: dict[str, Any], with_summary: bool = True) -> Plan:
     rates = [rate_at(experiment.policy, step) for step in range(experiment.clock.total_steps)]
     assert experiment.bound_task.run
     values = experiment.bound_task.run.values
-    if values.sets or read(PolicyMembers, experiment.policy).momentum_at:
+    policies = [experiment.policy, *(update.policy for update in experiment.updates)]
+    if values.sets or any(read(PolicyMembers, policy).momentum_at for policy in policies):
         _check_options(experiment, values)
     return Plan(experiment, rates, probe.summary() if with_summary else None, values)
 
 
 def _check_options(experiment: Experiment, values: Values) -> None:
     """Only an optimizer knows which options it has. It takes no memory before its first step."""
-    with blamed("optimizer", experiment.blueprint.optimizer.node):
-        optimizer = make_optimizer(experiment.optimizer, experiment.groups, experiment.model)
-    Schedule(experiment.policy, experiment.groups, experiment.stages, experiment.model, optimizer, values=values)
+    model, each = experiment.model, []
+    for update in experiment.updates:
+        with blamed(update.optimizer_part.key, update.optimizer_part.node):
+            optimizer = make_optimizer(update.optimizer, update.groups, model)
+        each.append(Rates(update.policy, update.groups, optimizer, update.scale, update.name))
+    if not each:
+        with blamed("optimizer", experiment.blueprint.optimizer.node):
+            optimizer = make_optimizer(experiment.optimizer, experiment.groups, model)
+    Schedule(experiment.policy, experiment.groups, experiment.stages, model, optimizer, each, values)

@@ -34,7 +34,7 @@ class MovingAverage:
         self.buffers, self.copy_at_start = buffers, copy_at_start
         check_arguments("MovingAverage", MovingAverage, vars(self))
 
-    def check_run(self, run: "Run", key: str) -> None:
+    def check_before_training(self, run: "Run", key: str) -> None:
         source = _submodule(f"{key}.source", run.model, self.source)
         target = _submodule(f"{key}.target", run.model, self.target)
         self._check_momentum(run, f"{key}.momentum")
