@@ -1,6 +1,6 @@
 """A whole run, worked out from the objects that training would use."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from runner.border import read
@@ -15,7 +15,6 @@ from runner.distributed import CPU, Group
 from runner.layer_summary import Summary
 from runner.optim.optimizer import make_optimizer
 from runner.optim.schedule import Rates, Schedule, count_elements, rate_at, stage_at
-from runner.optim.values import Values
 from runner.protocols import PolicyMembers
 
 
@@ -24,10 +23,9 @@ class Plan:
     experiment: Experiment
     rates: list[float]
     summary: Summary | None
-    values: Values = field(default_factory=Values)
 
     def schedules(self) -> dict[str, list[float]]:
-        return {name: list(map(curve, range(len(self.rates)))) for name, curve in self.values.curves.items()}
+        return {name: list(map(curve, range(len(self.rates)))) for name, curve in self.experiment.values.curves.items()}
 
     def momentum(self) -> list[float] | None:
         """Where the policy sets it."""
@@ -61,15 +59,13 @@ def make_plan(config: dict[str, Any], with_summary: bool = True) -> Plan:
     ranks = launcher.nnodes * (launcher.nproc if isinstance(launcher.nproc, int) else 1)
     probe = Probe(experiment, pass_size(experiment, ranks), CPU)
     rates = [rate_at(experiment.policy, step) for step in range(experiment.clock.total_steps)]
-    assert experiment.bound_task.run
-    values = experiment.bound_task.run.values
     policies = [experiment.policy, *(update.policy for update in experiment.updates)]
-    if values.sets or any(read(PolicyMembers, policy).momentum_at for policy in policies):
-        _check_options(experiment, values)
-    return Plan(experiment, rates, probe.summary() if with_summary else None, values)
+    if experiment.values.sets or any(read(PolicyMembers, policy).momentum_at for policy in policies):
+        _check_options(experiment)
+    return Plan(experiment, rates, probe.summary() if with_summary else None)
 
 
-def _check_options(experiment: Experiment, values: Values) -> None:
+def _check_options(experiment: Experiment) -> None:
     """Only an optimizer knows which options it has. It takes no memory before its first step."""
     model, each = experiment.model, []
     for update in experiment.updates:
@@ -79,4 +75,4 @@ def _check_options(experiment: Experiment, values: Values) -> None:
     if not each:
         with blamed("optimizer", experiment.blueprint.optimizer.node):
             optimizer = make_optimizer(experiment.optimizer, experiment.groups, model)
-    Schedule(experiment.policy, experiment.groups, experiment.stages, model, optimizer, each, values)
+    Schedule(experiment.policy, experiment.groups, experiment.stages, model, optimizer, each, experiment.values)

@@ -68,7 +68,7 @@ class TorchPolicy:
         if not isinstance(node.get("_target_"), str):
             raise ConfigError(f"{key} needs a `_target_`, such as torch.optim.lr_scheduler.CosineAnnealingLR.")
         target = locate(f"{key}._target_", node["_target_"])
-        if isinstance(target, type) and issubclass(target, ReduceLROnPlateau):
+        if ReduceLROnPlateau in getattr(target, "__mro__", ()):
             raise ConfigError(f"{key}: ReduceLROnPlateau follows validation. Use lr_policy=plateau, which is the same.")
         if "optimizer" not in signature(target).parameters:
             raise ConfigError(f"{key}: {node['_target_']} takes no `optimizer`, so it is not a scheduler.")

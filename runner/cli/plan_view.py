@@ -35,7 +35,7 @@ def show(plan: Plan, names: bool) -> None:
     if momentum := plan.momentum():
         section("Momentum, which lr_policy sets", value_curve(momentum))
     for name, values in plan.schedules().items():
-        sets = f", which sets {plan.values.sets[name]}" if name in plan.values.sets else ""
+        sets = f", which sets {experiment.values.sets[name]}" if name in experiment.values.sets else ""
         section(f"Schedule {name}{sets}", value_curve(values))
     peak = max(plan.rates)
     rows = [(g["name"], g["ratio"], peak * g["ratio"], f"{g['params']:,}") for g in plan.groups()]

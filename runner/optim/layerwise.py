@@ -31,7 +31,9 @@ class Layerwise(Multiplier):
                 r"the names of one layer share, such as '^blocks\.\d+'. `runner plan --names` lists them."
             )
         return [
-            ParameterGroup(f"layer_{depth}", self.decay ** (top - depth), names=[n for n in names if depths[n] == depth])
+            ParameterGroup(
+                f"layer_{depth}", self.decay ** (top - depth), names=[n for n in names if depths[n] == depth]
+            )
             for depth in range(top + 1)
         ]
 
@@ -44,10 +46,11 @@ class Layerwise(Multiplier):
             from timm.models import group_parameters
 
             return group_parameters(model, model.group_matcher(coarse=False), reverse=True)  # type: ignore[operator]
-        blocks = list(_blocks(model)) or list(model.children())
-        # A norm layer between two blocks belongs with the one before it.
-        blocks = [block for block in blocks if any(p.dim() > 1 for p in block.parameters())]
-        owners = {id(parameter): index for index, block in enumerate(blocks) for parameter in block.parameters()}
+        owners: dict[int, int] = {}
+        index = 0
+        for block in list(_blocks(model)) or model.children():
+            index += any(p.dim() > 1 for p in block.parameters())  # A norm layer stays with the block before it.
+            owners |= dict.fromkeys(map(id, block.parameters()), index)
         return _in_order(names, {name: owners[id(p)] for name, p in model.named_parameters() if id(p) in owners})
 
 

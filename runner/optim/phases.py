@@ -22,7 +22,7 @@ class Piece:
 
     def __post_init__(self) -> None:
         if self.kind == "exponential" and min(self.start, self.end) <= 0:
-            raise ConfigError(f"{self.key}: an exponential phase cannot start or end at 0 or below. Use a small number.")
+            raise ConfigError(f"{self.key}: an exponential phase cannot start or end at 0 or less. Use a small value.")
 
 
 class Chain:

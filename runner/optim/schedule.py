@@ -99,11 +99,6 @@ class Schedule:
             for option in rates.options:
                 check_momentum_state(option, rates.optimizer, [stage.step for stage in stages])
 
-    @property
-    def sets_options(self) -> bool:
-        """Whether more than the rate of an optimizer changes with the step."""
-        return any(rates.options for rates in self.each)
-
     def apply(self, step: int) -> bool:
         """Set the rates and the frozen set of `step`; true if that set is new."""
         self.values.step = step

@@ -25,7 +25,10 @@ CASES = {
     "adam": (CYCLE, lambda o: S.OneCycleLR(o, 0.1, 15)),
     "cyclic": (node("CyclicLR", "base_lr:0.01,max_lr:0.1,step_size_up:4"), lambda o: S.CyclicLR(o, 0.01, 0.1, 4)),
     "epoch": (node("CosineAnnealingLR", "T_max:auto"), lambda o: S.CosineAnnealingLR(o, 3)),
-    "lambda": (node("LambdaLR", "lr_lambda:{_target_:tests.support.teachers.inverse}"), lambda o: S.LambdaLR(o, inverse)),
+    "lambda": (
+        node("LambdaLR", "lr_lambda:{_target_:tests.support.teachers.inverse}"),
+        lambda o: S.LambdaLR(o, inverse),
+    ),
     "sequence": (
         node("SequentialLR", f"schedulers:[{WARM},{DECAY}],milestones:[4]"),
         lambda o: S.SequentialLR(o, [S.LinearLR(o, total_iters=4), S.ExponentialLR(o, 0.8)], [4]),
@@ -60,7 +63,9 @@ def test_a_scheduler_gives_what_torchs_own_stepping_gives(train, cli, case):
 
 def test_a_cycle_resumes_and_reaches_every_optimizer(train, cli):
     run = train(*policy(CYCLE))
-    broken = train(*policy(CYCLE), "updates.a.params=backbone", "updates.b.params=head", callback("Trip", at=7), code=143)
+    broken = train(
+        *policy(CYCLE), "updates.a.params=backbone", "updates.b.params=head", callback("Trip", at=7), code=143
+    )
     cli("resume", broken)
     assert_close(weights(broken), weights(run), 0)
     broken = train(*policy(CYCLE), callback("Trip", at=7), code=143)

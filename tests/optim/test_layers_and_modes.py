@@ -36,7 +36,7 @@ def test_a_timm_model_gets_timms_own_ratios():
     timm = pytest.importorskip("timm")
     model = timm.create_model("test_vit")
     names = {parameter: name for name, parameter in model.named_parameters()}
-    groups = timm.optim.param_groups_layer_decay(model, layer_decay=0.7)
+    groups = pytest.importorskip("timm.optim").param_groups_layer_decay(model, layer_decay=0.7)
     assert ratios(Layerwise(0.7), model) == {names[p]: group["lr_scale"] for group in groups for p in group["params"]}
 
 
