@@ -77,6 +77,9 @@ callbacks: {}
 # <name>: {params: <regex>, task: ..., optimizer: ..., lr_policy: ..., every: 1}; empty: one update of everything
 updates: {}
 
+# <name>: {phases: [...], sets: optimizer.<field>}; numbers that change with the step, as run.values[name]
+schedules: {}
+
 # Keys that every option of these groups has, users' own included.
 data:
   val: null
@@ -113,6 +116,7 @@ hydra:
         runner [overrides]                train
         runner --multirun a=1,2 b=x,y     sweep
         runner plan [overrides]           show the run without training
+        runner find-lr [overrides]        try rising rates, and suggest one
         runner resume DIR [overrides]     finish a run or a sweep, in place
         runner branch RUN [overrides]     a new run from one of RUN's checkpoints
         runner eval RUN [overrides]       validation metrics of a run's model

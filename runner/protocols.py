@@ -144,6 +144,12 @@ class PolicyMembers:
     metric: str | None = None  # where the policy has these two as None, they are set to the monitor's
     mode: str | None = None
     concerns: Callable[[], Sequence[str]] = list  # warnings to show before the first step
+    momentum_at: Callable[[int], float] | None = None  # of a step: the optimizers' momentum, or their first beta
+
+
+@dataclass(frozen=True)
+class CallbackMembers:
+    check_before_training: "Callable[[Run, str], None] | None" = None  # with its key; internal
 
 
 @dataclass(frozen=True)

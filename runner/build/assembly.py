@@ -18,6 +18,7 @@ from runner.build.probe import Probe, make_monitor
 from runner.build.sampling import order_data, require_one_order
 from runner.build.trainer import build_parallel, build_trainer, place
 from runner.build.updates import plan_updates
+from runner.config.names import ours
 from runner.distributed import Group
 from runner.engine.anomaly import watch_for_nan
 from runner.engine.debugging import breakpoints_off
@@ -26,6 +27,7 @@ from runner.engine.loop import Trainer
 from runner.engine.run import Run
 from runner.errors import ConfigError
 from runner.optim.schedule import freeze, stage_at
+from runner.optim.values import read_values
 from runner.run_dir import RunDir
 
 log = logging.getLogger(__name__)
@@ -67,6 +69,7 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
         clock = order_data(subject)
         _check_start(subject, start, clock.total_steps)
         run = Run(subject.model, None, clock, group, start.directory, start.step, passes=settings.trainer.accumulate)
+        run.values = read_values(ours(blueprint.config, "schedules"), clock, start.step)
         subject.bound_task.run = run
         complete(subject)
         if cleanup is not None and blueprint.model.is_given:
@@ -85,7 +88,9 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
 
         # Groups, rates and what is frozen.
         experiment = scheduled(subject, clock)
-        experiment.updates = plan_updates(experiment)
+        experiment.updates, experiment.values = plan_updates(experiment), run.values
+        for concern in run.values.concerns():
+            log.warning(concern)
         freeze(experiment.model, stage_at(experiment.stages, start.step))
         warn_of_frozen(without_weights, experiment.stages[0].frozen)
 

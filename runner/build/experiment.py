@@ -26,6 +26,7 @@ from runner.loader.source import Source
 from runner.optim.freezer import Stage
 from runner.optim.lr_multiplier import ParameterGroup, spare_from_decay
 from runner.optim.schedule import rate_at
+from runner.optim.values import Values
 from runner.protocols import Collate, DatasetMembers, ModelMembers, Policy, PolicyMembers
 from runner.seeding import seed_everything
 from runner.tasks.fold import Fold
@@ -77,6 +78,7 @@ class Experiment(Subject):
     stages: list[Stage]
     optimizer: "partial[Any]"
     updates: "list[PlannedUpdate]" = field(default_factory=list, kw_only=True)
+    values: Values = field(default_factory=Values, kw_only=True)  # of `schedules`
 
 
 def create(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch import nn
 from torch.optim import Optimizer
 
+from runner.border import read
 from runner.build.components import blamed
 from runner.build.experiment import Experiment
 from runner.build.sampling import order_for
@@ -20,6 +21,7 @@ from runner.engine.updates import Pass, Update, Updates
 from runner.errors import ConfigError
 from runner.optim.optimizer import OptimizerState, make_optimizer, needs_closure
 from runner.optim.schedule import Rates, Schedule
+from runner.protocols import PolicyMembers
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +43,9 @@ def build_optimization(experiment: Experiment, parallel: Local, group: Group) ->
     for rates in each:
         if needs_closure(rates.optimizer):
             _check_line_search(experiment, type(rates.optimizer).__name__)
-    schedule = Schedule(experiment.policy, experiment.groups, experiment.stages, model, each[0].optimizer, each)
+    schedule = Schedule(
+        experiment.policy, experiment.groups, experiment.stages, model, each[0].optimizer, each, experiment.values
+    )
     average = _average(experiment, [rates.optimizer for rates in each if has_modes(rates.optimizer)])
     optimizers = {rates.name: rates.optimizer for rates in each if rates.name}
     return Optimization(optimizers, schedule, step, average, parts | {"guard": step.guard, "ema": average})
@@ -56,7 +60,10 @@ def _one(experiment: Experiment, parallel: Local, group: Group) -> tuple[list[Ra
         from runner.engine.compiled import CompiledStep
 
         size, guarded = order_for(experiment, group).fixed_batch_size, bool(settings.guard)
-        step: TrainStep = CompiledStep(*arguments, batch_size=size, accumulate=trainer.accumulate, guarded=guarded)
+        varying = bool(experiment.values.sets or read(PolicyMembers, experiment.policy).momentum_at)
+        step: TrainStep = CompiledStep(
+            *arguments, batch_size=size, accumulate=trainer.accumulate, guarded=guarded, varying=varying
+        )
     else:
         step = TrainStep(*arguments)
     parts = {"optimizer": OptimizerState(optimizer, experiment.model), "scaler": step.scaler}

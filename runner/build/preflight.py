@@ -13,8 +13,10 @@ from runner.build.experiment import make_policy
 from runner.build.probe import resolve_metric
 from runner.build.updates import read_updates
 from runner.clock import Clock
+from runner.config.names import ours
 from runner.distributed import Group
 from runner.errors import require
+from runner.optim.values import read_values
 from runner.protocols import TaskMembers
 
 _TRACKERS = {"runner.stats.trackers.MLflow": "mlflow", "runner.stats.trackers.WandB": "wandb"}
@@ -56,6 +58,7 @@ class Preflight:
         any_length = Clock(1, 1000)
         if is_builtin(blueprint.policy.node):
             make_policy(blueprint.policy, blueprint.lr, any_length)
+        read_values(ours(config, "schedules"), any_length)
         rules = [part.make({"clock": any_length}) for part in (blueprint.freezer, blueprint.multiplier)]
         self._check_monitor(blueprint)
         own = not all(is_builtin(part.node) for part in (blueprint.model, blueprint.data["train"]))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from runner.border import idle_members, methods, require_methods
+from runner.border import idle_members, methods, read, require_methods
 from runner.build.blueprint import Part
 from runner.build.experiment import Experiment, Subject
 from runner.build.optimization import build_optimization
@@ -29,7 +29,7 @@ from runner.engine.unit import Unit
 from runner.errors import ConfigError, RunError
 from runner.loader.order import Order
 from runner.loader.source import Source
-from runner.protocols import Loader, Stateful
+from runner.protocols import CallbackMembers, Loader, Stateful
 from runner.run_dir import RunDir
 from runner.stats.reporter import RunInfo, Tracker
 from runner.stats.training import TrainingStats
@@ -84,7 +84,10 @@ def build_trainer(
     totals = [f"{update.name}/loss" for update in experiment.updates if update.task]
     stats = TrainingStats(experiment.clock.total_steps, settings.log.window, group, totals)
     callbacks = {name: part.make(experiment.facts) for name, part in blueprint.callbacks.items()}
-    called = Callbacks(callbacks)
+    called, run.guard = Callbacks(callbacks), optimization.step.guard
+    for name, callback in callbacks.items():
+        if check := read(CallbackMembers, callback).check_before_training:
+            check(run, f"callbacks.{name}")
     users = {"task": experiment.task, "lr_policy": experiment.policy}
     users |= {f"callbacks.{name}": callback for name, callback in callbacks.items()}
     for update in experiment.updates:

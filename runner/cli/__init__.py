@@ -14,6 +14,7 @@ from runner.streams import discard, outlasting_reader
 _COMMANDS = {
     "init": "init",
     "plan": "plan",
+    "find-lr": "find_lr",
     "resume": "resume",
     "branch": "branch",
     "status": "status",
@@ -65,6 +66,6 @@ def _command(arguments: list[str]) -> str:
     word = arguments[position] if arguments[position:] else ""
     if word in _COMMANDS:
         return _COMMANDS[arguments.pop(position)]
-    if word.isalpha():
+    if word[:1].isalpha() and word.replace("-", "").isalpha():
         raise ConfigError(f'"{word}" is neither a command nor a key=value. {suggestion(word, _COMMANDS)}')
     return "train"

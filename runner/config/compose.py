@@ -35,7 +35,7 @@ from runner.config.tree import flatten, override_key
 from runner.errors import ConfigError
 
 # Maps whose entries users name themselves, so that a new one needs no "+".
-_OPEN_MAPS = ("freezer.rules.", "lr_multiplier.rules.", "callbacks.", "updates.", "data.transforms.")
+_OPEN_MAPS = ("freezer.rules.", "lr_multiplier.rules.", "callbacks.", "updates.", "schedules.", "data.transforms.")
 
 
 class Composer:

@@ -48,7 +48,13 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
         reasons["init_rename"] = "init_from is not set."
     if config["launcher"]["nnodes"] == 1 and config["launcher"]["rdzv_endpoint"]:
         reasons["launcher.rdzv_endpoint"] = "launcher.nnodes is 1."
-    if config["optimizer"].get("no_decay") and config["optimizer"].get("weight_decay") == 0:
+    scheduled = {entry.get("sets"): name for name, entry in ours(config, "schedules").items() if entry}
+    reasons |= {key: f"schedules.{scheduled[key]} sets it." for key in typed & scheduled.keys()}
+    cycles = str(select(config, "lr_policy.scheduler._target_", "")).endswith((".OneCycleLR", ".CyclicLR"))
+    if "optimizer.lr" in typed and cycles and not _linked(spec, "optimizer.lr", "lr_policy.scheduler"):
+        reasons["optimizer.lr"] = "lr_policy.scheduler has its own rates. Set its max_lr."
+    decays = config["optimizer"].get("weight_decay") != 0 or any(str(k).endswith(".weight_decay") for k in scheduled)
+    if config["optimizer"].get("no_decay") and not decays:
         reasons["optimizer.no_decay"] = "optimizer.weight_decay is 0."
     sources = select(spec.hydra, "runtime.config_sources", [])
     ahead = {source["provider"]: source["path"] for source in sources if source["provider"] in ("main", "project")}

@@ -35,6 +35,10 @@ def _entries(key: str) -> Any:
     return Annotated[dict, Range(f"of named entries, each with `{key}`", holds)]
 
 
+def _are_schedules(given: dict[str, Any]) -> bool:
+    return all(e is None or (isinstance(e, dict) and e.keys() & {"phases", "sets"}) for e in given.values())
+
+
 @dataclass(frozen=True)
 class Name:
     default: Any  # as in conf/. It must mean what runner did before it had the name.
@@ -58,6 +62,7 @@ NAMES = {
     ),
     "updates": Name({}, _entries("params")),
     "sampler": Name({"_target_": None}, _Node, group=True),
+    "schedules": Name({}, Annotated[dict, Range("of entries with `phases`", _are_schedules)]),
     "debug": Name({"mode": None}, _section(mode=DebugMode | None), group=True),
 }
 

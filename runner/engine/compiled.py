@@ -20,7 +20,9 @@ log = logging.getLogger(__name__)
 
 
 class CompiledStep(TrainStep):
-    def __init__(self, *arguments: Any, batch_size: int | None, accumulate: int, guarded: bool = False) -> None:
+    def __init__(
+        self, *arguments: Any, batch_size: int | None, accumulate: int, guarded: bool = False, varying: bool = False
+    ) -> None:
         super().__init__(*arguments)
         self.batch_size = batch_size
         self.lr = torch.zeros(len(self.optimizer.param_groups), device=self.group.device)
@@ -32,6 +34,7 @@ class CompiledStep(TrainStep):
             "the sampler's batches vary in size": batch_size is None,
             "the task takes `run`, which changes with every step": self.parallel.unit.task.wants_run,
             "the guard looks at the loss before the update": guarded,
+            "a schedule or the policy sets the optimizer's options": varying,
             "fp16 scales the loss": self.scaler is not None,
             f"{type(self.optimizer).__name__} with these options has no compiled update": not rule_for(self.optimizer),
         }

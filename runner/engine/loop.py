@@ -191,7 +191,7 @@ class Trainer:
     def _log(self, step: int) -> None:
         if not self.follow_up.lacks("log"):
             return
-        row = self.stats.row(step, self.schedule.lr, self.loader.ready())
+        row = self.stats.row(step, self.schedule.lr, self.loader.ready()) | self.schedule.scheduled(step)
         extras = {f"lr/{name}": rate for name, rate in self.schedule.rates().items()}
         if self.stats.timer.first is not None:  # Or the update was an earlier process's, and its gradient is gone.
             extras["grad_norm"] = self.train_step.grad_norm()
@@ -234,7 +234,7 @@ class Trainer:
             log.warning(f"guard: {guard.skipped} of {run.step} steps were left out. metrics.jsonl names their samples.")
         if self.stopped_early:
             log.info(f"Stopping early: {self.stop_reason}.")
-        self.journal.step = last = max(run.step - 1, 0)
+        self.journal.step = run.values.step = last = max(run.step - 1, 0)
         if self.profiler:
             self.profiler.at_end(run)
         self.saved_at_failure = run.step > 0  # The last step's checkpoint is whole.

@@ -12,9 +12,11 @@ from runner.distributed import Group
 from runner.engine.checkpoint_files import snapshot
 from runner.engine.ema import Ema
 from runner.engine.gathering import gather_rows
+from runner.engine.guard import Guard
 from runner.engine.journal import Journal
 from runner.engine.optimizer_modes import EvalWeights
 from runner.errors import ConfigError
+from runner.optim.values import Values
 
 
 @dataclass
@@ -33,6 +35,13 @@ class Run:
     journal: Journal | None = field(default=None, repr=False)  # None, like the optimizer
     ema: Ema | EvalWeights | None = field(default=None, repr=False)
     passes: int = field(default=1, repr=False)  # that each rank makes in a step
+    values: Values = field(default_factory=Values, repr=False)  # of `schedules`, at this step
+    guard: Guard | None = field(default=None, repr=False)
+
+    @property
+    def skipped(self) -> bool:
+        """Whether the guard left out the latest step."""
+        return self.guard is not None and self.guard.in_a_row > 0
 
     def log(self, name: str, value: object) -> None:
         """A number goes to metrics.jsonl and the logger; images, a figure, a matrix or text go to the logger."""

@@ -14,6 +14,7 @@ from runner.build.blueprint import read_blueprint
 from runner.build.experiment import Subject, complete, create
 from runner.clock import Clock
 from runner.config.amend import amend, changes
+from runner.config.names import ours
 from runner.config.spec import CodeChoice, RunSpec
 from runner.config.tree import under
 from runner.distributed import Group
@@ -22,6 +23,7 @@ from runner.engine.weights import folded, run_weights
 from runner.errors import ConfigError
 from runner.hardware import choose_threads, configured, device_type
 from runner.inference.task_state import restore_task
+from runner.optim.values import read_values
 from runner.origins import caveats
 from runner.provenance.changes import code_notice
 from runner.record import RunRecord
@@ -86,6 +88,7 @@ def rebuilt(
         task, clock = subject.bound_task, Clock(record["total_steps"], record["steps_per_epoch"])
         step = record["best"]["step"] if best and record["best"] else record["step"]
         task.run = Run(subject.model, None, clock, group, run.path, step)
+        task.run.values = read_values(ours(spec.config, "schedules"), clock, step - 1)
         complete(subject)
         try:
             try:
