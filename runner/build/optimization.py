@@ -24,6 +24,7 @@ from runner.optim.schedule import Rates, Schedule
 from runner.protocols import PolicyMembers
 
 log = logging.getLogger(__name__)
+Parts = dict[str, object]  # what a checkpoint holds, where it is not None
 
 
 @dataclass
@@ -32,29 +33,40 @@ class Optimization:
     schedule: Schedule
     step: TrainStep
     average: Ema | EvalWeights | None
-    parts: dict[str, object]  # what a checkpoint holds of all this, where it is not None
+    parts: Parts
+
+
+def make_schedule(experiment: Experiment) -> Schedule:
+    """The optimizers, each with its rates."""
+    model, each = experiment.model, []
+    for update in experiment.updates:
+        with blamed(update.optimizer_part.key, update.optimizer_part.node):
+            optimizer = make_optimizer(update.optimizer, update.groups, model)
+        each.append(Rates(update.policy, update.groups, optimizer, update.scale, update.name))
+    if not each:
+        with blamed("optimizer", experiment.blueprint.optimizer.node):
+            optimizer = make_optimizer(experiment.optimizer, experiment.groups, model)
+        each.append(Rates(experiment.policy, experiment.groups, optimizer))
+    first = each[0].optimizer
+    return Schedule(experiment.policy, experiment.groups, experiment.stages, model, first, each, experiment.values)
 
 
 def build_optimization(experiment: Experiment, parallel: Local, group: Group) -> Optimization:
-    settings, model = experiment.settings, experiment.model
-    each, step, parts = (_several if experiment.updates else _one)(experiment, parallel, group)
+    settings, model, schedule = experiment.settings, experiment.model, make_schedule(experiment)
+    each = schedule.each
+    step, parts = (_several if experiment.updates else _one)(experiment, each, parallel, group)
     if settings.guard:
         step.guard = Guard(settings.guard, model, group, order_for(experiment, group).batch_size)
     for rates in each:
         if needs_closure(rates.optimizer):
             _check_line_search(experiment, type(rates.optimizer).__name__)
-    schedule = Schedule(
-        experiment.policy, experiment.groups, experiment.stages, model, each[0].optimizer, each, experiment.values
-    )
     average = _average(experiment, [rates.optimizer for rates in each if has_modes(rates.optimizer)])
     optimizers = {rates.name: rates.optimizer for rates in each if rates.name}
     return Optimization(optimizers, schedule, step, average, parts | {"guard": step.guard, "ema": average})
 
 
-def _one(experiment: Experiment, parallel: Local, group: Group) -> tuple[list[Rates], TrainStep, dict[str, object]]:
-    settings, trainer = experiment.settings, experiment.settings.trainer
-    with blamed("optimizer", experiment.blueprint.optimizer.node):
-        optimizer = make_optimizer(experiment.optimizer, experiment.groups, experiment.model)
+def _one(experiment: Experiment, each: list[Rates], parallel: Local, group: Group) -> tuple[TrainStep, Parts]:
+    settings, trainer, optimizer = experiment.settings, experiment.settings.trainer, each[0].optimizer
     arguments = (parallel, optimizer, group, settings.seed, trainer.precision, trainer.clip_grad_norm)
     if trainer.compile:
         from runner.engine.compiled import CompiledStep
@@ -66,19 +78,14 @@ def _one(experiment: Experiment, parallel: Local, group: Group) -> tuple[list[Ra
         )
     else:
         step = TrainStep(*arguments)
-    parts = {"optimizer": OptimizerState(optimizer, experiment.model), "scaler": step.scaler}
-    return [Rates(experiment.policy, experiment.groups, optimizer)], step, dict(parts)
+    return step, {"optimizer": OptimizerState(optimizer, experiment.model), "scaler": step.scaler}
 
 
-def _several(experiment: Experiment, parallel: Local, group: Group) -> tuple[list[Rates], TrainStep, dict[str, object]]:
+def _several(experiment: Experiment, each: list[Rates], parallel: Local, group: Group) -> tuple[TrainStep, Parts]:
     settings, trainer, model = experiment.settings, experiment.settings.trainer, experiment.model
-    each = []
     by_pass: dict[str, tuple[BoundTask, list[Update]]] = {}
-    parts: dict[str, object] = {}
-    for planned in experiment.updates:
-        with blamed(planned.optimizer_part.key, planned.optimizer_part.node):
-            optimizer = make_optimizer(planned.optimizer, planned.groups, model)
-        each.append(Rates(planned.policy, planned.groups, optimizer, planned.scale, planned.name))
+    parts: Parts = {}
+    for planned, optimizer in zip(experiment.updates, (rates.optimizer for rates in each), strict=True):
         parts[f"updates.{planned.name}.optimizer"] = OptimizerState(optimizer, model)
         name, task = (planned.name, planned.task) if planned.task else ("", experiment.bound_task)
         by_pass.setdefault(name, (task, []))[1].append(Update(planned.name, optimizer, planned.every))
@@ -88,7 +95,7 @@ def _several(experiment: Experiment, parallel: Local, group: Group) -> tuple[lis
         from runner.engine.compiled import compile_for_updates
 
         compile_for_updates(model, in_parts=any(by_pass))
-    return each, step, parts | {f"updates.{one.name}.scaler": one.scaler for one in passes}
+    return step, parts | {f"updates.{one.name}.scaler": one.scaler for one in passes}
 
 
 def _check_line_search(experiment: Experiment, kind: str) -> None:

@@ -6,15 +6,14 @@ from typing import Any
 from runner.border import read
 from runner.build.assembly import Start, assemble
 from runner.build.blueprint import read_blueprint
-from runner.build.components import blamed
 from runner.build.experiment import Experiment
+from runner.build.optimization import make_schedule
 from runner.build.preflight import checked
 from runner.build.probe import Probe
 from runner.build.trainer import pass_size
 from runner.distributed import CPU, Group
 from runner.layer_summary import Summary
-from runner.optim.optimizer import make_optimizer
-from runner.optim.schedule import Rates, Schedule, count_elements, rate_at, stage_at
+from runner.optim.schedule import count_elements, rate_at, stage_at
 from runner.protocols import PolicyMembers
 
 
@@ -39,6 +38,20 @@ class Plan:
             for group in self.experiment.groups
         ]
 
+    def updates(self) -> list[dict[str, Any]]:
+        sizes = {name: parameter.numel() for name, parameter in self.experiment.model.named_parameters()}
+        return [
+            {
+                "name": update.name,
+                "optimizer": update.optimizer_part.name,
+                "own_pass": update.task is not None,
+                "every": update.every,
+                "params": sum(sizes[name] for name in update.names),
+                "lr": [rate_at(update.policy, step) * update.scale for step in range(len(self.rates))],
+            }
+            for update in self.experiment.updates
+        ]
+
     def as_json(self) -> dict[str, Any]:
         clock, stages = self.experiment.clock, self.experiment.stages
         counts = {stage.step: count_elements(self.experiment.model, stage)[0] for stage in stages}
@@ -47,6 +60,7 @@ class Plan:
             "lr": self.rates,
             "groups": self.groups(),
             "trainable": [counts[stage_at(stages, step).step] for step in starts],
+            "updates": self.updates(),
             "momentum": self.momentum(),
             "schedules": self.schedules(),
             "held_norms": [{"step": stage.step, "layers": list(stage.still)} for stage in stages],
@@ -61,18 +75,5 @@ def make_plan(config: dict[str, Any], with_summary: bool = True) -> Plan:
     rates = [rate_at(experiment.policy, step) for step in range(experiment.clock.total_steps)]
     policies = [experiment.policy, *(update.policy for update in experiment.updates)]
     if experiment.values.sets or any(read(PolicyMembers, policy).momentum_at for policy in policies):
-        _check_options(experiment)
+        make_schedule(experiment)  # Only an optimizer knows its options. It takes no memory before its first step.
     return Plan(experiment, rates, probe.summary() if with_summary else None)
-
-
-def _check_options(experiment: Experiment) -> None:
-    """Only an optimizer knows which options it has. It takes no memory before its first step."""
-    model, each = experiment.model, []
-    for update in experiment.updates:
-        with blamed(update.optimizer_part.key, update.optimizer_part.node):
-            optimizer = make_optimizer(update.optimizer, update.groups, model)
-        each.append(Rates(update.policy, update.groups, optimizer, update.scale, update.name))
-    if not each:
-        with blamed("optimizer", experiment.blueprint.optimizer.node):
-            optimizer = make_optimizer(experiment.optimizer, experiment.groups, model)
-    Schedule(experiment.policy, experiment.groups, experiment.stages, model, optimizer, each, experiment.values)

@@ -31,14 +31,23 @@ def show(plan: Plan, names: bool) -> None:
         if read(PolicyMembers, experiment.policy).observe
         else []
     )
-    section("Learning rate", curve(plan.rates), *reacts)
+    if updates := plan.updates():
+        cells = [
+            (u["name"], u["optimizer"], "its own" if u["own_pass"] else "shared", u["every"], f"{u['params']:,}")
+            for u in updates
+        ]
+        section("Updates", table(["update", "optimizer", "pass", "every", "params"], cells))
+    for update in updates:
+        section(f"Learning rate of {update['name']}", curve(update["lr"]), *reacts)
+    if not updates:
+        section("Learning rate", curve(plan.rates), *reacts)
     if momentum := plan.momentum():
         section("Momentum, which lr_policy sets", value_curve(momentum))
     for name, values in plan.schedules().items():
         sets = f", which sets {experiment.values.sets[name]}" if name in experiment.values.sets else ""
         section(f"Schedule {name}{sets}", value_curve(values))
-    peak = max(plan.rates)
-    rows = [(g["name"], g["ratio"], peak * g["ratio"], f"{g['params']:,}") for g in plan.groups()]
+    peak = None if updates else max(plan.rates)  # Each update has its own.
+    rows = [(g["name"], g["ratio"], peak and peak * g["ratio"], f"{g['params']:,}") for g in plan.groups()]
     section("Parameter groups", table(["group", "ratio", "peak rate", "params"], rows))
     changes = [
         (s.step, s.step / clock.steps_per_epoch, *(f"{n:,}" for n in count_elements(model, s)), ", ".join(s.rules))

@@ -158,3 +158,10 @@ def test_an_optimizer_with_modes_is_scored_and_saved_in_eval_mode(train, cli):
 def test_an_optimizer_with_modes_works_under_fsdp(spawn, train):
     spawn(*TINY, *FREE, "launcher.nproc=2", "trainer.parallel=fsdp", "hydra.run.dir=run").wait(0)
     assert_close(weights("run"), weights(train(*FREE)))
+
+
+def test_plan_shows_each_update_with_its_rates(cli):
+    critic, generator = cli("plan", "--json", *TINY, *ADVERSARIAL).json()["updates"]
+    assert (critic["name"], critic["params"], critic["own_pass"]) == ("critic", 16 * 8 + 8 + 9, True)
+    assert critic["lr"] == pytest.approx([0.004 * (1 - step / 15) for step in range(15)]) and generator["lr"][0] == 0.1
+    assert "Learning rate of generator" in cli("plan", *TINY, *ADVERSARIAL).out
