@@ -1,9 +1,11 @@
 """Objects given from Python in the place of config nodes."""
 
 import inspect
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from runner.config.tree import under
 from runner.errors import ConfigError
 
 GIVEN = "_given_"  # In the stored config, such a node is {GIVEN: the object's name}.
@@ -22,6 +24,12 @@ GivenCallbacks = Mapping[str, object] | Sequence[object]
 def by_key(callbacks: GivenCallbacks | None, **arguments: object) -> dict[str, object]:
     """The API's arguments by the config keys that they stand for."""
     objects = {_KEYS[name]: value for name, value in arguments.items() if value is not None}
+    val = objects.get("data.val")
+    if isinstance(val, dict) and any(isinstance(name, str) for name in val):  # With numbers for keys it is a data set.
+        if odd := [name for name in val if not (isinstance(name, str) and re.fullmatch(r"[\w-]+", name))]:
+            raise ConfigError(f"val: {odd[0]!r} cannot name a set. Use text of letters, digits, _ and -.")
+        del objects["data.val"]
+        objects |= {f"data.val.{name}": dataset for name, dataset in val.items()}
     for name in ("task", "collate"):
         value = arguments[name]
         if value is not None and (isinstance(value, type) or not callable(value)):
@@ -30,7 +38,12 @@ def by_key(callbacks: GivenCallbacks | None, **arguments: object) -> dict[str, o
 
 
 def argument_for(key: str) -> str:
-    return next((name for name, own in _KEYS.items() if own == key), "callbacks")
+    return next((name for name, own in _KEYS.items() if under(key, own)), "callbacks")
+
+
+def replaced_by(key: str) -> str:
+    """The key whose config an object takes the place of. Named sets replace all of data.val."""
+    return "data.val" if under(key, "data.val") else key
 
 
 def name_of(component: object) -> str:

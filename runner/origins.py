@@ -14,7 +14,7 @@ Record = Mapping[str, Any]
 _HARMLESS = ("log", "logger", "checkpoint", "sweep", "launcher", "loader.num_workers", "loader.prefetch", "data.verify")
 _HARMLESS_TRAINER = ("trainer.max_minutes", "trainer.profile", "trainer.threads")
 _RANKS = ("launcher.nproc", "launcher.nnodes")  # They decide the batches that norm layers see.
-_PLACES = ("data.root", "data.path", "data.val_path")
+_PLACES = ("data.root", "data.path", "data.val_path", "data.test_path")
 _SHOWN = 8
 _MOST_PARENTS = 50
 
@@ -52,8 +52,8 @@ def data(record: Record) -> str | None:
 def caveats(record: Record, best: bool = False) -> list[str]:
     """Why the run's final value, or its `best`, may not mean what it seems to."""
     found, known = [], record.get("data", {})
-    recut = [change["step"] for change in known.get("changes", ()) if change["split"] == "val" and change["step"]]
-    if recut and known["splits"].get("val", {}).get("is_cut"):
+    cut = [split for split, entry in known.get("splits", {}).items() if under(split, "val") and entry["is_cut"]]
+    if recut := [change["step"] for change in known.get("changes", ()) if change["split"] in cut and change["step"]]:
         found.append(f"its validation split was cut anew at step {recut[0]}, and may hold samples that it trained on")
     if skipped := record.get("skipped_steps"):
         found.append(f"the guard left out {skipped} of its {record['step']} steps")

@@ -3,6 +3,7 @@ size: null  # null: what the model's weights expect, else 64
 transforms: {}  # <name>: {_target_: torchvision.transforms.v2....}, for training images
 min_crop_area: null  # set: a random crop of at least this share of the image, in training
 val_share: 0.2  # where there is no val/ folder
+score_test: true  # score the final weights on test/, if that is beside train/
 verify: true  # read every image's header before training
 train:
   _target_: runner.data.image_folder.ImageFolder

@@ -14,9 +14,9 @@ from runner.config.compose import composer, make_spec
 from runner.config.names import is_own
 from runner.config.resume import resume_spec
 from runner.config.spec import RunSpec
-from runner.config.tree import override_key, under
+from runner.config.tree import override_key, put, select, under
 from runner.errors import ConfigError
-from runner.given import GIVEN, argument_for, name_of
+from runner.given import GIVEN, argument_for, name_of, replaced_by
 from runner.provenance.objects import given_code
 from runner.run_dir import RunDir
 
@@ -38,6 +38,8 @@ def new_spec(overrides: Sequence[str], objects: Objects, directory: str | os.Pat
         # What the default data validates on and predicts from says nothing of the user's own.
         typed = [override_key(override) for override in overrides]
         nodes = {k: None for k in ("data.val", "data.predict") if not any(under(t, k) for t in typed)} | nodes
+    if any(replaced_by(key) != key for key in objects):
+        nodes = {"data.val": {}} | {key: node for key, node in nodes.items() if key != "data.val"}
     return _with_nodes(spec, nodes, objects)
 
 
@@ -55,9 +57,12 @@ def resumed_spec(run: RunDir, overrides: Sequence[str], objects: Objects) -> Run
 def check_given(config: Mapping[str, Any], objects: Objects) -> None:
     """Refuse an object for a part that the stored run builds from its config."""
     for key in objects:
-        section, _, name = key.partition(".")
-        node = config[section].get(name) if name else config.get(section)
-        if section != "callbacks" and not (isinstance(node, dict) and GIVEN in node):
+        node = select(config, key, None)
+        if not under(key, "callbacks") and not (isinstance(node, dict) and GIVEN in node):
+            val = select(config, "data.val", None) or {}
+            sets = [name for name, entry in val.items() if isinstance(entry, dict) and GIVEN in entry]
+            if sets and under(key, "data.val"):
+                raise ConfigError(f"val= was given to this run as a dict of the sets {', '.join(sets)}. Give those.")
             has = f"builds {key} from its config" if node else f"has no {key}"
             raise ConfigError(f"{argument_for(key)}= was not given to this run, which {has}. Leave it out.")
 
@@ -82,27 +87,26 @@ def _check_overrides(overrides: Sequence[str], objects: Objects) -> None:
         if override.startswith("-") or override == "hydra.mode=MULTIRUN":
             raise ConfigError(f"{override} is for the command line. Here, give only key=value, and sweep with a loop.")
         for key in objects:
-            if under(override_key(override), key):
-                raise ConfigError(f"{override} would be ignored: {argument_for(key)}= takes the place of {key}.")
+            if under(override_key(override), place := replaced_by(key)):
+                raise ConfigError(f"{override} would be ignored: {argument_for(key)}= takes the place of {place}.")
 
 
 def _with_nodes(spec: RunSpec, nodes: Mapping[str, Any], objects: Objects) -> RunSpec:
-    def put(config: dict[str, Any]) -> dict[str, Any]:
+    def placed(config: dict[str, Any]) -> dict[str, Any]:
         for key, node in nodes.items():
-            section, _, name = key.partition(".")
-            (config[section] if name else config)[name or section] = copy.copy(node)
+            put(config, key, copy.copy(node))
         return config
 
     # A link from or into a node that is gone would bring a part of it back, or break, at the next override.
     links = {k: v for k, v in spec.links.items() if not any(under(k, gone) or f"${{{gone}." in v for gone in nodes)}
     groups = {"data" if key == "data.train" else key for key in objects}
     files = {
-        name: yaml.safe_dump(put(yaml.safe_load(text)), sort_keys=False) if PurePath(name).stem == "config" else text
+        name: yaml.safe_dump(placed(yaml.safe_load(text)), sort_keys=False) if PurePath(name).stem == "config" else text
         for name, text in spec.hydra_files.items()
     }
     return replace(
         spec,
-        config=put(copy.deepcopy(spec.config)),
+        config=placed(copy.deepcopy(spec.config)),
         links=links,
         choices={group: option for group, option in spec.choices.items() if group not in groups},
         hydra_files=files,

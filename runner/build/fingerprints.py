@@ -17,7 +17,9 @@ from runner.build.facts import ENCODING, Facts
 from runner.build.sampled_items import items_digest
 from runner.clock import Clock
 from runner.config.checks import signature
+from runner.config.tree import under
 from runner.data.digests import digest
+from runner.data.folds import View
 from runner.errors import ConfigError
 from runner.protocols import Dataset, DatasetMembers
 from runner.record import DataChange, DataRecord, Fingerprint
@@ -28,6 +30,9 @@ log = logging.getLogger(__name__)
 def fingerprint(dataset: Dataset, is_seeded: bool = False) -> Fingerprint:
     """`is_seeded`: making the data set drew random numbers, so its items may depend on the seed."""
     source: str | None
+    if isinstance(dataset, View):
+        whole = fingerprint(dataset.whole, is_seeded)
+        return {**whole, "samples": len(dataset), "items": digest(whole["items"], dataset.indices), "is_cut": True}
     if stated := read(DatasetMembers, dataset).content_digests:
         source, items, is_cut = stated()
         return {"samples": len(dataset), "items": items, "source": source, "is_cut": is_cut, "sampled": False}
@@ -50,19 +55,22 @@ class DataCheck:
     splits: dict[str, Fingerprint] = field(default_factory=dict)
     changed: list[DataChange] = field(default_factory=list)
 
-    @property
-    def validation_changed(self) -> bool:
-        """If so, the best value so far was measured on other data."""
+    def bears_on(self, metric: str) -> bool:
+        """Whether the validation set that `metric` is measured on has changed, so that its best is of other data."""
         # An earlier process may have seen the change, and ended before it saved.
-        return any(change["split"] == "val" and change["step"] >= self.step for change in self.record()["changes"])
+        splits = [change["split"] for change in self.record()["changes"] if change["step"] >= self.step]
+        return any(metric.startswith(f"{split.replace('.', '/')}/") for split in splits)
 
     def make(self, part: Part, facts: Facts) -> Dataset:
         split = part.key.removeprefix("data.")
         if split == "train" and (self.accept or any(change["accepted"] for change in self._earlier)):
             facts.data_may_differ, part = True, _encoded_as_before(part, facts)
+        self._keep_first_set(split)
         state = _random_state()
         dataset = make_dataset(part, facts)
-        now = self.splits[split] = fingerprint(dataset, is_seeded=_random_state() != state)
+        is_fold = split == "val" and isinstance(dataset, View)  # It was made with the training set.
+        is_seeded = self.splits["train"]["source"] is None if is_fold else _random_state() != state
+        now = self.splits[split] = fingerprint(dataset, is_seeded)
         old = self.before["splits"].get(split) if self.before else None
         if old and (old["items"], old["samples"]) != (now["items"], now["samples"]):
             self._differs(split, old["samples"], now)
@@ -91,7 +99,9 @@ class DataCheck:
                 )
             if split == "val":
                 words.append("Earlier validations were measured on other data, so the best is sought anew.")
-            if split == "val" and self.splits[split]["is_cut"]:
+            elif under(split, "val"):
+                words.append("Its earlier scores were of other data. If it is monitored, the best is sought anew.")
+            if under(split, "val") and self.splits[split]["is_cut"]:
                 words.append("The split is cut anew, so it may now hold samples that the model has trained on.")
             log.warning(" ".join(words))
 
@@ -99,11 +109,20 @@ class DataCheck:
     def _earlier(self) -> list[DataChange]:
         return self.before["changes"] if self.before else []
 
+    def _keep_first_set(self, split: str) -> None:
+        earlier = [name for name in self.before["splits"] if under(name, "val")] if self.before else []
+        is_first = under(split, "val") and not any(under(name, "val") for name in self.splits)
+        if is_first and earlier and earlier[0] != split:
+            raise ConfigError(
+                f"data.{split} cannot take the place of data.{earlier[0]} as the first validation set: the best "
+                "checkpoint so far was chosen by that. Keep it first, or start a new run with init_from=."
+            )
+
     def _differs(self, split: str, samples: int, now: Fingerprint) -> None:
         moves_the_clock = split == "train" and samples != now["samples"]
         if not self.accept and (moves_the_clock or not now["sampled"]):
             old = self.before["splits"].get(split) if self.before else None
-            if old and now["is_cut"] and old["source"] == now["source"]:
+            if old and now["is_cut"] and now["source"] and old["source"] == now["source"]:
                 raise ConfigError(
                     f"data.{split}: another seed or share cuts the same data anew, so validation would get samples "
                     "that the model has trained on. Keep the run's, or start a new run."

@@ -1,12 +1,13 @@
 """Images with boxes, whatever format they were annotated in."""
 
+import copy
 import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -83,6 +84,11 @@ class BoxDataset:
         record = self.records[index]
         plain = record.kinds == PLAIN
         return record.size, torch.from_numpy(record.boxes[plain]), torch.from_numpy(record.labels[plain])
+
+    def without_augmentation(self) -> Self:
+        plain = copy.copy(self)
+        plain.flip = False
+        return plain
 
     def facts(self) -> dict[str, Any]:
         return {"task": "detection", "classes": self.classes}

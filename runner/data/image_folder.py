@@ -1,10 +1,11 @@
 """Images in a folder for each class: under train/ and val/, or in one tree that the seed splits."""
 
 import copy
+import logging
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 
@@ -17,6 +18,7 @@ from runner.data.preprocessing import Preprocessing
 from runner.data.splitting import split_indices
 from runner.errors import ConfigError, suggestion
 
+log = logging.getLogger(__name__)
 FolderSplit = Literal["train", "val", "test", "all"]
 _NAMES = {"val": ("val", "valid", "validation"), "test": ("test",)}
 
@@ -75,6 +77,12 @@ class ImageFolder:
         self.pipeline = copy.copy(self.pipeline)  # A shallow copy of this data set must not share the change.
         self.pipeline.preprocessing = preprocessing
 
+    def without_augmentation(self) -> Self:
+        plain = copy.copy(self)
+        plain.pipeline = copy.copy(self.pipeline)
+        plain.pipeline.transforms, plain.pipeline.min_crop_area = [], None
+        return plain
+
 
 def _digest(by_class: dict[str, list[Path]]) -> str:
     return digest(list(by_class), files_digest(list(by_class.values())))
@@ -85,6 +93,19 @@ def split_folder(root: Path, split: str) -> Path | None:
     children = _children(check_folder("data.root", root))
     found = next((children[name] for name in _NAMES.get(split, ()) if name in children), None)
     return found if found and (split == "val" or _class_folders(found)) else None
+
+
+def has_test_split(root: Path) -> bool:
+    """Whether `root` has a test/ to score beside its train/. A competition's often has no labels."""
+    train, test = _folder_of(root, "train")[0], _children(root).get("test")
+    if test is None or train == root:
+        return False
+    known, found = ({unicodedata.normalize("NFC", c.name) for c in _class_folders(side)} for side in (train, test))
+    if found and found <= known:
+        return True
+    why = f'the training set has no class "{min(found - known)}"' if found else "it has no folder for each class"
+    log.warning(f"{test} is not scored: {why}. data.score_test=false leaves it alone.")
+    return False
 
 
 def _children(root: Path) -> dict[str, Path]:

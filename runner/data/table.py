@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch.utils.data import TensorDataset
 
-from runner.config.checks import Fraction, Whole
+from runner.config.checks import Count, Fraction, Whole
 from runner.data.arrays import Portion
 from runner.data.cells import is_numeric, read_numbers
 from runner.data.digests import Digests, digest, file_digest
 from runner.data.doubts import question_categories, refuse_total
 from runner.data.sheet import Sheet, read_sheet
-from runner.data.splitting import split_indices
+from runner.data.splitting import cut_off_test, fold_indices, split_indices
 from runner.errors import ConfigError, suggestion
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Table(TensorDataset):
         self,
         path: str,
         target: str | int,
-        split: Portion,
+        split: Portion | Literal["test"],
         target_kind: Literal["class", "number"] | None = None,
         val_path: str | None = None,
         val_share: Fraction = 0.2,
@@ -44,6 +44,9 @@ class Table(TensorDataset):
         encoding: str | None = None,
         columns: Columns | None = None,
         classes: Sequence[str] | None = None,
+        test_share: Fraction = 0,
+        folds: Count | None = None,
+        fold: Whole = 0,
     ) -> None:
         name, mark = str(target), _MARKS[decimal]
         file = Path(val_path if val_path and split == "val" else path).expanduser()
@@ -58,12 +61,16 @@ class Table(TensorDataset):
             )
         sheet = read_sheet(file, [name, *(columns or [*as_text, *dropped])], encoding)
         refuse_total(sheet)
-        rows = np.arange(len(sheet.rows)) if val_path else split_indices(len(sheet.rows), val_share, seed, split)
+        has_amounts = (target_kind or ("number" if is_numeric(sheet.columns[name]) else "class")) == "number"
+        rows = np.arange(len(sheet.rows))
+        if split != "all" and not (val_path and split == "val"):
+            labels = np.array(sheet.columns[name]) if folds and not has_amounts else None
+            rows = _rows(len(rows), split, 0 if val_path else val_share, test_share, seed, folds, fold, labels)
         source = file_digest(file)
         self._digests = Digests(source, digest(source, name, rows), len(rows) < len(sheet.rows))
         self.columns = columns or _fit(sheet, rows, [name, *dropped], as_text, mark)
         self.classes = classes
-        if (target_kind or ("number" if is_numeric(sheet.columns[name]) else "class")) == "number":
+        if has_amounts:
             targets = _amounts(sheet, name, [name, *_numeric(self.columns)], mark)
         else:
             self.classes = classes or _class_names(sheet, name)
@@ -113,6 +120,27 @@ def encode(sheet: Sheet, columns: Columns, mark: str | None, rows: np.ndarray) -
             _report(sheet, name, rows[codes < 0], "have a category that no training row has, and count as none")
             parts.append(codes[:, None] == np.arange(len(places)))
     return torch.from_numpy(np.concatenate(parts, axis=1, dtype=np.float32))
+
+
+def _rows(
+    size: int,
+    split: str,
+    val_share: float,
+    test_share: float,
+    seed: int,
+    folds: int | None,
+    fold: int,
+    labels: np.ndarray | None,
+) -> np.ndarray:
+    """Both shares are of the whole file. The test rows are taken first, and are in no fold."""
+    rest, test = cut_off_test(size, test_share) if test_share else (np.arange(size), np.arange(0))
+    if split == "test":
+        return test
+    if folds:
+        return rest[fold_indices(len(rest), folds, fold, split, None if labels is None else labels[rest])]
+    if val_share + test_share >= 1:
+        raise ConfigError("data.val_share and data.test_share leave no rows to train on. Lower one.")
+    return rest[split_indices(len(rest), val_share * (size / len(rest)), seed, split)]
 
 
 def _numeric(columns: Columns) -> list[str]:

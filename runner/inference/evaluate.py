@@ -8,9 +8,11 @@ from typing import Any
 
 from runner.build.blueprint import Part, read_blueprint
 from runner.build.experiment import make_dataset
+from runner.build.splits import set_names
 from runner.build.trainer import build_validator, pass_size, place
 from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
+from runner.data.digests import digest
 from runner.engine.unit import Unit
 from runner.errors import ConfigError
 from runner.files import finite
@@ -45,9 +47,17 @@ def score(stored: Stored, data: Dataset | Path | None = None, split: Split = "va
         raise ConfigError(f"--data: {data} does not exist.")
     record = RunDir(stored.directory).read()
     with opened(stored) as (subject, group):
+        names = set_names(subject.blueprint) if split == "val" else []
+        described: dict[str, Any]
         if data is None or isinstance(data, Path):
             trained = read_blueprint(RunSpec.from_record(stored.directory, record).config, stored.objects)
-            dataset, described = ScoredData(subject, trained, record, split).choose(data)
+            # Other data is read as the first set is, and takes no set's name.
+            keys = [f"val.{name}" for name in names[: 1 if data else None]] or [split]
+            chosen = [ScoredData(subject, trained, record, key).choose(data) for key in keys]
+            dataset, described = chosen[0]
+            if names and data is None:
+                subject.val_sets = {name: found for name, (found, _) in zip(names, chosen, strict=True)}
+                described = _of_sets(names, chosen)
         else:
             part = Part("dataset", {GIVEN: "dataset"}, {"dataset": data})
             dataset, described = make_dataset(part, subject.facts, model=subject.model), {}
@@ -61,6 +71,18 @@ def score(stored: Stored, data: Dataset | Path | None = None, split: Split = "va
             return Evaluation(validator(), validator.samples, subject.bound_task.run.step, described)
         finally:
             validator.loader.close()
+
+
+def _of_sets(names: list[str], chosen: list[tuple[Dataset, dict[str, Any]]]) -> dict[str, Any]:
+    sets = {name: said | {"samples": len(dataset)} for name, (dataset, said) in zip(names, chosen, strict=True)}
+    same = [said["same_as_in_training"] for said in sets.values()]
+    return {
+        "path": None,
+        "part": "val",
+        "same_as_in_training": False if False in same else None if None in same else True,
+        "fingerprint": digest([said["fingerprint"] for said in sets.values()]),
+        "sets": sets,
+    }
 
 
 def save(stored: Stored, evaluation: Evaluation) -> None:

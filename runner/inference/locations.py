@@ -3,12 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from runner.build.splits import CUT, FOLDER, TABLE, TEXT
 from runner.errors import ConfigError
 
 Node = dict[str, Any]
-FOLDER, TABLE = "runner.data.image_folder.ImageFolder", "runner.data.table.Table"
-TEXT, VOC, COCO = "runner.data.text.Characters", "runner.data.voc.VOC", "runner.data.coco.COCO"
-CUT = (FOLDER, TABLE, TEXT)  # These may cut one collection into training and validation.
+VOC, COCO = "runner.data.voc.VOC", "runner.data.coco.COCO"
 
 
 def location(node: Node) -> Path | None:

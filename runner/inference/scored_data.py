@@ -3,6 +3,7 @@
 import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,8 +11,10 @@ from runner.build.blueprint import Blueprint, Part
 from runner.build.experiment import Subject, make_dataset
 from runner.build.facts import Facts
 from runner.build.fingerprints import fingerprint
+from runner.build.splits import CUT, FOLDER, TABLE, FoldPart, split_parts, target_of
+from runner.config.names import ours
 from runner.errors import ConfigError
-from runner.inference.locations import CUT, FOLDER, TABLE, VOC, Node, location, pointed_at, whole
+from runner.inference.locations import VOC, Node, location, pointed_at, whole
 from runner.protocols import Dataset
 from runner.record import Fingerprint, RunRecord
 from runner.seeding import seed_everything
@@ -27,11 +30,16 @@ class ScoredData:
     subject: Subject
     trained: Blueprint
     record: RunRecord
-    split: Split
+    split: str  # val, val.<set> or test
 
     def choose(self, path: Path | None) -> tuple[Dataset, dict[str, Any]]:
         """The data set, and what to say of it."""
+        self._keep_the_cut()
         part, own = self._part(self.subject.blueprint), self._part(self.trained)
+        if isinstance(part, FoldPart) and isinstance(own, FoldPart):
+            if fold := self._own_fold(part, own, path):
+                return fold
+            part, own = self.subject.blueprint.data.get("val"), self.trained.data.get("val")
         if part is None:
             fix = "Leave out --split." if path and self.split == "test" else "Name data that has it: data=<option>."
             raise ConfigError(f"data.{self.split} is not set for this run. {fix}")
@@ -48,7 +56,54 @@ class ScoredData:
         is_own = self._question(found, node, is_named=bool(path) or node != before)
         return dataset, {
             "path": place and str(place),
-            "part": (node.get("split", self.split) or "all") if place else self.split,
+            "part": (node.get("split", self._side) or "all") if place else self._side,
+            "same_as_in_training": is_own,
+            "fingerprint": found["items"],
+        }
+
+    @property
+    def _side(self) -> str:
+        return self.split.partition(".")[0]
+
+    def _keep_the_cut(self) -> None:
+        now, before = self.subject.blueprint, self.trained
+        for key in ("data.folds", "data.fold", "data.test_share"):
+            new, old = ours(now.config, key), ours(before.config, key)
+            if new != old and (new is not None or now.data["train"].node == before.data["train"].node):
+                raise ConfigError(
+                    f"{key}: the run had {'none' if old is None else old}, and another could score samples that it "
+                    "trained on. Leave it out; other data is scored whole."
+                )
+
+    def _own_fold(self, part: FoldPart, own: FoldPart, path: Path | None) -> tuple[Dataset, dict[str, Any]] | None:
+        """The run's fold, wherever its data has moved. None if the command names other data."""
+        now, before = (
+            (blueprint.config["data"].get("val") or {}) | {"seed": None}
+            for blueprint in (self.subject.blueprint, self.trained)
+        )
+        if path is None and part.node == own.node and now != before:
+            return None
+        node = pointed_at(part.node, path) if path else part.node
+        place, known = location(node), self._known["val"]
+        is_elsewhere = bool(path) or place != location(own.node)
+        seed_everything(self.trained.settings.seed)
+        try:
+            dataset = make_dataset(replace(part, node=node), self.subject.facts, model=self.subject.model)
+        except ConfigError:
+            if is_elsewhere:  # It is not laid out as the training data was.
+                return None
+            raise
+        found = fingerprint(dataset)
+        if not (is_own := found["items"] == known["items"]):
+            if is_elsewhere:
+                return None
+            changed = f"{place or 'data.train'} has changed since the run, so its fold may hold training samples."
+            if not found["sampled"] or found["samples"] != known["samples"]:
+                raise ConfigError(f"{changed}\nRestore it, or name other data to score whole.")
+            log.warning(changed)
+        return dataset, {
+            "path": place and str(place),
+            "part": "val",
             "same_as_in_training": is_own,
             "fingerprint": found["items"],
         }
@@ -59,18 +114,22 @@ class ScoredData:
 
     def _part(self, blueprint: Blueprint) -> Part | None:
         """Without data.test, a reader of named splits reads the one named test."""
-        val = blueprint.data.get("val")
-        if self.split not in blueprint.data and val and val.node.get("_target_") in (FOLDER, VOC):
-            return replace(val, node=val.node | {"split": "test"})
-        return blueprint.data.get(self.split)
+        parts = split_parts(blueprint)
+        if self.split != "test" or "test" in parts:
+            return parts.get(self.split)
+        val = next((part for split, part in parts.items() if split.startswith("val.")), blueprint.data.get("val"))
+        return replace(val, node=val.node | {"split": "test"}) if val and target_of(val) in (FOLDER, VOC) else None
 
     def _make(self, part: Part, node: Node) -> Dataset:
         # One's own data set may draw its content or its split from the seed, as it did in training.
         seed_everything(self.trained.settings.seed)
         if self._draws_at_random:
-            for earlier in ("train", "val")[: 1 + (self.split == "test")]:
+            parts = split_parts(self.trained)
+            for earlier in takewhile(self.split.__ne__, parts):
+                if earlier == "val" and isinstance(parts[earlier], FoldPart):  # It was made with the training set.
+                    continue
                 with suppress(ConfigError, KeyError):  # If it is gone, the fingerprint shows whether that mattered.
-                    make_dataset(self.trained.data[earlier], self.subject.facts)
+                    make_dataset(parts[earlier], self.subject.facts)
         return make_dataset(replace(part, node=node), self.subject.facts, model=self.subject.model)
 
     @property
@@ -95,18 +154,19 @@ class ScoredData:
         if not node.get("val_path") or node["val_path"] != before.get("val_path") or node["path"] == before["path"]:
             return None
         path = Path(node["path"]).expanduser().resolve()
-        moved = self._make(self.trained.data["val"], whole(pointed_at(node, path)))
-        return None if self._is_training_source(fingerprint(moved), node, is_cut=False) else path
+        moved = self._make(Part(f"data.{self.split}", node, {}), whole(pointed_at(node, path)))
+        return None if self._is_training_source(fingerprint(moved), node, bool(node.get("test_share"))) else path
 
     def _elsewhere(self, part: Part, node: Node, before: Node) -> Node:
         everything = whole(node)
         if everything == node or node["_target_"] not in CUT or node["_target_"] != before.get("_target_"):
             return everything
-        if before.get("val_path") or node["split"] != "val":
+        if before.get("val_path") or node["split"] not in ("val", "test" if node.get("test_share") else "val"):
             return everything
         if not self._is_training_source(fingerprint(self._make(part, everything)), node, is_cut=True):
             return everything
-        log.info(f"{location(node)} is the run's own data, so only its validation part is scored.")
+        side = "test" if node["split"] == "test" else "validation"
+        log.info(f"{location(node)} is the run's own data, so only its {side} part is scored.")
         return node | {"path": str(location(node)), "val_path": None} if node["_target_"] == TABLE else node
 
     def _is_training_source(self, found: Fingerprint, node: Node, is_cut: bool) -> bool:

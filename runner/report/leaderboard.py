@@ -1,4 +1,4 @@
-"""Runs grouped over seeds and ranked by one metric."""
+"""Runs grouped over seeds and folds, and ranked by one metric."""
 
 import json
 import statistics
@@ -115,14 +115,14 @@ class Leaderboard:
             print(printable(": ".join(filter(None, failure.values()))))
 
     def _grouped(self) -> list[Row]:
-        """A row has each seed once. A further run of a seed goes to a further row, and a copy to none."""
+        """A row has each seed and fold once. A further run of those goes to a further row, and a copy to none."""
         rows: dict[tuple[str, int], Row] = {}
-        counted: dict[tuple[str, int | None], list[StoredRun]] = {}
+        counted: dict[tuple[str, int | None, int | None], list[StoredRun]] = {}
         pairs = zip(self.runs, differences(self.runs), strict=True)
         for run, config in sorted(pairs, key=lambda pair: bool(pair[0].record.get("parent"))):
             setting = identity(config) if "config" in run.record else run.path
             value = self._value(run) if run.status == "finished" else None
-            earlier = [] if value is None else counted.setdefault((setting, run.seed), [])
+            earlier = [] if value is None else counted.setdefault((setting, run.seed, run.fold), [])
             if original := next(filter(run.is_copy_of, earlier), None):
                 rows[setting, earlier.index(original)].copies[run.path] = original.path
                 continue
@@ -160,6 +160,13 @@ def _first(runs: list[StoredRun]) -> str:
     return runs[0].path + (f" +{len(runs) - 1}" if len(runs) > 1 else "")
 
 
+def _without_set(metric: str, runs: list[StoredRun]) -> str:
+    """A set's name says nothing of which way is better."""
+    name, _, rest = metric.removeprefix("val/").partition("/")
+    is_set = any(f"val.{name}" in run.record.get("data", {}).get("splits", ()) for run in runs)
+    return f"val/{rest}" if rest and is_set else metric
+
+
 def _ranking(runs: list[StoredRun], metric: str | None, mode: str | None) -> tuple[str, str]:
     monitors = {(m["metric"], m["mode"]) for run in runs if (m := run.record.get("monitor"))}
     if metric is None:
@@ -168,7 +175,9 @@ def _ranking(runs: list[StoredRun], metric: str | None, mode: str | None) -> tup
             raise ConfigError(f"The runs monitor different metrics ({', '.join(names)}). Choose one with --metric.")
         metric = names[0] if names else "loss"  # Runs without validation have only their training loss.
     modes = {known for name, known in monitors if name == metric}
-    mode = mode or (modes.pop() if len(modes) == 1 else None if modes else guess_mode(metric))
+    plain = _without_set(metric, runs)
+    modes = modes or {known for name, known in monitors if _without_set(name, runs) == plain}
+    mode = mode or (modes.pop() if len(modes) == 1 else None if modes else guess_mode(plain))
     if mode is None:
         names = sorted({name for run in runs for name in run.record.get("metrics", {})})
         near = "" if metric in names else f" {suggestion(metric, names)}"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from runner import origins
-from runner.config.names import with_defaults
+from runner.config.names import ours, with_defaults
 from runner.config.secrets import masked
 from runner.config.tree import flatten, override_key, under
 from runner.errors import ConfigError
@@ -48,8 +48,10 @@ class StoredRun:
         for key, targets in _GAINED.items():
             if flat.get(f"{key.partition('.')[0]}._target_") in targets:
                 flat.setdefault(key, False)
-        links = self.record.get("links", {})
-        return {k: v for k, v in flat.items() if k not in links and k != "seed" and not k.startswith("sweep.")}
+        left_out = {*self.record.get("links", {}), "seed", "data.score_test"}
+        if self.fold is not None or flat.get("data.fold") is None:
+            left_out.add("data.fold")
+        return {k: v for k, v in flat.items() if k not in left_out and not k.startswith("sweep.")}
 
     @property
     def choices(self) -> dict[str, str]:
@@ -59,8 +61,13 @@ class StoredRun:
     def seed(self) -> int | None:
         return self.record.get("config", {}).get("seed")
 
+    @property
+    def fold(self) -> int | None:
+        """None too where data.fold is the user's own key, as it is in every run of format 1."""
+        return ours(self.record.get("config", {}), "data.fold") if self.record.get("format", 1) > 1 else None
+
     def is_copy_of(self, other: "StoredRun") -> bool:
-        """Of two runs of one setting and seed. The logged times tell a copy from a second run."""
+        """Of two runs of one setting, seed and fold. The logged times tell a copy from a second run."""
         if self.record.get("parent"):
             return self.record.get("metrics") == other.record.get("metrics")
         return self.record == other.record and list(self.series()) == list(other.series())

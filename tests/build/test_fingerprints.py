@@ -47,7 +47,7 @@ def test_an_accepted_count_moves_the_clock_and_keeps_the_encoding(train, cli, ca
     assert accept(run) == 143
     assert "An epoch now has 3 steps and the run 9" in "".join(capsys.readouterr())
     data = record(run)["data"]
-    assert DataCheck(data, step=5).validation_changed and not DataCheck(data, step=7).validation_changed
+    assert DataCheck(data, step=5).bears_on("val/loss") and not DataCheck(data, step=7).bears_on("val/loss")
     cli("resume", run)
     after = record(run)
     assert (after["step"], after["facts"]["columns"], after["facts"]["train_samples"]) == (9, columns, 12)
