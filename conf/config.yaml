@@ -84,6 +84,10 @@ schedules: {}
 data:
   val: null
   test: null
+  test_path: null  # for tables: a file to test on
+  test_share: null  # or this share of the rows
+  folds: null  # when set, validate on fold number `fold` of the training data, and train on the rest
+  fold: null
   collate: null
   augment:
     flip: false

@@ -87,6 +87,7 @@ class DatasetMembers:
     target_transform: Callable[[Any], Any] | None = None  # as in torchvision: `targets` are then not the items'
     use_preprocessing: "Callable[[Preprocessing], None] | None" = None  # gets the model's
     geometry: Callable[[int], tuple[tuple[int, int], Tensor, Tensor]] | None = None  # an image's size, boxes and labels
+    without_augmentation: "Callable[[], Dataset] | None" = None  # the same samples, for a fold to validate on
     content_digests: "Callable[[], Digests] | None" = None  # without it, a few items stand for the data
 
 

@@ -15,6 +15,7 @@ from runner.border import read
 from runner.build.blueprint import Blueprint, Config, Part, bind_optimizer, read_blueprint
 from runner.build.components import blamed
 from runner.build.facts import Facts
+from runner.build.splits import make_sets, named_sets
 from runner.clock import Clock
 from runner.config.settings import Settings
 from runner.engine.bound_task import BoundTask, bound
@@ -52,6 +53,7 @@ class Subject:
     collate: Collate | None
     test: Any = field(default=None, kw_only=True)
     order: Order | None = field(default=None, kw_only=True)  # a sampler's
+    val_sets: dict[str, Any] = field(default_factory=dict, kw_only=True)  # if they have names; `val` is the first
     blueprint: Blueprint = field(default=None, kw_only=True)  # type: ignore[assignment]  # None: from `config`
     bound_task: BoundTask = field(default=None, kw_only=True)  # type: ignore[assignment]  # None: from `task`
 
@@ -93,11 +95,9 @@ def create(
     task = make_task(blueprint.task)
     facts = Facts({"target_kind": task.members.target_kind, **known})
     task.adds_means = known.get(ADDS_MEANS, False)
-    sets = {}
-    for split in filter(blueprint.data.__contains__, splits):
-        sets[split] = (make or make_dataset)(blueprint.data[split], facts)
-        if split == "train":
-            facts.learn_from(sets[split])
+    sets = make_sets(blueprint, splits, facts, make or make_dataset)
+    val_sets = named_sets(sets)
+    val = next(iter(val_sets.values()), sets.get("val"))
     task.tell(task.members.check_data, facts)
 
     make_model = blueprint.model.maker(facts)
@@ -110,7 +110,8 @@ def create(
         adapt(dataset, model)
     collate = blueprint.collate.make_callable() if blueprint.collate else task.members.collate
     return Subject(
-        *(blueprint.config, settings, task.source, model, facts, sets.get("train"), sets.get("val"), collate),
+        *(blueprint.config, settings, task.source, model, facts, sets.get("train"), val, collate),
+        val_sets=val_sets,
         test=sets.get("test"),
         blueprint=blueprint,
         bound_task=task,

@@ -11,6 +11,7 @@ from runner.build.blueprint import Blueprint, bind_optimizer, read_blueprint
 from runner.build.components import blamed, is_builtin, takes_call_arguments
 from runner.build.experiment import make_policy
 from runner.build.probe import resolve_metric
+from runner.build.splits import set_names, split_parts
 from runner.build.updates import read_updates
 from runner.clock import Clock
 from runner.config.names import ours
@@ -27,8 +28,7 @@ _SHALLOW = ("optimizer", "checkpoint", "log", "logger", "launcher", "sweep", "ca
 def checked(blueprint: Blueprint) -> Blueprint:
     """Find every target and check its arguments. This is quick, so it comes before any data is read."""
     blueprint.task.check(takes_call_arguments("task", blueprint.task.node))
-    sets = [part for split, part in blueprint.data.items() if split != "predict"]
-    for part in (blueprint.model, *sets, *blueprint.callbacks.values()):
+    for part in (blueprint.model, *split_parts(blueprint).values(), *blueprint.callbacks.values()):
         part.check()
     blueprint.loader.check(supplied=3)
     if blueprint.sampler:
@@ -79,4 +79,4 @@ class Preflight:
         modes = dict(read(TaskMembers, blueprint.task.make_callable()).metric_modes)
         metric = monitor.metric or next(iter(modes), "val/loss")
         names = list(modes) if is_builtin(blueprint.task.node) else []  # A user's task shows them only when it runs.
-        self.mode = resolve_metric("monitor", metric, monitor.mode, names, modes)[1]
+        self.mode = resolve_metric("monitor", metric, monitor.mode, names, modes, set_names(blueprint))[1]

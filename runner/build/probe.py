@@ -1,7 +1,9 @@
 """Trying the model on one batch before training: that it runs, its summary, its metrics' names and its layout."""
 
+import copy
 import logging
 import warnings
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -15,6 +17,7 @@ from runner.config.names import ours
 from runner.engine.bound_task import BoundEvaluator, BoundTask
 from runner.engine.evaluation import named
 from runner.engine.monitor import Monitor
+from runner.engine.named_sets import on_set, set_and_metric
 from runner.engine.step import autocast
 from runner.errors import ConfigError, suggestion
 from runner.layer_summary import Summary, parameters_only, summarise, untouched
@@ -52,6 +55,10 @@ class Probe:
         if self.subject.val is not None:
             self._validate(strict)
             self.task.adds_means = self.subject.facts.known[ADDS_MEANS] = self._lacks_the_loss()
+        for dataset in list(self.subject.val_sets.values())[1:]:
+            other = copy.copy(self.subject)
+            other.val = dataset
+            Probe(other, self.batch_size, self.device)._validate(strict)
         self.try_gathering(self.task)
 
     def try_gathering(self, task: BoundTask) -> None:
@@ -166,21 +173,29 @@ def make_monitor(subject: Subject, policy: Any, probe: Probe) -> Monitor | None:
                 raise ConfigError(f"{key} needs validation, and data.val is not set. Add a validation set.")
         return None
     names, modes = probe.metric_names(), dict(subject.bound_task.members.metric_modes)
-    default = next(iter(modes), probe.first_metric)
-    metric, mode = resolve_metric("monitor", settings.monitor.metric or default, settings.monitor.mode, names, modes)
+    default, sets = next(iter(modes), probe.first_metric), list(subject.val_sets)
+    metric, mode = resolve_metric(
+        "monitor", settings.monitor.metric or default, settings.monitor.mode, names, modes, sets
+    )
     if members.observe and hasattr(policy, "metric"):
-        own_mode = members.mode or (mode if members.metric in (None, metric) else None)
-        policy.metric, policy.mode = resolve_metric("lr_policy", members.metric or metric, own_mode, names, modes)
+        is_monitored = on_set(*set_and_metric(members.metric or metric, sets)) == metric
+        own_mode = members.mode or (mode if is_monitored else None)
+        policy.metric, policy.mode = resolve_metric("lr_policy", members.metric or metric, own_mode, names, modes, sets)
     return Monitor(metric, mode, settings.early_stop.patience)
 
 
-def resolve_metric(key: str, metric: str, mode: str | None, names: list[str], modes: dict[str, str]) -> tuple[str, str]:
+def resolve_metric(
+    key: str, metric: str, mode: str | None, names: list[str], modes: dict[str, str], sets: Sequence[str] = ()
+) -> tuple[str, str]:
+    """`names` and `modes` are the task's, which knows nothing of the named `sets`."""
+    name, metric = set_and_metric(metric, sets)
     if names and metric not in names:
-        raise ConfigError(f'{key}.metric: validation gives no "{metric}". {suggestion(metric, names)}\n{_WHERE}')
+        where = f"{_WHERE} Its sets are {', '.join(sets)}." if sets else _WHERE
+        raise ConfigError(f'{key}.metric: validation gives no "{metric}". {suggestion(metric, names)}\n{where}')
     mode = mode or modes.get(metric) or guess_mode(metric)
     if mode is None:
         raise ConfigError(f'{key}.mode: is a lower or a higher "{metric}" better? Set it to min or max.')
-    return metric, mode
+    return on_set(name, metric), mode
 
 
 def _brief(error: Exception) -> str:

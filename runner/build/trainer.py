@@ -22,6 +22,7 @@ from runner.engine.evaluation import Validator
 from runner.engine.follow_up import FollowUp
 from runner.engine.loop import Trainer
 from runner.engine.monitor import Monitor
+from runner.engine.named_sets import NamedSets
 from runner.engine.parallel import Local, Replicated, Sharded
 from runner.engine.profiler import Profiler
 from runner.engine.run import Run
@@ -29,7 +30,7 @@ from runner.engine.unit import Unit
 from runner.errors import ConfigError, RunError
 from runner.loader.order import Order
 from runner.loader.source import Source
-from runner.protocols import CallbackMembers, Loader, Stateful
+from runner.protocols import CallbackMembers, Dataset, Loader, Stateful
 from runner.run_dir import RunDir
 from runner.stats.reporter import RunInfo, Tracker
 from runner.stats.training import TrainingStats
@@ -126,9 +127,18 @@ def build_trainer(
 
 def build_validator(
     subject: Subject, unit: Unit, group: Group, size: int | None = None, split: str = "val", batches: int | None = None
+) -> Validator | NamedSets:
+    """`batches` limits each set to the first so many, of a size that does not depend on the ranks."""
+    if split == "val" and subject.val_sets:
+        sets = subject.val_sets.items()
+        return NamedSets([_validator(subject, data, unit, group, size, f"val/{name}", batches) for name, data in sets])
+    return _validator(subject, subject.test if split == "test" else subject.val, unit, group, size, split, batches)
+
+
+def _validator(
+    subject: Subject, dataset: Dataset, unit: Unit, group: Group, size: int | None, split: str, batches: int | None
 ) -> Validator:
-    """`batches` limits it to the first so many, of a size that does not depend on the ranks."""
-    settings, dataset = subject.settings, subject.test if split == "test" else subject.val
+    settings = subject.settings
     total = (settings.loader.val_batch_size or size or pass_size(subject, group.size)) * group.size
     if subject.bound_task.wants_run and not settings.loader.val_batch_size:
         total = pass_size(subject, 1)  # A loss over gathered rows depends on the batch, so the ranks must not shape it.

@@ -16,7 +16,7 @@ from runner.config.tree import override_key, select, under
 from runner.errors import suggestion
 
 _TOP = (*SECTIONS, *COMPONENTS, "data", "callbacks", "seed", "init_from", OWN)
-_DATA = ("train", "val", "predict", "collate", "augment")
+_DATA = ("train", "val", "predict", "collate", "augment", "score_test")
 _OWN_LOG = "runner writes its own log. Configure Python's logging in your module or a callback."
 
 
@@ -42,6 +42,9 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
         reasons["experiment"] = f"the keys of {spec.choices['experiment']} are not at the top. {GLOBAL_PACKAGE}"
     if "optimizer.lr" in typed and not _linked(spec, "optimizer.lr", "lr_policy"):
         reasons["optimizer.lr"] = f"lr_policy={spec.choices.get('lr_policy')} has its own rates."
+    if ours(config, "data.folds"):
+        unread = [key for key in typed if under(key, "data.val", "data.val_share") and select(config, key, None)]
+        reasons |= dict.fromkeys(unread, "data.folds validates on a fold of the training data.")
     if "trainer.epochs" in typed and config["trainer"]["max_steps"] is not None:
         reasons["trainer.epochs"] = "trainer.max_steps sets the length. Change that, or set it to null."
     if any(ours(config, "init_rename").values()) and not config["init_from"]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from runner.config.checks import Count, Positive, Range, fits
+from runner.config.checks import Count, Positive, Range, Whole, fits
 from runner.config.tree import ABSENT, flatten, put, select, under
 
 # The entry of a config that lists the names which are the user's own. It is there only if there are any.
@@ -53,6 +53,10 @@ def _are_rules(given: dict[str, Any]) -> bool:
 NAMES = {
     "init_rename": Name({}, Annotated[dict, Range("of named rules, each with regex and replacement", _are_rules)]),
     "data.test": Name(None, _Node | None),
+    "data.test_path": Name(None, str | None),
+    "data.test_share": Name(None, Annotated[float, Range("above 0 and below 1", lambda x: 0 < x < 1)] | None),
+    "data.folds": Name(None, Annotated[int, Range("of 2 or more", lambda x: x >= 2)] | None),
+    "data.fold": Name(None, Whole | None),
     "trainer.val_batches": Name(None, Count | None),
     "trainer.max_minutes": Name(None, Positive | None),
     "checkpoint.keep_every": Name(None, Count | None),

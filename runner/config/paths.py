@@ -7,6 +7,7 @@ from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from runner.config.names import ours
 from runner.config.tree import select
 from runner.errors import ConfigError
 
@@ -31,6 +32,8 @@ def anchored(config: dict[str, Any], home: str, former: str | None = None) -> di
         return {key: path(value) if key in paths else walk(value) for key, value in node.items()}
 
     config = walk(config)
+    if ours(config, "data.test_path"):
+        config["data"]["test_path"] = path(config["data"]["test_path"])
     if "init_from" in config:
         config["init_from"] = path(config["init_from"])
     if select(config, "logger._target_") == _MLFLOW and isinstance(config["logger"].get("tracking_uri"), str):

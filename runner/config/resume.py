@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from runner.config.amend import amend, changes
 from runner.config.ignored import ignored_settings
-from runner.config.names import ours
+from runner.config.names import is_own, ours
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key, under
 from runner.errors import ConfigError
@@ -16,6 +16,7 @@ _FIXED = {
     ("lr_policy._target_",): "the run keeps its kind of policy, though its settings can change",
     ("seed", "loader.batch_size", "loader.shuffle", "loader.drop_last"): "it decides which samples each step has",
     ("data.train._target_", "data.train.split", "data.target"): "the run would continue on other data",
+    ("data.folds", "data.fold", "data.test_share"): "it decides which samples the model has trained on",
     ("lr_policy.metric", "lr_policy.mode"): "the policy's best value so far was measured by it",
     ("monitor", "trainer.val_batches"): "the best checkpoint so far was chosen by it",
     ("init_from", "init_rename"): "the checkpoint's weights take its place",
@@ -32,7 +33,12 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch:
     changed, when = changes(stored, spec), "in a branch" if branch else "on resume"
     for key, (old, new) in changed.items():
         for parents, reason in _FIXED.items():
-            if under(key, *parents) and key not in spec.links and not (branch and key in _FREE_IN_A_BRANCH):
+            if (
+                under(key, *parents)
+                and not is_own(spec.config, key)
+                and key not in spec.links
+                and not (branch and key in _FREE_IN_A_BRANCH)
+            ):
                 raise ConfigError(
                     f"{key} cannot change from {old!r} to {new!r} {when}: {reason}.\n"
                     f"Start a new run from these weights with init_from={directory}"

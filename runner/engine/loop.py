@@ -17,6 +17,7 @@ from runner.engine.evaluation import Validator
 from runner.engine.follow_up import FollowUp
 from runner.engine.journal import Journal
 from runner.engine.monitor import Monitor, metric_value
+from runner.engine.named_sets import NamedSets
 from runner.engine.optimizer_modes import EvalWeights
 from runner.engine.profiler import Profiler
 from runner.engine.run import Run
@@ -40,12 +41,12 @@ class Trainer:
     loader: Loader
     train_step: TrainStep
     stats: TrainingStats
-    validator: Validator | None
+    validator: Validator | NamedSets | None
     monitor: Monitor | None
     ema: Ema | EvalWeights | None
     checkpoints: Checkpoints
     callbacks: Callbacks
-    tester: Validator | None = None
+    tester: Validator | NamedSets | None = None
     follow_up: FollowUp = field(default_factory=FollowUp)
     profiler: Profiler | None = None  # No callback, because those make the ranks vote, which it would measure.
     samples_of: Callable[[int], list[int]] = field(default=lambda step: [])  # the indices in a step's global batch

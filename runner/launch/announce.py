@@ -31,10 +31,11 @@ def announce_start(spec: RunSpec, before: RunRecord, now: RunRecord, experiment:
     )
     if mode := spec.settings.debug.mode:
         log.info(f"debug={mode}: {_DEBUG[mode]}")
-    if trainer.validator and trainer.validator.samples < len(experiment.val):
+    sets = list(experiment.val_sets.values()) or [experiment.val]
+    if trainer.validator and trainer.validator.samples < (total := sum(map(len, sets))):
         log.info(
             f"trainer.val_batches: validation scores the first {trainer.validator.samples} "
-            f"of its {len(experiment.val)} samples."
+            f"of its {total} samples{', counted over its sets' if len(sets) > 1 else ''}."
         )
     for key in [key for key in spec.typed_secrets() if key not in spec.links]:
         log.warning(

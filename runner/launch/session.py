@@ -115,7 +115,7 @@ class Session:
             self._check_overrides(assembly.trainer, parent["overrides"], extends=True)
         elif spec.resume_overrides:
             self._check_overrides(assembly.trainer, spec.resume_overrides, self.record["status"] == "finished")
-        if assembly.trainer.monitor and self.data.validation_changed:
+        if assembly.trainer.monitor and self.data.bears_on(assembly.trainer.monitor.metric):
             assembly.trainer.monitor.restart()
         self._find_best(assembly.trainer)
         return assembly

@@ -13,6 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from runner.config.amend import job_links
 from runner.config.checks import Count, Whole, check_arguments
+from runner.config.names import ours
 from runner.config.tree import flatten, under
 from runner.errors import ConfigError, require
 from runner.sweep.code import todays_code
@@ -62,7 +63,7 @@ class SearchSweeper:
             written = flatten(OmegaConf.to_container(composed), lists=True)
             links = job_links({key: value for key, value in written.items() if not under(key, "hydra")})
             bases[json.dumps(options)] = freeze(corners[-1]) | {"job_links": links}
-        if corners[0].config["data"].get("val") is None:
+        if corners[0].config["data"].get("val") is None and not ours(corners[0].config, "data.folds"):
             raise ConfigError("A search needs a validation metric, and data.val is not set. Add a validation set.")
         keep_code = todays_code(corners)
         mode = self.launcher.check(corners, [f"({' '.join(corner.to_record()['overrides'])})" for corner in corners])
