@@ -6,7 +6,7 @@ from tests.support.combinations import OPTIMIZERS, check, draw
 
 # Compiling takes most of a minute, so one draw has it. Each optimizer meets FSDP.
 FIXED = [
-    {"compile": True, "ranks": 1, "stop": None},
+    {"compile": True, "ranks": 1, "accumulate": 2, "precision": "fp16", "updates": False, "stop": "SIGTERM"},
     *({"compile": False, "optimizer": name, "parallel": "fsdp", "ranks": 2} for name in OPTIMIZERS),
     *[{"compile": False}] * 5,
     *[{"compile": False, "ranks": 1}] * 4,

@@ -8,6 +8,7 @@ import torch
 import torch._dynamo
 from torch import Tensor, nn
 from torch.func import functional_call, grad_and_value
+from torch.utils._pytree import tree_leaves
 
 from runner.engine.step import TrainStep, autocast
 from runner.engine.update_rules import initial_state, rule_for
@@ -17,6 +18,8 @@ from runner.protocols import Batch
 from runner.stats.training import Measured
 
 log = logging.getLogger(__name__)
+_MOST_BATCH_SIZES = 4  # the uneven passes of a full batch, and of an epoch's last
+_MOST_GRAPHS = 64  # each of those for each frozen set
 
 
 class CompiledStep(TrainStep):
@@ -158,9 +161,24 @@ def compile_for_updates(model: nn.Module, in_parts: bool) -> None:
 
 def _compile_for_training(model: nn.Module) -> None:
     """Validation stays eager, so that it gives what `runner eval` gives."""
-    eager = model.forward
-    compiled = torch.compile(eager, options={"fallback_random": True})
-    model.forward = lambda *args, **kwargs: (compiled if model.training else eager)(*args, **kwargs)
+    eager, options = model.forward, {"fallback_random": True}
+    # Left to itself, torch turns to kernels for any size once it has seen two. Which a step gets would then depend
+    # on where the process began, and so would its bits. They are kept for samples that differ in shape.
+    fixed, flexible = torch.compile(eager, dynamic=False, options=options), torch.compile(eager, options=options)
+    sample_shapes, batch_sizes = set(), set()
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        if not model.training:
+            return eager(*args, **kwargs)
+        if len(sample_shapes) > 1 or len(batch_sizes) > _MOST_BATCH_SIZES:
+            return flexible(*args, **kwargs)
+        shapes = [leaf.shape for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        sample_shapes.add(tuple(shape[1:] for shape in shapes))
+        batch_sizes.add(tuple(shape[:1] for shape in shapes))
+        with torch._dynamo.config.patch(recompile_limit=_MOST_GRAPHS):
+            return fixed(*args, **kwargs)
+
+    model.forward = forward
 
 
 def _reason(error: Exception) -> str:
