@@ -31,6 +31,8 @@ class Output:
     losses: Mapping[str, Tensor]  # means, which the loop sums
     metrics: Mapping[str, Tensor | float] = field(default_factory=dict)
     count: Tensor | int | None = None  # what the means are taken over; None: the batch's samples
+    predictions: Any = None  # with `targets`, what the config's `metrics` get in validation
+    targets: Any = None
 
 
 class Task(Protocol):
@@ -42,7 +44,8 @@ class Task(Protocol):
 class Evaluator(Protocol):
     """Collects one rank's share of a validation. Each method gets the run if it has a parameter named `run`."""
 
-    def update(self, model: nn.Module, batch: Any, samples: int) -> None: ...
+    def update(self, model: nn.Module, batch: Any, samples: int) -> Output | None:
+        """An `Output` with predictions and targets spares the config's `metrics` a second forward pass."""
 
     def state(self) -> Any:
         """What was collected, as plain data."""
@@ -63,6 +66,7 @@ class TaskMembers:
     predict: Callable[[nn.Module, Any], Sequence[Row | list[Row]]] | None = None  # for each input
     folds: "Callable[[], Sequence[Fold]]" = list
     infer: Callable[..., Any] | None = None  # with folds: the model's output in the target's units
+    for_metrics: Callable[[Any, Any], tuple[Any, Any]] | None = None  # converts an Output's predictions and targets
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,17 @@ import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, cast
 
-from torch import nn
+from torch import Tensor, nn
 
 from runner.border import asks_for_run, methods, read, require_methods
+from runner.errors import ConfigError
 from runner.protocols import Evaluator, EvaluatorMembers, Output, Stateful, Task, TaskMembers
 from runner.tasks.means import Means
 
 if TYPE_CHECKING:
+    from runner.engine.metrics import Metrics
     from runner.engine.run import Run
 
 T = TypeVar("T")
@@ -25,6 +27,7 @@ class BoundTask:
         self.wants_run = asks_for_run(task)
         self.released = False
         self.adds_means = False  # of the task's own losses, to what its evaluator gives
+        self.metrics: Metrics | None = None  # the config's, which each validation copies
         self.run: Run | None = None  # set once there is a model
         self.call: Callable[[nn.Module, Any], Output] = self.with_run(task) if self.wants_run else task.__call__
 
@@ -46,7 +49,15 @@ class BoundTask:
     def evaluator(self, alone: bool = False) -> "BoundEvaluator":
         make = self.members.evaluator
         evaluator = BoundEvaluator(self.with_run(make)() if make else Means(self.call), self)
-        return WithMeans(evaluator, self) if self.adds_means and not alone else evaluator
+        evaluator = WithMeans(evaluator, self) if self.adds_means and not alone else evaluator
+        return WithMetrics(evaluator, self, self.metrics.fresh()) if self.metrics else evaluator
+
+    def mode_of(self, name: str) -> str | None:
+        """Whether a lower or a higher value is better, if a name such as "val/f1" is from the config's `metrics`."""
+        parts = name.split("/")[1:]  # The name of a validation set may come first.
+        if self.metrics is None:
+            return None
+        return next((self.metrics.mode(part) for part in parts[:2] if self.metrics.gives(part)), None)
 
     @contextmanager
     def memory_kept(self) -> Iterator[None]:
@@ -67,6 +78,8 @@ class BoundTask:
 
 
 class BoundEvaluator:
+    arrays: Mapping[str, Tensor] = {}  # the results of `compute` that are more than one number
+
     def __init__(self, evaluator: Evaluator, task: BoundTask) -> None:
         require_methods("task.evaluator", Evaluator, evaluator)
         self.source = evaluator
@@ -85,11 +98,12 @@ class WithMeans(BoundEvaluator):
     def __init__(self, own: BoundEvaluator, task: BoundTask) -> None:
         self.source, means = own.source, Means(task.call)
 
-        def update(model: nn.Module, batch: Any, samples: int) -> None:
+        def update(model: nn.Module, batch: Any, samples: int) -> Output:
             spare = copy.deepcopy(batch)  # Either may change its batch in place.
-            own.update(model, batch, samples)
+            given = own.update(model, batch, samples)
             with task.memory_kept():
-                means.update(model, spare, samples)
+                output = means.update(model, spare, samples)
+            return given if _has_predictions(given) else output
 
         def compute(states: list[Any]) -> Mapping[str, float]:
             metrics = {k.removeprefix("val/"): v for k, v in own.compute([state for state, _ in states]).items()}
@@ -97,6 +111,44 @@ class WithMeans(BoundEvaluator):
 
         self.update, self.compute = update, compute
         self.state = lambda: (own.state(), means.state())
+
+
+class WithMetrics(BoundEvaluator):
+    """An evaluator's metrics and the config's. Those get the `Output` that its `update` returns, or else the task's."""
+
+    def __init__(self, own: BoundEvaluator, task: BoundTask, metrics: "Metrics") -> None:
+        self.source = own.source
+        may_lack = not isinstance(own, WithMeans) and not type(own.source).__module__.startswith("runner.tasks.")
+
+        def update(model: nn.Module, batch: Any, samples: int) -> None:
+            spare = copy.deepcopy(batch) if may_lack else None
+            output: Any = own.update(model, batch, samples)
+            if may_lack and not _has_predictions(output):
+                with task.memory_kept():
+                    output = task.call(model, spare)
+            if not _has_predictions(output):
+                raise ConfigError(
+                    "metrics: the task gives no predictions and targets to score. Return "
+                    "runner.Output(losses, predictions=..., targets=...) from it, or remove the metrics."
+                )
+            pair, convert = (output.predictions, output.targets), task.members.for_metrics
+            predictions, targets = convert(*pair) if convert else pair
+            metrics.update(predictions, targets)
+
+        def compute(states: list[Any]) -> Mapping[str, float]:
+            numbers = {k.removeprefix("val/"): v for k, v in own.compute([state for state, _ in states]).items()}
+            for name in filter(metrics.gives, [*numbers, *(["loss"] if task.members.evaluator else [])]):
+                raise ConfigError(f'metrics.{name}: the task reports "{name}" itself. Give the metric another name.')
+            results = metrics.compute([state for _, state in states])
+            self.arrays = {name: value for name, value in results.items() if value.ndim}
+            return numbers | {name: float(value) for name, value in results.items() if not value.ndim}
+
+        self.update, self.compute = update, compute
+        self.state = lambda: (own.state(), metrics.state())
+
+
+def _has_predictions(output: object) -> TypeGuard[Output]:
+    return isinstance(output, Output) and output.predictions is not None and output.targets is not None
 
 
 def bound(task: object) -> BoundTask:

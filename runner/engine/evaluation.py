@@ -1,5 +1,6 @@
 """Validation in which each sample counts once, however many ranks share it."""
 
+import json
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -13,8 +14,11 @@ from runner.engine.gathering import filler_pass
 from runner.engine.step import autocast
 from runner.engine.unit import Unit
 from runner.errors import RunError
+from runner.files import write_text
 from runner.protocols import Loader, Task
 from runner.seeding import Stream, derive, reseed
+
+ARRAYS = "arrays"  # the folder of a run with the metrics that are vectors or matrices
 
 
 def new_evaluator(task: Task) -> BoundEvaluator:
@@ -29,6 +33,11 @@ def named(metrics: Mapping[str, Any], split: str = "val") -> dict[str, float]:
         except (TypeError, ValueError, RuntimeError) as error:
             raise RunError(f'The evaluator\'s "{name}" is not one number. Reduce it, or give it to run.log.') from error
     return numbers
+
+
+def as_lists(arrays: Mapping[str, Tensor]) -> dict[str, Any]:
+    """With null for each number that JSON cannot hold."""
+    return json.loads(json.dumps({k: array.tolist() for k, array in arrays.items()}), parse_constant=lambda _: None)
 
 
 class Validator:
@@ -49,6 +58,7 @@ class Validator:
         self.split, self.samples = split, samples
         self.position = 0  # The loader's steps go on from one validation to the next, so it can read ahead.
         self.pictures: list[Tensor] = []
+        self.arrays: dict[str, Tensor] = {}  # the latest metrics that are more than one number
 
     @torch.no_grad()
     def __call__(self, after_batch: Callable[[], None] = lambda: None) -> dict[str, float]:
@@ -65,4 +75,21 @@ class Validator:
                     self.unit(part, evaluator if samples else self.task.evaluator(), samples)
             after_batch()
         self.pictures = list(evaluator.members.pictures)
-        return named(evaluator.compute(self.group.gather(evaluator.state())), self.split)
+        metrics = named(evaluator.compute(self.group.gather(evaluator.state())), self.split)
+        if self.task.metrics:
+            metrics = self.group.gather(metrics)[0]  # A metric may draw at random, and the ranks must decide alike.
+            self.arrays = {f"{self.split}/{name}": array for name, array in evaluator.arrays.items()}
+            self._keep_arrays()
+        return metrics
+
+    def _keep_arrays(self) -> None:
+        run = self.task.run
+        if run is None or run.journal is None:  # `eval` has its own file, and no logger.
+            return
+        names = self.group.gather(list(self.arrays) if run.journal.media.has("matrix") else [])[0]
+        for name in names:  # Every rank logs, so that all take part when the journal is written.
+            array = self.arrays[name] if self.group.leader else torch.zeros(2)
+            run.log(name, array.flatten(1) if array.ndim > 2 else array)
+        if self.arrays and self.group.leader:
+            path = run.directory / ARRAYS / self.split / f"{run.step}.json"
+            write_text(path, json.dumps(as_lists(self.arrays)) + "\n")

@@ -1,59 +1,121 @@
 """Classification: an item is (input, label), and the model returns logits."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+import logging
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from runner.config.checks import Fraction
+from runner.config.checks import Fraction, NonNegative
+from runner.errors import ConfigError
 from runner.protocols import Output
-from runner.tasks.conventions import logits_of, require_task
+from runner.tasks.conventions import IGNORED, forward, pair, precise, require_task, unlabelled
+from runner.tasks.labels import ClassWeights, CrossEntropy, check_labels, labelled, training_targets
 from runner.tasks.means import Means
+from runner.tasks.mixing import check_mixable, mixed, mixed_labels
+
+if TYPE_CHECKING:
+    from runner.build.facts import Facts
+
+log = logging.getLogger(__name__)
 
 
 class Classification:
     target_kind = "class"
     metric_modes: ClassVar = {"val/accuracy": "max", "val/loss": "min"}
+    for_metrics = staticmethod(labelled)
+    # Also for a subclass that does not call this constructor.
+    _criterion: CrossEntropy | None = None
+    _mixing: tuple[float, float] | None = None
+    _check_targets, _is_checked, _has_warned = True, False, False
 
-    def __init__(self, label_smoothing: Fraction = 0.0) -> None:
-        self.label_smoothing = label_smoothing
+    def __init__(
+        self,
+        label_smoothing: Fraction = 0.0,
+        class_weights: ClassWeights = None,
+        mixup: NonNegative = 0.0,
+        cutmix: NonNegative = 0.0,
+        ignore_label: int | None = None,
+        check_targets: bool = True,
+    ) -> None:
+        self.label_smoothing, self._check_targets = label_smoothing, check_targets
         self.classes: list[str] | None = None
+        if mixup or cutmix:
+            if ignore_label is not None:
+                raise ConfigError("task.ignore_label: a sample without a label cannot be mixed. Set it to null.")
+            self._mixing = mixup, cutmix
+        if class_weights is not None or ignore_label is not None or self._mixing:
+            self._criterion = CrossEntropy(label_smoothing, class_weights, ignore_label)
 
-    def check_data(self, facts: Mapping[str, Any]) -> None:
+    def check_data(self, facts: "Facts") -> None:
         require_task(facts, "classification")
         self.classes = facts.get("classes")
 
+        def targets() -> Iterator[Tensor]:
+            yield training_targets(facts)
+
+        if self._criterion and (self._criterion.is_balanced or self._criterion.ignore_label is not None):
+            self._criterion.learn_from(facts, targets())
+
     def __call__(self, model: nn.Module, batch: Any) -> Output:
-        logits, labels = _logits_and_labels(model, batch)
+        inputs, labels = self._pair(batch)
+        share = None
+        if self._mixing and model.training:
+            check_mixable(inputs, labels, self._mixing[1])
+            inputs, share = mixed(inputs, *self._mixing)
+        logits = forward(model, inputs)
+        if not torch.compiler.is_compiling() and not self._is_checked:
+            self._check(inputs, logits, labels)
+        if self._criterion:
+            return self._criterion(logits, labels if share is None else mixed_labels(labels, share, logits.shape[1]))
         loss = F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
         return Output({"loss": loss}, {"accuracy": _hits(logits, labels).mean(dtype=torch.float32)})
 
     def evaluator(self) -> Means:
-        return Means(_score)
+        return Means(self._score)
 
     def predict(self, model: nn.Module, inputs: Tensor) -> list[dict[str, Any]]:
-        probabilities, labels = logits_of(model(inputs)).float().softmax(1).max(1)
+        probabilities, labels = forward(model, unlabelled(inputs)).float().softmax(1).max(1)
         return [
             {"class": self.classes[label] if self.classes else label, "probability": probability}
             for label, probability in zip(labels.tolist(), probabilities.tolist(), strict=True)
         ]
 
+    def _score(self, model: nn.Module, batch: Any) -> Output:
+        inputs, labels = self._pair(batch)
+        logits = forward(model, inputs)
+        if labels.is_cpu or labels.is_floating_point() or not self._is_checked:  # A look would make a GPU wait.
+            self._check(inputs, logits, labels)
+        scores, hits = precise(logits), _hits(logits, labels)
+        if labels.is_floating_point():
+            loss, count = F.cross_entropy(scores, precise(labels)), None
+            accuracy = hits.mean(dtype=scores.dtype)
+        else:
+            loss, count = F.cross_entropy(scores, labels), (labels != IGNORED).sum()
+            accuracy = hits.sum(dtype=scores.dtype) / count
+        return Output({"loss": loss}, {"accuracy": accuracy}, count, logits, labels)
 
-def _score(model: nn.Module, batch: Any) -> Output:
-    """In double precision, so that the means do not depend on how the samples fell into batches."""
-    logits, labels = _logits_and_labels(model, batch)
-    exact = torch.float32 if logits.is_mps else torch.float64
-    loss = F.cross_entropy(logits.to(exact), labels.to(exact) if labels.is_floating_point() else labels)
-    return Output({"loss": loss}, {"accuracy": _hits(logits, labels).mean(dtype=exact)})
+    def _pair(self, batch: Any) -> tuple[Any, Tensor]:
+        inputs, labels = pair(batch)
+        if not isinstance(labels, Tensor):
+            raise ConfigError(f"task: a label must be a class number, and the batch has a {type(labels).__name__}.")
+        if labels.dtype != torch.long and not labels.is_floating_point():
+            labels = labels.long()
+        return inputs, self._criterion.marked(labels) if self._criterion else labels
 
-
-def _logits_and_labels(model: nn.Module, batch: Any) -> tuple[Tensor, Tensor]:
-    inputs, labels = batch
-    if labels.dtype != torch.long and not labels.is_floating_point():
-        labels = labels.long()
-    return logits_of(model(inputs)), labels
+    def _check(self, inputs: Any, logits: Tensor, labels: Tensor) -> None:
+        if self._check_targets:
+            check_labels(logits, labels)
+        if self._mixing:
+            check_mixable(inputs, labels, self._mixing[1])
+        if self._criterion:
+            self._criterion.check(logits)
+        elif not self._has_warned and (labels == IGNORED).any():
+            self._has_warned = True
+            log.warning(f"Set task.ignore_label={IGNORED}, or training's accuracy counts each such label as a miss.")
+        self._is_checked = True
 
 
 def _hits(logits: Tensor, labels: Tensor) -> Tensor:

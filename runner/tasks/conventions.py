@@ -1,11 +1,17 @@
-"""What the built-in tasks ask of data and models alike."""
+"""What the built-in tasks ask of data and models alike. Internal."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from runner.errors import ConfigError
+
+IGNORED = -100  # the label that torch's losses leave out
+_TARGETS = ("labels", "label", "targets", "target", "y", "masks", "mask")
+_BOOKKEEPING = ("id", "idx", "index")
 
 
 def require_task(facts: Mapping[str, Any], name: str) -> None:
@@ -14,6 +20,77 @@ def require_task(facts: Mapping[str, Any], name: str) -> None:
         raise ConfigError(f"task: this data is for task={meant}, not {name}. Choose that, with a model for it.")
 
 
+def pair(batch: Any) -> tuple[Any, Any]:
+    """The inputs and the targets of a batch, or of an item."""
+    if isinstance(batch, tuple | list):
+        if len(batch) == 2:
+            return batch[0], batch[1]
+    elif isinstance(batch, Mapping) and (name := target_name(batch)):
+        return _inputs_in(batch), batch[name]
+    raise ConfigError(
+        f'task: it needs items of (input, target), or dicts with a "label" or "target", and got {_described(batch)}.'
+    )
+
+
+def target_name(batch: Mapping[str, Any]) -> str | None:
+    return next((name for name in _TARGETS if name in batch), None)
+
+
+def unlabelled(inputs: Any) -> Any:
+    """What `predict` was given, without the targets that a dict may hold."""
+    return _inputs_in(inputs) if isinstance(inputs, Mapping) and target_name(inputs) else inputs
+
+
+def _inputs_in(batch: Mapping[str, Any]) -> Any:
+    others = (target_name(batch), *_BOOKKEEPING)
+    inputs = {name: value for name, value in batch.items() if name not in others and hasattr(value, "shape")}
+    if not inputs:
+        raise ConfigError(f"task: it needs a tensor for the model beside the target, and got {_described(batch)}.")
+    return next(iter(inputs.values())) if len(inputs) == 1 else _Keywords(inputs)
+
+
+class _Keywords(dict[str, Tensor]):
+    """Unlike a dict that is the first of a pair, which the model gets as it is."""
+
+
+def forward(model: nn.Module, inputs: Any) -> Tensor:
+    if not isinstance(inputs, _Keywords):
+        return logits_of(model(inputs))
+    try:
+        return logits_of(model(**inputs))
+    except TypeError:
+        try:
+            inspect.signature(model.forward).bind(**inputs)
+        except TypeError as error:
+            raise ConfigError(
+                f"model: it gets the batch's {', '.join(inputs)} by name, which its forward does not take ({error})."
+            ) from None
+        raise
+
+
 def logits_of(output: Any) -> Tensor:
-    """A model's output, or its `logits`, as Hugging Face models return them."""
-    return output if isinstance(output, Tensor) else output.logits
+    """A model's output; or its `logits`, as in Hugging Face, its "out", as in torchvision, or its first entry."""
+    if isinstance(output, Tensor):
+        return output
+    found = getattr(output, "logits", None)
+    if found is None and isinstance(output, Mapping):
+        found = next(iter(output.values())) if len(output) == 1 else output.get("logits", output.get("out"))
+    elif found is None and isinstance(output, tuple | list) and output:
+        found = output[0]
+    if not isinstance(found, Tensor):
+        raise ConfigError(
+            f'model: it must return a tensor, a dict with "logits", or a tuple that starts with them, '
+            f"and gave {_described(output)}."
+        )
+    return found
+
+
+def precise(values: Tensor) -> Tensor:
+    """In double precision, so that means do not depend on how the samples fell into batches."""
+    return values.to(torch.float32 if values.is_mps else torch.float64)
+
+
+def _described(value: object) -> str:
+    if isinstance(value, Mapping):
+        return f"a dict of {list(value)}"
+    return f"{len(value)} entries" if isinstance(value, tuple | list) else f"a {type(value).__name__}"

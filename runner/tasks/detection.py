@@ -39,6 +39,8 @@ class Detection:
         self.normalisation = box_targets.Normalisation(model, self.fold)
 
     def collate(self, items: list[Any]) -> Any:
+        if not (isinstance(items[0], tuple | list) and len(items[0]) == 2):
+            raise ConfigError('task: detection needs items of (image, {"boxes": ..., "labels": ...}).')
         return [image for image, _ in items], [target for _, target in items]
 
     def __call__(self, model: nn.Module, batch: Any) -> Output:

@@ -4,14 +4,14 @@ import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional as F
 
+from runner.errors import ConfigError
 from runner.protocols import Output
-from runner.tasks.conventions import logits_of, require_task
+from runner.tasks.conventions import IGNORED, forward, pair, require_task, target_name
+from runner.tasks.labels import labelled
 from runner.tasks.means import Means
-
-IGNORED = -100
 
 
 class LanguageModel:
@@ -21,11 +21,17 @@ class LanguageModel:
         require_task(facts, "language_model")
 
     def __call__(self, model: nn.Module, batch: Any) -> Output:
-        tokens, following = batch
-        logits = logits_of(model(tokens.long()))
+        if isinstance(batch, Mapping) and target_name(batch) == "labels":
+            # Hugging Face's are the tokens themselves, and a model would learn to copy its input.
+            raise ConfigError('task: it needs the token after each as "targets", and "labels" may not be shifted.')
+        tokens, following = pair(batch)
+        logits = forward(model, tokens.long() if isinstance(tokens, Tensor) else tokens)
         total = F.cross_entropy(logits.flatten(0, 1), following.flatten().long(), ignore_index=IGNORED, reduction="sum")
         count = (following != IGNORED).sum()
-        return Output({"loss": total / count.clamp(min=1)}, count=count)
+        return Output({"loss": total / count.clamp(min=1)}, count=count, predictions=logits, targets=following)
+
+    def for_metrics(self, logits: Tensor, following: Tensor) -> tuple[Tensor, Tensor]:
+        return labelled(logits.flatten(0, 1), following.flatten().long())
 
     def evaluator(self) -> Means:
         return Perplexity(self)

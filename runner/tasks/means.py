@@ -43,9 +43,10 @@ class Means:
         self.task = task
         self.batches: list[tuple[dict[str, Any], Any]] = []
 
-    def update(self, model: nn.Module, batch: Any, samples: int) -> None:
+    def update(self, model: nn.Module, batch: Any, samples: int) -> Output:
         output = self.task(model, batch)
         self.batches.append((measure(output)[1], samples if output.count is None else output.count))
+        return output
 
     def state(self) -> list[tuple[dict[str, float], float]]:
         return [({k: float(v) for k, v in values.items()}, float(count)) for values, count in self.batches]

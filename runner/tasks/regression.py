@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.data import default_collate
 
 from runner.errors import RunError
 from runner.layer_summary import untouched
 from runner.protocols import Output
-from runner.tasks.conventions import require_task
+from runner.tasks.conventions import forward, pair, require_task, unlabelled
 from runner.tasks.fold import Fold
+from runner.tasks.labels import training_targets
 
 log = logging.getLogger(__name__)
 _LOSSES: dict[str, Any] = {"mse": F.mse_loss, "mae": F.l1_loss, "huber": F.huber_loss}
@@ -46,7 +48,10 @@ class Regression(nn.Module):
 
     def infer(self, model: nn.Module, inputs: Tensor) -> Tensor:
         """The model's predictions in the target's own units."""
-        return model(inputs).float() * self.std + self.mean
+        return forward(model, inputs).float() * self.std + self.mean
+
+    def for_metrics(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return (outputs.float() * self.std + self.mean).squeeze(1), targets.float().squeeze(1)
 
     def folds(self) -> list[Fold]:
         return [self.fold] if self.fold else []
@@ -55,7 +60,8 @@ class Regression(nn.Module):
         return Errors(self)
 
     def predict(self, model: nn.Module, inputs: Tensor) -> list[dict[str, Any]]:
-        rows = self.infer(model, inputs).reshape(len(inputs), -1).tolist()
+        values = self.infer(model, unlabelled(inputs))
+        rows = values.reshape(len(inputs if isinstance(inputs, Tensor) else values), -1).tolist()
         return [{"value": row[0]} if len(row) == 1 else {f"value_{i}": v for i, v in enumerate(row)} for row in rows]
 
 
@@ -66,8 +72,10 @@ class Errors:
         self.task = task
         self.batches: list[tuple[Tensor, Tensor]] = []
 
-    def update(self, model: nn.Module, batch: Any, samples: int) -> None:
-        self.batches.append(_aligned(model, batch))
+    def update(self, model: nn.Module, batch: Any, samples: int) -> Output:
+        outputs, targets = _aligned(model, batch)
+        self.batches.append((outputs, targets))
+        return Output({}, predictions=outputs, targets=targets)
 
     def state(self) -> list[tuple[np.ndarray, np.ndarray]]:
         return [(outputs.cpu().double().numpy(), targets.cpu().double().numpy()) for outputs, targets in self.batches]
@@ -85,17 +93,19 @@ class Errors:
 
 def _aligned(model: nn.Module, batch: Any) -> tuple[Tensor, Tensor]:
     """Outputs and targets, both of shape (N, targets): broadcasting one against the other would pass in silence."""
-    inputs, targets = batch
-    outputs = model(inputs)
+    inputs, targets = pair(batch)
+    outputs = forward(model, inputs)
     if outputs.numel() != targets.numel():
         raise RunError(f"The model gives {tuple(outputs.shape)} for targets of {tuple(targets.shape)}. Match them.")
     return outputs.reshape(len(targets), -1), targets.reshape(len(targets), -1)
 
 
 def _measure(model: nn.Module, facts: Any) -> dict[str, Any] | None:
-    targets = facts.targets().double()
+    targets = training_targets(facts).double()
     targets = targets.reshape(len(targets), -1)
-    layer = _output_layer(model, torch.as_tensor(facts.train[0][0]), targets.shape[1])
+    item = facts.train[0]
+    two = pair(default_collate([item] * 2))[0] if isinstance(item, Mapping) else torch.stack([torch.as_tensor(item[0])] * 2)
+    layer = _output_layer(model, two, targets.shape[1])
     if layer is None:
         log.warning("Targets are not standardised: the model does not end in a Linear with a bias to fold that into.")
         return None
@@ -104,7 +114,7 @@ def _measure(model: nn.Module, facts: Any) -> dict[str, Any] | None:
     return {"layer": layer, "mean": targets.mean(dim=0).float().tolist(), "std": std.where(std > 0, 1).float().tolist()}
 
 
-def _output_layer(model: nn.Module, example: Tensor, width: int) -> str | None:
+def _output_layer(model: nn.Module, two_inputs: Any, width: int) -> str | None:
     """The linear layer whose output the model returns unchanged, found by planting values in it."""
     planted = torch.linspace(-50, 70, 2 * width).view(2, width)
     for name, layer in reversed(list(model.named_modules())):
@@ -113,6 +123,6 @@ def _output_layer(model: nn.Module, example: Tensor, width: int) -> str | None:
                 layer.register_forward_hook(lambda *call: planted.clone() if call[2].shape == planted.shape else None),
                 untouched(model),
             ):
-                if torch.equal(model(torch.stack([example, example])).flatten(), planted.flatten()):
+                if torch.equal(forward(model, two_inputs).flatten(), planted.flatten()):
                     return name
     return None

@@ -1,0 +1,2 @@
+_target_: runner.tasks.multilabel.Multilabel
+threshold: 0.5  # a class is predicted where its probability is above this

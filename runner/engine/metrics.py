@@ -1,0 +1,122 @@
+"""The config's `metrics`: torchmetrics objects, fed on each rank and merged from their states. Internal."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
+from torchmetrics import Metric, MetricCollection
+
+from runner.distributed import CPU
+from runner.errors import ConfigError
+
+State = dict[str, dict[str, Any]]  # by the path of each `Metric`, since one may wrap others
+
+
+class Metrics:
+    def __init__(self, metrics: Mapping[str, object]) -> None:
+        self.metrics: dict[str, Metric | MetricCollection] = {}
+        for name, metric in metrics.items():
+            if not isinstance(metric, Metric | MetricCollection):
+                raise ConfigError(f"metrics.{name} is a {type(metric).__name__}. Name a torchmetrics.Metric class.")
+            self.metrics[name] = metric
+            for _, part in _parts(metric):
+                # Its own exchange between ranks fails where one has no samples, and in the trial before training.
+                part.distributed_available_fn = _never
+
+    def fresh(self) -> "Metrics":
+        return copy.deepcopy(self)
+
+    def gives(self, name: str) -> bool:
+        return name.partition("/")[0] in self.metrics
+
+    def mode(self, name: str) -> str | None:
+        """Whether a lower or a higher value of a result, such as "f1" or "each/cat", is better."""
+        metric = self.metrics.get(name.partition("/")[0])
+        stated = {part.higher_is_better for _, part in _parts(metric)} - {None} if metric is not None else set()
+        return ("max" if stated.pop() else "min") if len(stated) == 1 else None
+
+    def update(self, predictions: Any, targets: Any) -> None:
+        if isinstance(targets, Tensor) and not targets.numel():
+            return
+        device = next((leaf.device for leaf in tree_leaves(predictions) if isinstance(leaf, Tensor)), CPU)
+        for name, metric in self.metrics.items():
+            # Copies, because a metric may keep or change what it gets.
+            found, true = tree_map_only(Tensor, _own_copy, (predictions, targets))
+            if _wants_one_column(metric, found, true):
+                found = found[:, 1]
+            try:
+                with torch.autocast(device.type, enabled=False):
+                    metric.to(device).update(found, true)
+            except (ValueError, RuntimeError, TypeError, IndexError) as error:
+                raise ConfigError(
+                    f"metrics.{name} cannot take predictions of {_shape(found)} and targets of {_shape(true)}: {error}"
+                ) from error
+
+    def state(self) -> dict[str, State]:
+        """Of those that have had samples."""
+        return {
+            name: tree_map_only(Tensor, Tensor.cpu, {path: part.metric_state for path, part in _parts(metric)})
+            for name, metric in self.metrics.items()
+            if any(part.update_called for _, part in _parts(metric))
+        }
+
+    def compute(self, states: list[dict[str, State]]) -> dict[str, Tensor]:
+        """Each result as a tensor. The entries of a dict or a tuple are named <metric>/<key>."""
+        results: dict[str, Tensor] = {}
+        for name, metric in self.metrics.items():
+            if not (shares := [state[name] for state in states if name in state]):
+                results[name] = torch.tensor(torch.nan)
+                continue
+            merged = copy.deepcopy(metric)
+            for path, part in _parts(merged) if len(states) > 1 else ():
+                _merge(part, [share[path] for share in shares])
+            results |= _flat(name, merged.compute())
+        return results
+
+
+def _merge(metric: Metric, shares: list[dict[str, Any]]) -> None:
+    """As `Metric.sync` does. `merge_state` refuses many metrics, and any that does not set `full_state_update`."""
+    for key, reduce in metric._reductions.items():
+        values = [tree_map_only(Tensor, lambda value: value.to(metric.device), share[key]) for share in shares]
+        if isinstance(values[0], list):
+            setattr(metric, key, [entry for value in values for entry in value])
+        elif len(values) == 1:
+            setattr(metric, key, values[0])
+        else:
+            setattr(metric, key, reduce(torch.stack(values)) if callable(reduce) else torch.stack(values))
+    metric._update_count = len(shares)
+
+
+def _flat(name: str, value: object) -> dict[str, Tensor]:
+    if not isinstance(value, Mapping | tuple | list):
+        return {name: torch.as_tensor(value).detach().cpu()}
+    entries = value.items() if isinstance(value, Mapping) else enumerate(value)
+    return {path: leaf for key, entry in entries for path, leaf in _flat(f"{name}/{key}", entry).items()}
+
+
+def _parts(metric: nn.Module) -> Iterator[tuple[str, Metric]]:
+    return ((path, part) for path, part in metric.named_modules() if isinstance(part, Metric))
+
+
+def _wants_one_column(metric: nn.Module, predictions: object, targets: object) -> bool:
+    """A binary metric takes the probability of class 1, where a classifier gives that of both."""
+    if not (isinstance(predictions, Tensor) and isinstance(targets, Tensor) and targets.ndim == 1):
+        return False
+    is_binary = any(type(part).__name__.startswith("Binary") for part in metric.modules())
+    return is_binary and predictions.shape[1:] == (2,)
+
+
+def _own_copy(tensor: Tensor) -> Tensor:
+    is_half = tensor.dtype in (torch.float16, torch.bfloat16)
+    return tensor.detach().to(torch.float32 if is_half else tensor.dtype, copy=True)
+
+
+def _shape(value: object) -> str:
+    return f"{value.dtype} {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
+
+
+def _never() -> bool:
+    return False
