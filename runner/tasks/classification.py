@@ -60,21 +60,23 @@ class Classification:
             self._criterion.learn_from(facts, targets())
 
     def __call__(self, model: nn.Module, batch: Any) -> Output:
-        inputs, labels = self._pair(batch)
+        inputs, labels = self.__pair(batch)
         share = None
         if self._mixing and model.training:
             check_mixable(inputs, labels, self._mixing[1])
             inputs, share = mixed(inputs, *self._mixing)
         logits = forward(model, inputs)
         if not torch.compiler.is_compiling() and not self._is_checked:
-            self._check(inputs, logits, labels)
+            self.__check(inputs, logits, labels)
         if self._criterion:
             return self._criterion(logits, labels if share is None else mixed_labels(labels, share, logits.shape[1]))
         loss = F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
-        return Output({"loss": loss}, {"accuracy": _hits(logits, labels).mean(dtype=torch.float32)})
+        return Output(
+            {"loss": loss}, {"accuracy": _hits(logits, labels).mean(dtype=torch.float32)}, None, logits, labels
+        )
 
     def evaluator(self) -> Means:
-        return Means(self._score)
+        return Means(self.__score)
 
     def predict(self, model: nn.Module, inputs: Tensor) -> list[dict[str, Any]]:
         probabilities, labels = forward(model, unlabelled(inputs)).float().softmax(1).max(1)
@@ -83,11 +85,13 @@ class Classification:
             for label, probability in zip(labels.tolist(), probabilities.tolist(), strict=True)
         ]
 
-    def _score(self, model: nn.Module, batch: Any) -> Output:
-        inputs, labels = self._pair(batch)
+    # Private to this class, so that they clash with nothing in users' subclasses.
+
+    def __score(self, model: nn.Module, batch: Any) -> Output:
+        inputs, labels = self.__pair(batch)
         logits = forward(model, inputs)
         if labels.is_cpu or labels.is_floating_point() or not self._is_checked:  # A look would make a GPU wait.
-            self._check(inputs, logits, labels)
+            self.__check(inputs, logits, labels)
         scores, hits = precise(logits), _hits(logits, labels)
         if labels.is_floating_point():
             loss, count = F.cross_entropy(scores, precise(labels)), None
@@ -97,7 +101,7 @@ class Classification:
             accuracy = hits.sum(dtype=scores.dtype) / count
         return Output({"loss": loss}, {"accuracy": accuracy}, count, logits, labels)
 
-    def _pair(self, batch: Any) -> tuple[Any, Tensor]:
+    def __pair(self, batch: Any) -> tuple[Any, Tensor]:
         inputs, labels = pair(batch)
         if not isinstance(labels, Tensor):
             raise ConfigError(f"task: a label must be a class number, and the batch has a {type(labels).__name__}.")
@@ -105,7 +109,7 @@ class Classification:
             labels = labels.long()
         return inputs, self._criterion.marked(labels) if self._criterion else labels
 
-    def _check(self, inputs: Any, logits: Tensor, labels: Tensor) -> None:
+    def __check(self, inputs: Any, logits: Tensor, labels: Tensor) -> None:
         if self._check_targets:
             check_labels(logits, labels)
         if self._mixing:

@@ -137,11 +137,11 @@ class CrossEntropy:
         if labels.is_floating_point():
             loss = F.cross_entropy(scores, labels.to(scores.dtype), weights, label_smoothing=self.smoothing)
             hits = logits.argmax(1) == labels.argmax(1)
-            return Output({"loss": loss}, {"accuracy": hits.mean(dtype=torch.float32)})
+            return Output({"loss": loss}, {"accuracy": hits.mean(dtype=torch.float32)}, None, logits, labels)
         total = F.cross_entropy(scores, labels, weights, reduction="sum", label_smoothing=self.smoothing)
         shares = labels != IGNORED if weights is None else (labels != IGNORED) * weights[labels.clamp(min=0)]
         count = shares.sum()
         divisor = count + (count == 0)
         accuracy = ((logits.argmax(1) == labels) * shares).sum() / divisor
         name = "accuracy" if weights is None else "weighted_accuracy"
-        return Output({"loss": total / divisor}, {name: accuracy}, count)
+        return Output({"loss": total / divisor}, {name: accuracy}, count, logits, labels)

@@ -104,7 +104,11 @@ def _measure(model: nn.Module, facts: Any) -> dict[str, Any] | None:
     targets = training_targets(facts).double()
     targets = targets.reshape(len(targets), -1)
     item = facts.train[0]
-    two = pair(default_collate([item] * 2))[0] if isinstance(item, Mapping) else torch.stack([torch.as_tensor(item[0])] * 2)
+    two = (
+        pair(default_collate([item] * 2))[0]
+        if isinstance(item, Mapping)
+        else torch.stack([torch.as_tensor(item[0])] * 2)
+    )
     layer = _output_layer(model, two, targets.shape[1])
     if layer is None:
         log.warning("Targets are not standardised: the model does not end in a Linear with a bias to fold that into.")
