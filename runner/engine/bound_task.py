@@ -54,10 +54,7 @@ class BoundTask:
 
     def mode_of(self, name: str) -> str | None:
         """Whether a lower or a higher value is better, if a name such as "val/f1" is from the config's `metrics`."""
-        parts = name.split("/")[1:]  # The name of a validation set may come first.
-        if self.metrics is None:
-            return None
-        return next((self.metrics.mode(part) for part in parts[:2] if self.metrics.gives(part)), None)
+        return self.metrics.mode(name) if self.metrics else None
 
     @contextmanager
     def memory_kept(self) -> Iterator[None]:

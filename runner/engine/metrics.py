@@ -33,8 +33,9 @@ class Metrics:
         return name.partition("/")[0] in self.metrics
 
     def mode(self, name: str) -> str | None:
-        """Whether a lower or a higher value of a result, such as "f1" or "each/cat", is better."""
-        metric = self.metrics.get(name.partition("/")[0])
+        """Whether a lower or a higher value of a result, such as "val/f1" or "val/each/cat", is better."""
+        # The name of a validation set may come before the metric's.
+        metric = next((self.metrics[word] for word in name.split("/")[1:3] if word in self.metrics), None)
         stated = {part.higher_is_better for _, part in _parts(metric)} - {None} if metric is not None else set()
         return ("max" if stated.pop() else "min") if len(stated) == 1 else None
 

@@ -29,7 +29,7 @@ class Tallies:
 
     def compute(self, states: list[Any]) -> Mapping[str, float]:
         means, counts = zip(*states, strict=True)
-        return {**self.means.compute(list(means)), **self.summarise(*sum(counts))}
+        return {**self.means.compute(list(means)), **self.summarise(*np.asarray(sum(counts)))}
 
     def _count(self, model: nn.Module, batch: Any) -> Output:
         output, counts = self.score(model, batch)

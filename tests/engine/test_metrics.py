@@ -51,12 +51,12 @@ def test_metrics_equal_scikit_learns_on_any_number_of_ranks(spawn, cli, count):
 def test_metrics_change_no_weight_and_add_no_forward_pass_to_a_batch():
     def run(name, *overrides):
         torch.manual_seed(0)
-        model, calls = Net(dropout=0.2), []
+        model, calls, samples = Net(dropout=0.2), [], relabelled("two")
         model.register_forward_hook(lambda *_: calls.append(1))
-        result = runner.train(*TINY[2:], *overrides, model=model, directory=name)
+        result = runner.train(*TINY[3:], *overrides, model=model, train=samples, val=samples, directory=name)
         return weights(result.directory), len(calls)
 
-    (plain, passes), (scored, scored_passes) = run("a"), run("b", F1)
+    (plain, passes), (scored, scored_passes) = run("a"), run("b", F1.replace("auto", "3"))
     assert passes == scored_passes and all(torch.equal(plain[name], scored[name]) for name in plain)
 
 
@@ -96,7 +96,8 @@ def test_binary_and_regression_metrics_get_what_they_expect(train):
     assert record(run)["metrics"]["val/auc"] == pytest.approx(expected)
     run = train(*data("column"), "task=regression", "+model.classes=1", metric("e", "MeanAbsoluteError", sizes=""))
     images, values = relabelled("column").tensors
-    assert record(run)["metrics"]["val/e"] == pytest.approx((outputs(run, images) - values).abs().mean(), abs=1e-5)
+    expected = reference.mean_absolute_error(values, outputs(run, images))
+    assert record(run)["metrics"]["val/e"] == pytest.approx(expected, abs=1e-5)
 
 
 SILENT = ["~task", f"+task._target_={OWN}.silent", F1]

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 import runner
 from runner.tasks.classification import Classification
-from tests.support.parts import blobs
+from tests.support.parts import Net, blobs
 from tests.support.plain import PLAIN, plain_loop
 from tests.support.runs import TINY, assert_close, assert_same_run, record, weights
 from tests.support.targets import data, relabelled
@@ -42,6 +42,19 @@ def test_mixed_labels_have_the_shares_of_the_mixed_pixels(options):
         torch.testing.assert_close(loss, F.cross_entropy(seen[-1][1], seen[-1][0].mean((2, 3))))
     assert len({float(inputs[0, 0].mean()) for inputs, _ in seen}) > 3
     assert all(set(inputs.unique().tolist()) <= {0, 1} for inputs, _ in seen) == ("mixup" not in options)
+
+
+@pytest.mark.parametrize("options", [{}, {"mixup": 1, "cutmix": 1, "class_weights": [1, 2, 3]}])
+def test_the_task_compiles_as_one_graph(options):
+    task, model, losses = Classification(**options), Net(), []
+
+    def loss(batch):
+        return task(model, batch).losses["loss"]
+
+    for function in (loss, torch.compile(loss, fullgraph=True, backend="eager")):
+        torch.manual_seed(0)
+        losses.append(function(blobs(6)))
+    assert torch.equal(*losses)
 
 
 def test_mixing_resumes_to_the_same_bits(train, cli):
@@ -115,4 +128,5 @@ def test_multilabel_scores_are_scikit_learns(train):
     expected = {f"val/{kind}_f1": reference.f1_score(targets, logits > 0, average=kind) for kind in ("macro", "micro")}
     expected |= {"val/loss": float(F.binary_cross_entropy_with_logits(logits, targets))}
     assert record(run)["metrics"] == pytest.approx(expected | {"val/f": expected["val/micro_f1"]}, abs=1e-6)
-    assert [[row["input"], row["class"]] for row in result.predict(images)] == (logits > 0).nonzero().tolist()
+    found = [[row["input"], row["class"]] for row in result.predict(images) if "class" in row]
+    assert found == (logits > 0).nonzero().tolist()

@@ -43,7 +43,7 @@ def test_images_and_masks_are_flipped_and_cropped_together():
 
 def test_miou_is_scikit_learns_without_the_ignored_pixels(train, cli):
     own = "+metrics.j={_target_:torchmetrics.JaccardIndex,task:multiclass,num_classes:auto}"
-    run = train("trainer.epochs=6", own, base=BASE)
+    run = train("trainer.epochs=15", "optimizer=adam", "optimizer.lr=0.03", own, base=BASE)
     images, masks = default_collate(list(Masks("set", "val", size=16)))
     logits, found = runner.load(run).model(images).detach(), record(run)["metrics"]
     expected = jaccard_score(masks[masks >= 0], logits.argmax(1)[masks >= 0], average="macro")
