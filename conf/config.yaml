@@ -80,6 +80,9 @@ updates: {}
 # <name>: {phases: [...], sets: optimizer.<field>}; numbers that change with the step, as run.values[name]
 schedules: {}
 
+# <name>: {_target_: torchmetrics.F1Score, ...}, computed in validation and in the test
+metrics: {}
+
 # Keys that every option of these groups has, users' own included.
 data:
   val: null

@@ -13,6 +13,7 @@ from runner.border import idle_members, stray_parameters
 from runner.build.blueprint import Blueprint
 from runner.build.experiment import Experiment, Subject, complete, create, scheduled
 from runner.build.fingerprints import DataCheck
+from runner.build.metrics import make_metrics
 from runner.build.preview import Preview
 from runner.build.probe import Probe, make_monitor
 from runner.build.sampling import order_data, require_one_order
@@ -72,6 +73,7 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
         run.values = read_values(ours(blueprint.config, "schedules"), clock, start.step)
         subject.bound_task.run = run
         complete(subject)
+        subject.bound_task.metrics = make_metrics(subject.config, subject.facts)
         if cleanup is not None and blueprint.model.is_given:
             cleanup.callback(subject.bound_task.release, subject.model)
     require_one_order(subject, group)

@@ -10,6 +10,7 @@ from torch.utils.data import TensorDataset
 from runner.border import read
 from runner.errors import ConfigError
 from runner.protocols import DatasetMembers
+from runner.tasks.labels import count_classes
 
 _DERIVED = ("input_shape", "num_classes", "num_outputs")
 ENCODING = ("classes", "columns", "alphabet")  # what the model's inputs and outputs stand for
@@ -98,7 +99,7 @@ class Facts(Mapping[str, Any]):
         targets = self.targets()
         if targets.is_floating_point() and targets.ndim == 1:
             raise ConfigError("data.train has fractional targets, not class numbers. Use task=regression.")
-        return targets.shape[1] if targets.is_floating_point() else int(targets.max()) + 1
+        return targets.shape[1] if targets.is_floating_point() else count_classes(targets.long().unique().tolist())
 
     def _num_outputs(self) -> int:
         if self.known.get("target_kind") == "number":

@@ -10,12 +10,14 @@ from runner.build.assembly import Start, assemble
 from runner.build.blueprint import Blueprint, bind_optimizer, read_blueprint
 from runner.build.components import blamed, is_builtin, takes_call_arguments
 from runner.build.experiment import make_policy
+from runner.build.metrics import ANY_FACTS, make_metrics
 from runner.build.probe import resolve_metric
 from runner.build.splits import set_names, split_parts
 from runner.build.updates import read_updates
 from runner.clock import Clock
 from runner.config.names import ours
 from runner.distributed import Group
+from runner.engine.named_sets import set_and_metric
 from runner.errors import require
 from runner.optim.values import read_values
 from runner.protocols import TaskMembers
@@ -79,4 +81,8 @@ class Preflight:
         modes = dict(read(TaskMembers, blueprint.task.make_callable()).metric_modes)
         metric = monitor.metric or next(iter(modes), "val/loss")
         names = list(modes) if is_builtin(blueprint.task.node) else []  # A user's task shows them only when it runs.
-        self.mode = resolve_metric("monitor", metric, monitor.mode, names, modes, set_names(blueprint))[1]
+        sets = set_names(blueprint)
+        if metrics := make_metrics(blueprint.config, ANY_FACTS):
+            names, stated = [], metrics.mode(metric)
+            modes |= {set_and_metric(metric, sets)[1]: stated} if stated else {}
+        self.mode = resolve_metric("monitor", metric, monitor.mode, names, modes, sets)[1]

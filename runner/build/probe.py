@@ -55,6 +55,10 @@ class Probe:
         if self.subject.val is not None:
             self._validate(strict)
             self.task.adds_means = self.subject.facts.known[ADDS_MEANS] = self._lacks_the_loss()
+        elif self.task.metrics:
+            if self.subject.test is None:
+                raise ConfigError("metrics needs data.val or data.test, and neither is set. Add one.")
+            self._validate(strict)
         for dataset in list(self.subject.val_sets.values())[1:]:
             other = copy.copy(self.subject)
             other.val = dataset
@@ -102,7 +106,9 @@ class Probe:
     @property
     def first_metric(self) -> str:
         """The one to monitor where neither the config nor the task names one."""
-        return self._names[0] if self._names and "val/loss" not in self._names else "val/loss"
+        metrics = self.task.metrics
+        own = [name for name in self._names or () if not (metrics and metrics.gives(name.removeprefix("val/")))]
+        return own[0] if own and "val/loss" not in own else "val/loss"
 
     def _validate(self, strict: bool = True) -> None:
         self._names = []
@@ -122,7 +128,7 @@ class Probe:
                 with self.task.memory_kept():
                     metrics = evaluator.compute([state])
             except Exception as error:  # One batch may have too few samples for a metric.
-                if strict and isinstance(error, NameError | ImportError):
+                if strict and isinstance(error, NameError | ImportError | ConfigError):
                     raise
             else:
                 self._names = list(named(metrics))
@@ -174,6 +180,8 @@ def make_monitor(subject: Subject, policy: Any, probe: Probe) -> Monitor | None:
         return None
     names, modes = probe.metric_names(), dict(subject.bound_task.members.metric_modes)
     default, sets = next(iter(modes), probe.first_metric), list(subject.val_sets)
+    asked = [set_and_metric(name, sets)[1] for name in (settings.monitor.metric, members.metric) if name]
+    modes |= {name: stated for name in asked if (stated := subject.bound_task.mode_of(name))}
     metric, mode = resolve_metric(
         "monitor", settings.monitor.metric or default, settings.monitor.mode, names, modes, sets
     )

@@ -17,8 +17,8 @@ from runner.protocols import Dataset
 
 log = logging.getLogger(__name__)
 FOLDER, TABLE = "runner.data.image_folder.ImageFolder", "runner.data.table.Table"
-TEXT = "runner.data.text.Characters"
-CUT = (FOLDER, TABLE, TEXT)  # These may cut one collection into training and validation.
+TEXT, MASKS = "runner.data.text.Characters", "runner.data.masks.Masks"
+CUT = (FOLDER, TABLE, TEXT, MASKS)  # These may cut one collection into training and validation.
 _AS_TRAINED = {"columns": "auto", "classes": "auto"}
 
 

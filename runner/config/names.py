@@ -67,6 +67,7 @@ NAMES = {
     "updates": Name({}, _entries("params")),
     "sampler": Name({"_target_": None}, _Node, group=True),
     "schedules": Name({}, Annotated[dict, Range("of entries with `phases`", _are_schedules)]),
+    "metrics": Name({}, _entries("_target_")),
     "debug": Name({"mode": None}, _section(mode=DebugMode | None), group=True),
 }
 

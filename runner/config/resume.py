@@ -43,6 +43,9 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch:
                     f"{key} cannot change from {old!r} to {new!r} {when}: {reason}.\n"
                     f"Start a new run from these weights with init_from={directory}"
                 )
+    for name in set(str(spec.settings.monitor.metric).split("/")) & ours(stored.config, "metrics").keys():
+        if any(under(key, f"metrics.{name}") for key in changed):
+            raise ConfigError(f"metrics.{name} cannot change {when}: the best checkpoint so far was chosen by it.")
     # That option brings its updates, which choosing it anew would not.
     was_muon, is_muon = (each.choices.get("optimizer") == "muon" for each in (stored, spec))
     if _updates(spec) != _updates(stored) or was_muon != is_muon:

@@ -1,5 +1,6 @@
 """Images with a class for each pixel: images/ and masks/, under train/ and val/ or in one tree that the seed splits."""
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -87,6 +88,11 @@ class Masks:
     def content_digests(self) -> Digests:
         source, is_cut = _digest(self._found), self.pairs != self._found
         return Digests(source, _digest(self.pairs) if is_cut else source, is_cut)
+
+    def without_augmentation(self) -> "Masks":
+        plain = copy.copy(self)
+        plain.flip, plain.min_crop_side = False, 1.0
+        return plain
 
     def use_preprocessing(self, preprocessing: Preprocessing) -> None:
         self.preprocessing = preprocessing

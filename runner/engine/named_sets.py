@@ -23,6 +23,10 @@ class NamedSets:
     def pictures(self) -> list[Tensor]:
         return self.validators[0].pictures
 
+    @property
+    def arrays(self) -> dict[str, Tensor]:
+        return {name: array for validator in self.validators for name, array in validator.arrays.items()}
+
     def __call__(self, after_batch: Callable[[], None] = lambda: None) -> dict[str, float]:
         metrics: dict[str, float] = {}
         for validator in self.validators:

@@ -2,17 +2,19 @@
 
 import json
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from runner.build.blueprint import Part, read_blueprint
 from runner.build.experiment import make_dataset
+from runner.build.metrics import make_metrics
 from runner.build.splits import set_names
 from runner.build.trainer import build_validator, pass_size, place
 from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
 from runner.data.digests import digest
+from runner.engine.evaluation import as_lists
 from runner.engine.unit import Unit
 from runner.errors import ConfigError
 from runner.files import finite
@@ -32,6 +34,7 @@ class Evaluation:
     samples: int
     step: int  # of the weights
     data: dict[str, Any]  # what it was measured on
+    arrays: dict[str, Any] = field(default_factory=dict)  # the metrics that are vectors or matrices
 
 
 def evaluate(stored: Stored, dataset: Dataset | None = None) -> dict[str, float]:
@@ -63,12 +66,15 @@ def score(stored: Stored, data: Dataset | Path | None = None, split: Split = "va
             dataset, described = make_dataset(part, subject.facts, model=subject.model), {}
         subject.val = subject.test = dataset
         place(subject, group)
+        subject.bound_task.metrics = make_metrics(subject.config, subject.facts)
         # One rank's share of the batch is what is known to fit on a device.
         size = pass_size(subject, record.get("world_size", 1))
         validator = build_validator(subject, Unit(subject.model, subject.bound_task), group, size, split)
         try:
             assert subject.bound_task.run
-            return Evaluation(validator(), validator.samples, subject.bound_task.run.step, described)
+            return Evaluation(
+                validator(), validator.samples, subject.bound_task.run.step, described, as_lists(validator.arrays)
+            )
         finally:
             validator.loader.close()
 
@@ -97,7 +103,7 @@ def save(stored: Stored, evaluation: Evaluation) -> None:
         "data": evaluation.data,
         "samples": evaluation.samples,
         "metrics": finite(evaluation.metrics),
-    }
+    } | ({"arrays": evaluation.arrays} if evaluation.arrays else {})
     try:
         with path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(entry) + "\n")

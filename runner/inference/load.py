@@ -31,7 +31,7 @@ from runner.run_dir import RunDir
 from runner.stats.console import logging_to_console
 
 log = logging.getLogger(__name__)
-_USED: tuple[str, ...] = ("data", "loader", "model", "task", "seed")
+_USED: tuple[str, ...] = ("data", "loader", "model", "task", "seed", "metrics")
 _USED += tuple(f"trainer.{key}" for key in ("device", "precision", "threads", "channels_last", "deterministic"))
 
 

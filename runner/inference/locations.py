@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from runner.build.splits import CUT, FOLDER, TABLE, TEXT
+from runner.build.splits import CUT, FOLDER, MASKS, TABLE, TEXT
 from runner.errors import ConfigError
 
 Node = dict[str, Any]
@@ -27,7 +27,7 @@ def pointed_at(node: Node, path: Path) -> Node:
     if kind in (FOLDER, VOC, COCO) or (str(kind).startswith("runner.data.") and "root" in node):
         return node | {"root": str(path)}
     raise ConfigError(
-        "--data is for image folders, tables, text, VOC and COCO, and this run's data is none of them. "
+        "--data is for image folders, masks, tables, text, VOC and COCO, and this run's data is none of them. "
         "Name other data by its own keys, as in data.val.<argument>=..., or give a data set to Result.evaluate."
     )
 
@@ -40,6 +40,8 @@ def whole(node: Node) -> Node:
         from runner.data.image_folder import split_folder
 
         return node if split_folder(place, node["split"]) else node | {"split": "all"}
+    if kind == MASKS:
+        return node if (place / node["split"]).is_dir() else node | {"split": "all"}
     if kind == VOC:
         return node if (place / "ImageSets" / "Main").is_dir() else node | {"split": None}
     if kind == TABLE:

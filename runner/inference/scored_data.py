@@ -11,7 +11,7 @@ from runner.build.blueprint import Blueprint, Part
 from runner.build.experiment import Subject, make_dataset
 from runner.build.facts import Facts
 from runner.build.fingerprints import fingerprint
-from runner.build.splits import CUT, FOLDER, TABLE, FoldPart, split_parts, target_of
+from runner.build.splits import CUT, FOLDER, MASKS, TABLE, FoldPart, split_parts, target_of
 from runner.config.names import ours
 from runner.errors import ConfigError
 from runner.inference.locations import VOC, Node, location, pointed_at, whole
@@ -118,7 +118,8 @@ class ScoredData:
         if self.split != "test" or "test" in parts:
             return parts.get(self.split)
         val = next((part for split, part in parts.items() if split.startswith("val.")), blueprint.data.get("val"))
-        return replace(val, node=val.node | {"split": "test"}) if val and target_of(val) in (FOLDER, VOC) else None
+        has_splits = val and target_of(val) in (FOLDER, MASKS, VOC)
+        return replace(val, node=val.node | {"split": "test"}) if val and has_splits else None
 
     def _make(self, part: Part, node: Node) -> Dataset:
         # One's own data set may draw its content or its split from the seed, as it did in training.
