@@ -161,11 +161,13 @@ def compile_for_updates(model: nn.Module, in_parts: bool) -> None:
 
 def _compile_for_training(model: nn.Module) -> None:
     """Validation stays eager, so that it gives what `runner eval` gives."""
-    eager, options = model.forward, {"fallback_random": True}
+    eager = model.forward
+    options: dict[str, Any] = {"fallback_random": True}
     # Left to itself, torch turns to kernels for any size once it has seen two. Which a step gets would then depend
     # on where the process began, and so would its bits. They are kept for samples that differ in shape.
     fixed, flexible = torch.compile(eager, dynamic=False, options=options), torch.compile(eager, options=options)
-    sample_shapes, batch_sizes = set(), set()
+    sample_shapes: set[tuple[torch.Size, ...]] = set()
+    batch_sizes: set[tuple[torch.Size, ...]] = set()
 
     def forward(*args: Any, **kwargs: Any) -> Any:
         if not model.training:
