@@ -11,6 +11,7 @@ from torch import nn
 
 from runner.border import idle_members, stray_parameters
 from runner.build.blueprint import Blueprint
+from runner.build.concerns import concerns
 from runner.build.experiment import Experiment, Subject, complete, create, scheduled
 from runner.build.fingerprints import DataCheck
 from runner.build.metrics import make_metrics
@@ -163,6 +164,8 @@ def _question(experiment: Experiment, callbacks: Mapping[str, object]) -> None:
     components |= {key: ("task", task) for key, task in tasks.items()}
     for warning in idle_members(components | {f"callbacks.{k}": ("callback", c) for k, c in callbacks.items()}):
         log.warning(warning)
+    for concern in concerns(experiment):
+        log.warning(concern)
     for where in (found for key, task in tasks.items() for found in stray_parameters(task, experiment.model, key)):
         log.warning(
             f"{where} has trainable parameters, which runner neither trains, saves nor keeps equal across ranks. "

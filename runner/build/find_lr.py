@@ -80,20 +80,19 @@ def find_lr(config: dict[str, Any], start: float, end: float, steps: int) -> Sea
     ):
         trainer = assemble(replace(blueprint, settings=settings), group, Start(Path(scratch)), cleanup).trainer
         assert trainer
-        return _search(trainer, [exponential(start, end, step / (steps - 1)) for step in range(steps)])
+        return _search(trainer, [exponential(start, end, step / (steps - 1)) for step in range(steps)], blueprint.lr)
 
 
-def _search(trainer: Trainer, rates: list[float]) -> Search:
+def _search(trainer: Trainer, rates: list[float], top_lr: float | None) -> Search:
     """All but the rate stays as at step 0. Callbacks are called, because a method may rest on them."""
     run, schedule, search = trainer.run, trainer.schedule, Search()
     own = [each.optimizer.defaults.get("lr") or 1.0 for each in schedule.each]
-    totals = {"loss", *(f"{each.name}/loss" for each in schedule.each)}
     trainer.callbacks.call("at_start", run)
     schedule.apply(0)
     trainer.train_step.rewire()
     for step, batch in enumerate(trainer.loader.batches(0, len(rates))):
         for each, lr in zip(schedule.each, own, strict=True):
-            each.set(rates[step] * (lr / own[0]))
+            each.set(rates[step] * (lr / (top_lr or own[0])))
         try:
             trainer.stats.add(step, trainer.train_step(step, batch))
             trainer.stats.flush()
@@ -106,8 +105,8 @@ def _search(trainer: Trainer, rates: list[float]) -> Search:
             search.diverged = True
             break
         schedule.train_mode()
-        if losses := [series.values[-1] for name, series in trainer.stats.series.items() if name in totals]:
-            search.add(rates[step], sum(losses))
+        if "loss" in trainer.stats.series:
+            search.add(rates[step], trainer.stats.series["loss"].values[-1])
         if search.diverged:
             break
     return search

@@ -26,7 +26,7 @@ from runner.protocols import PolicyMembers
 from runner.tasks.means import measure
 
 log = logging.getLogger(__name__)
-_WHERE = "It gives what is in the task's Output and what its evaluator computes, and nothing from run.log."
+_WHERE = "It gives the single numbers of the task's Output, its evaluator and `metrics`, and nothing from run.log."
 
 
 class Probe:

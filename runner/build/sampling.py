@@ -8,11 +8,13 @@ from statistics import mode
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from torch.utils.data import WeightedRandomSampler
 
 from runner.build import components
 from runner.build.blueprint import Auto, Part
 from runner.build.experiment import Subject, make_clock
 from runner.clock import Clock
+from runner.config.names import ours
 from runner.config.tree import flatten
 from runner.data.digests import digest
 from runner.distributed import CPU, Group
@@ -77,6 +79,11 @@ def _epochs(subject: Subject, part: Part) -> "Epochs":
     settings, loader = subject.settings, subject.settings.loader
     if not loader.shuffle:
         raise ConfigError("loader.shuffle=false would be ignored: the sampler decides the order. Leave one out.")
+    if part.is_given and ours(subject.config, "data.folds"):
+        raise ConfigError(
+            "sampler= was made for all of the data, and with data.folds its indices would mean other samples. "
+            "Choose one in the config, such as sampler=weighted, which is made for the training part."
+        )
     auto = dict.fromkeys(_DATASET, subject.train) | {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
     with random_state_kept(CPU):
         reseed(derive(settings.seed, Stream.ORDER))
@@ -84,6 +91,11 @@ def _epochs(subject: Subject, part: Part) -> "Epochs":
         sampler = part.make() if part.is_given else _build(part.key, part.node, ChainMap(auto, known))
     if not isinstance(sampler, Iterable) or isinstance(sampler, type):
         raise ConfigError(f"sampler: {part.name} gives a {type(sampler).__name__}, not an object with __iter__.")
+    if isinstance(sampler, WeightedRandomSampler) and len(sampler.weights) < len(subject.train):
+        raise ConfigError(
+            f"sampler: it has {len(sampler.weights)} weights for {len(subject.train)} samples, and would never draw "
+            "the rest. Give one for each sample, not for each class, or use sampler=balanced."
+        )
     data = [subject.train, *(given for key, given in part.objects.items() if key.startswith("data."))]
     draw = Seeded(sampler, settings.seed, len(subject.train), data)
     with components.blamed(part.key, {"_target_": part.name}):

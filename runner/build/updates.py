@@ -177,5 +177,5 @@ def _check_cover(updates: list[PlannedUpdate], experiment: Experiment) -> None:
         if len(sharing := [update.name for update in owners[name] if update.task is None]) > 1:
             raise ConfigError(
                 f"updates.{sharing[0]} and updates.{sharing[1]} share a pass and would both move {name}. "
-                "Narrow the params of one."
+                "Narrow the params of one. (optimizer=muon brings the updates muon and adamw.)"
             )

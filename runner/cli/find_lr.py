@@ -8,6 +8,7 @@ from runner.cli.arguments import parser_for
 from runner.cli.chart import chart, for_screen
 from runner.cli.plan import dry_run, dry_spec
 from runner.config.flags import add_config_flags
+from runner.config.names import ours
 from runner.errors import ConfigError
 from runner.terminal import console
 
@@ -37,6 +38,10 @@ def main(arguments: list[str]) -> int:
         print(json.dumps(search.as_json()))
     else:
         console().print(for_screen(_described(search)), soft_wrap=True)
+        if search.suggestion and any(
+            entry and entry.get("optimizer") for entry in ours(spec.config, "updates").values()
+        ):
+            print("Updates with a rate of their own kept their proportion to optimizer.lr. Scale them with it.")
     return 0
 
 

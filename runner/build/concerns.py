@@ -1,0 +1,36 @@
+"""Settings that are each valid, and together probably not what was meant."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from runner.build.blueprint import Config
+from runner.build.experiment import Experiment
+from runner.config.names import ours
+from runner.errors import ConfigError
+from runner.run_dir import RunDir
+
+_BALANCED = "runner.loader.samplers.Balanced"
+_OF_TRAINING = ("class_weights", "mixup", "cutmix", "label_smoothing")
+
+
+def concerns(experiment: Experiment) -> Iterator[str]:
+    config, sampler, task = experiment.config, experiment.blueprint.sampler, experiment.blueprint.task
+    options = task.node if task.name.startswith("runner.tasks.") else {}
+    if sampler and sampler.name == _BALANCED and options.get("class_weights") == "balanced":
+        yield (
+            "sampler=balanced and task.class_weights=balanced each make up for rare classes in full, "
+            "so together they favour them. Use one."
+        )
+    if experiment.updates and all(update.task for update in experiment.updates):
+        for name in filter(options.get, _OF_TRAINING):
+            yield f"task.{name} is ignored in training: every update has a task of its own."
+    if ours(config, "data.folds") and (source := experiment.settings.init_from):
+        with suppress(ConfigError, KeyError):
+            earlier = RunDir(Path(source).expanduser()).read()["config"]
+            if earlier["data"]["train"] == config["data"]["train"] and _fold(earlier) != _fold(config):
+                yield f"init_from: {source} has trained on samples of this fold, so validation will look too good."
+
+
+def _fold(config: Config) -> tuple[int | None, int | None]:
+    return ours(config, "data.folds"), ours(config, "data.fold")
