@@ -9,6 +9,7 @@ from torch.utils.data import TensorDataset
 
 from runner.border import read
 from runner.errors import ConfigError
+from runner.progress import counted
 from runner.protocols import DatasetMembers
 from runner.tasks.labels import count_classes
 
@@ -73,13 +74,20 @@ class Facts(Mapping[str, Any]):
         return sum(1 for _ in self)
 
     def targets(self) -> torch.Tensor:
-        """Every training item's target. Only a data set that keeps no array of them is read through."""
+        """Every training item's target."""
+        return torch.cat(list(self.target_batches()))
+
+    def target_batches(self, target_of: Callable[[Any], Any] | None = None) -> Iterator[torch.Tensor]:
+        """The targets, some at a time. Only a data set that keeps no array of them is read through."""
         train = self.train
         if isinstance(train, TensorDataset) and type(train).__getitem__ is TensorDataset.__getitem__:
-            return train.tensors[1]
-        if len(self.members.targets) == len(train) and not self.members.target_transform:
-            return torch.as_tensor(self.members.targets)
-        return torch.stack([torch.as_tensor(self._item(index)[1]) for index in range(len(train))])
+            yield train.tensors[1]
+        elif len(self.members.targets) == len(train) and not self.members.target_transform:
+            yield torch.as_tensor(self.members.targets)
+        else:
+            for index in counted(len(train), "Reading the targets of data.train, which has no `targets`"):
+                target = target_of(train[index]) if target_of else self._item(index)[1]
+                yield torch.as_tensor(target)[None].clone()  # A view would keep all of its item in memory.
 
     def _item(self, index: int) -> Any:
         item = self.train[index]
@@ -96,10 +104,14 @@ class Facts(Mapping[str, Any]):
     def _num_classes(self) -> int:
         if classes := self.known.get("classes") or self.members.classes:
             return len(classes)
-        targets = self.targets()
-        if targets.is_floating_point() and targets.ndim == 1:
-            raise ConfigError("data.train has fractional targets, not class numbers. Use task=regression.")
-        return targets.shape[1] if targets.is_floating_point() else count_classes(targets.long().unique().tolist())
+        labels: set[int] = set()
+        for targets in self.target_batches():
+            if targets.is_floating_point() and targets.ndim == 1:
+                raise ConfigError("data.train has fractional targets, not class numbers. Use task=regression.")
+            if targets.is_floating_point():
+                return targets.shape[1]
+            labels.update(targets.long().unique().tolist())
+        return count_classes(labels)
 
     def _num_outputs(self) -> int:
         if self.known.get("target_kind") == "number":

@@ -35,7 +35,15 @@ from runner.config.tree import flatten, override_key
 from runner.errors import ConfigError
 
 # Maps whose entries users name themselves, so that a new one needs no "+".
-_OPEN_MAPS = ("freezer.rules.", "lr_multiplier.rules.", "callbacks.", "updates.", "schedules.", "data.transforms.")
+_OPEN_MAPS = (
+    "freezer.rules.",
+    "lr_multiplier.rules.",
+    "callbacks.",
+    "metrics.",
+    "updates.",
+    "schedules.",
+    "data.transforms.",
+)
 
 
 class Composer:

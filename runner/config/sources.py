@@ -29,7 +29,11 @@ def project_conf(home: str) -> Path | None:
 class Sources(ConfigRepository):
     def load_config(self, config_path: str) -> ConfigResult | None:
         if config_path != BUILT_IN:
-            return super().load_config(config_path)
+            found = super().load_config(config_path)
+            if found and found.path.startswith("file://"):  # Hydra misses a `# @package` line after a BOM.
+                file = Path(found.path.removeprefix("file://"), ConfigSource._normalize_file_name(config_path))
+                found.header = ConfigSource._get_header_dict(file.read_text(encoding="utf-8-sig"))
+            return found
         ours = copy.copy(self)
         ours.sources = [source for source in self.sources if Path(source.path) == CONF]
         return ours.load_config("config")

@@ -10,6 +10,7 @@ from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 from runner.border import read
 from runner.data.splitting import fold_indices
+from runner.progress import counted
 from runner.protocols import Dataset, DatasetMembers
 from runner.seeding import random_state_kept
 
@@ -130,7 +131,7 @@ def _labels(dataset: Any, has_classes: bool) -> np.ndarray | None:
         first = dataset[0]
         if not (isinstance(first, tuple | list) and len(first) > 1 and _as_labels([first[1]]) is not None):
             return None
-        return _as_labels([dataset[index][1] for index in range(len(dataset))])
+        return _as_labels([dataset[index][1] for index in counted(len(dataset), "data.folds: reading the classes")])
 
 
 def _as_labels(targets: Any) -> np.ndarray | None:

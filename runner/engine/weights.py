@@ -35,7 +35,8 @@ def write_weights(path: Path, weights: Mapping[str, Any], folds: Sequence[Fold] 
     # Copies, because the format refuses tied weights and strides.
     tensors = {k: v.clone(memory_format=torch.contiguous_format) for k, v in folded(weights, folds).items()}
     # One entry only: several are written in random order, and equal runs should give equal files.
-    metadata = {"folds": json.dumps([asdict(fold) for fold in folds])} if folds else {"format": "pt"}
+    described = [{key: value for key, value in asdict(fold).items() if value is not None} for fold in folds]
+    metadata = {"folds": json.dumps(described)} if folds else {"format": "pt"}
     with atomic(path) as temporary:
         temporary.touch()
         mode = temporary.stat().st_mode

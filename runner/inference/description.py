@@ -26,6 +26,7 @@ def describe(subject: Subject) -> dict[str, Any]:
         "image": _image_steps(subject),
         "columns": columns,
         "alphabet": alphabet,
+        "target_offset": next((fold.offset for fold in subject.folds() if fold.offset), None),
     }
 
 

@@ -7,6 +7,7 @@ from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 from runner.border import read
 from runner.errors import ConfigError
+from runner.progress import counted
 from runner.protocols import Dataset, DatasetMembers, SampleMembers
 
 
@@ -42,7 +43,7 @@ def labels(dataset: Any) -> np.ndarray:
     elif reads is ConcatDataset.__getitem__:
         return np.concatenate([labels(part) for part in dataset.datasets])
     else:
-        values = [_label(dataset, index) for index in range(len(dataset))]
+        values = [_label(dataset, index) for index in counted(len(dataset), "sampler: reading the classes")]
     found = np.asarray(values)
     if found.size != len(dataset) or found.dtype.kind == "O" or (found.dtype.kind == "f" and (found % 1 != 0).any()):
         raise _no_classes(dataset)

@@ -54,7 +54,7 @@ class Classification:
         self.classes = facts.get("classes")
 
         def targets() -> Iterator[Tensor]:
-            yield training_targets(facts)
+            yield from training_targets(facts)
 
         if self._criterion and (self._criterion.is_balanced or self._criterion.ignore_label is not None):
             self._criterion.learn_from(facts, targets())

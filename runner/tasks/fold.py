@@ -2,17 +2,22 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 
 @dataclass(frozen=True)
 class Fold:
-    """The linear `layer` learns (target - mean) / std. Folded, it gives the target itself."""
+    """The linear `layer` learns (target - mean) / std. Folded, it gives the target itself.
+
+    With an `offset`, the target here is the true one less that, because single precision could not hold the sum.
+    """
 
     layer: str
     mean: list[float]
     std: list[float]
+    offset: list[float] | None = None
 
     def apply(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         return self._affine(weights, _double(self.std), _double(self.mean))
@@ -26,6 +31,12 @@ class Fold:
             weight: (weights[weight].double() * scale[:, None]).to(weights[weight].dtype),
             bias: (weights[bias].double() * scale + shift).to(weights[bias].dtype),
         }
+
+
+def loses_differences(targets: np.ndarray) -> np.ndarray:
+    """For each column, whether the steps of single precision are over a hundredth of how far its values spread."""
+    spread = targets.std(axis=0)
+    return (spread > 0) & (np.spacing(np.abs(targets).max(axis=0).astype(np.float32)) > spread / 100)
 
 
 def _double(values: list[float]) -> Tensor:

@@ -1,7 +1,7 @@
 """Class labels: checking them, counting them, weighting them, and leaving some out. Internal."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 import torch
@@ -20,11 +20,9 @@ ClassWeights = Sequence[NonNegative] | Literal["balanced"] | None
 _SMALLEST_MARKER = 99
 
 
-def training_targets(facts: "Facts") -> Tensor:
-    """`facts.targets()`, also of items that are dicts."""
-    if not isinstance(facts.train[0], Mapping):
-        return facts.targets()
-    return torch.stack([torch.as_tensor(pair(facts.train[index])[1]) for index in range(len(facts.train))])
+def training_targets(facts: "Facts") -> Iterator[Tensor]:
+    """`facts.target_batches()`, also of items that are dicts."""
+    yield from facts.target_batches((lambda item: pair(item)[1]) if isinstance(facts.train[0], Mapping) else None)
 
 
 def tally(targets: Iterable[Tensor], ignored: int | None) -> Counter[int]:

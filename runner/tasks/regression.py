@@ -14,7 +14,7 @@ from runner.errors import RunError
 from runner.layer_summary import untouched
 from runner.protocols import Output
 from runner.tasks.conventions import forward, pair, require_task, unlabelled
-from runner.tasks.fold import Fold
+from runner.tasks.fold import Fold, loses_differences
 from runner.tasks.labels import training_targets
 
 log = logging.getLogger(__name__)
@@ -27,10 +27,14 @@ class Regression(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, loss: Literal["mse", "mae", "huber"] = "mse", standardize: bool = True) -> None:
+    def __init__(
+        self, loss: Literal["mse", "mae", "huber"] = "mse", standardize: bool = True, keep_offset: bool = True
+    ) -> None:
         super().__init__()
         self.loss, self.standardize = _LOSSES[loss], standardize
+        self.keep_offset = keep_offset
         self.fold: Fold | None = None
+        self.offset: Tensor | None = None  # No buffer, since not every device has double precision.
         self.register_buffer("mean", torch.zeros(()), persistent=False)
         self.register_buffer("std", torch.ones(()), persistent=False)
 
@@ -38,20 +42,36 @@ class Regression(nn.Module):
         require_task(facts, "regression")
 
     def prepare(self, model: nn.Module, facts: Any) -> None:
-        if self.standardize and (fold := facts.remember("target_fold", lambda: _measure(model, facts))):
+        if self.standardize and (
+            fold := facts.remember("target_fold", lambda: _measure(model, facts, self.keep_offset))
+        ):
             self.fold = Fold(**fold)
             self.mean, self.std = torch.tensor(self.fold.mean), torch.tensor(self.fold.std)
+            if self.fold.offset:
+                self.offset = torch.tensor(self.fold.offset, dtype=torch.float64)
+                log.warning(
+                    f"The targets are too large for fp32 to hold their differences. The model of model.safetensors "
+                    f"gives each less {self.fold.offset}, which is in that file's metadata. Metrics and predict "
+                    "add it back. +task.keep_offset=false folds it in all the same."
+                )
+
+    def shifted(self, targets: Tensor) -> Tensor:
+        return targets if self.offset is None else targets.double() - self.offset.to(targets.device)
+
+    def unshifted(self, values: Tensor) -> Tensor:
+        return values if self.offset is None else values.double() + self.offset.to(values.device)
 
     def forward(self, model: nn.Module, batch: Any) -> Output:
         outputs, targets = _aligned(model, batch)
-        return Output({"loss": self.loss(outputs, (targets.to(self.std.dtype) - self.mean) / self.std)})
+        return Output({"loss": self.loss(outputs, (self.shifted(targets).to(self.std.dtype) - self.mean) / self.std)})
 
     def infer(self, model: nn.Module, inputs: Tensor) -> Tensor:
-        """The model's predictions in the target's own units."""
+        """The model's predictions in the target's own units, less any offset."""
         return forward(model, inputs).float() * self.std + self.mean
 
     def for_metrics(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        return (outputs.float() * self.std + self.mean).squeeze(1), targets.float().squeeze(1)
+        values = self.unshifted(outputs.float() * self.std + self.mean)
+        return values.squeeze(1), targets.to(values.dtype).squeeze(1)
 
     def folds(self) -> list[Fold]:
         return [self.fold] if self.fold else []
@@ -61,7 +81,8 @@ class Regression(nn.Module):
 
     def predict(self, model: nn.Module, inputs: Tensor) -> list[dict[str, Any]]:
         values = self.infer(model, unlabelled(inputs))
-        rows = values.reshape(len(inputs if isinstance(inputs, Tensor) else values), -1).tolist()
+        table = values.reshape(len(inputs if isinstance(inputs, Tensor) else values), -1)
+        rows = self.unshifted(table).tolist()
         return [{"value": row[0]} if len(row) == 1 else {f"value_{i}": v for i, v in enumerate(row)} for row in rows]
 
 
@@ -74,7 +95,7 @@ class Errors:
 
     def update(self, model: nn.Module, batch: Any, samples: int) -> Output:
         outputs, targets = _aligned(model, batch)
-        self.batches.append((outputs, targets))
+        self.batches.append((outputs, self.task.shifted(targets)))
         return Output({}, predictions=outputs, targets=targets)
 
     def state(self) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -100,22 +121,25 @@ def _aligned(model: nn.Module, batch: Any) -> tuple[Tensor, Tensor]:
     return outputs.reshape(len(targets), -1), targets.reshape(len(targets), -1)
 
 
-def _measure(model: nn.Module, facts: Any) -> dict[str, Any] | None:
-    targets = training_targets(facts).double()
-    targets = targets.reshape(len(targets), -1)
+def _measure(model: nn.Module, facts: Any, keep_offset: bool) -> dict[str, Any] | None:
     item = facts.train[0]
+    width = torch.as_tensor(pair(item)[1] if isinstance(item, Mapping) else item[1]).numel()
     two = (
         pair(default_collate([item] * 2))[0]
         if isinstance(item, Mapping)
         else torch.stack([torch.as_tensor(item[0])] * 2)
     )
-    layer = _output_layer(model, two, targets.shape[1])
+    layer = _output_layer(model, two, width)
     if layer is None:
         log.warning("Targets are not standardised: the model does not end in a Linear with a bias to fold that into.")
         return None
-    std = targets.std(dim=0, correction=0)
+    targets = torch.cat(list(training_targets(facts))).double().reshape(-1, width)
+    std, lossy = targets.std(dim=0, correction=0), loses_differences(targets.numpy()) & keep_offset
+    offset = targets.mean(dim=0).round() * torch.from_numpy(lossy)
     # Rounded to the single precision that training uses.
-    return {"layer": layer, "mean": targets.mean(dim=0).float().tolist(), "std": std.where(std > 0, 1).float().tolist()}
+    mean = (targets - offset).mean(dim=0).float().tolist()
+    fold = {"layer": layer, "mean": mean, "std": std.where(std > 0, 1).float().tolist()}
+    return fold | ({"offset": offset.tolist()} if lossy.any() else {})
 
 
 def _output_layer(model: nn.Module, two_inputs: Any, width: int) -> str | None:

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from runner.config.checks import Fraction
 from runner.errors import ConfigError
+from runner.progress import counted
 from runner.protocols import Output
 from runner.tasks.conventions import IGNORED, forward, pair, precise, require_task, unlabelled
 from runner.tasks.labels import ClassWeights, CrossEntropy, check_labels, labelled
@@ -35,7 +36,7 @@ class Segmentation:
         self.classes, train = facts.get("classes"), facts.train
         if train is not None:
             _masks(torch.as_tensor(pair(train[0])[1])[None])
-        indices = range(0 if train is None else len(train))
+        indices = counted(0 if train is None else len(train), "Reading the masks of data.train")
         self.criterion.learn_from(facts, (torch.as_tensor(pair(train[index])[1]) for index in indices))
 
     def __call__(self, model: nn.Module, batch: Any) -> Output:

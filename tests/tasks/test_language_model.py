@@ -35,3 +35,16 @@ def test_gpt_does_not_see_the_future():
 def test_data_for_another_task_is_refused(cli):
     Path("a.txt").write_text(TEXT)
     assert "task=language_model" in cli("data=text", "data.path=a.txt", code=2).err
+
+
+def test_a_text_is_encoded_the_same_in_pieces(monkeypatch, tmp_path):
+    from runner.data import text
+
+    words = "größer als 🙂 und kleiner\n" * 9
+    (tmp_path / "t.txt").write_text(words)
+    monkeypatch.setattr(text, "_PIECE", 7)
+    alphabet = sorted(set(words))
+    for split, part in (("train", words[:112]), ("val", words[112:])):
+        inputs, following = text.Characters("t.txt", split, context=5, val_share=113 / 225).tensors
+        assert "".join(alphabet[token] for token in inputs.flatten()) == part[: inputs.numel()]
+        assert "".join(alphabet[token] for token in following.flatten()) == part[1 : inputs.numel() + 1]

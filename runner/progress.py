@@ -1,0 +1,20 @@
+"""Saying how far a long wait before the first step has got."""
+
+import logging
+import time
+from collections.abc import Iterator
+
+log = logging.getLogger(__name__)
+_FIRST_SECONDS, _EVERY_SECONDS = 2, 10
+
+
+def counted(total: int, what: str) -> Iterator[int]:
+    """`range(total)`. Once that takes long, the log gets a line now and then."""
+    began = time.monotonic()
+    due = began + _FIRST_SECONDS
+    for index in range(total):
+        if (now := time.monotonic()) > due and index:
+            left = (now - began) / index * (total - index)
+            log.info(f"{what}: {index:,} of {total:,}, about {left:.0f} s left.")
+            due = now + _EVERY_SECONDS
+        yield index
