@@ -38,6 +38,8 @@ FEATURES = {
     "clip": [None, 0.5],
     "guard": [False, True],
     "updates": [False, True],
+    "schedule": [False, True],
+    "sampler": [False, True],
     "stop": [None, "SIGTERM", "raise"],
 }
 # Half precision rounds each pass, so how the batch is cut shows.
@@ -59,10 +61,14 @@ def overrides(case):
         f"ema.decay={case['average'] or 'null'}",
         *(["freezer=dynamic", frozen] if case["freezing"] else []),
         *(["updates.body.params=backbone", "updates.head.params=rest"] if case["updates"] else []),
+        *([_SCHEDULE] if case["schedule"] else []),
+        *(_BACKWARDS if case["sampler"] else []),
         *(["guard.nonfinite=skip", *_SPOILT] if case["guard"] else []),
     ]
 
 
+_SCHEDULE = "schedules.decay={phases:[{kind:linear,start:0,end:0.2}],sets:optimizer.weight_decay}"
+_BACKWARDS = ["loader.shuffle=true", "+sampler={_target_:tests.support.hooks.Backwards,dataset:auto}"]
 _SPOILT = ["data.train._target_=tests.support.hooks.Spoilt", "+data.train.value=nan"]
 
 
@@ -74,11 +80,15 @@ def expected(case):
     optimizer = kind(model.parameters(), **options)
     half = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(case["precision"])
     scaler = torch.amp.GradScaler("cpu", enabled=half is torch.float16)
-    batches = list(zip(*(tensor.split(12) for tensor in blobs(50)), strict=True))
+    batches = list(
+        zip(*((tensor.flip(0) if case["sampler"] else tensor).split(12) for tensor in blobs(50)), strict=True)
+    )
     for step in range(STEPS):
         model.backbone.requires_grad_(not case["freezing"] or step >= THAW)
-        if case["guard"] and step % 5 == 2:  # the batch with sample 30
+        if case["guard"] and step % 5 == (1 if case["sampler"] else 2):  # the batch with sample 30
             continue
+        if case["schedule"]:
+            optimizer.param_groups[0]["weight_decay"] = 0.2 * step / STEPS
         optimizer.zero_grad()
         with torch.autocast("cpu", half, enabled=bool(half)):
             loss = F.cross_entropy(model(batches[step % 5][0]), batches[step % 5][1])

@@ -243,3 +243,14 @@ class Notes:
     def scalars(self, step, values):
         with self.path.open("a") as file:
             print(json.dumps(values), file=file)
+
+
+class Backwards:
+    def __init__(self, dataset):
+        self.size = len(dataset)
+
+    def __iter__(self):
+        return reversed(range(self.size))
+
+    def __len__(self):
+        return self.size

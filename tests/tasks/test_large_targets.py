@@ -9,8 +9,8 @@ from torch.utils.data import TensorDataset
 
 import runner
 
-SETTINGS = ["task=regression", "trainer.epochs=30", "loader.batch_size=12", "logger=none", "trainer.threads=1"]
-INPUTS = torch.linspace(0, 1, 48)[:, None]
+SETTINGS = ["task=regression", "trainer.epochs=30", "loader.batch_size=12", "logger=none", "optimizer.momentum=0"]
+INPUTS = torch.linspace(-1, 1, 48)[:, None]
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.int64])
