@@ -9,7 +9,14 @@ from torch.utils.data import TensorDataset
 
 import runner
 
-SETTINGS = ["task=regression", "trainer.epochs=30", "loader.batch_size=12", "logger=none", "optimizer.momentum=0"]
+SETTINGS = [
+    "task=regression",
+    "trainer.epochs=30",
+    "loader.batch_size=12",
+    "logger=none",
+    "optimizer.momentum=0",
+    "optimizer.lr=0.5",
+]
 INPUTS = torch.linspace(-1, 1, 48)[:, None]
 
 
