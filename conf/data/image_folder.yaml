@@ -1,10 +1,10 @@
-root: ???
+root: ???  # a folder for each class; or any images, with data.labels=<a CSV file>
 size: null  # null: what the model's weights expect, else 64
 transforms: {}  # <name>: {_target_: torchvision.transforms.v2....}, for training images
 min_crop_area: null  # set: a random crop of at least this share of the image, in training
 val_share: 0.2  # where there is no val/ folder
 score_test: true  # score the final weights on test/, if that is beside train/
-verify: true  # read every image's header before training
+verify: true  # look for broken and truncated images before training
 train:
   _target_: runner.data.image_folder.ImageFolder
   root: ${data.root}

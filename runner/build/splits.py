@@ -4,11 +4,11 @@ import logging
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from runner.build.blueprint import Auto, Blueprint, Config, Part
 from runner.build.facts import Facts
+from runner.build.image_sets import FOLDER, check_classes, check_layout, held_back, with_layout
 from runner.config.names import ours
 from runner.config.tree import under
 from runner.errors import ConfigError
@@ -16,7 +16,7 @@ from runner.given import GIVEN
 from runner.protocols import Dataset
 
 log = logging.getLogger(__name__)
-FOLDER, TABLE = "runner.data.image_folder.ImageFolder", "runner.data.table.Table"
+TABLE = "runner.data.table.Table"
 TEXT, MASKS = "runner.data.text.Characters", "runner.data.masks.Masks"
 CUT = (FOLDER, TABLE, TEXT, MASKS)  # These may cut one collection into training and validation.
 _AS_TRAINED = {"columns": "auto", "classes": "auto"}
@@ -60,6 +60,8 @@ def split_parts(blueprint: Blueprint) -> dict[str, Part]:
     config, data = blueprint.config, blueprint.data
     train, tests = _with_test(config, data["train"], data.get("test"))
     vals = _named(data["val"]) if "val" in data else {}
+    train = with_layout(config, train)
+    vals, tests = ({split: with_layout(config, part) for split, part in parts.items()} for parts in (vals, tests))
     if share := ours(config, "data.test_share"):
         vals = {
             split: _with(part, test_share=share) if _reads_same_table(part, train) else part
@@ -94,13 +96,15 @@ def make_sets(
     if not wanted:
         return {}
     parts, sets = split_parts(blueprint), {}
+    check_layout(blueprint.config, parts["train"], facts)
     if "test" in wanted and "test" not in parts and blueprint.config["data"].get("score_test"):
-        parts |= _test_folder(blueprint.data["train"])
+        parts |= held_back(with_layout(blueprint.config, blueprint.data["train"]))
     for split, part in parts.items():
         if under(split, *wanted):
             sets[split] = make(part, facts)
             if split == "train":
                 facts.learn_from(sets[split])
+                check_classes(part, facts)
     if {"train", "val"} <= sets.keys() and (chosen := chosen_fold(blueprint.config)):
         held, rest = len(sets["val"]), len(sets["train"])
         unused = " It takes the place of data.val." if "val" in blueprint.data else ""
@@ -164,12 +168,3 @@ def _folded(train: Part, vals: dict[str, Part], folds: int, fold: int) -> tuple[
         raise ConfigError("data.val_path would be ignored: data.folds validates on a fold. Give it as data.test_path.")
     train = _with(train, folds=folds, fold=fold)
     return train, {"val": Part("data.val", train.node | _AS_TRAINED | {"split": "val"}, {})}
-
-
-def _test_folder(train: Part) -> dict[str, Part]:
-    if target_of(train) != FOLDER or not (root := Path(train.node["root"]).expanduser()).is_dir():
-        return {}
-    from runner.data.image_folder import has_test_split
-
-    plain: Config = {"split": "test", "classes": "auto", "transforms": [], "min_crop_area": None}
-    return {"test": Part("data.test", train.node | plain, {})} if has_test_split(root) else {}

@@ -1,6 +1,7 @@
 """A plan, drawn in the terminal."""
 
 from runner.border import read
+from runner.build.class_counts import ClassCounts, class_counts
 from runner.build.plan import Plan
 from runner.build.sampling import order_for
 from runner.cli.chart import chart, for_screen, sampled
@@ -8,6 +9,8 @@ from runner.distributed import Group
 from runner.optim.schedule import count_elements, stage_at
 from runner.protocols import PolicyMembers
 from runner.terminal import console, printable, table
+
+_CLASSES_SHOWN = 40
 
 
 def show(plan: Plan, names: bool) -> None:
@@ -25,6 +28,8 @@ def show(plan: Plan, names: bool) -> None:
     epochs = clock.total_steps / clock.steps_per_epoch
     length = f"{clock.total_steps:,} steps: {epochs:g} epochs of {clock.steps_per_epoch:,}"
     section("Steps", f"{length}, with {order_for(experiment, Group()).describe()}")
+    if counts := class_counts(experiment):
+        section("Classes", table(["class", *counts.sizes], _class_rows(counts, names)))
     section("Layers", str(plan.summary))
     reacts = (
         ["This policy follows validation: the curve holds until it reacts."]
@@ -60,6 +65,17 @@ def show(plan: Plan, names: bool) -> None:
             (name, tuple(p.shape), groups[name], _when_frozen(plan, name)) for name, p in model.named_parameters()
         ]
         section("Parameters", table(["name", "shape", "group", "frozen in steps"], listed))
+
+
+def _class_rows(counts: ClassCounts, every: bool) -> list[list[str]]:
+    shown = counts.classes if every else counts.classes[:_CLASSES_SHOWN]
+    rows = [
+        [name, *(f"{counts.counts[split][label]:,}" if split in counts.counts else "" for split in counts.sizes)]
+        for label, name in enumerate(shown)
+    ]
+    if hidden := len(counts.classes) - len(shown):
+        rows.append([f"({hidden:,} more: --names)", *[""] * len(counts.sizes)])
+    return [*rows, ["(all samples)", *(f"{size:,}" for size in counts.sizes.values())]]
 
 
 def curve(rates: list[float]) -> str:

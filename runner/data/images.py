@@ -27,7 +27,7 @@ def is_litter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _LITTER
 
 
-def list_images(folder: Path) -> list[Path]:
+def list_images(folder: Path, quiet: bool = False) -> list[Path]:
     """The images in and under `folder`, in an order that is the same on every machine."""
     images: list[Path] = []
     others: list[Path] = []
@@ -39,7 +39,7 @@ def list_images(folder: Path) -> list[Path]:
         for name in [] if looped else sorted(names):
             if not is_litter(name):
                 (images if name.lower().endswith(SUFFIXES) else others).append(Path(parent, name))
-    if others:
+    if others and not quiet:
         log.warning(
             f"{len(others)} files in {folder} are not images of a known type and are left out: {others[0].name}"
         )
@@ -48,7 +48,7 @@ def list_images(folder: Path) -> list[Path]:
 
 def read_header(path: Path) -> tuple[tuple[int, int], int]:
     """An image's stored width and height, and its EXIF orientation."""
-    with _opened(path) as image:
+    with opened_image(path) as image:
         # Pillow turns a TIFF upright by itself.
         orientation = 1 if image.format == "TIFF" else image.getexif().get(_ORIENTATION, 1)
         return image.size, orientation if orientation in range(1, 9) else 1
@@ -56,13 +56,13 @@ def read_header(path: Path) -> tuple[tuple[int, int], int]:
 
 def check_image(path: Path) -> None:
     """Refuse, from its header alone, a file that is no image or is too large."""
-    with _opened(path):
+    with opened_image(path):
         pass
 
 
 def read_image(path: Path) -> Any:
     pillow, operations = require("PIL.Image", "vision"), require("PIL.ImageOps", "vision")
-    with _opened(path) as stored:
+    with opened_image(path) as stored:
         image = operations.exif_transpose(stored)
         if image.mode.startswith("I") or image.mode == "F":  # Converting these would clip them to white.
             values = np.asarray(image, dtype=np.float64) / (1 if image.mode == "F" else 65535)
@@ -81,7 +81,8 @@ def to_tensor(image: Any) -> torch.Tensor:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def opened_image(path: Path) -> Iterator[Any]:
+    """Internal. What goes wrong while it is open becomes an error that names the file."""
     pillow = require("PIL.Image", "vision")
     check_file(path, MAX_MIB, "an image")
     too_large = ConfigError(f"{path} has more than the {MAX_PIXELS:,} pixels allowed in an image. Scale it down.")

@@ -10,9 +10,11 @@ import torch
 
 from runner.config.checks import Count, Fraction, Range, Whole
 from runner.data.digests import Digests, files_digest
+from runner.data.image_checks import check_images
 from runner.data.images import check_image, list_images, read_header, read_image, to_tensor
 from runner.data.limits import check_folder
 from runner.data.preprocessing import Preprocessing
+from runner.data.split_folders import named_splits
 from runner.data.splitting import split_indices
 from runner.errors import ConfigError, require
 from runner.tasks.conventions import IGNORED
@@ -46,6 +48,7 @@ class Masks:
         self._found = self.pairs = _pairs(folder)
         if is_shared:
             self.pairs = [self._found[index] for index in split_indices(len(self._found), val_share, seed, split)]
+        check_images([image for image, _ in self.pairs])
         # A class may occur only among the images that are held out.
         seen = _values_in(self.pairs if classes or values else self._found)
         if values is None:
@@ -102,11 +105,17 @@ def _digest(pairs: list[Pair]) -> str:
     return files_digest([[image for image, _ in pairs], [mask for _, mask in pairs]])
 
 
+def mask_splits(root: Path) -> dict[str, Path]:
+    """Internal. The folders of splits. One with a plain name counts even if it lacks images/, and is then refused."""
+    return named_splits(root, lambda folder: folder.name in ("train", "val", "test") or (folder / "images").is_dir())
+
+
 def _folder_of(root: Path, split: str) -> tuple[Path, bool]:
     """Where the files of `split` are, and whether the other split's are there too."""
-    if split == "test" or (split != "all" and (root / "val").is_dir()):
-        return root / split, False
-    return root / "train" if (root / "train").is_dir() else root, True
+    splits = mask_splits(root)
+    if split == "test" or (split != "all" and "val" in splits):
+        return splits.get(split, root / split), False
+    return splits.get("train", root), True
 
 
 def _pairs(folder: Path) -> list[Pair]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from runner.build.image_sets import layout_of
 from runner.build.splits import CUT, FOLDER, MASKS, TABLE, TEXT
 from runner.errors import ConfigError
 
@@ -18,13 +19,16 @@ def location(node: Node) -> Path | None:
     return Path(place or node.get("path") or node["root"]).expanduser().resolve()
 
 
-def pointed_at(node: Node, path: Path) -> Node:
+def pointed_at(node: Node, path: Path, before: Node | None = None) -> Node:
+    """`before` is the node as the run had it, where the command may have changed it."""
     kind = node.get("_target_")
+    if kind == FOLDER:
+        return node | _images_at(node, path, before or node)
     if kind in (TABLE, TEXT):
         return node | {"val_path" if node.get("val_path") else "path": str(path)}
     if kind == COCO and not (path / node["annotations"]).is_file():
         return node | _coco_files(path)
-    if kind in (FOLDER, VOC, COCO) or (str(kind).startswith("runner.data.") and "root" in node):
+    if kind in (VOC, COCO) or (str(kind).startswith("runner.data.") and "root" in node):
         return node | {"root": str(path)}
     raise ConfigError(
         "--data is for image folders, masks, tables, text, VOC and COCO, and this run's data is none of them. "
@@ -37,16 +41,35 @@ def whole(node: Node) -> Node:
     kind, place = node.get("_target_"), location(node)
     assert place
     if kind == FOLDER:
-        from runner.data.image_folder import split_folder
+        from runner.data.image_folder import has_split
 
-        return node if split_folder(place, node["split"]) else node | {"split": "all"}
+        return node if has_split(place, node["split"], **layout_of(node)) else node | {"split": "all"}
     if kind == MASKS:
-        return node if (place / node["split"]).is_dir() else node | {"split": "all"}
+        from runner.data.masks import mask_splits
+
+        return node if place.is_dir() and node["split"] in mask_splits(place) else node | {"split": "all"}
     if kind == VOC:
         return node if (place / "ImageSets" / "Main").is_dir() else node | {"split": None}
     if kind == TABLE:
         return node | {"split": "all", "path": str(place), "val_path": None}
     return node | {"split": "all"} if kind == TEXT else node
+
+
+def _images_at(node: Node, path: Path, before: Node) -> Node:
+    """The run's labels never go with other images: those may have the same ids."""
+    if path.is_file():
+        return {
+            "root": node["root"] if node["root"] != before.get("root") else str(path.parent),
+            "labels": str(path.absolute()),
+        }
+    labels, root = node.get("labels"), location(before)
+    if not labels or labels != before.get("labels") or path.resolve() == root:
+        return {"root": str(path)}
+    file = Path(labels).expanduser()
+    inside = file.resolve().relative_to(root) if root and file.resolve().is_relative_to(root) else file
+    if not inside.is_absolute() and (path / inside).is_file():
+        return {"root": str(path), "labels": str((path / inside).absolute())}
+    return {"root": str(path), "labels": None, "file_column": None, "label_column": None}
 
 
 def _coco_files(path: Path) -> Node:

@@ -11,6 +11,7 @@ from runner.build.blueprint import Blueprint, Part
 from runner.build.experiment import Subject, make_dataset
 from runner.build.facts import Facts
 from runner.build.fingerprints import fingerprint
+from runner.build.image_sets import with_layout
 from runner.build.splits import CUT, FOLDER, MASKS, TABLE, FoldPart, split_parts, target_of
 from runner.config.names import ours
 from runner.errors import ConfigError
@@ -21,6 +22,11 @@ from runner.seeding import seed_everything
 
 log = logging.getLogger(__name__)
 Split = Literal["val", "test"]
+
+
+def _plain_val(blueprint: Blueprint) -> Part | None:
+    """data.val, even where a fold has taken its place."""
+    return with_layout(blueprint.config, blueprint.data["val"]) if "val" in blueprint.data else None
 
 
 @dataclass
@@ -39,7 +45,7 @@ class ScoredData:
         if isinstance(part, FoldPart) and isinstance(own, FoldPart):
             if fold := self._own_fold(part, own, path):
                 return fold
-            part, own = self.subject.blueprint.data.get("val"), self.trained.data.get("val")
+            part, own = _plain_val(self.subject.blueprint), _plain_val(self.trained)
         if part is None:
             fix = "Leave out --split." if path and self.split == "test" else "Name data that has it: data=<option>."
             raise ConfigError(f"data.{self.split} is not set for this run. {fix}")
@@ -47,9 +53,9 @@ class ScoredData:
         node = self._with_own_split(part.node, before)
         if path is None and node.get("_target_") == TABLE:
             path = self._other_table(node, before)
-        node = pointed_at(node, path) if path else node
+        node = pointed_at(node, path, before) if path else node
         place = location(node)
-        if place and (path or place != location(before)):
+        if place and (path or place != location(before) or node.get("labels") != before.get("labels")):
             node = self._elsewhere(part, node, before)
         dataset = self._make(part, node)
         found = fingerprint(dataset)
@@ -83,9 +89,9 @@ class ScoredData:
         )
         if path is None and part.node == own.node and now != before:
             return None
-        node = pointed_at(part.node, path) if path else part.node
+        node = pointed_at(part.node, path, own.node) if path else part.node
         place, known = location(node), self._known["val"]
-        is_elsewhere = bool(path) or place != location(own.node)
+        is_elsewhere = bool(path) or place != location(own.node) or node.get("labels") != own.node.get("labels")
         seed_everything(self.trained.settings.seed)
         try:
             dataset = make_dataset(replace(part, node=node), self.subject.facts, model=self.subject.model)
@@ -117,7 +123,7 @@ class ScoredData:
         parts = split_parts(blueprint)
         if self.split != "test" or "test" in parts:
             return parts.get(self.split)
-        val = next((part for split, part in parts.items() if split.startswith("val.")), blueprint.data.get("val"))
+        val = next((part for split, part in parts.items() if split.startswith("val.")), _plain_val(blueprint))
         has_splits = val and target_of(val) in (FOLDER, MASKS, VOC)
         return replace(val, node=val.node | {"split": "test"}) if val and has_splits else None
 
@@ -198,7 +204,7 @@ class ScoredData:
                 "Restore it, or name data to score whole with --data PATH."
             )
         has_training = self._known and found["source"] and found["source"] == self._known["train"]["source"]
-        if has_training or (node.get("split") == "all" and place == location(train)):
+        if has_training or (node.get("split") == "all" and place == location(train) and not node.get("labels")):
             log.warning(f"{place or key} holds the run's training data, and samples of that may be scored.")
         elif not place and self.subject.settings.seed != self.trained.settings.seed:
             log.warning(f"If the seed decides the split of {key}, this one has samples that the run trained on.")

@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from runner.build.class_counts import class_counts
 from runner.build.experiment import Experiment
 from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
@@ -13,8 +14,10 @@ from runner.launch.ownership import versions
 from runner.provenance.changes import code_notice, last_code
 from runner.record import RunRecord
 from runner.run_dir import resume_command
+from runner.terminal import printable
 
 log = logging.getLogger(__name__)
+_CLASSES_NAMED = 20
 _DEBUG = {
     "smoke": f"the run ends after {SMOKE_STEPS} steps, and its metrics mean nothing.",
     "overfit": "every step trains on the first batch, so the loss should fall towards its least.",
@@ -29,6 +32,9 @@ def announce_start(spec: RunSpec, before: RunRecord, now: RunRecord, experiment:
         f"{now['total_steps']} steps, {now['steps_per_epoch']} an epoch; {now['world_size']} x {device}, "
         f"{now['threads']} threads each; {type(trainer.loader).__name__} loader"
     )
+    if counts := class_counts(experiment):
+        for line in counts.lines(_CLASSES_NAMED):
+            log.info(printable(line))
     if mode := spec.settings.debug.mode:
         log.info(f"debug={mode}: {_DEBUG[mode]}")
     sets = list(experiment.val_sets.values()) or [experiment.val]
