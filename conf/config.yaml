@@ -91,6 +91,10 @@ data:
   test_share: null  # or this share of the rows
   folds: null  # when set, validate on fold number `fold` of the training data, and train on the rest
   fold: null
+  labels: null  # for image folders: a CSV file with each image's class
+  file_column: null  # its column of file names or ids; null: the one that names the images
+  label_column: null  # null: the only other column, or the one named label, class, category or target
+  split_folders: true  # false: each folder of an image folder is a class, whatever its name
   collate: null
   augment:
     flip: false

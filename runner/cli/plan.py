@@ -21,7 +21,7 @@ def main(arguments: list[str]) -> int:
     parser = parser_for("plan", __doc__)
     parser.add_argument("overrides", nargs="*", help="as for training")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument("--names", action="store_true", help="also list every parameter")
+    parser.add_argument("--names", action="store_true", help="also list every parameter and class")
     add_config_flags(parser)
     options = parser.parse_intermixed_args(arguments)
     spec = dry_spec(options)

@@ -50,6 +50,10 @@ def _are_rules(given: dict[str, Any]) -> bool:
     return all(rule is None or (isinstance(rule, dict) and "regex" in rule) for rule in given.values())
 
 
+def _is_table(name: str) -> bool:
+    return name.lower().endswith((".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl"))
+
+
 NAMES = {
     "init_rename": Name({}, Annotated[dict, Range("of named rules, each with regex and replacement", _are_rules)]),
     "data.test": Name(None, _Node | None),
@@ -57,6 +61,10 @@ NAMES = {
     "data.test_share": Name(None, Annotated[float, Range("above 0 and below 1", lambda x: 0 < x < 1)] | None),
     "data.folds": Name(None, Annotated[int, Range("of 2 or more", lambda x: x >= 2)] | None),
     "data.fold": Name(None, Whole | None),
+    "data.labels": Name(None, Annotated[str, Range("that names a table's file", _is_table)] | None),
+    "data.file_column": Name(None, str | None),
+    "data.label_column": Name(None, str | None),
+    "data.split_folders": Name(True, bool),
     "trainer.val_batches": Name(None, Count | None),
     "trainer.max_minutes": Name(None, Positive | None),
     "checkpoint.keep_every": Name(None, Count | None),
