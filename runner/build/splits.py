@@ -18,7 +18,9 @@ from runner.protocols import Dataset
 log = logging.getLogger(__name__)
 TABLE = "runner.data.table.Table"
 TEXT, MASKS = "runner.data.text.Characters", "runner.data.masks.Masks"
-CUT = (FOLDER, TABLE, TEXT, MASKS)  # These may cut one collection into training and validation.
+VOC, COCO, YOLO = "runner.data.voc.VOC", "runner.data.coco.COCO", "runner.data.yolo.YOLO"
+BOXES = (VOC, COCO, YOLO, "runner.data.labelme.Labelme")
+CUT = (FOLDER, TABLE, TEXT, MASKS, *BOXES)  # These may cut one collection into training and validation.
 _AS_TRAINED = {"columns": "auto", "classes": "auto"}
 
 

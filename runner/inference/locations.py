@@ -4,16 +4,16 @@ from pathlib import Path
 from typing import Any
 
 from runner.build.image_sets import layout_of
-from runner.build.splits import CUT, FOLDER, MASKS, TABLE, TEXT
+from runner.build.splits import BOXES, COCO, CUT, FOLDER, MASKS, TABLE, TEXT
 from runner.errors import ConfigError
+from runner.inference.box_locations import coco_at, whole_boxes
 
 Node = dict[str, Any]
-VOC, COCO = "runner.data.voc.VOC", "runner.data.coco.COCO"
 
 
 def location(node: Node) -> Path | None:
     """What a built-in reader of users' files reads."""
-    if node.get("_target_") not in (*CUT, VOC, COCO):
+    if node.get("_target_") not in CUT:
         return None
     place = node.get("val_path") if node.get("split") == "val" else None
     return Path(place or node.get("path") or node["root"]).expanduser().resolve()
@@ -26,12 +26,12 @@ def pointed_at(node: Node, path: Path, before: Node | None = None) -> Node:
         return node | _images_at(node, path, before or node)
     if kind in (TABLE, TEXT):
         return node | {"val_path" if node.get("val_path") else "path": str(path)}
-    if kind == COCO and not (path / node["annotations"]).is_file():
-        return node | _coco_files(path)
-    if kind in (VOC, COCO) or (str(kind).startswith("runner.data.") and "root" in node):
+    if kind == COCO:
+        return coco_at(node, path)
+    if str(kind).startswith("runner.data.") and "root" in node:
         return node | {"root": str(path)}
     raise ConfigError(
-        "--data is for image folders, masks, tables, text, VOC and COCO, and this run's data is none of them. "
+        "--data is for image folders, masks, tables, text, and boxes, and this run's data is none of them. "
         "Name other data by its own keys, as in data.val.<argument>=..., or give a data set to Result.evaluate."
     )
 
@@ -48,8 +48,8 @@ def whole(node: Node) -> Node:
         from runner.data.masks import mask_splits
 
         return node if place.is_dir() and node["split"] in mask_splits(place) else node | {"split": "all"}
-    if kind == VOC:
-        return node if (place / "ImageSets" / "Main").is_dir() else node | {"split": None}
+    if kind in BOXES:
+        return whole_boxes(node, place)
     if kind == TABLE:
         return node | {"split": "all", "path": str(place), "val_path": None}
     return node | {"split": "all"} if kind == TEXT else node
@@ -70,14 +70,3 @@ def _images_at(node: Node, path: Path, before: Node) -> Node:
     if not inside.is_absolute() and (path / inside).is_file():
         return {"root": str(path), "labels": str((path / inside).absolute())}
     return {"root": str(path), "labels": None, "file_column": None, "label_column": None}
-
-
-def _coco_files(path: Path) -> Node:
-    """An annotation file, or a folder with just one. Its images are beside it, or in images/ or in a folder like it."""
-    files = [path] if path.is_file() else sorted([*path.glob("*.json"), *path.glob("annotations/*.json")])
-    if len(files) != 1:
-        raise ConfigError(f"--data: {path} has {len(files)} JSON files. Name the file with the annotations.")
-    (file,) = files
-    root = file.parent.parent if file.parent.name == "annotations" else file.parent
-    images = next(name for name in (file.stem.rpartition("_")[2], "images", ".") if (root / name).is_dir())
-    return {"root": str(root), "annotations": str(file), "images": images}

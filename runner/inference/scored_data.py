@@ -12,10 +12,11 @@ from runner.build.experiment import Subject, make_dataset
 from runner.build.facts import Facts
 from runner.build.fingerprints import fingerprint
 from runner.build.image_sets import with_layout
-from runner.build.splits import CUT, FOLDER, MASKS, TABLE, FoldPart, split_parts, target_of
+from runner.build.splits import BOXES, CUT, FOLDER, MASKS, TABLE, FoldPart, split_parts, target_of
 from runner.config.names import ours
 from runner.errors import ConfigError
-from runner.inference.locations import VOC, Node, location, pointed_at, whole
+from runner.inference.box_locations import as_test
+from runner.inference.locations import Node, location, pointed_at, whole
 from runner.protocols import Dataset
 from runner.record import Fingerprint, RunRecord
 from runner.seeding import seed_everything
@@ -124,7 +125,9 @@ class ScoredData:
         if self.split != "test" or "test" in parts:
             return parts.get(self.split)
         val = next((part for split, part in parts.items() if split.startswith("val.")), _plain_val(blueprint))
-        has_splits = val and target_of(val) in (FOLDER, MASKS, VOC)
+        if val and target_of(val) in BOXES:
+            return replace(val, node=as_test(val.node))
+        has_splits = val and target_of(val) in (FOLDER, MASKS)
         return replace(val, node=val.node | {"split": "test"}) if val and has_splits else None
 
     def _make(self, part: Part, node: Node) -> Dataset:
@@ -168,11 +171,14 @@ class ScoredData:
         everything = whole(node)
         if everything == node or node["_target_"] not in CUT or node["_target_"] != before.get("_target_"):
             return everything
-        if before.get("val_path") or node["split"] not in ("val", "test" if node.get("test_share") else "val"):
+        if before.get("val_path") or node.get("side", node["split"]) not in (
+            "val",
+            "test" if node.get("test_share") else "val",
+        ):
             return everything
         if not self._is_training_source(fingerprint(self._make(part, everything)), node, is_cut=True):
             return everything
-        side = "test" if node["split"] == "test" else "validation"
+        side = "test" if node.get("side", node["split"]) == "test" else "validation"
         log.info(f"{location(node)} is the run's own data, so only its {side} part is scored.")
         return node | {"path": str(location(node)), "val_path": None} if node["_target_"] == TABLE else node
 
