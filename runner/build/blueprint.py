@@ -93,7 +93,7 @@ def read_blueprint(config: Config, objects: Mapping[str, object] | None = None) 
     return Blueprint(
         config=config,
         settings=read_settings(config),
-        task=part("task", _task_node(config["task"])),
+        task=part("task", config["task"]),
         model=part("model", config["model"]),
         data={name: part(f"data.{name}", node) for name, node in sets.items()},
         collate=None if data.get("collate") is None else part("data.collate", data["collate"]),
@@ -109,14 +109,6 @@ def read_blueprint(config: Config, objects: Mapping[str, object] | None = None) 
         logger=None if config["logger"].get("_target_") is None else part("logger", config["logger"]),
         sampler=None if (sampler := ours(config, "sampler")) == {"_target_": None} else part("sampler", sampler),
     )
-
-
-def _task_node(node: Config) -> Config:
-    """An own `_target_` laid over task=classification need not take the keys that this option has gained."""
-    gained = {"class_weights": None, "mixup": 0, "cutmix": 0, "ignore_label": None, "check_targets": True}
-    if components.is_builtin(node) or not gained.keys() <= node.keys():
-        return node
-    return {name: value for name, value in node.items() if name not in gained or value != gained[name]}
 
 
 def loader_node(config: Config) -> Config:

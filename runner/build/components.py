@@ -15,6 +15,7 @@ from hydra.utils import instantiate
 
 from runner.border import asks_for_run
 from runner.config.checks import check_arguments, signature
+from runner.config.options import untouched_gains
 from runner.config.tree import escaped
 from runner.errors import ComponentError, ConfigError, own_frames, suggestion
 
@@ -32,7 +33,7 @@ def check(key: str, node: Any, auto: Mapping[str, Any] | None = None, supplied: 
     if not (isinstance(node, dict) and isinstance(node.get("_target_"), str)):
         raise ConfigError(f"{key} needs a `_target_` that names a class or a function, such as mine.Net.")
     target = locate(f"{key}._target_", node["_target_"])
-    arguments = _arguments(node)
+    arguments = _arguments(_for_target(key, node, target))
     if not node.get("_partial_"):
         supplied += len(node.get("_args_", ()))
         # A task that is a function gets `run` with each call.
@@ -52,7 +53,7 @@ def check(key: str, node: Any, auto: Mapping[str, Any] | None = None, supplied: 
 def factory(key: str, node: Any, auto: Mapping[str, Any] | None = None, supplied: int = 0) -> "partial[Any]":
     """The target with the node's arguments bound. One left as `auto` is looked up by its name in `auto`."""
     auto = {} if auto is None else auto
-    check(key, node, auto, supplied)
+    node = _for_target(key, node, check(key, node, auto, supplied))
     filled = {name: auto[name] for name, value in _arguments(node).items() if value == "auto" and name in auto}
     with blamed(key, node):
         try:
@@ -139,6 +140,14 @@ def _nearby(parent: Any, part: str, trail: list[str]) -> str:
     same = [name for name in names if name.lower() == part.lower() and callable(getattr(parent, name, None))]
     near = suggestion(same[0] if same else part, names)
     return near.replace('mean "', f'mean "{".".join(trail)}.')
+
+
+def _for_target(key: str, node: dict[str, Any], target: Callable[..., object]) -> dict[str, Any]:
+    """An own `_target_` laid over a built-in option gets the arguments that this has gained only if it names them."""
+    if is_builtin(node) or not (gains := untouched_gains(key, node)):
+        return node
+    unasked = gains - signature(target).parameters.keys()
+    return {name: value for name, value in node.items() if name not in unasked}
 
 
 def _is_task(key: str) -> bool:

@@ -26,6 +26,7 @@ from runner.config.checks import check_value
 from runner.config.explain import explain
 from runner.config.hydra_state import hydra_state
 from runner.config.loader import Loader
+from runner.config.options import is_gained
 from runner.config.paths import anchored
 from runner.config.secrets import ENV_SET, find_references, refer_to_copies
 from runner.config.settings import read_settings
@@ -100,14 +101,20 @@ def in_one_batch(sweeper: object) -> bool:
 
 
 def opened(overrides: Sequence[str]) -> list[str]:
-    """`overrides`, with those that set a field of a named entry allowed to create it."""
+    """`overrides`, with those that set a field of a named entry allowed to create it.
+
+    A "+" that an argument needed before its option gained it stays valid.
+    """
 
     def creates(override: str) -> bool:
         whole_entry = override.partition("=")[2].startswith("{")
         depths = [override_key(override)[len(m) :].count(".") for m in _OPEN_MAPS if override.startswith(m)]
         return bool(depths) and (depths[0] > 0 or whole_entry)
 
-    return [f"++{override}" if creates(override) else override for override in overrides]
+    def adds_again(override: str) -> bool:
+        return override[:1] == "+" and override[:2] != "++" and is_gained(override_key(override))
+
+    return [f"++{o}" if creates(o) else f"+{o}" if adds_again(o) else o for o in overrides]
 
 
 def resolve(config: DictConfig) -> tuple[dict[str, Any], dict[str, str]]:

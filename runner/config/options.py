@@ -1,4 +1,7 @@
-"""The options of the first release. A newer built-in one gives way to a user's of its name, which was there first."""
+"""The options of the first release, and what has been added since. That gives way to what users had first."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 _RELEASED = {
     "data": "cifar10 coco csv digits fashion_mnist image_folder mnist text voc",
@@ -13,6 +16,63 @@ _RELEASED = {
     "optimizer": "adam adamw rmsprop sgd",
     "task": "classification detection language_model regression",
 }
+_LINKED = object()  # The value repeats another key, or tells the training set from the validation set.
+
+
+@dataclass(frozen=True)
+class _Gains:
+    """Arguments that a released option has gained, with the values that it gives them."""
+
+    keys: tuple[str, ...]  # of the nodes
+    targets: tuple[str, ...]
+    arguments: Mapping[str, object]
+
+
+_SETS, _TABLE = ("data.train", "data.val"), ("runner.data.table.Table",)
+_CURVES = tuple(f"runner.optim.lr_policy.{name}" for name in ("Cosine", "Linear", "Exponential", "Step", "MultiStep"))
+_SPLIT = dict.fromkeys(("val_share", "seed"), _LINKED)
+_GAINED = (
+    _Gains(
+        ("task",),
+        ("runner.tasks.classification.Classification",),
+        {"class_weights": None, "mixup": 0.0, "cutmix": 0.0, "ignore_label": None, "check_targets": True},
+    ),
+    _Gains(("task",), ("runner.tasks.detection.Detection",), {"plain_cocoeval": False}),
+    _Gains(("lr_policy",), _CURVES, {"warmup_first": False}),
+    _Gains(("model",), ("runner.models.zoo.timm_model",), {"crop_mode": "weights"}),
+    _Gains(_SETS, ("runner.data.voc.VOC",), _SPLIT | dict.fromkeys(("side", "paired"), _LINKED)),
+    _Gains(
+        _SETS,
+        ("runner.data.coco.COCO",),
+        _SPLIT | dict.fromkeys(("split", "paired_images", "paired_annotations"), _LINKED),
+    ),
+    _Gains(("data.train",), _TABLE, {"header": None, "dates": "numbers", "ids": "drop", "exact_targets": True}),
+    _Gains(("data.val",), _TABLE, {"exact_targets": _LINKED}),
+)
+
+
+def is_gained(key: str) -> bool:
+    node, _, name = key.rpartition(".")
+    return any(node in gains.keys and name in gains.arguments for gains in _GAINED)
+
+
+def untouched_gains(key: str, node: Mapping[str, object]) -> set[str]:
+    """The arguments of the node at `key` that an option has gained and that stand as it gives them."""
+    whole = [gains.arguments for gains in _GAINED if key in gains.keys and gains.arguments.keys() <= node.keys()]
+    return {name for given in whole for name, value in given.items() if value is _LINKED or value == node[name]}
+
+
+def comparable(flat: Mapping[str, object]) -> dict[str, object]:
+    """A config by dotted keys, such that a run from before its options gained arguments differs from no later one."""
+    filled = dict(flat)
+    for gains in _GAINED:
+        for key in (key for key in gains.keys if flat.get(f"{key}._target_") in gains.targets):
+            for name, value in gains.arguments.items():
+                if value is _LINKED:
+                    filled.pop(f"{key}.{name}", None)
+                else:
+                    filled.setdefault(f"{key}.{name}", value)
+    return filled
 
 
 def is_newer(path: str) -> bool:

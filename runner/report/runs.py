@@ -11,15 +11,12 @@ from typing import Any
 
 from runner import origins
 from runner.config.names import ours, with_defaults
+from runner.config.options import comparable
 from runner.config.secrets import masked
 from runner.config.tree import flatten, override_key, under
 from runner.errors import ConfigError
 from runner.run_dir import SWEEP_FILE, RunDir, is_locked, read_record
 from runner.sweep_record import StoredSweep
-
-_CURVES = tuple(f"runner.optim.lr_policy.{name}" for name in ("Cosine", "Linear", "Exponential", "Step", "MultiStep"))
-# Keys that these targets' options have gained. An older run lacks them, and had them off.
-_GAINED = {"lr_policy.warmup_first": _CURVES, "task.plain_cocoeval": ("runner.tasks.detection.Detection",)}
 
 
 @dataclass
@@ -44,10 +41,7 @@ class StoredRun:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The config by dotted keys, without what only repeats another key or cannot affect a result."""
-        flat = flatten(with_defaults(masked(self.record["config"]))) if "config" in self.record else {}
-        for key, targets in _GAINED.items():
-            if flat.get(f"{key.partition('.')[0]}._target_") in targets:
-                flat.setdefault(key, False)
+        flat = comparable(flatten(with_defaults(masked(self.record["config"])))) if "config" in self.record else {}
         left_out = {*self.record.get("links", {}), "seed", "data.score_test"}
         if self.fold is not None or flat.get("data.fold") is None:
             left_out.add("data.fold")
