@@ -20,6 +20,12 @@ MOVED: dict[str, dict[str, str]] = {
     "runner.build.preflight": _at("runner.compat.build", "check_components"),
     "runner.build.stored": {"stored_spec": "runner.inference.load", "restored": "runner.compat.launch"},
     "runner.build.trainer": {"build_tracker": "runner.compat.build", "loader_node": "runner.build.blueprint"},
+    "runner.data.cells": _at("runner.compat.tables", "is_numeric", "read_numbers")
+    | _at("runner.data.tables.cells", "MISSING"),
+    "runner.data.doubts": _at("runner.compat.tables", "question_categories", "refuse_total"),
+    "runner.data.sheet": _at("runner.data.text_sheet", "Sheet", "read_sheet")
+    | _at("runner.data.tables.files", "MAX_MIB"),
+    "runner.data.table": _at("runner.compat.tables", "encode"),
     "runner.engine.evaluation": _at("runner.tasks.means", "Means"),
     "runner.engine.export": _at("runner.inference.exporter", "Call", "Exporter"),
     "runner.engine.fold": _at("runner.tasks.fold", "Fold"),

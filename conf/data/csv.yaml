@@ -1,4 +1,5 @@
-path: ???
+# The keys for missing values, dates, ids, the header and data.split_by are in config.yaml.
+path: ???  # CSV, TSV, Parquet, JSON Lines or xlsx
 target: ???  # the column to predict
 val_path: null  # null: the seed splits the rows of `path`
 val_share: 0.2
@@ -19,6 +20,10 @@ train:
   drop: ${data.drop}
   decimal: ${data.decimal}
   encoding: ${data.encoding}
+  header: null  # These three hold unless data.header, data.dates or data.ids is set.
+  dates: numbers
+  ids: drop
+  exact_targets: true  # double precision for targets whose differences single precision would lose
 val:
   _target_: runner.data.table.Table
   split: val
@@ -32,6 +37,7 @@ val:
   classes: auto
   decimal: ${data.decimal}
   encoding: ${data.encoding}
+  exact_targets: ${oc.select:data.train.exact_targets,false}
 predict:
   _target_: runner.data.table.Rows
   columns: auto

@@ -1,5 +1,5 @@
 # @package _global_
-# Predict a column of numbers in a CSV file. Give data.path and data.target; for classes, task=classification.
+# Predict a column of numbers in a table. Give data.path and data.target; for classes, task=classification.
 defaults:
   - override /task: regression
   - override /data: csv

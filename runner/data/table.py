@@ -1,33 +1,39 @@
-"""Rows of a CSV file as standardised features and a target."""
+"""Rows of a table as standardised features and a target."""
 
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
-from torch.utils.data import TensorDataset
 
 from runner.config.checks import Count, Fraction, Whole
+from runner.config.names import Dates, Marks
 from runner.data.arrays import Portion
-from runner.data.cells import is_numeric, read_numbers
 from runner.data.digests import Digests, digest, file_digest
-from runner.data.doubts import question_categories, refuse_total
-from runner.data.sheet import Sheet, read_sheet
-from runner.data.splitting import cut_off_test, fold_indices, split_indices
-from runner.errors import ConfigError, suggestion
+from runner.data.limits import check_file
+from runner.errors import ConfigError, require
+from runner.loader.packed import Packed
+
+if TYPE_CHECKING:  # Polars is imported only to read: a parent checks this file's arguments, and then forks.
+    from runner.data.tables.columns import Spelling
+    from runner.data.tables.sheet import Sheet
 
 log = logging.getLogger(__name__)
 Decimal = Literal["point", "comma"]
-# By column name: {"mean", "std"} for numbers, or {"categories"} for text.
+# By column name: {"mean", "std"} for numbers, with {"dates", "periods"} for dates, or {"categories"} for text.
 Columns = dict[str, dict[str, Any]]
 _MARKS = {"point": ".", "comma": ",", None: None}
-_MOST_CATEGORIES = 1000
+# The sheet that a training set has read, until the next set is made: validation is mostly cut from the same file.
+_handed_on: dict[object, "Sheet"] = {}
 
 
-class Table(TensorDataset):
-    """`columns` and `classes` come from the training rows; the validation set is given them."""
+class Table(Packed):
+    """`columns` and `classes` come from the training rows; the validation set is given them.
+
+    The defaults of `header`, `dates`, `ids` and `exact_targets` are those of runs that were stored without them.
+    """
 
     def __init__(
         self,
@@ -47,35 +53,80 @@ class Table(TensorDataset):
         test_share: Fraction = 0,
         folds: Count | None = None,
         fold: Whole = 0,
+        header: bool | None = True,
+        missing: Marks = (),
+        missing_target: Literal["error", "drop"] = "error",
+        dates: Dates = "text",
+        ids: Literal["drop", "keep"] = "keep",
+        split_by: str | int | None = None,
+        split_as: Literal["time", "group"] | None = None,
+        exact_targets: bool = False,
     ) -> None:
-        name, mark = str(target), _MARKS[decimal]
-        file = Path(val_path if val_path and split == "val" else path).expanduser()
-        if columns and name in columns:
-            raise ConfigError(
-                f'data.target: "{name}" is one of the inputs of this run\'s model. Start a new run for it.'
-            )
+        spelling = _spelling(decimal, missing, dates)
+        from runner.data.tables import cells, doubts
+        from runner.data.tables.columns import encode, fit, numeric
+        from runner.data.tables.cutting import Cut
+        from runner.data.tables.dates import is_dates
+        from runner.data.tables.files import MAX_MIB, read_sheet
+        from runner.data.tables.targets import needs_double, read_labels
+
+        name, is_apart = str(target), bool(val_path and split == "val")
+        file = Path(val_path if val_path and is_apart else path).expanduser()
         as_text, dropped = list(map(str, categorical)), list(map(str, drop))
-        if columns and (used := {*dropped} & {*columns} | {*as_text} & {*_numeric(columns)}):
-            raise ConfigError(
-                f'data.drop, data.categorical: the model has learnt "{min(used)}" as it is. Leave it out.'
-            )
-        sheet = read_sheet(file, [name, *(columns or [*as_text, *dropped])], encoding)
-        refuse_total(sheet)
-        has_amounts = (target_kind or ("number" if is_numeric(sheet.columns[name]) else "class")) == "number"
-        rows = np.arange(len(sheet.rows))
-        if split != "all" and not (val_path and split == "val"):
-            labels = np.array(sheet.columns[name]) if folds and not has_amounts else None
-            rows = _rows(len(rows), split, 0 if val_path else val_share, test_share, seed, folds, fold, labels)
+        _keep_inputs(columns or {}, name, as_text, dropped)
+        if split_as and split_by is None:
+            raise ConfigError("data.split_as needs data.split_by, the column to split by.")
+        if split_by is not None and val_path and not test_share and split == "train":
+            raise ConfigError("data.split_by would be ignored: data.val_path is the validation set. Leave one out.")
+        is_cut = split != "all" and not is_apart
+        by = [str(split_by)] if is_cut and split_by is not None else []
+
+        check_file(file, MAX_MIB, "a table")
         source = file_digest(file)
-        self._digests = Digests(source, digest(source, name, rows), len(rows) < len(sheet.rows))
-        self.columns = columns or _fit(sheet, rows, [name, *dropped], as_text, mark)
-        self.classes = classes
-        if has_amounts:
-            targets = _amounts(sheet, name, [name, *_numeric(self.columns)], mark)
+        wanted = [name, *by, *(columns or [*as_text, *dropped])]
+        spelt = {*as_text, *by, *_categorical(columns or {}), *([] if target_kind == "number" else [name])}
+        key = (file, source, name, encoding, decimal, header is False)
+        sheet = _handed_on.pop(key, None)
+        _handed_on.clear()
+        if not (sheet and columns and {*wanted} <= {*sheet.columns} and not any(map(sheet.is_typed, spelt))):
+            sheet = read_sheet(file, wanted, encoding, header, None if decimal == "comma" else spelt)
+        doubts.refuse_total(sheet)
+
+        self.classes, labels = classes, None
+        if target_kind == "class" or (not target_kind and not cells.is_numeric(sheet.columns[name], spelling.missing)):
+            labels, self.classes = read_labels(sheet, name, classes, spelling.missing)
+            targets, is_absent = labels, labels < 0
         else:
-            self.classes = classes or _class_names(sheet, name)
-            targets = _labels(sheet, name, self.classes)
-        super().__init__(encode(sheet, self.columns, mark, rows), targets[rows])
+            # The other columns help to tell the decimal mark.
+            others = [] if sheet.is_typed(name) else [n for n in sheet.columns if n not in (*as_text, *dropped)]
+            others = numeric(columns) if columns else [n for n in others if cells.is_numeric(sheet.columns[n])]
+            targets = cells.Numbers(sheet, [name, *others], spelling.mark, spelling.missing)[name]
+            is_absent = np.isnan(targets)
+            if not columns:
+                doubts.question_extremes(sheet, name, targets)
+        rows = _with_target(sheet, name, is_absent, missing_target, is_said=split == "train" or not is_cut)
+        size = len(rows)
+        if labels is None:
+            targets = targets.astype(np.float64 if exact_targets and needs_double(targets[rows]) else np.float32)
+
+        if is_cut:
+            cut = Cut(split, 0 if val_path else val_share, test_share, seed, folds, fold)
+            if by:
+                is_time = split_as == "time" or (not split_as and is_dates(sheet.columns[by[0]], spelling.missing))
+                rows = rows[cut.by(sheet, by[0], rows, is_time, spelling)]
+                dropped += [] if is_time or by[0] in as_text else by
+                if split == "train":
+                    _say_split(by[0], is_time, by[0] in dropped)
+            else:
+                # Folds are cut in the order of the classes' names.
+                ranks = None if labels is None else np.argsort(np.argsort(self.classes or []))[labels[rows]]
+                rows = rows[cut.at_random(size, ranks)]
+        self._digests = Digests(source, digest(source, name, rows), len(rows) < size)
+        is_random = len(rows) < size and not by
+        self.columns = columns or fit(sheet, rows, [name, *dropped], as_text, spelling, ids == "drop", is_random)
+        super().__init__(*encode(sheet, self.columns, spelling, rows), torch.from_numpy(targets[rows]))
+        if split == "train" and len(rows) < size and not val_path:
+            _handed_on[key] = sheet
 
     def facts(self) -> dict[str, Any]:
         return {"columns": self.columns, "classes": self.classes}
@@ -88,122 +139,75 @@ class Rows:
     """Rows without a target, for `predict`."""
 
     def __init__(
-        self, paths: Sequence[Path], columns: Columns, decimal: Decimal | None = None, encoding: str | None = None
+        self,
+        paths: Sequence[Path],
+        columns: Columns,
+        decimal: Decimal | None = None,
+        encoding: str | None = None,
+        header: bool | None = True,
+        missing: Marks = (),
+        dates: Dates = "text",
     ) -> None:
-        sheets = [read_sheet(path, list(columns), encoding) for path in paths]
-        parts = [encode(sheet, columns, _MARKS[decimal], np.arange(len(sheet.rows))) for sheet in sheets]
-        self.features = torch.cat(parts)
-        self.origins = [(str(sheet.path), row) for sheet in sheets for row in sheet.rows]
+        spelling = _spelling(decimal, missing, dates)
+        from runner.data.tables.columns import encode
+        from runner.data.tables.files import read_sheet
+
+        spelt = None if decimal == "comma" else _categorical(columns)
+        sheets = [read_sheet(path, list(columns), encoding, header, spelt) for path in paths]
+        values, codes, one_hots = zip(
+            *(encode(s, columns, spelling, np.arange(len(s.rows))) for s in sheets), strict=True
+        )
+        self._values, self._codes, self._one_hot = torch.cat(values), torch.cat(codes), one_hots[0]
+        self.origins = [(file, row) for sheet in sheets for file in [str(sheet.path)] for row in sheet.rows.tolist()]
+
+    @property
+    def features(self) -> torch.Tensor:
+        return self._one_hot(self._values, self._codes)
 
     def __len__(self) -> int:
-        return len(self.features)
+        return len(self._values)
 
     def __getitem__(self, index: int) -> torch.Tensor:
-        return self.features[index]
+        return self._one_hot(self._values[index], self._codes[index])
 
     def origin(self, index: int) -> dict[str, Any]:
         return dict(zip(("input", "row"), self.origins[index], strict=True))
 
 
-def encode(sheet: Sheet, columns: Columns, mark: str | None, rows: np.ndarray) -> torch.Tensor:
-    """Numbers standardised, with the mean for a missing one; text one-hot, with zeros for a new category."""
-    numbers = read_numbers(sheet, _numeric(columns), mark)
-    parts = []
-    for name, column in columns.items():
-        if name in numbers:
-            values = numbers[name][rows]
-            _report(sheet, name, rows[np.isnan(values)], "have no number, and get the training mean")
-            parts.append(np.nan_to_num((values - column["mean"]) / column["std"])[:, None])
-        else:
-            places = {category: place for place, category in enumerate(column["categories"])}
-            codes = np.array([places.get(cell, -1) for cell in sheet.columns[name]])[rows]
-            _report(sheet, name, rows[codes < 0], "have a category that no training row has, and count as none")
-            parts.append(codes[:, None] == np.arange(len(places)))
-    return torch.from_numpy(np.concatenate(parts, axis=1, dtype=np.float32))
+def _spelling(decimal: Decimal | None, missing: Marks, dates: Dates) -> "Spelling":
+    require("polars", "tables")
+    from runner.data.tables.columns import Spelling
+
+    return Spelling(_MARKS[decimal], [missing] if isinstance(missing, int | float | str) else missing, dates)
 
 
-def _rows(
-    size: int,
-    split: str,
-    val_share: float,
-    test_share: float,
-    seed: int,
-    folds: int | None,
-    fold: int,
-    labels: np.ndarray | None,
-) -> np.ndarray:
-    """Both shares are of the whole file. The test rows are taken first, and are in no fold."""
-    rest, test = cut_off_test(size, test_share) if test_share else (np.arange(size), np.arange(0))
-    if split == "test":
-        return test
-    if folds:
-        return rest[fold_indices(len(rest), folds, fold, split, None if labels is None else labels[rest])]
-    if val_share + test_share >= 1:
-        raise ConfigError("data.val_share and data.test_share leave no rows to train on. Lower one.")
-    return rest[split_indices(len(rest), val_share * (size / len(rest)), seed, split)]
+def _categorical(columns: Columns) -> list[str]:
+    return [name for name, column in columns.items() if "categories" in column]
 
 
-def _numeric(columns: Columns) -> list[str]:
-    return [name for name, column in columns.items() if "mean" in column]
+def _keep_inputs(columns: Columns, target: str, as_text: list[str], dropped: list[str]) -> None:
+    if target in columns:
+        raise ConfigError(f'data.target: "{target}" is one of the inputs of this run\'s model. Start a new run for it.')
+    if used := {*dropped} & {*columns} | {*as_text} & {*columns} - {*_categorical(columns)}:
+        raise ConfigError(f'data.drop, data.categorical: the model has learnt "{min(used)}" as it is. Leave it out.')
 
 
-def _report(sheet: Sheet, name: str, indices: np.ndarray, what: str) -> None:
-    if len(indices):
-        log.warning(f"{len(indices)} cells {what}. The first: {sheet.where(indices[0], name)}.")
+def _with_target(sheet: "Sheet", name: str, is_absent: np.ndarray, missing_target: str, is_said: bool) -> np.ndarray:
+    if is_absent.any():
+        where = sheet.where(int(is_absent.argmax()), name)
+        if is_absent.all():
+            raise ConfigError(f"{where}: the target is missing, as in every row. Check data.target.")
+        if missing_target != "drop":
+            raise ConfigError(f"{where}: the target is missing. Fill it in, or set data.missing_target=drop.")
+        if is_said:
+            log.warning(f"{is_absent.sum()} rows have no target, and are left out. The first: {where}.")
+    return np.flatnonzero(~is_absent)
 
 
-def _fit(sheet: Sheet, rows: np.ndarray, skipped: list[str], as_text: list[str], mark: str | None) -> Columns:
-    names = [name for name, cells in sheet.columns.items() if name not in skipped and any(cells)]
-    numbers = read_numbers(sheet, [n for n in names if n not in as_text and is_numeric(sheet.columns[n])], mark)
-    columns: Columns = {}
-    for name in names:
-        if name in numbers:
-            values = numbers[name][rows]
-            present = values[~np.isnan(values)] if not np.isnan(values).all() else np.zeros(1)
-            columns[name] = {"mean": float(present.mean()), "std": float(present.std()) if np.ptp(present) else 1.0}
-            continue
-        cells = sheet.columns[name]
-        categories = sorted({cells[row] for row in rows})
-        if name not in as_text and len(categories) > min(_MOST_CATEGORIES, max(50, len(rows) / 2)):
-            log.warning(
-                f'{sheet.path}: column "{name}" has {len(categories)} different texts, such as "{categories[-1]}", '
-                "too many to learn from, and is left out. List it in data.drop, or in data.categorical to keep it."
-            )
-            continue
-        columns[name] = {"categories": categories}
-        question_categories(sheet, name, categories)
-        _report(sheet, name, np.array([row for row in rows if not cells[row]]), "are empty, and form a category")
-    if not columns:
-        raise ConfigError(f"{sheet.path} has no column to learn from beside data.target.")
-    text = [f"{name} ({len(column['categories'])})" for name, column in columns.items() if name not in numbers]
-    log.info(f"{sheet.path}: {len(numbers)} columns of numbers; of categories: {', '.join(text) or 'none'}")
-    return columns
-
-
-def _amounts(sheet: Sheet, name: str, numeric: list[str], mark: str | None) -> torch.Tensor:
-    values = read_numbers(sheet, numeric, mark)[name]  # The other columns help to tell the decimal mark.
-    if len(missing := np.flatnonzero(np.isnan(values))):
-        raise ConfigError(f"{sheet.where(missing[0], name)}: the target is missing. Fill it in, or remove the row.")
-    return torch.from_numpy(values.astype(np.float32))
-
-
-def _class_names(sheet: Sheet, name: str) -> list[str]:
-    classes = sorted(set(sheet.columns[name]) - {""})
-    if len(classes) > max(20, len(sheet.rows) / 2) and is_numeric(sheet.columns[name]):
-        raise ConfigError(
-            f'data.target: "{name}" has {len(classes)} different numbers, not classes. Use task=regression.'
-        )
-    question_categories(sheet, name, classes)
-    return classes
-
-
-def _labels(sheet: Sheet, name: str, classes: Sequence[str]) -> torch.Tensor:
-    numbers = {label: number for number, label in enumerate(classes)}
-    for index, cell in enumerate(sheet.columns[name]):
-        if not cell:
-            raise ConfigError(f"{sheet.where(index, name)}: the target is missing. Fill it in, or remove the row.")
-        if cell not in numbers:
-            raise ConfigError(
-                f'{sheet.where(index, name)}: training has no class "{cell}". {suggestion(cell, classes)}'
-            )
-    return torch.tensor([numbers[cell] for cell in sheet.columns[name]])
+def _say_split(name: str, is_time: bool, is_left_out: bool) -> None:
+    if is_time:
+        log.info(f'data.split_by: the rows that are latest in "{name}" are held out.')
+    else:
+        left_out = " The model does not see that column, unless data.categorical lists it." if is_left_out else ""
+        other = "If it is a time, set data.split_as=time."
+        log.info(f'data.split_by: rows with the same "{name}" stay together.{left_out} {other}')

@@ -7,6 +7,7 @@ import torch
 from torch.utils.data import TensorDataset
 
 from runner.errors import ConfigError
+from runner.loader.packed import Packed
 from runner.loader.source import Source
 from runner.protocols import Batch
 
@@ -15,13 +16,21 @@ log = logging.getLogger(__name__)
 
 def holds_arrays(source: Source) -> bool:
     """Whether indexing the tensors gives what reading item by item would."""
-    plain = getattr(type(source.dataset), "__getitem__", None) is TensorDataset.__getitem__
+    plain = getattr(type(source.dataset), "__getitem__", None) in (TensorDataset.__getitem__, Packed.__getitem__)
     return plain and source.collate is None
+
+
+def _is_packed(source: Source) -> bool:
+    return isinstance(source.dataset, Packed) and source.dataset.is_packed
+
+
+def _held(source: Source) -> tuple[torch.Tensor, ...]:
+    return source.dataset.packed if _is_packed(source) else source.dataset.tensors
 
 
 def fits(source: Source, device: torch.device) -> bool:
     """Whether the arrays leave most of a GPU to the model."""
-    size = sum(tensor.nbytes for tensor in source.dataset.tensors)
+    size = sum(tensor.nbytes for tensor in _held(source))
     return device.type != "cuda" or size < torch.cuda.get_device_properties(device).total_memory / 4
 
 
@@ -35,7 +44,8 @@ class InMemory:
         if num_workers:
             log.warning("loader.num_workers is ignored: loader=in_memory has no workers.")
         self.source, self.device = source, device
-        self.tensors = [tensor.to(device) for tensor in source.dataset.tensors]
+        self.tensors = [tensor.to(device) for tensor in _held(source)]
+        self.one_hot = source.dataset.one_hot.to(device) if _is_packed(source) else None
 
     def batches(self, start: int, stop: int) -> Iterator[Batch]:
         order, augment = self.source.order, self.source.augment
@@ -52,6 +62,8 @@ class InMemory:
                 window = slice(offset + span.start, offset + span.stop)
                 chosen = indices[window]
                 batch = [tensor.index_select(0, chosen) for tensor in self.tensors]
+                if self.one_hot:
+                    batch = [self.one_hot(*batch[:2]), batch[2]]
                 if augment:
                     batch[0] = augment(batch[0], draws[window])
                 parts.append((batch, span.samples))

@@ -1,0 +1,155 @@
+"""What a model learns from: each column's statistics or categories, and the features that they give."""
+
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+
+from runner.data.tables import doubts
+from runner.data.tables.cells import Missing, Numbers, is_numeric
+from runner.data.tables.dates import ORDERS, is_dates, periods, read_dates
+from runner.data.tables.sheet import Sheet, is_filled
+from runner.errors import ConfigError
+from runner.loader.packed import OneHot
+
+log = logging.getLogger(__name__)
+Columns = dict[str, dict[str, Any]]
+_MOST_CATEGORIES = 1000
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How the user says that cells are written."""
+
+    mark: str | None = None
+    missing: Missing = ()
+    dates: str = "text"
+
+
+def numeric(columns: Columns) -> list[str]:
+    return [name for name, column in columns.items() if "mean" in column and "dates" not in column]
+
+
+def places(cells: pl.Series, names: Sequence[str]) -> np.ndarray:
+    """Each cell's place among `names`, or -1."""
+    return cells.cast(pl.Enum(names), strict=False).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+
+
+def fit(
+    sheet: Sheet,
+    rows: np.ndarray,
+    skipped: Collection[str],
+    as_text: Collection[str],
+    spelling: Spelling,
+    drops_ids: bool,
+    is_random: bool,
+) -> Columns:
+    """From the training `rows`. `is_random`: they were drawn at random."""
+    names = [name for name, cells in sheet.columns.items() if name not in skipped and is_filled(cells).any()]
+    free, missing = [name for name in names if name not in as_text], spelling.missing
+    dated = [name for name in free if spelling.dates != "text" and is_dates(sheet.columns[name], missing)]
+    ids = [name for name in free if drops_ids and name not in dated and doubts.is_codes(sheet.columns[name])]
+    amounts = [name for name in free if name not in (*dated, *ids) and is_numeric(sheet.columns[name], missing)]
+    numbers = Numbers(sheet, amounts, spelling.mark, missing)
+    columns: Columns = {}
+    marked = {"missing": list(missing)} if missing else {}
+    for name in names:
+        if name in dated:
+            seconds, order = read_dates(sheet, name, spelling.dates, missing)
+            if is_random:
+                doubts.question_order(sheet, name, seconds)
+            present = _present(seconds[rows])
+            columns[name] = {"dates": order, **_statistics(present), "periods": periods(present), **marked}
+        elif name in amounts:
+            values = numbers[name]
+            if drops_ids and doubts.numbers_the_rows(name, values):
+                ids.append(name)
+            doubts.question_extremes(sheet, name, values)
+            columns[name] = _statistics(_present(values[rows])) | marked
+        elif name not in ids and (categories := _categories(sheet, name, rows, name in as_text)):
+            columns[name] = {"categories": categories}
+    for name in ids:
+        what = "only numbers the rows" if name in amounts else "has codes that are nearly all different"
+        if list(columns) == [name]:
+            log.warning(f'{sheet.path}: column "{name}" {what}, but is kept: there is no other to learn from.')
+            continue
+        columns.pop(name, None)
+        keep = "set data.ids=keep" if name in amounts else "in data.categorical"
+        log.warning(
+            f'{sheet.path}: column "{name}" {what}, and is left out. List it in data.drop, or {keep} to keep it.'
+        )
+    if not columns:
+        raise ConfigError(f"{sheet.path} has no column to learn from beside data.target.")
+    text = [f"{name} ({len(column['categories'])})" for name, column in columns.items() if "categories" in column]
+    dates = f"; of dates: {', '.join(dated)} (data.dates=text reads them as categories)" if dated else ""
+    log.info(
+        f"{sheet.path}: {len(numeric(columns))} columns of numbers; of categories: {', '.join(text) or 'none'}{dates}"
+    )
+    return columns
+
+
+def encode(
+    sheet: Sheet, columns: Columns, spelling: Spelling, rows: np.ndarray
+) -> tuple[torch.Tensor, torch.Tensor, OneHot]:
+    """Numbers standardised, with the mean for a missing one; categories by place; and what makes features of both."""
+    numbers = Numbers(sheet, numeric(columns), spelling.mark, spelling.missing)
+    slots: list[int] = []
+    starts: list[int] = []
+    width = 0
+    count = sum(1 + 2 * len(column.get("periods", ())) for column in columns.values() if "mean" in column)
+    values = np.empty((len(rows), count), np.float32)
+    codes = np.empty((len(rows), sum("categories" in column for column in columns.values())), np.int32)
+    for name, column in columns.items():
+        if "categories" in column:
+            codes[:, len(starts)] = found = places(sheet.text(name), column["categories"])[rows]
+            _report(sheet, name, rows[found < 0], "have a category that no training row has, and count as none")
+            starts.append(width)
+            width += len(column["categories"])
+            continue
+        if "dates" in column:
+            order = spelling.dates if spelling.dates in ORDERS else column["dates"]
+            found = read_dates(sheet, name, order, spelling.missing)[0][rows]
+        else:
+            found = numbers[name][rows]
+        _report(sheet, name, rows[np.isnan(found)], "have no number, and get the training mean")
+        waves = [wave(2 * np.pi * found / cycle) for cycle in column.get("periods", ()) for wave in (np.sin, np.cos)]
+        for feature in ((found - column["mean"]) / column["std"], *waves):
+            feature[np.isnan(feature)] = 0
+            values[:, len(slots)] = feature
+            slots.append(width)
+            width += 1
+    one_hot = OneHot(torch.tensor(slots, dtype=torch.long), torch.tensor(starts, dtype=torch.long), width)
+    return torch.from_numpy(values), torch.from_numpy(codes), one_hot
+
+
+def _present(values: np.ndarray) -> np.ndarray:
+    return values[~np.isnan(values)] if not np.isnan(values).all() else np.zeros(1)
+
+
+def _statistics(values: np.ndarray) -> dict[str, Any]:
+    # With NumPy: stored runs depend on the order in which it sums.
+    return {"mean": float(values.mean()), "std": float(values.std()) if np.ptp(values) else 1.0}
+
+
+def _categories(sheet: Sheet, name: str, rows: np.ndarray, is_forced: bool) -> list[str]:
+    cells = sheet.text(name).gather(rows)
+    distinct = cells.unique()
+    if not is_forced and len(distinct) > min(_MOST_CATEGORIES, max(50, len(rows) / 2)):
+        log.warning(
+            f'{sheet.path}: column "{name}" has {len(distinct)} different texts, such as "{distinct.max()!s}", '
+            "too many to learn from, and is left out. List it in data.drop, or in data.categorical to keep it."
+        )
+        return []
+    categories = sorted(distinct)
+    doubts.question_categories(sheet, name, categories)
+    _report(sheet, name, rows[(cells == "").to_numpy()], "are empty, and form a category")
+    return categories
+
+
+def _report(sheet: Sheet, name: str, indices: np.ndarray, what: str) -> None:
+    if len(indices):
+        log.warning(f"{len(indices)} cells {what}. The first: {sheet.where(indices[0], name)}.")

@@ -1,0 +1,102 @@
+"""Cells that can be read, but probably not as their author meant them."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from runner.data.tables.cells import is_missing
+from runner.data.tables.sheet import Sheet, first
+from runner.errors import ConfigError
+
+log = logging.getLogger(__name__)
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt):?", re.IGNORECASE)
+_WITH_UNIT = re.compile(r"[+-]?\d[\d.,]*\s*([^\d\s.,]+)")
+_FEW_SIZES = 10  # "2 doors" and "4 doors" are fine as categories
+_FEW_ROWS = 20  # Fewer may all differ, or count up, by chance.
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx|nr|no|key)\.?$|^id[\W_]|^unnamed: 0$|^row$)|[a-z](Id|ID)$")
+_MARK = re.compile(r"-?9{2,}(\.9+)?|-\d+00|-1")
+
+
+def refuse_total(sheet: Sheet) -> None:
+    for name, cells in sheet.columns.items():
+        if cells.dtype == pl.String and _TOTAL.fullmatch(cells[-1]) and (cells == cells[-1]).sum() == 1:
+            raise ConfigError(
+                f'{sheet.where(-1, name)}: "{cells[-1]}" makes the last row look like a total. '
+                "Remove it, or move it up if it is data."
+            )
+
+
+def question_categories(sheet: Sheet, name: str, categories: Sequence[str]) -> None:
+    cells = sheet.text(name)
+
+    def where(category: str) -> str:
+        return f'{sheet.where(first(cells == category) or 0, name)}: "{category}"'
+
+    amounts = [_WITH_UNIT.fullmatch(category) for category in categories if category]
+    if len(amounts) > _FEW_SIZES and all(amounts):
+        log.warning(
+            f"{where(next(filter(None, categories)))} and the rest are read as categories. "
+            "If they are amounts, remove the unit from the cells."
+        )
+    spellings: dict[str, str] = {}
+    for category in categories:
+        other = spellings.setdefault(unicodedata.normalize("NFKC", category).casefold().rstrip("."), category)
+        if other != category:
+            rare, usual = sorted((category, other), key=lambda each: (cells == each).sum())
+            log.warning(f'{where(rare)} and "{usual}" are two categories. If they are one, spell them alike.')
+            return
+
+
+def numbers_the_rows(name: str, values: np.ndarray) -> bool:
+    """Whole numbers that count up by one, in any order, unless they are years; or that differ, under an id's name."""
+    if len(values) < _FEW_ROWS or not (values == np.floor(values)).all():
+        return False
+    is_named = bool(_ID_NAME.search(name))
+    counts = np.ptp(values) == len(values) - 1 and not 1800 <= values.min() <= values.max() <= 2100
+    if not (is_named or counts):
+        return False
+    return bool(np.count_nonzero(np.diff(np.sort(values))) + 1 >= len(values) * (0.95 if is_named else 1))
+
+
+def is_codes(cells: pl.Series) -> bool:
+    """Nearly all different, with digits, and too many with letters or a leading zero for typos among numbers."""
+    if cells.dtype != pl.String or cells.head(1000).str.contains(r"^[+-]?\d*[.,]\d+$").any():
+        return False
+    cells = cells.filter(~is_missing(cells))
+    lettered = cells.str.contains(r"^0\d+$|^\p{L}.*\d|\d[\p{L}-]+\d").sum()
+    return len(cells) >= _FEW_ROWS and lettered >= max(3, len(cells) / 20) and cells.n_unique() > 0.9 * len(cells)
+
+
+def question_extremes(sheet: Sheet, name: str, values: np.ndarray) -> None:
+    """Warns of a value that is repeated and far outside the rest."""
+    if np.isnan(values).all():
+        return
+    for value in (np.nanmin(values), np.nanmax(values)):
+        is_it, text = values == value, f"{value:.15g}"
+        if not value or (count := np.count_nonzero(is_it)) < 2:
+            continue
+        rest = values[~is_it & ~np.isnan(values)]
+        if len(np.unique(rest[:: len(rest) // 1000 + 1])) < 5:
+            continue
+        gap = np.abs(rest - value).min()
+        is_usual = _MARK.fullmatch(text) and (gap > 3 * rest.std() or value <= -99 < 0 <= rest.min())
+        if is_usual or gap > 5 * np.ptp(rest):
+            log.warning(
+                f"{sheet.where(int(is_it.argmax()), name)}: {text} occurs {count} times, far outside the other values "
+                f"({rest.min():g} to {rest.max():g}). If it stands for a missing value, set 'data.missing=[{text}]'."
+            )
+
+
+def question_order(sheet: Sheet, name: str, seconds: np.ndarray) -> None:
+    """For a table that is split at random."""
+    steps = np.diff(seconds[~np.isnan(seconds)])
+    rising, falling = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    if rising + falling >= 5 and max(rising, falling) >= 0.95 * (rising + falling):
+        log.warning(
+            f'{sheet.path} is ordered by the dates in "{name}" and split at random, so its scores may say little of '
+            f"the future. To validate on the latest rows, set data.split_by={name}."
+        )
