@@ -1,8 +1,11 @@
 import argparse
 
-from benchmarks import commands, loading, loops
+from benchmarks import commands, loading, loops, tables
 
-SUITES = {s.__name__: s for s in (loops.mlp, loops.cnn, loops.ddp, loading.loading, commands.sweep, commands.length)}
+SUITES = {
+    s.__name__: s
+    for s in (loops.mlp, loops.cnn, loops.ddp, loading.loading, commands.sweep, commands.length, tables.tables)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -89,6 +89,13 @@ data:
   test: null
   test_path: null  # for tables: a file to test on
   test_share: null  # or this share of the rows
+  header: null  # of a table: true, or false to name its columns 1, 2, ...; null: it must look like one
+  missing: null  # what else stands for a missing value, such as [-999, unknown]
+  missing_target: null  # drop: leave out rows that have no target; null: error
+  dates: null  # day_first, month_first, or text for categories; null: numbers, where the order is plain
+  ids: null  # keep: learn from row numbers and codes too; null: drop
+  split_by: null  # a column: dates hold out the latest rows, and any other keeps a group's rows together
+  split_as: null  # time, group; null: as that column shows
   folds: null  # when set, validate on fold number `fold` of the training data, and train on the rest
   fold: null
   labels: null  # for image folders: a CSV file with each image's class

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from runner.build import components
+from runner.build.table_keys import with_table_keys
 from runner.config.checks import NonNegative, check_value, read_as
 from runner.config.names import ours
 from runner.config.settings import SECTIONS, Settings, read_settings
@@ -95,7 +96,7 @@ def read_blueprint(config: Config, objects: Mapping[str, object] | None = None) 
         settings=read_settings(config),
         task=part("task", config["task"]),
         model=part("model", config["model"]),
-        data={name: part(f"data.{name}", node) for name, node in sets.items()},
+        data={name: part(f"data.{name}", with_table_keys(config, node)) for name, node in sets.items()},
         collate=None if data.get("collate") is None else part("data.collate", data["collate"]),
         augment=read_as("data.augment", Augment, data.get("augment") or {}),
         policy=part("lr_policy", config["lr_policy"]),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner.config.checks import describe
 from runner.config.explain import GLOBAL_PACKAGE
-from runner.config.names import NAMES, OWN, is_own, ours
+from runner.config.names import NAMES, OWN, TABLE_KEYS, is_own, ours
 from runner.config.options import is_newer
 from runner.config.settings import COMPONENTS, SECTIONS
 from runner.config.sources import CONF, NEW_GROUPS
@@ -45,6 +45,9 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
     if ours(config, "data.folds"):
         unread = [key for key in typed if under(key, "data.val", "data.val_share") and select(config, key, None)]
         reasons |= dict.fromkeys(unread, "data.folds validates on a fold of the training data.")
+    if select(config, "data.train._target_", None) != "runner.data.table.Table":
+        unread = [key for name in TABLE_KEYS if ours(config, key := f"data.{name}") is not None]
+        reasons |= {key: "it is for tables (data=csv)." for key in unread if not _linked(spec, key)}
     if "trainer.epochs" in typed and config["trainer"]["max_steps"] is not None:
         reasons["trainer.epochs"] = "trainer.max_steps sets the length. Change that, or set it to null."
     if any(ours(config, "init_rename").values()) and not config["init_from"]:

@@ -5,7 +5,7 @@ Read such a name with `ours`, never from the config itself and never by interpol
 
 import copy
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -16,6 +16,18 @@ from runner.config.tree import ABSENT, flatten, put, select, under
 OWN = "_own_"
 
 DebugMode = Literal["smoke", "overfit", "anomaly"]
+Dates = Literal["numbers", "day_first", "month_first", "text"]
+Marks = Sequence[float | str] | float | str
+# Under `data`, for the table reader. Null leaves each to the reader's node.
+TABLE_KEYS: dict[str, Any] = {
+    "header": bool,
+    "missing": Marks,
+    "missing_target": Literal["error", "drop"],
+    "dates": Dates,
+    "ids": Literal["drop", "keep"],
+    "split_by": str | int,
+    "split_as": Literal["time", "group"],
+}
 _Node = Annotated[dict, Range("with a `_target_`", lambda node: "_target_" in node or "_given_" in node)]
 # `${a.b}`, `${..b}`, and a key as the first argument of one of OmegaConf's resolvers.
 _REFERENCE = re.compile(r"""\$\{\s*(oc\.(?:select|dict\.\w+|deprecated):\s*['"]?)?(\.*)([\w.]+)(?![\w.:])""")
@@ -65,6 +77,7 @@ NAMES = {
     "data.file_column": Name(None, str | None),
     "data.label_column": Name(None, str | None),
     "data.split_folders": Name(True, bool),
+    **{f"data.{key}": Name(None, form | None) for key, form in TABLE_KEYS.items()},
     "trainer.val_batches": Name(None, Count | None),
     "trainer.max_minutes": Name(None, Positive | None),
     "checkpoint.keep_every": Name(None, Count | None),

@@ -17,6 +17,7 @@ _FIXED = {
     ("seed", "loader.batch_size", "loader.shuffle", "loader.drop_last"): "it decides which samples each step has",
     ("data.train._target_", "data.train.split", "data.target"): "the run would continue on other data",
     ("data.folds", "data.fold", "data.test_share"): "it decides which samples the model has trained on",
+    ("data.split_by", "data.split_as"): "it decides which rows the model has trained on",
     ("lr_policy.metric", "lr_policy.mode"): "the policy's best value so far was measured by it",
     ("monitor", "trainer.val_batches"): "the best checkpoint so far was chosen by it",
     ("init_from", "init_rename"): "the checkpoint's weights take its place",

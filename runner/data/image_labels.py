@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.data.images import list_images
-from runner.data.sheet import Sheet, read_sheet
 from runner.data.split_folders import split_named
+from runner.data.text_sheet import Sheet, read_sheet
 from runner.errors import ConfigError
 
 log = logging.getLogger(__name__)

@@ -74,7 +74,7 @@ class ScoredData:
 
     def _keep_the_cut(self) -> None:
         now, before = self.subject.blueprint, self.trained
-        for key in ("data.folds", "data.fold", "data.test_share"):
+        for key in ("data.folds", "data.fold", "data.test_share", "data.split_by", "data.split_as"):
             new, old = ours(now.config, key), ours(before.config, key)
             if new != old and (new is not None or now.data["train"].node == before.data["train"].node):
                 raise ConfigError(
