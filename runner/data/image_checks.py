@@ -1,20 +1,17 @@
 """Internal: finding broken and truncated images before training, without decoding the sound ones."""
 
-import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from time import monotonic
 from typing import TYPE_CHECKING
 
 from runner.data.images import opened_image
 from runner.errors import ConfigError
+from runner.progress import counted
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
 
-log = logging.getLogger(__name__)
-_FIRST_REPORT, _REPORT_EVERY = 2, 10  # seconds
 _MOST_NAMED = 20
 _ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82", "GIF": b"\0;"}
 _STRIPS, _TILES = (273, 279), (324, 325)  # TIFF's tags for offsets and lengths
@@ -22,11 +19,9 @@ _STRIPS, _TILES = (273, 279), (324, 325)  # TIFF's tags for offsets and lengths
 
 def check_images(files: Sequence[Path]) -> None:
     """It names all bad files at once, so that one round of repairs is enough."""
-    faults, due = [], monotonic() + _FIRST_REPORT
-    for done, path in enumerate(files):
-        if monotonic() >= due:
-            log.info(f"Checked {done:,} of {len(files):,} images.")
-            due = monotonic() + _REPORT_EVERY
+    faults = []
+    for index in counted(len(files), "Checking images"):
+        path = files[index]
         try:
             with opened_image(path) as image:
                 # Many sound files have bytes after their end, so only the decoder may refuse one.

@@ -1,13 +1,12 @@
 import logging
 import shutil
-from itertools import count
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from runner.data import image_checks
+from runner import progress
 from runner.data.image_checks import check_images
 from runner.data.image_folder import ImageFolder
 from runner.data.masks import Masks
@@ -106,10 +105,10 @@ def test_a_truncated_image_is_found_and_a_sound_one_is_not_decoded(name, options
 
 
 def test_a_slow_check_shows_progress(monkeypatch, caplog):
-    monkeypatch.setattr(image_checks, "monotonic", count().__next__)
-    with caplog.at_level(logging.INFO, image_checks.log.name):
+    monkeypatch.setattr(progress, "_FIRST_SECONDS", 0)
+    with caplog.at_level(logging.INFO, progress.log.name):
         check_images([noise("a.png")] * 4)
-    assert caplog.messages == ["Checked 1 of 4 images."]
+    assert [line.partition(", about")[0] for line in caplog.messages] == ["Checking images: 1 of 4"]
 
 
 def test_masks_know_the_same_names():

@@ -10,14 +10,14 @@ from runner.data.tables.columns import places
 from runner.data.tables.doubts import question_categories
 from runner.data.tables.sheet import Sheet
 from runner.errors import ConfigError, suggestion
+from runner.tasks.fold import loses_differences
 
 
 def needs_double(values: np.ndarray) -> bool:
     """Whether single precision would lose the differences between these targets."""
-    largest = np.abs(values).max()
     if not np.ptp(values):  # One row to score shows no spread.
-        return bool(largest > 2**24)
-    return bool(np.spacing(np.float32(largest)) > 1e-4 * values.std())
+        return bool(np.abs(values).max() > 2**24)
+    return bool(loses_differences(values).any())
 
 
 def read_labels(
