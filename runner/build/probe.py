@@ -19,7 +19,7 @@ from runner.engine.evaluation import named
 from runner.engine.monitor import Monitor
 from runner.engine.named_sets import on_set, set_and_metric
 from runner.engine.step import autocast
-from runner.errors import ConfigError, suggestion
+from runner.errors import ConfigError, RunError, suggestion
 from runner.layer_summary import Summary, parameters_only, summarise, untouched
 from runner.loader.source import to_device
 from runner.protocols import PolicyMembers
@@ -140,6 +140,9 @@ class Probe:
         try:
             with untouched(self.model), self.task.memory_kept(), self._precision():
                 self._means = [f"val/{name}" for name in measure(self.task(self.model, self.sample[0]))[1]]
+        except RunError:  # As with torchvision's detectors, which then give boxes.
+            log.info("There is no val/loss: the task gives no loss in eval mode.")
+            return False
         except Exception as error:
             log.info(f"There is no val/loss: the task does not run in eval mode ({_brief(error)}).")
             return False
