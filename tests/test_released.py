@@ -88,6 +88,8 @@ KINDS = {
     "search": ("run/2", "new.png"),
     "table": ("run", "new.csv"),
     "detector": ("run", "voc/JPEGImages/6.png"),
+    "forecast": ("run", "new.csv"),
+    "updates": ("run", "new.csv"),
 }
 
 
@@ -106,7 +108,8 @@ def test_a_released_target_takes_its_released_arguments(path, arguments, monkeyp
 
 def unpack(kind):
     """Copy a stored project into the working directory, and return what the release that made it answered."""
-    shutil.copytree(ROOT / "tests/stored/format_1" / kind, ".", dirs_exist_ok=True)
+    (folder,) = (ROOT / "tests/stored").glob(f"format_*/{kind}")
+    shutil.copytree(folder, ".", dirs_exist_ok=True)
     return json.loads(Path("answers.json").read_text())
 
 
@@ -136,13 +139,17 @@ def test_a_stored_run_opens_and_gives_the_released_answers(kind, cli):
     assert record(run)["monitor"]["metric"] in Path("report.html").read_text()
 
 
-@pytest.mark.parametrize(("kind", "stopped", "logged"), [("table", 7, [0, 3, 6, 9, 11]), ("detector", 4, [0, 3, 6, 8])])
+@pytest.mark.parametrize(
+    ("kind", "stopped", "logged"),
+    [*((kind, 7, [0, 3, 6, 9, 11]) for kind in ("table", "forecast", "updates")), ("detector", 4, [0, 3, 6, 8])],
+)
 def test_a_stored_run_resumes_to_the_unbroken_weights(kind, stopped, logged, cli):
     unpack(kind)
     assert f"after {stopped} steps" in cli("resume", "run").out
     assert_close(weights("run"), weights("unbroken"))
     assert [row["iter"] for row in rows("run", "loss")] == logged
-    assert_answers([json.loads(cli("eval", "run").out.splitlines()[-1])], [record("run")["metrics"]])
+    validated = {name: value for name, value in record("run")["metrics"].items() if not name.startswith("test/")}
+    assert_answers([json.loads(cli("eval", "run").out.splitlines()[-1])], [validated])
 
 
 @pytest.mark.parametrize(("kind", "finished"), [("sweep", 1), ("search", 2)])
