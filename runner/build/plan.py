@@ -68,6 +68,8 @@ class Plan:
 
 
 def make_plan(config: dict[str, Any], with_summary: bool = True) -> Plan:
+    if config["trainer"].get("channels_last") == "auto":  # Trying it costs a pass, and changes nothing in a plan.
+        config = config | {"trainer": config["trainer"] | {"channels_last": False}}
     assembly = assemble(checked(read_blueprint(config)), Group(), Start())
     experiment, launcher = assembly.experiment, assembly.experiment.settings.launcher
     ranks = launcher.nnodes * (launcher.nproc if isinstance(launcher.nproc, int) else 1)

@@ -65,7 +65,7 @@ class Table(Packed):
         spelling = _spelling(decimal, missing, dates)
         from runner.data.tables import cells, doubts
         from runner.data.tables.columns import encode, fit, numeric
-        from runner.data.tables.cutting import Cut
+        from runner.data.tables.cutting import Cut, span
         from runner.data.tables.dates import is_dates
         from runner.data.tables.files import MAX_MIB, read_sheet
         from runner.data.tables.targets import needs_double, read_labels
@@ -115,8 +115,10 @@ class Table(Packed):
                 is_time = split_as == "time" or (not split_as and is_dates(sheet.columns[by[0]], spelling.missing))
                 rows = rows[cut.by(sheet, by[0], rows, is_time, spelling)]
                 dropped += [] if is_time or by[0] in as_text else by
-                if split == "train":
-                    _say_split(by[0], is_time, by[0] in dropped)
+                if is_time:
+                    log.info(f"data.split_by: {split} has {len(rows)} rows, {span(sheet, by[0], rows, spelling)}.")
+                elif split == "train":
+                    _say_groups(by[0], by[0] in dropped)
             else:
                 # Folds are cut in the order of the classes' names.
                 ranks = None if labels is None else np.argsort(np.argsort(self.classes or []))[labels[rows]]
@@ -204,10 +206,7 @@ def _with_target(sheet: "Sheet", name: str, is_absent: np.ndarray, missing_targe
     return np.flatnonzero(~is_absent)
 
 
-def _say_split(name: str, is_time: bool, is_left_out: bool) -> None:
-    if is_time:
-        log.info(f'data.split_by: the rows that are latest in "{name}" are held out.')
-    else:
-        left_out = " The model does not see that column, unless data.categorical lists it." if is_left_out else ""
-        other = "If it is a time, set data.split_as=time."
-        log.info(f'data.split_by: rows with the same "{name}" stay together.{left_out} {other}')
+def _say_groups(name: str, is_left_out: bool) -> None:
+    left_out = " The model does not see that column, unless data.categorical lists it." if is_left_out else ""
+    other = "If it is a time, set data.split_as=time."
+    log.info(f'data.split_by: rows with the same "{name}" stay together.{left_out} {other}')

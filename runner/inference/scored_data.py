@@ -38,6 +38,7 @@ class ScoredData:
     trained: Blueprint
     record: RunRecord
     split: str  # val, val.<set> or test
+    _last: tuple[Part, Dataset] | None = None
 
     def choose(self, path: Path | None) -> tuple[Dataset, dict[str, Any]]:
         """The data set, and what to say of it."""
@@ -131,6 +132,13 @@ class ScoredData:
         return replace(val, node=val.node | {"split": "test"}) if val and has_splits else None
 
     def _make(self, part: Part, node: Node) -> Dataset:
+        # What was read to tell whose data it is need not be read, and warned of, a second time.
+        if self._last is None or self._last[0] != replace(part, node=node):
+            self._last = None
+            self._last = replace(part, node=node), self._make_anew(part, node)
+        return self._last[1]
+
+    def _make_anew(self, part: Part, node: Node) -> Dataset:
         # One's own data set may draw its content or its split from the seed, as it did in training.
         seed_everything(self.trained.settings.seed)
         if self._draws_at_random:

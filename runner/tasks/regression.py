@@ -49,11 +49,6 @@ class Regression(nn.Module):
             self.mean, self.std = torch.tensor(self.fold.mean), torch.tensor(self.fold.std)
             if self.fold.offset:
                 self.offset = torch.tensor(self.fold.offset, dtype=torch.float64)
-                log.warning(
-                    f"The targets are too large for fp32 to hold their differences. The model of model.safetensors "
-                    f"gives each less {self.fold.offset}, which is in that file's metadata. Metrics and predict "
-                    "add it back. +task.keep_offset=false folds it in all the same."
-                )
 
     def shifted(self, targets: Tensor) -> Tensor:
         return targets if self.offset is None else targets.double() - self.offset.to(targets.device)
@@ -139,7 +134,14 @@ def _measure(model: nn.Module, facts: Any, keep_offset: bool) -> dict[str, Any] 
     # Rounded to the single precision that training uses.
     mean = (targets - offset).mean(dim=0).float().tolist()
     fold = {"layer": layer, "mean": mean, "std": std.where(std > 0, 1).float().tolist()}
-    return fold | ({"offset": offset.tolist()} if lossy.any() else {})
+    if not lossy.any():
+        return fold
+    log.warning(
+        "The targets are too large for fp32 to hold their differences, so the model predicts their distance from "
+        f"{offset.tolist()}. Metrics and predict add that back, and model.safetensors has it in its metadata. "
+        "+task.keep_offset=false puts it into the weights all the same."
+    )
+    return fold | {"offset": offset.tolist()}
 
 
 def _output_layer(model: nn.Module, two_inputs: Any, width: int) -> str | None:

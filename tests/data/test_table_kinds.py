@@ -228,3 +228,41 @@ def test_a_scripts_own_keys_of_the_same_names_stay_its_own(train):
     pl.DataFrame({"x": NOISE, "y": NOISE}).write_csv("t.csv")
     own = ["+data.header=3", "+data.dates=2020", "+data.split_by=site", "+note=${data.split_by}"]
     assert_same_run(train(*own, base=RUN), train(base=RUN))
+
+
+@pytest.mark.parametrize(
+    ("trained", "later"),
+    [
+        (["False", "True"], [False, True]),
+        (["FALSE", "TRUE"], [False, True]),
+        (["1.0", "2.50"], [1.0, 2.5]),
+        (["2024-01-01", "2024-01-02"], [datetime(2024, 1, 1), datetime(2024, 1, 2)]),
+    ],
+)
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
+def test_a_category_or_class_is_found_as_another_format_spells_it(trained, later, suffix):
+    table = read({"c": trained, "y": trained}, kind="class", categorical=["c"], header=True)
+    frame = pl.DataFrame({"c": later[::-1], "y": later[::-1]})
+    (frame.write_parquet if suffix == "parquet" else frame.write_excel)(f"n.{suffix}")
+    new = read(path=f"n.{suffix}", split="all", kind="class", columns=table.columns, classes=table.classes, header=True)
+    assert [(x.tolist(), int(y)) for x, y in (new[0], new[1])] == [([0, 1], 1), ([1, 0], 0)]
+
+
+def test_a_cell_that_may_be_either_of_two_categories_is_neither(caplog):
+    table = read({"c": ["True", "true", "7"], "y": [1, 2, 3]}, header=True, categorical=["c"])
+    Path("n.csv").write_text("c\nTRUE\n007\n")
+    assert not Rows([Path("n.csv")], table.columns).features.any()
+    assert 'such as "TRUE"' in caplog.text
+
+
+def test_the_log_gives_the_span_of_a_split_by_time(caplog):
+    with caplog.at_level(logging.INFO):
+        read({"day": DAYS[::-1], "y": NOISE}, split="val", val_share=0.25, split_by="day")
+    assert f'val has 15 rows, with "day" from {DAYS[45]} to {DAYS[59]}' in caplog.text
+
+
+def test_eval_warns_of_another_file_once(train, cli):
+    pl.DataFrame({"x": NOISE, "y": NOISE}).write_csv("t.csv")
+    pl.DataFrame({"x": [None, 0.5], "y": [0.1, 0.2]}).write_csv("n.csv")
+    result = cli("eval", train(base=RUN), "--data", "n.csv")
+    assert (result.out + result.err).count("no number") == 1

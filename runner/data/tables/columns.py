@@ -13,7 +13,7 @@ from runner.data.tables import doubts
 from runner.data.tables.cells import Missing, Numbers, is_numeric
 from runner.data.tables.dates import ORDERS, is_dates, periods, read_dates
 from runner.data.tables.sheet import Sheet, is_filled
-from runner.errors import ConfigError
+from runner.errors import ConfigError, suggestion
 from runner.loader.packed import OneHot
 
 log = logging.getLogger(__name__)
@@ -35,8 +35,27 @@ def numeric(columns: Columns) -> list[str]:
 
 
 def places(cells: pl.Series, names: Sequence[str]) -> np.ndarray:
-    """Each cell's place among `names`, or -1."""
+    """Each cell's place among `names`, or -1. A cell may be spelt as another format spells the same value."""
+    found = _exact_places(cells, names)
+    if not (found < 0).any():
+        return found
+    values = _values(pl.Series(names, dtype=pl.String))
+    is_plain = values.is_unique()
+    # The last entry is for the place -1.
+    owners = np.append(np.flatnonzero(is_plain.to_numpy()), -1).astype(np.int32)
+    return np.where(found < 0, owners[_exact_places(_values(cells), values.filter(is_plain).to_list())], found)
+
+
+def _exact_places(cells: pl.Series, names: Sequence[str]) -> np.ndarray:
     return cells.cast(pl.Enum(names), strict=False).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+
+
+def _values(cells: pl.Series) -> pl.Series:
+    """One spelling for True and TRUE, for 2, 2.0 and 2,00, and for a moment with or without its zeros."""
+    truths = cells.str.replace("(?i)^true$", "true").str.replace("(?i)^false$", "false")
+    numbers = truths.str.replace(r"^(-?\d+)[.,]00?$", "$1").str.replace(r"^(-?\d+)[.,](\d?[1-9])0?$", "$1.$2")
+    moments = numbers.str.replace(r"^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(\.0+)?$", "$1 $2")
+    return moments.str.strip_suffix(" 00:00:00")
 
 
 def fit(
@@ -106,7 +125,10 @@ def encode(
     for name, column in columns.items():
         if "categories" in column:
             codes[:, len(starts)] = found = places(sheet.text(name), column["categories"])[rows]
-            _report(sheet, name, rows[found < 0], "have a category that no training row has, and count as none")
+            if len(unknown := rows[found < 0]):
+                cell = sheet.text(name)[int(unknown[0])]
+                what = f'A category that no training row has, such as "{cell}", counts as none'
+                _report(sheet, name, unknown, what, f" {suggestion(cell, column['categories'])}")
             starts.append(width)
             width += len(column["categories"])
             continue
@@ -115,7 +137,7 @@ def encode(
             found = read_dates(sheet, name, order, spelling.missing)[0][rows]
         else:
             found = numbers[name][rows]
-        _report(sheet, name, rows[np.isnan(found)], "have no number, and get the training mean")
+        _report(sheet, name, rows[np.isnan(found)], "A cell with no number gets the training mean")
         waves = [wave(2 * np.pi * found / cycle) for cycle in column.get("periods", ()) for wave in (np.sin, np.cos)]
         for feature in ((found - column["mean"]) / column["std"], *waves):
             feature[np.isnan(feature)] = 0
@@ -146,10 +168,10 @@ def _categories(sheet: Sheet, name: str, rows: np.ndarray, is_forced: bool) -> l
         return []
     categories = sorted(distinct)
     doubts.question_categories(sheet, name, categories)
-    _report(sheet, name, rows[(cells == "").to_numpy()], "are empty, and form a category")
+    _report(sheet, name, rows[(cells == "").to_numpy()], "Empty cells form a category")
     return categories
 
 
-def _report(sheet: Sheet, name: str, indices: np.ndarray, what: str) -> None:
+def _report(sheet: Sheet, name: str, indices: np.ndarray, what: str, advice: str = "") -> None:
     if len(indices):
-        log.warning(f"{len(indices)} cells {what}. The first: {sheet.where(indices[0], name)}.")
+        log.warning(f"{what}: {len(indices)} here, the first in {sheet.where(indices[0], name)}.{advice}")

@@ -41,10 +41,8 @@ class Cut:
         if not is_time:
             ranks = sheet.text(name).rank("dense").to_numpy()
             keys = np.where(is_filled(sheet.columns[name]).to_numpy(), ranks, np.nan)[rows]
-        elif is_dates(sheet.columns[name], spelling.missing):
-            keys = read_dates(sheet, name, spelling.dates, spelling.missing)[0][rows]
         else:
-            keys = Numbers(sheet, [name], spelling.mark, spelling.missing)[name][rows]
+            keys = _times(sheet, name, spelling)[rows]
         if len(empty := rows[np.isnan(keys)]):
             raise ConfigError(
                 f"{sheet.where(empty[0], name)}: data.split_by needs a value. Fill it in, or remove the row."
@@ -76,3 +74,16 @@ class Cut:
         test = edge(self.test_share, 1 + bool(self.val_share), len(sizes) - 1) if self.test_share else len(sizes)
         val = edge(self.test_share + self.val_share, 1, test - 1) if self.val_share else test
         return np.arange(*{"train": (0, val), "val": (val, test), "test": (test, len(sizes))}[self.split])
+
+
+def span(sheet: Sheet, name: str, rows: np.ndarray, spelling: Spelling) -> str:
+    """The earliest and the latest of `rows`, as the file has them."""
+    times = _times(sheet, name, spelling)[rows]
+    earliest, latest = sheet.text(name).gather(rows[[times.argmin(), times.argmax()]])
+    return f'with "{name}" from {earliest} to {latest}'
+
+
+def _times(sheet: Sheet, name: str, spelling: Spelling) -> np.ndarray:
+    if is_dates(sheet.columns[name], spelling.missing):
+        return read_dates(sheet, name, spelling.dates, spelling.missing)[0]
+    return Numbers(sheet, [name], spelling.mark, spelling.missing)[name]

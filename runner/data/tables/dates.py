@@ -48,8 +48,9 @@ def read_dates(sheet: Sheet, name: str, order: str | None, missing: Missing = ()
     if (index := first(~absent & read[best].is_null())) is not None:
         how = "" if best == PLAIN else f" with the {best.replace('_', ' ')}"
         raise ConfigError(
-            f'{sheet.where(index, name)}: "{cells[index]}" is not a date{how}. Correct it, or list it in data.missing, '
-            "or the column in data.categorical or data.drop."
+            f'{sheet.where(index, name)}: "{cells[index]}" is not a date{how}. Write it like 2024-01-31 or '
+            "2024-01-31 14:30, or list it in data.missing. A new run can have the column in data.categorical or "
+            "data.drop."
         )
     if len(read) > 1 and len({seconds.null_count() for seconds in read.values()}) == 1:
         if (index := first(read["day_first"] != read["month_first"])) is not None:
