@@ -26,7 +26,9 @@ def read_text(path: Path, max_mib: int, encoding: str | None = None) -> str:
         )
     if (name := codecs.lookup(encoding).name) not in ("utf-8", "utf-8-sig", "ascii"):
         log.info(f"{path} is read as {name}. If its letters come out wrong, set data.encoding.")
-    return unicodedata.normalize("NFC", text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+    if "\r" in text:  # Looking takes a small part of the time of replacing nothing.
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
 
 
 def _detected(data: bytes) -> tuple[str | None, str]:

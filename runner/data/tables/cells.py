@@ -38,10 +38,15 @@ def is_numeric(cells: pl.Series, missing: Missing = ()) -> bool:
     """Whether a column is meant as numbers. One that mostly is counts too, so that a typo is reported."""
     if cells.dtype != pl.String:
         return cells.null_count() < len(cells)
-    if not cells.str.contains("[0-9]").any():
-        return False
-    present = cells.filter(~is_missing(cells, missing))
-    return 2 * is_number(present).sum() > len(present) and not present.str.contains(CODE).any()
+    texts, counts = tally(cells, missing)
+    return 2 * counts.filter(is_number(texts)).sum() > counts.sum() and not texts.str.contains(CODE).any()
+
+
+def tally(cells: pl.Series, missing: Missing = ()) -> tuple[pl.Series, pl.Series]:
+    """The different texts that are not missing, and how often each occurs. A pattern then sees each just once."""
+    found = cells.alias("text").value_counts()
+    found = found.filter(~is_missing(found["text"], missing))
+    return found["text"], found["count"]
 
 
 class Numbers:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from runner.data.tables.cells import is_missing
+from runner.data.tables.cells import tally
 from runner.data.tables.sheet import Sheet, first
 from runner.errors import ConfigError
 
@@ -66,9 +66,9 @@ def is_codes(cells: pl.Series) -> bool:
     """Nearly all different, with digits, and too many with letters or a leading zero for typos among numbers."""
     if cells.dtype != pl.String or cells.head(1000).str.contains(r"^[+-]?\d*[.,]\d+$").any():
         return False
-    cells = cells.filter(~is_missing(cells))
-    lettered = cells.str.contains(r"^0\d+$|^\p{L}.*\d|\d[\p{L}-]+\d").sum()
-    return len(cells) >= _FEW_ROWS and lettered >= max(3, len(cells) / 20) and cells.n_unique() > 0.9 * len(cells)
+    texts, counts = tally(cells)
+    size, lettered = int(counts.sum()), int(counts.filter(texts.str.contains(r"^0\d+$|^\p{L}.*\d|\d[\p{L}-]+\d")).sum())
+    return size >= _FEW_ROWS and lettered >= max(3, size / 20) and len(texts) > 0.9 * size
 
 
 def question_extremes(sheet: Sheet, name: str, values: np.ndarray) -> None:
