@@ -74,9 +74,7 @@ def find_runs(directories: Iterable[str | Path]) -> list[StoredRun]:
     """Every run in or under the directories, and the jobs of sweeps that have not started."""
     found: dict[str, StoredRun] = {}
     for directory in directories:
-        if not os.path.isdir(directory):
-            raise ConfigError(f"{directory} is not a directory. Name runs, sweeps, or folders of them.")
-        runs = list(_walk(os.path.normpath(directory)))
+        runs = list(_walk(directory))
         if not runs:
             raise ConfigError(f"{directory} holds no run: there is no run.json in or under it.")
         for run in runs:
@@ -84,9 +82,8 @@ def find_runs(directories: Iterable[str | Path]) -> list[StoredRun]:
     return list(found.values())
 
 
-def _walk(top: str) -> Iterator[StoredRun]:
-    for folder, children, files in os.walk(top):
-        children[:] = sorted((name for name in children if not name.startswith(".")), key=_natural)
+def _walk(directory: str | Path) -> Iterator[StoredRun]:
+    for folder, children, files in folders_under(directory):
         if "run.json" in files:
             children.clear()
             try:
@@ -96,6 +93,15 @@ def _walk(top: str) -> Iterator[StoredRun]:
         elif SWEEP_FILE in files:
             for path, record in StoredSweep(Path(folder)).unstarted():
                 yield StoredRun(os.path.join(folder, path), record | {"status": "not started"})
+
+
+def folders_under(directory: str | Path) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Internal: `os.walk`, without hidden folders, and with job 2 before job 10."""
+    if not os.path.isdir(directory):
+        raise ConfigError(f"{directory} is not a directory. Name runs, sweeps, or folders of them.")
+    for folder, children, files in os.walk(os.path.normpath(directory)):
+        children[:] = sorted((name for name in children if not name.startswith(".")), key=_natural)
+        yield folder, children, files
 
 
 def _natural(name: str) -> list[Any]:

@@ -1,7 +1,6 @@
 """How each run is doing now, from its record, its lock and the end of its metrics. Internal."""
 
 import os
-import re
 import socket
 import time
 from collections.abc import Iterable, Iterator
@@ -12,7 +11,7 @@ from typing import Any
 
 from runner.errors import ConfigError
 from runner.origins import caveats
-from runner.report.runs import StoredRun
+from runner.report.runs import StoredRun, folders_under
 from runner.run_dir import SWEEP_FILE, RunDir, is_locked, lock_host, parse_row, resume_command
 from runner.sweep_record import StoredSweep
 
@@ -35,16 +34,13 @@ class State:
 def states(directories: Iterable[str]) -> list[State]:
     found: dict[str, State] = {}
     for directory in directories:
-        if not os.path.isdir(directory):
-            raise ConfigError(f"{directory} is not a directory. Name runs, sweeps, or folders of them.")
-        for state in _walk(os.path.normpath(directory)):
+        for state in _walk(directory):
             found.setdefault(os.path.realpath(state.run), state)
     return list(found.values())
 
 
-def _walk(top: str) -> Iterator[State]:
-    for folder, children, files in os.walk(top):
-        children[:] = sorted((name for name in children if not name.startswith(".")), key=_natural)
+def _walk(directory: str) -> Iterator[State]:
+    for folder, children, files in folders_under(directory):
         if "run.json" in files:
             children.clear()
             yield _state(folder)
@@ -57,10 +53,6 @@ def _walk(top: str) -> Iterator[State]:
             children.clear()
             pending = "waiting" if is_locked(Path(folder)) else "not started"
             yield from (_state(job) if RunDir(job).exists() else State(job, pending) for job in jobs)
-
-
-def _natural(name: str) -> list[Any]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def _state(folder: str) -> State:
