@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from runner.distributed import Group
-from runner.engine.bound_task import BoundEvaluator, bound
+from runner.engine.bound_task import bound
 from runner.engine.gathering import filler_pass
 from runner.engine.step import autocast
 from runner.engine.unit import Unit
@@ -19,10 +19,6 @@ from runner.protocols import Loader, Task
 from runner.seeding import Stream, derive, reseed
 
 ARRAYS = "arrays"  # the folder of a run with the metrics that are vectors or matrices
-
-
-def new_evaluator(task: Task) -> BoundEvaluator:
-    return bound(task).evaluator()
 
 
 def named(metrics: Mapping[str, Any], split: str = "val") -> dict[str, float]:
