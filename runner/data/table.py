@@ -65,7 +65,7 @@ class Table(Packed):
         spelling = _spelling(decimal, missing, dates)
         from runner.data.tables import cells, doubts
         from runner.data.tables.columns import encode, fit, numeric
-        from runner.data.tables.cutting import Cut, span
+        from runner.data.tables.cutting import Cut
         from runner.data.tables.dates import is_dates
         from runner.data.tables.files import MAX_MIB, read_sheet
         from runner.data.tables.targets import needs_double, read_labels
@@ -115,9 +115,7 @@ class Table(Packed):
                 is_time = split_as == "time" or (not split_as and is_dates(sheet.columns[by[0]], spelling.missing))
                 rows = rows[cut.by(sheet, by[0], rows, is_time, spelling)]
                 dropped += [] if is_time or by[0] in as_text else by
-                if is_time:
-                    log.info(f"data.split_by: {split} has {len(rows)} rows, {span(sheet, by[0], rows, spelling)}.")
-                elif split == "train":
+                if split == "train" and not is_time:
                     _say_groups(by[0], by[0] in dropped)
             else:
                 # Folds are cut in the order of the classes' names.

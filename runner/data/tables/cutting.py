@@ -1,5 +1,6 @@
 """Which of a table's rows a split has: at random, by group or by time."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,8 @@ from runner.data.tables.columns import Spelling
 from runner.data.tables.dates import is_dates, read_dates
 from runner.data.tables.sheet import Sheet, is_filled
 from runner.errors import ConfigError
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,10 @@ class Cut:
         if not is_time:
             ranks = sheet.text(name).rank("dense").to_numpy()
             keys = np.where(is_filled(sheet.columns[name]).to_numpy(), ranks, np.nan)[rows]
+        elif is_dates(sheet.columns[name], spelling.missing):
+            keys = read_dates(sheet, name, spelling.dates, spelling.missing)[0][rows]
         else:
-            keys = _times(sheet, name, spelling)[rows]
+            keys = Numbers(sheet, [name], spelling.mark, spelling.missing)[name][rows]
         if len(empty := rows[np.isnan(keys)]):
             raise ConfigError(
                 f"{sheet.where(empty[0], name)}: data.split_by needs a value. Fill it in, or remove the row."
@@ -52,7 +57,11 @@ class Cut:
             raise ConfigError(
                 f'data.split_by: "{name}" has {len(sizes)} different values, and the splits need {needed}.'
             )
-        return np.flatnonzero(np.isin(groups, self._in_time(sizes) if is_time else self._of_groups(name, len(sizes))))
+        chosen = np.flatnonzero(np.isin(groups, self._in_time(sizes) if is_time else self._of_groups(name, len(sizes))))
+        if is_time and len(chosen):
+            first, last = sheet.text(name).gather(rows[chosen[[keys[chosen].argmin(), keys[chosen].argmax()]]])
+            log.info(f'data.split_by: {self.split} has {len(chosen)} rows, with "{name}" from {first} to {last}.')
+        return chosen
 
     def _of_groups(self, name: str, count: int) -> np.ndarray:
         if not len(chosen := self.at_random(count)):
@@ -74,16 +83,3 @@ class Cut:
         test = edge(self.test_share, 1 + bool(self.val_share), len(sizes) - 1) if self.test_share else len(sizes)
         val = edge(self.test_share + self.val_share, 1, test - 1) if self.val_share else test
         return np.arange(*{"train": (0, val), "val": (val, test), "test": (test, len(sizes))}[self.split])
-
-
-def span(sheet: Sheet, name: str, rows: np.ndarray, spelling: Spelling) -> str:
-    """The earliest and the latest of `rows`, as the file has them."""
-    times = _times(sheet, name, spelling)[rows]
-    earliest, latest = sheet.text(name).gather(rows[[times.argmin(), times.argmax()]])
-    return f'with "{name}" from {earliest} to {latest}'
-
-
-def _times(sheet: Sheet, name: str, spelling: Spelling) -> np.ndarray:
-    if is_dates(sheet.columns[name], spelling.missing):
-        return read_dates(sheet, name, spelling.dates, spelling.missing)[0]
-    return Numbers(sheet, [name], spelling.mark, spelling.missing)[name]
