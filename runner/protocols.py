@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from runner.data.digests import Digests
     from runner.data.preprocessing import Preprocessing
     from runner.engine.run import Run
+    from runner.loader.order import Order
     from runner.tasks.fold import Fold
 
 Collate = Callable[[list[Any]], Any]
@@ -93,6 +94,7 @@ class DatasetMembers:
     geometry: Callable[[int], tuple[tuple[int, int], Tensor, Tensor]] | None = None  # an image's size, boxes and labels
     without_augmentation: "Callable[[], Dataset] | None" = None  # the same samples, for a fold to validate on
     content_digests: "Callable[[], Digests] | None" = None  # without it, a few items stand for the data
+    own_order: "Callable[[Order], Order] | None" = None  # to train in, made from the plain one; internal
 
 
 @dataclass(frozen=True)

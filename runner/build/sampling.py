@@ -8,8 +8,9 @@ from statistics import mode
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch.utils.data import WeightedRandomSampler
+from torch.utils.data import ConcatDataset, Subset, WeightedRandomSampler
 
+from runner.border import read
 from runner.build import components
 from runner.build.blueprint import Auto, Part
 from runner.build.experiment import Subject, make_clock
@@ -17,9 +18,11 @@ from runner.clock import Clock
 from runner.config.names import ours
 from runner.config.tree import flatten
 from runner.data.digests import digest
+from runner.data.folds import View
 from runner.distributed import CPU, Group
 from runner.errors import ConfigError
 from runner.loader.order import Order
+from runner.protocols import DatasetMembers
 from runner.seeding import Stream, derive, random_state_kept, reseed
 
 if TYPE_CHECKING:
@@ -33,6 +36,18 @@ _CHECKED_AHEAD = 2_000_000  # draws; epochs beyond them are checked when they co
 def order_data(subject: Subject) -> Clock:
     """Give `subject` its order, and return the run's clock."""
     settings, part = subject.settings, subject.blueprint.sampler
+    own_order = read(DatasetMembers, subject.train).own_order
+    if part is None and own_order:
+        make_clock(settings, len(subject.train))  # It refuses an epoch without a batch.
+        subject.order = own_order(_plain(subject))
+        steps = subject.order.steps_per_epoch
+        return Clock(settings.trainer.max_steps or settings.trainer.epochs * steps, steps)
+    if settings.loader.shuffle and (name := _with_own_order(subject.train)):
+        cause = "the sampler" if part else "data.folds" if isinstance(subject.train, View) else "what wraps it"
+        log.warning(
+            f"data.train: {name} has an order that reads its files mostly in sequence, and {cause} takes the place "
+            "of that. Samples are read at random, which is slow on large data, and the order takes memory for each."
+        )
     if part is None:
         return make_clock(settings, len(subject.train))
     from runner.loader.sampled import SampledOrder
@@ -58,18 +73,31 @@ def order_data(subject: Subject) -> Clock:
 
 def order_for(subject: Subject, group: Group) -> Order:
     """This rank's view of the order."""
-    settings, loader = subject.settings, subject.settings.loader
-    plain = Order(len(subject.train), loader.batch_size, settings.seed, loader.shuffle, loader.drop_last)
-    return replace(subject.order or plain, rank=group.rank, ranks=group.size, accumulate=settings.trainer.accumulate)
+    order = subject.order or _plain(subject)
+    return replace(order, rank=group.rank, ranks=group.size, accumulate=subject.settings.trainer.accumulate)
 
 
 def require_one_order(subject: Subject, group: Group) -> None:
     """Every rank calls this, outside `group.together`."""
-    if subject.order and len(set(group.gather(subject.facts[_fact(subject)]))) > 1:
+    if subject.blueprint.sampler and len(set(group.gather(subject.facts[_fact(subject)]))) > 1:
         raise ConfigError(
             "sampler: the ranks drew different orders. It must give the order of all ranks, so it cannot depend "
             "on the rank, or on the order of a set of strings."
         )
+
+
+def _plain(subject: Subject) -> Order:
+    loader = subject.settings.loader
+    return Order(len(subject.train), loader.batch_size, subject.settings.seed, loader.shuffle, loader.drop_last)
+
+
+def _with_own_order(dataset: object) -> str | None:
+    """The name of a data set that has an order of its own: this one, or one that it wraps."""
+    if isinstance(dataset, View | Subset):
+        return _with_own_order(dataset.whole if isinstance(dataset, View) else dataset.dataset)
+    if isinstance(dataset, ConcatDataset):
+        return next(filter(None, map(_with_own_order, dataset.datasets)), None)
+    return type(dataset).__name__ if read(DatasetMembers, dataset).own_order else None
 
 
 def _epochs(subject: Subject, part: Part) -> "Epochs":

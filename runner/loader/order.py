@@ -1,13 +1,16 @@
 """Which samples each rank gets at each step."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from runner.seeding import Stream, derive, permutation
+
+T = TypeVar("T")
 
 
 class Span(NamedTuple):
@@ -55,10 +58,25 @@ class Order:
         indices = self.epoch(epoch)
         return indices, indices
 
+    def drawn(self, epoch: int, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """A slice of `draws`. An order that is too long to hold overrides this."""
+        if not self.shuffle and type(self) is Order:
+            indices = np.arange(start, min(stop, self.size))
+            return indices, indices
+        indices, seeds = self.kept(epoch, self.draws)
+        return indices[start:stop], seeds[start:stop]
+
+    def kept(self, epoch: int, make: Callable[[int], T]) -> T:
+        """`make(epoch)`, which is kept until another epoch is asked for. An order has one such `make`."""
+        latest = vars(self).get("_latest")
+        if latest is None or latest[0] != epoch:
+            latest = vars(self)["_latest"] = epoch, make(epoch)
+        return latest[1]
+
     def samples(self, step: int) -> list[int]:
         """The indices in a step's global batch."""
         epoch, start, samples, _ = self.locate(step)
-        return self.epoch(epoch)[start : start + samples].tolist()
+        return self.drawn(epoch, start, start + samples)[0].tolist()
 
     def locate(self, step: int) -> tuple[int, int, int, tuple[Span, ...]]:
         """A step's epoch, the start and size of its global batch in that epoch, and this rank's spans in it."""

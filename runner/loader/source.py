@@ -27,19 +27,15 @@ class Source:
     repeats: bool = False  # every epoch is the first again, as validation needs
 
     def __post_init__(self) -> None:
-        self._epoch = -1
         self.reading: MutableSequence[int] = [NO_SAMPLE]  # to name a sample that hangs; in a worker, shared memory
 
     def __getitem__(self, step: int) -> Batch:
         epoch, start, samples, spans = self.order.locate(step)
         epoch = 0 if self.repeats else epoch
-        if epoch != self._epoch:
-            self._epoch, (self._indices, self._seeds) = epoch, self.order.draws(epoch)
         key = derive(self.order.seed, Stream.SAMPLE, epoch)
         parts = []
         for span in spans:
-            window = slice(start + span.start, start + span.stop)
-            indices, seeds = self._indices[window], self._seeds[window]
+            indices, seeds = self.order.drawn(epoch, start + span.start, start + span.stop)
             items = []
             for index, seed in zip(indices.tolist(), seeds.tolist(), strict=True):
                 reseed(mix(key, seed))

@@ -1,0 +1,78 @@
+"""Folders that are built once on a machine, whoever asks for them and however often a builder is killed."""
+
+import errno
+import logging
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from runner.data.digests import digest
+from runner.data.download import cache_dir
+from runner.errors import ConfigError
+
+log = logging.getLogger(__name__)
+_OF_WRITING = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG, errno.ENOLCK)
+
+
+def stamp(path: Path) -> tuple[str, int, int, int]:
+    """What shows that a file has changed. `cp -p` and rsync put the time of modification back, but not the ctime."""
+    status = path.stat()
+    return str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def cached(kind: str, identity: Sequence[object], build: Callable[[Path], None]) -> Path:
+    """The folder for `identity`, whose parts `digest` must take. If there is none, `build` fills an empty one."""
+    root = cache_dir(kind).absolute()
+    folder = root / digest(*identity)
+    if os.path.isdir(folder):
+        return folder
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder.with_suffix(".lock"))
+        try:
+            lock.acquire(timeout=2)
+        except Timeout:
+            log.info(f"Waiting for another job, which is building {folder}.")
+            lock.acquire()
+        try:
+            if not folder.is_dir():
+                _clear_leftovers(root)
+                _build(folder, build)
+        finally:
+            lock.release()
+    except OSError as error:
+        named = Path(os.fsdecode(error.filename)) if isinstance(error.filename, str | bytes | Path) else None
+        if error.errno not in _OF_WRITING and not (
+            named and (root in (named, *named.parents) or named in root.parents)
+        ):
+            raise  # It is about what `build` reads.
+        raise ConfigError(
+            f"Cannot write to the cache in {root}: {error.strerror or error}.\n"
+            "Free some space there, or set XDG_CACHE_HOME to a folder that has room and can be written."
+        ) from error
+    return folder
+
+
+def _build(folder: Path, build: Callable[[Path], None]) -> None:
+    partial = folder.with_suffix(".partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir()
+    try:
+        build(partial)
+        for path in filter(Path.is_file, partial.rglob("*")):
+            with path.open("rb") as file:
+                os.fsync(file.fileno())  # Or a power cut could leave a finished folder of empty files.
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _clear_leftovers(root: Path) -> None:
+    """A lock ends with its process, so a folder whose lock is free was left by a kill."""
+    for partial in root.glob("*.partial"):
+        with suppress(Timeout, PermissionError), FileLock(partial.with_suffix(".lock"), blocking=False):
+            shutil.rmtree(partial, ignore_errors=True)

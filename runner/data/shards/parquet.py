@@ -1,0 +1,49 @@
+"""The rows of Parquet files, a few at a time however large their row groups are."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runner.data.shards.kinds import Record, unreadable
+from runner.errors import ConfigError, require, suggestion
+
+if TYPE_CHECKING:
+    from pyarrow import RecordBatch
+
+
+def batches(path: Path, fields: Sequence[str] | None, size: int = 2**20, most: int = 4096) -> "Iterator[RecordBatch]":
+    """Each has about `size` bytes, and at `most` so many rows."""
+    arrow, parquet = require("pyarrow", "shards"), require("pyarrow.parquet", "shards")
+    try:
+        with parquet.ParquetFile(path, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True) as file:
+            names = file.schema_arrow.names
+            if missing := [field for field in fields or () if field not in names]:
+                raise ConfigError(f'{path} has no column "{missing[0]}". {suggestion(missing[0], names)}')
+            total = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
+            count = min(max(size * file.metadata.num_rows // max(total, 1), 1), most)
+            yield from file.iter_batches(count, columns=fields and list(fields), use_threads=False)
+    except (OSError, arrow.ArrowException) as error:
+        raise unreadable(path, error) from error
+
+
+def rows(path: Path, batch: "RecordBatch", before: int) -> list[Record]:
+    """`before` rows precede `batch`."""
+    try:
+        return batch.to_pylist()
+    except (ValueError, OverflowError) as error:
+        if len(batch) == 1:
+            raise ConfigError(f"{path}, row {before + 1} cannot be read: {error}. Mend or remove it.") from error
+    return [rows(path, batch.slice(row, 1), before + row)[0] for row in range(len(batch))]
+
+
+def packed(batch: "RecordBatch") -> bytes:
+    arrow = require("pyarrow", "shards")
+    sink, options = arrow.BufferOutputStream(), arrow.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    with arrow.ipc.new_stream(sink, batch.schema, options=options) as writer:
+        writer.write_batch(batch)
+    return sink.getvalue().to_pybytes()
+
+
+def unpacked(data: bytes) -> "RecordBatch":
+    ipc = require("pyarrow", "shards").ipc
+    return ipc.open_stream(data, options=ipc.IpcReadOptions(use_threads=False)).read_next_batch()

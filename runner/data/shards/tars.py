@@ -1,0 +1,71 @@
+"""The records of WebDataset: neighbours in a tar file whose names are equal up to the first dot."""
+
+import json
+import tarfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Self
+
+from runner.data.shards.kinds import Piece, Record
+from runner.errors import ConfigError
+
+END = bytes(2 * tarfile.BLOCKSIZE)
+_KEYS_KEPT = 50_000  # enough to notice that a file is out of order
+_PARSERS: dict[str, Callable[[bytes], object]] = {
+    "txt": lambda raw: raw.decode("utf-8-sig"),
+    "json": json.loads,
+    "cls": int,
+}
+
+
+class _Header(tarfile.TarInfo):
+    @classmethod
+    def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(tar)
+        except (tarfile.InvalidHeaderError, tarfile.TruncatedHeaderError) as error:  # type: ignore[attr-defined]
+            raise tarfile.ReadError(f"{error} at byte {tar.offset:,}") from None  # tarfile would pass over it.
+
+
+def pieces(path: Path, file: IO[bytes]) -> Iterator[Piece]:
+    key, end, reached = "", 0, 0
+    held: dict[str, bytes] = {}
+    seen: set[str] = set()
+    with tarfile.open(fileobj=file, mode="r|", tarinfo=_Header, ignore_zeros=True, encoding="utf-8") as tar:
+        while member := tar.next():
+            tar.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
+            reached = tar.offset
+            folder, slash, name = member.name.rpartition("/")
+            stem, _, field = name.partition(".")
+            if member.isdir() or not stem or not field:  # WebDataset passes over these too.
+                continue
+            if not member.isfile() or not (content := tar.extractfile(member)):
+                raise ConfigError(
+                    f"{path}: {member.name} is not a plain file. Pack it with tar --dereference --hard-dereference."
+                )
+            if held and folder + slash + stem != key:
+                yield Piece(key, held, end)
+                held = {}
+                if len(seen) < _KEYS_KEPT:
+                    seen.add(key)
+            key, field = folder + slash + stem, field.lower()
+            if key in seen or field in held:
+                raise ConfigError(
+                    f"{path}: {member.name} comes twice, or apart from the other files of its sample. "
+                    "Give each sample a name of its own, and pack them with tar --sort=name."
+                )
+            held[field], end = content.read(), reached
+        if tar.offset == reached:
+            raise tarfile.ReadError("the mark that ends a tar file is missing")
+    if held:
+        yield Piece(key, held, end)
+
+
+def record(path: Path, piece: Piece) -> Record:
+    fields: Record = {"__key__": piece.place}
+    for field, raw in piece.raw.items():
+        try:
+            fields[field] = _PARSERS.get(field.rpartition(".")[2], bytes)(raw)
+        except ValueError as error:
+            raise ConfigError(f"{path}: cannot read {piece.place}.{field}: {error}. Mend or remove it.") from error
+    return fields
