@@ -1,0 +1,1 @@
+"""Texts of several lengths: instructions, and tables of texts with their classes."""

@@ -1,0 +1,27 @@
+"""Rows of several lengths in one array. Internal."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from runner.data.digests import digest
+
+
+class Ragged:
+    """Unlike a list of rows, it is not copied into each loader worker as that reads it."""
+
+    def __init__(self, rows: Sequence[Sequence[int] | np.ndarray]) -> None:
+        self.lengths = np.array([len(row) for row in rows], dtype=np.int64)
+        self._ends = self.lengths.cumsum()
+        self._values = np.concatenate([np.zeros(0, np.int32), *(np.asarray(row, np.int32) for row in rows)])
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        end = self._ends[index]
+        return torch.tensor(self._values[end - self.lengths[index] : end], dtype=torch.long)
+
+    def digest(self) -> str:
+        return digest(self.lengths, self._values)
