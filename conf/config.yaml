@@ -22,6 +22,7 @@ init_rename: {}  # <name>: {regex: ..., replacement: ...}, for the names in init
 trainer:
   epochs: 20
   max_steps: null  # when set, the length of the run in place of epochs
+  max_tokens: null  # the same, for windows of text; with max_steps too, the shorter holds
   max_minutes: null  # saves and stops after this long, with exit code 75
   accumulate: 1
   clip_grad_norm: null

@@ -56,6 +56,7 @@ class Name:
     default: Any  # as in conf/. It must mean what runner did before it had the name.
     form: Any  # an annotation that every value of ours fits
     group: bool = False
+    since: int = 2  # the first format that has it
 
 
 def _are_rules(given: dict[str, Any]) -> bool:
@@ -80,6 +81,7 @@ NAMES = {
     **{f"data.{key}": Name(None, form | None) for key, form in TABLE_KEYS.items()},
     "trainer.val_batches": Name(None, Count | None),
     "trainer.max_minutes": Name(None, Positive | None),
+    "trainer.max_tokens": Name(None, Positive | None, since=3),
     "checkpoint.keep_every": Name(None, Count | None),
     "guard": Name(
         {"nonfinite": "stop", "spike": None, "max_in_a_row": 25},
@@ -132,6 +134,11 @@ def marked(config: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
     """`config`, in which those of `names` that it has are the user's own, and no others."""
     own = sorted({name for name in names if select(config, name) is not ABSENT})
     return {key: value for key, value in config.items() if key != OWN} | ({OWN: own} if own else {})
+
+
+def as_stored(config: Mapping[str, Any], version: int) -> dict[str, Any]:
+    """The config of a run of that format, in which any name that is newer is the user's."""
+    return marked(config, [*config.get(OWN, ()), *(key for key, name in NAMES.items() if name.since > version)])
 
 
 def interpolated(written: Iterable[tuple[str, Any]], optional: bool = False) -> set[str]:

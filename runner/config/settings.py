@@ -30,6 +30,13 @@ class TrainerSettings:
     profile: bool = False
     val_batches: Count | None = None
     max_minutes: Positive | None = None
+    max_tokens: Positive | None = None
+
+    @property
+    def length_key(self) -> str:
+        """What sets the run's length, for messages."""
+        keys = [f"trainer.{name}" for name in ("max_steps", "max_tokens") if getattr(self, name)]
+        return " or ".join(keys) or "trainer.epochs"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import yaml
 
-from runner.config.names import NAMES, marked
+from runner.config.names import as_stored
 from runner.config.paths import anchored, anchored_env, inside, inside_scratch
 from runner.config.secrets import (
     ENV_SET,
@@ -171,7 +171,7 @@ class RunSpec:
             provenance = record["provenance"]
             spec = cls(
                 directory,
-                marked(record["config"], NAMES) if record["format"] == 1 else record["config"],
+                as_stored(record["config"], record["format"]),
                 *(record[key] for key in ("links", "choices", "overrides")),
                 *(provenance[key] for key in ("command", "working_dir", "config_dirs")),
                 env=record["env"],  # type: ignore[misc]
