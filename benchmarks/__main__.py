@@ -1,11 +1,9 @@
 import argparse
 
-from benchmarks import commands, loading, loops, tables
+from benchmarks import commands, loading, loops, streams, tables
 
-SUITES = {
-    s.__name__: s
-    for s in (loops.mlp, loops.cnn, loops.ddp, loading.loading, commands.sweep, commands.length, tables.tables)
-}
+_SUITES = (loops.mlp, loops.cnn, loops.ddp, loading.loading, commands.sweep, commands.length, tables.tables)
+SUITES = {suite.__name__: suite for suite in (*_SUITES, streams.streams)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks")

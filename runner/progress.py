@@ -18,3 +18,16 @@ def counted(total: int, what: str) -> Iterator[int]:
             log.info(f"{what}: {index:,} of {total:,}, about {left:.0f} s left.")
             due = now + _EVERY_SECONDS
         yield index
+
+
+class Ticker:
+    """For a wait of unknown length."""
+
+    def __init__(self) -> None:
+        self.due = time.monotonic() + _FIRST_SECONDS
+
+    def say(self, line: str) -> None:
+        """Log it, unless the wait is still short or a line has just been logged."""
+        if (now := time.monotonic()) > self.due:
+            log.info(line)
+            self.due = now + _EVERY_SECONDS

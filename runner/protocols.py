@@ -84,12 +84,26 @@ class Dataset(Protocol):
     def __getitem__(self, index: int, /) -> Any: ...
 
 
+class MixedSource(NamedTuple):
+    """A run of a data set's indices that is drawn from by weight. Internal."""
+
+    name: str
+    weight: float | Mapping[str, Any] | None  # a number, `phases`, or None for its size
+    first: int
+    size: int
+    block: int  # So many neighbours are best read at about the same time.
+    tokens: int
+    documents: int
+
+
 @dataclass(frozen=True)
 class DatasetMembers:
     facts: Callable[[], Mapping[str, Any]] = dict  # JSON values, for arguments that are left as `auto`
     classes: Sequence[str] | None = None
     targets: Sequence[Any] = ()  # every item's, which saves reading the items
     target_transform: Callable[[Any], Any] | None = None  # as in torchvision: `targets` are then not the items'
+    tokens_per_sample: int | None = None  # for trainer.max_tokens and the log's `tokens`
+    mixed_sources: Callable[[], Sequence[MixedSource]] | None = None  # internal
     use_preprocessing: "Callable[[Preprocessing], None] | None" = None  # gets the model's
     geometry: Callable[[int], tuple[tuple[int, int], Tensor, Tensor]] | None = None  # an image's size, boxes and labels
     without_augmentation: "Callable[[], Dataset] | None" = None  # the same samples, for a fold to validate on

@@ -68,7 +68,7 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
     make = start.data.make if start.data else None
     subject = _first_on_host_first(group, lambda: create(blueprint, start.facts, ("train", "val", "test"), make))
     with group.together(), trial_runs():
-        clock = order_data(subject)
+        clock = order_data(subject, start.step)
         _check_start(subject, start, clock.total_steps)
         run = Run(subject.model, None, clock, group, start.directory, start.step, passes=settings.trainer.accumulate)
         run.values = read_values(ours(blueprint.config, "schedules"), clock, start.step)
@@ -149,7 +149,7 @@ def _check_start(subject: Subject, start: Start, total_steps: int) -> None:
     if start.step > total_steps:
         raise ConfigError(
             f"The run has done {start.step} steps, more than the {total_steps} now asked for. "
-            "Give a greater trainer.epochs or trainer.max_steps."
+            f"Give a greater {subject.settings.trainer.length_key}."
         )
 
 

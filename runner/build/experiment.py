@@ -15,6 +15,7 @@ from runner.border import read
 from runner.build.blueprint import Blueprint, Config, Part, bind_optimizer, read_blueprint
 from runner.build.components import blamed
 from runner.build.facts import Facts
+from runner.build.length import clock_for
 from runner.build.splits import make_sets, named_sets
 from runner.clock import Clock
 from runner.config.settings import Settings
@@ -190,15 +191,15 @@ def adapt(dataset: Any, model: Any) -> None:
         use(preprocessing)
 
 
-def make_clock(settings: Settings, samples: int) -> Clock:
+def make_clock(settings: Settings, samples: int, dataset: object = None) -> Clock:
     loader = settings.loader
-    steps = Order(samples, loader.batch_size, drop_last=loader.drop_last).steps_per_epoch
-    if steps == 0:
+    order = Order(samples, loader.batch_size, drop_last=loader.drop_last)
+    if order.steps_per_epoch == 0:
         raise ConfigError(
             f"loader.batch_size: {loader.batch_size} is more than the {samples} training samples, "
             "so loader.drop_last leaves no batch. Lower it, or set loader.drop_last=false."
         )
-    return Clock(settings.trainer.max_steps or settings.trainer.epochs * steps, steps)
+    return clock_for(settings, order, dataset)
 
 
 def make_policy(part: Part, lr: float | None, clock: Clock) -> Policy:

@@ -7,6 +7,7 @@ from runner.border import read
 from runner.build.assembly import Start, assemble
 from runner.build.blueprint import read_blueprint
 from runner.build.experiment import Experiment
+from runner.build.mixing import source_plans
 from runner.build.optimization import make_schedule
 from runner.build.preflight import checked
 from runner.build.probe import Probe
@@ -61,6 +62,7 @@ class Plan:
             "groups": self.groups(),
             "trainable": [counts[stage_at(stages, step).step] for step in starts],
             "updates": self.updates(),
+            "sources": source_plans(self.experiment, clock),
             "momentum": self.momentum(),
             "schedules": self.schedules(),
             "held_norms": [{"step": stage.step, "layers": list(stage.still)} for stage in stages],

@@ -14,6 +14,7 @@ from runner.border import read
 from runner.build import components
 from runner.build.blueprint import Auto, Part
 from runner.build.experiment import Subject, make_clock
+from runner.build.length import clock_for
 from runner.clock import Clock
 from runner.config.names import ours
 from runner.config.tree import flatten
@@ -33,15 +34,18 @@ _DATASET = ("dataset", "data_source")  # the second is torch's name for it
 _CHECKED_AHEAD = 2_000_000  # draws; epochs beyond them are checked when they come
 
 
-def order_data(subject: Subject) -> Clock:
-    """Give `subject` its order, and return the run's clock."""
+def order_data(subject: Subject, step: int = 0) -> Clock:
+    """Give `subject` its order, for a process that takes the run up at `step`, and return the run's clock."""
     settings, part = subject.settings, subject.blueprint.sampler
-    own_order = read(DatasetMembers, subject.train).own_order
-    if part is None and own_order:
-        make_clock(settings, len(subject.train))  # It refuses an epoch without a batch.
-        subject.order = own_order(_plain(subject))
-        steps = subject.order.steps_per_epoch
-        return Clock(settings.trainer.max_steps or settings.trainer.epochs * steps, steps)
+    members = read(DatasetMembers, subject.train)
+    if members.mixed_sources:
+        from runner.build.mixing import order_mixture
+
+        return order_mixture(subject, members.mixed_sources(), step)
+    if part is None and members.own_order:
+        clock = make_clock(settings, len(subject.train), subject.train)
+        subject.order = members.own_order(_plain(subject))
+        return clock
     if settings.loader.shuffle and (name := _with_own_order(subject.train)):
         cause = "the sampler" if part else "data.folds" if isinstance(subject.train, View) else "what wraps it"
         log.warning(
@@ -49,7 +53,7 @@ def order_data(subject: Subject) -> Clock:
             "of that. Samples are read at random, which is slow on large data, and the order takes memory for each."
         )
     if part is None:
-        return make_clock(settings, len(subject.train))
+        return make_clock(settings, len(subject.train), subject.train)
     from runner.loader.sampled import SampledOrder
 
     epochs, loader = _epochs(subject, part), settings.loader
@@ -61,7 +65,7 @@ def order_data(subject: Subject) -> Clock:
         )
     usual = mode(np.diff(first.bounds).tolist()) if first.is_batched else loader.batch_size
     subject.order = order = SampledOrder(len(subject.train), usual, settings.seed, epochs=epochs)
-    clock = Clock(settings.trainer.max_steps or settings.trainer.epochs * first.steps, first.steps)
+    clock = clock_for(settings, order, subject.train)
     for number in range(1, min(clock.epochs, 2 + _CHECKED_AHEAD // len(first.indices))):
         order.epoch(number)
     _hold_against_the_start(subject, digest(first.indices, np.asarray(first.bounds)))

@@ -21,6 +21,7 @@ TEXT, MASKS = "runner.data.text.Characters", "runner.data.masks.Masks"
 VOC, COCO, YOLO = "runner.data.voc.VOC", "runner.data.coco.COCO", "runner.data.yolo.YOLO"
 BOXES = (VOC, COCO, YOLO, "runner.data.labelme.Labelme")
 CUT = (FOLDER, TABLE, TEXT, MASKS, *BOXES)  # These may cut one collection into training and validation.
+CORPUS, HELD_OUT = "runner.data.corpus.Corpus", "runner.data.corpus.HeldOut"
 _AS_TRAINED = {"columns": "auto", "classes": "auto"}
 
 
@@ -128,6 +129,10 @@ def _with(part: Part, **arguments: object) -> Part:
 
 def _named(val: Part) -> dict[str, Part]:
     node = val.node
+    if target_of(val) == HELD_OUT and "source" not in node and isinstance(sources := node.get("sources"), dict):
+        node = {name: node | {"source": name} for name, entry in sources.items() if entry is not None}
+        if not node:
+            return {}  # The training set says what is missing.
     is_map = (
         isinstance(node, dict) and node and all(entry is None or isinstance(entry, dict) for entry in node.values())
     )
@@ -157,6 +162,8 @@ def _with_test(config: Config, train: Part, test: Part | None) -> tuple[Part, di
 
 
 def _folded(train: Part, vals: dict[str, Part], folds: int, fold: int) -> tuple[Part, dict[str, Part]]:
+    if target_of(train) == CORPUS:
+        raise ConfigError("data.folds would cut documents in two. A corpus validates on data.val_share of them.")
     if any(split != "val" or part.is_given for split, part in vals.items()):
         given = "named sets" if "val" not in vals else f"val= ({vals['val'].node[GIVEN]})"
         raise ConfigError(f"data.folds validates on a fold of data.train, so {given} would be ignored. Leave one out.")

@@ -10,6 +10,7 @@ from torch import nn
 from runner.border import idle_members, methods, read, require_methods
 from runner.build.blueprint import Part
 from runner.build.experiment import Experiment, Subject
+from runner.build.length import token_counter
 from runner.build.optimization import build_optimization
 from runner.build.probe import Probe
 from runner.build.sampling import order_for
@@ -99,6 +100,7 @@ def build_trainer(
     parts = {"run": run, "stats": stats, "monitor": monitor, "follow_up": follow_up}
     parts |= optimization.parts | _stateful(users)
     order = order_for(experiment, group)
+    stats.tokens = token_counter(order, experiment.train)
     batches = build_loader(experiment, Source(experiment.train, order, experiment.collate, experiment.augment), group)
     debug, unit = settings.debug.mode, parallel.unit
     val_batches, test_batches = settings.trainer.val_batches, SMOKE_BATCHES if debug == "smoke" else None

@@ -2,6 +2,7 @@
 
 from runner.border import read
 from runner.build.class_counts import ClassCounts, class_counts
+from runner.build.mixing import source_plans
 from runner.build.plan import Plan
 from runner.build.sampling import order_for
 from runner.cli.chart import chart, for_screen, sampled
@@ -30,6 +31,19 @@ def show(plan: Plan, names: bool) -> None:
     section("Steps", f"{length}, with {order_for(experiment, Group()).describe()}")
     if counts := class_counts(experiment):
         section("Classes", table(["class", *counts.sizes], _class_rows(counts, names)))
+    if sources := source_plans(experiment, clock):
+        mixed = [
+            (
+                s["name"],
+                f"{s['documents']:,}",
+                f"{s['tokens']:,}",
+                f"{s['trained']:,}",
+                f"{s['share']:.1%}",
+                s["repeats"],
+            )
+            for s in sources
+        ]
+        section("Sources", table(["source", "documents", "tokens", "trained on", "share", "repeats"], mixed))
     section("Layers", str(plan.summary))
     reacts = (
         ["This policy follows validation: the curve holds until it reacts."]

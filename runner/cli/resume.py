@@ -37,7 +37,7 @@ def main(arguments: list[str]) -> int:
         refuse_running(run.path)
     spec = resume_spec(str(run.path), record, options.overrides)
     if spec is None:
-        print(printable(f"{run.path} is finished. A greater trainer.epochs or trainer.max_steps extends it."))
+        print(printable(f"{run.path} is finished. A greater trainer.epochs, max_steps or max_tokens extends it."))
         return 0
     spec = replace(spec, code=options.code, accept_data=options.accept_data)
     spec.require_secrets()

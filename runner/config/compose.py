@@ -40,6 +40,7 @@ _OPEN_MAPS = (
     "freezer.rules.",
     "lr_multiplier.rules.",
     "callbacks.",
+    "data.sources.",
     "metrics.",
     "updates.",
     "schedules.",

@@ -48,8 +48,8 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
     if select(config, "data.train._target_", None) != "runner.data.table.Table":
         unread = [key for name in TABLE_KEYS if ours(config, key := f"data.{name}") is not None]
         reasons |= {key: "it is for tables (data=csv)." for key in unread if not _linked(spec, key)}
-    if "trainer.epochs" in typed and config["trainer"]["max_steps"] is not None:
-        reasons["trainer.epochs"] = "trainer.max_steps sets the length. Change that, or set it to null."
+    if "trainer.epochs" in typed and (length := spec.settings.trainer.length_key) != "trainer.epochs":
+        reasons["trainer.epochs"] = f"{length} sets the length. Change that, or set it to null."
     if any(ours(config, "init_rename").values()) and not config["init_from"]:
         reasons["init_rename"] = "init_from is not set."
     if config["launcher"]["nnodes"] == 1 and config["launcher"]["rdzv_endpoint"]:

@@ -24,7 +24,7 @@ _FIXED = {
     ("sweep",): "it only applies to a sweep",
 }
 _FREE_IN_A_BRANCH = ("seed", "lr_policy._target_", "lr_policy.metric", "lr_policy.mode")
-_LENGTH = ("trainer.epochs", "trainer.max_steps", "early_stop.patience")
+_LENGTH = ("trainer.epochs", "trainer.max_steps", "trainer.max_tokens", "early_stop.patience")
 
 
 def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch: bool = False) -> RunSpec | None:
@@ -74,7 +74,7 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch:
         if not any(key in _LENGTH for key in changed):
             raise ConfigError(
                 f"The run is finished, so {', '.join(changed)} would have no effect. "
-                "Extend it too, with a greater trainer.epochs or trainer.max_steps."
+                f"Extend it too, with a greater {spec.settings.trainer.length_key}."
             )
     return replace(spec, resume_overrides=overrides if changed else [], ranks=record.get("world_size"))
 

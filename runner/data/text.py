@@ -53,6 +53,7 @@ class Characters(TensorDataset):
         tokens = torch.empty(windows * context + 1, dtype=torch.int32)
         for start, piece in _pieces(text, part[: len(tokens)]):
             tokens.numpy()[start : start + len(piece)] = numbers[np.frombuffer(piece.encode("utf-32-le"), np.uint32)]
+        self.tokens_per_sample = context
         super().__init__(tokens[:-1].view(windows, context), tokens[1:].view(windows, context))
 
     def content_digests(self) -> Digests:

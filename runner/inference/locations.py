@@ -1,10 +1,11 @@
 """Pointing the config node of a built-in data set at other files, or at another part of its files."""
 
+import glob
 from pathlib import Path
 from typing import Any
 
 from runner.build.image_sets import layout_of
-from runner.build.splits import BOXES, COCO, CUT, FOLDER, MASKS, TABLE, TEXT
+from runner.build.splits import BOXES, COCO, CUT, FOLDER, HELD_OUT, MASKS, TABLE, TEXT
 from runner.errors import ConfigError
 from runner.inference.box_locations import coco_at, whole_boxes
 
@@ -26,6 +27,9 @@ def pointed_at(node: Node, path: Path, before: Node | None = None) -> Node:
         return node | _images_at(node, path, before or node)
     if kind in (TABLE, TEXT):
         return node | {"val_path" if node.get("val_path") else "path": str(path)}
+    if kind == HELD_OUT:
+        entry = node["sources"][node["source"]] | {"files": glob.escape(str(path)) + ("/**/*" if path.is_dir() else "")}
+        return node | {"sources": {"data": entry}, "source": "data", "val_share": 1, "max_tokens": None}
     if kind == COCO:
         return coco_at(node, path)
     if str(kind).startswith("runner.data.") and "root" in node:

@@ -12,7 +12,7 @@ from runner.build.experiment import Subject, make_dataset
 from runner.build.facts import Facts
 from runner.build.fingerprints import fingerprint
 from runner.build.image_sets import with_layout
-from runner.build.splits import BOXES, CUT, FOLDER, MASKS, TABLE, FoldPart, split_parts, target_of
+from runner.build.splits import BOXES, CUT, FOLDER, HELD_OUT, MASKS, TABLE, FoldPart, split_parts, target_of
 from runner.config.names import ours
 from runner.errors import ConfigError
 from runner.inference.box_locations import as_test
@@ -28,6 +28,16 @@ Split = Literal["val", "test"]
 def _plain_val(blueprint: Blueprint) -> Part | None:
     """data.val, even where a fold has taken its place."""
     return with_layout(blueprint.config, blueprint.data["val"]) if "val" in blueprint.data else None
+
+
+def _trained_on(corpus: Node, path: Path) -> bool:
+    from runner.data.shards.records import find_files
+
+    for entry in filter(None, corpus.get("sources", {}).values()):
+        with suppress(ConfigError):  # Its files may be gone.
+            if any(file.resolve().is_relative_to(path.resolve()) for file in find_files(entry["files"], "")):
+                return True
+    return False
 
 
 @dataclass
@@ -61,10 +71,13 @@ class ScoredData:
             node = self._elsewhere(part, node, before)
         dataset = self._make(part, node)
         found = fingerprint(dataset)
+        is_whole = node.get("_target_") == HELD_OUT and node.get("val_share") == 1
+        if is_whole and path and _trained_on(self.trained.data["train"].node, path):
+            log.warning(f"{path} holds the run's training data, and samples of that may be scored.")
         is_own = self._question(found, node, is_named=bool(path) or node != before)
         return dataset, {
-            "path": place and str(place),
-            "part": (node.get("split", self._side) or "all") if place else self._side,
+            "path": (named := place or path) and str(named),
+            "part": (node.get("split", self._side) or "all") if place else "all" if is_whole else self._side,
             "same_as_in_training": is_own,
             "fingerprint": found["items"],
         }
@@ -155,7 +168,7 @@ class ScoredData:
         return self.split in self._known and self._known[self.split]["source"] is None
 
     def _with_own_split(self, node: Node, before: Node) -> Node:
-        if node.get("_target_") not in CUT or node["_target_"] != before.get("_target_"):
+        if node.get("_target_") not in (*CUT, HELD_OUT) or node["_target_"] != before.get("_target_"):
             return node
         if node.get("val_share") != before.get("val_share"):
             raise ConfigError(

@@ -147,7 +147,7 @@ class Session:
             return
         if extends or not all(under(override_key(o), *_AFTER_THE_STEPS) for o in overrides):
             why = "stopped early" if trainer.stopped_early else f"has done its {run.step} steps"
-            key = "early_stop.patience" if trainer.stopped_early else "trainer.epochs or trainer.max_steps"
+            key = "early_stop.patience" if trainer.stopped_early else self.spec.settings.trainer.length_key
             raise ConfigError(f"The run {why}, so the overrides would have no effect. Raise {key}.")
 
     def _begin(self, assembly: Assembly, trainer: Trainer) -> Reporter:

@@ -32,6 +32,7 @@ class TrainingStats:
         self.series: dict[str, SmoothedValue] = {}
         self.timer = Timer()
         self.memory = 0.0
+        self.tokens: Callable[[int], tuple[int, int]] | None = None  # of a step: all so far, and a batch's
         self._pending: list[tuple[int, list[Measured]]] = []
         self._norms: list[torch.Tensor] = []
         self._largest: dict[str, float] = {}  # loss and gradient norm, since the last line
@@ -90,8 +91,10 @@ class TrainingStats:
     def row(self, step: int, lr: float, queued: int) -> dict[str, Any]:
         self.flush()
         peak = {"loss_max": self._largest.pop("loss")} if "loss" in self._largest else {}
+        tokens = self.tokens(step) if self.tokens else None
         return (
             peak
+            | ({"tokens": tokens[0], "tokens_per_s": tokens[1] / (self.timer.mean or math.inf)} if tokens else {})
             | {name: series.median for name, series in self.series.items()}
             | {
                 "iter": step,
