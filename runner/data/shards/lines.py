@@ -45,8 +45,9 @@ def json_record(path: Path, piece: Piece) -> Record:
         record = json.loads(_text(path, piece))
     except (ValueError, RecursionError) as error:
         why = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+        cure = "Convert a list with jq -c '.[]'." if piece.raw.startswith(b"[") else "Mend or remove it."
         raise ConfigError(
-            f"{path}, line {piece.place} is not JSON ({why}). Each line must be one whole object. Mend or remove it."
+            f"{path}, line {piece.place} is not JSON ({why}). Each line must be one whole object. {cure}"
         ) from error
     if not isinstance(record, dict):
         raise ConfigError(

@@ -40,9 +40,9 @@ def find_files(files: str | Sequence[str], key: str) -> list[Path]:
 def read_records(
     path: Path, fields: Sequence[str] | None = None, separator: str | None = LINE
 ) -> Iterator[tuple[str, Record]]:
-    """Each record, after its place in the file, such as "line 12". With `fields`, it must have those, and has no others.
+    """Each record, after its place, such as "line 12". With `fields`, it must have those, and has no others.
 
-    A record of plain text is {"text": ...}: a line, what lies between lines that are `separator`, or with None the file.
+    Plain text gives {"text": ...}: a line, what lies between lines that are `separator`, or with None the file.
     """
     kind = kind_of(path)
     if kind == "parquet":
