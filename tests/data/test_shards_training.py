@@ -36,6 +36,7 @@ def files(tmp_path, monkeypatch):
 
 def test_a_resume_with_other_workers_and_copied_files_ends_with_the_same_bits(train, cli):
     whole, run = train(base=sets()), train(STOP, base=sets(), code=143)
+    assert "window was 2 and is now 3" in cli("resume", run, "data.train.window=3", code=2).err
     shutil.copytree("train", "kept")
     Path("train/a.jsonl").write_text(Path("kept/a.jsonl").read_text().replace("1", "2"))
     assert "data.train is not the data" in cli("resume", run, code=2).err

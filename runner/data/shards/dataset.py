@@ -88,6 +88,9 @@ class Shards:
     def content_digests(self) -> Digests:
         return Digests(self._index.digest, self._index.digest)
 
+    def facts(self) -> dict[str, int]:
+        return {"shuffle_window": self.window}  # A resume with another would repeat some samples and miss others.
+
     def own_order(self, plain: Order) -> Order:
         if not plain.shuffle:
             return plain
