@@ -20,6 +20,7 @@ from runner.config.tree import escaped
 from runner.errors import ComponentError, ConfigError, own_frames, suggestion
 
 _HYDRA_KEYS = ("_target_", "_partial_", "_convert_", "_recursive_", "_args_")
+_SHARDS = "runner.data.shards.Shards"
 # What a constructor raises for arguments or files that it cannot use. Anything else is a bug: show its traceback.
 _REFUSALS = (ValueError, TypeError, OSError, ImportError, AssertionError)
 
@@ -144,6 +145,8 @@ def _nearby(parent: Any, part: str, trail: list[str]) -> str:
 
 def _for_target(key: str, node: dict[str, Any], target: Callable[..., object]) -> dict[str, Any]:
     """An own `_target_` laid over a built-in option gets the arguments that this has gained only if it names them."""
+    if node["_target_"] == _SHARDS and takes_call_arguments(f"{key}.decode", node.get("decode")):
+        return node | {"decode": node["decode"] | {"_partial_": True}}  # The function itself is meant.
     if is_builtin(node) or not (gains := untouched_gains(key, node)):
         return node
     unasked = gains - signature(target).parameters.keys()

@@ -49,8 +49,9 @@ def test_a_resume_with_other_workers_and_copied_files_ends_with_the_same_bits(tr
 
 def test_decode_is_a_name_a_function_or_an_object(train):
     nodes = [f"{OWN}.decode", f"{{_target_:{OWN}.Decoder,noise:0.1}}", f"{{_target_:{OWN}.decode,_partial_:true}}"]
+    nodes.append(f"{{_target_:{OWN}.decode}}")
     found = [weights(train("trainer.epochs=1", base=sets(node)))["head.bias"].tolist() for node in nodes]
-    assert found == [found[0]] * 3
+    assert found == [found[0]] * 4
 
 
 def test_a_bad_record_in_a_worker_is_named(train):
