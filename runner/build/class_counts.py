@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch.utils.data import Subset, TensorDataset
+from torch.utils.data import IterableDataset, Subset, TensorDataset
 
 from runner.border import read
 from runner.build.experiment import Subject
@@ -36,7 +36,7 @@ def class_counts(subject: Subject) -> ClassCounts | None:
     sets = {
         split: data
         for split, data in {"train": subject.train, **vals, "test": subject.test}.items()
-        if data is not None
+        if data is not None and not isinstance(data, IterableDataset)
     }
     counts = {}
     for split, dataset in sets.items():

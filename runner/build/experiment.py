@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
@@ -35,6 +35,7 @@ from runner.tasks.fold import Fold
 
 if TYPE_CHECKING:
     from runner.build.updates import PlannedUpdate
+    from runner.loader.iterable.stream import Stream
 
 log = logging.getLogger(__name__)
 ADDS_MEANS = "validation_adds_means"  # a fact, so that `eval` reports what the run did
@@ -65,8 +66,14 @@ class Subject:
     def sample(self, size: int) -> tuple[Any, int]:
         """A batch of up to `size` samples, from the validation set if there is one, and its length."""
         dataset = self.train if self.val is None else self.val
+        if isinstance(dataset, IterableDataset):
+            dataset = cast("Stream", dataset).first(size, self.settings.seed)
         order = Order(len(dataset), size, self.settings.seed, shuffle=False)
         return Source(dataset, order, self.collate)[0].parts[0]
+
+    def streams(self) -> "list[Stream]":
+        sets = (self.train, *(self.val_sets.values() or [self.val]), self.test)
+        return [cast("Stream", dataset) for dataset in sets if isinstance(dataset, IterableDataset)]
 
     def folds(self) -> list[Fold]:
         return list(self.bound_task.members.folds())
@@ -94,7 +101,7 @@ def create(
     settings = blueprint.settings
     seed_everything(settings.seed)
     task = make_task(blueprint.task)
-    facts = Facts({"target_kind": task.members.target_kind, **known})
+    facts = Facts({"target_kind": task.members.target_kind, **known}, settings.seed)
     task.adds_means = known.get(ADDS_MEANS, False)
     sets = make_sets(blueprint, splits, facts, make or make_dataset)
     val_sets = named_sets(sets)
@@ -160,9 +167,16 @@ def scheduled(subject: Subject, clock: Clock) -> Experiment:
 
 def make_dataset(part: Part, facts: Facts, *first: object, model: nn.Module | None = None) -> Any:
     dataset = part.make(facts, *first)
-    check_dataset(part.key, dataset)
+    is_stream = isinstance(dataset, IterableDataset) and part.key != "data.predict"
+    if not is_stream:
+        check_dataset(part.key, dataset)
     if part.is_given and read(DatasetMembers, dataset).use_preprocessing:
         dataset = copy.copy(dataset)  # It is about to be changed, and its owner may use it again.
+    if is_stream:
+        from runner.loader.iterable.stream import Stream
+
+        with blamed(part.key, {"_target_": part.name}):
+            dataset = Stream(dataset, part.key, facts.seed)
     adapt(dataset, model)
     return dataset
 
@@ -172,11 +186,15 @@ def check_dataset(key: str, dataset: Any) -> None:
         raise ConfigError(f"{key} is a DataLoader. Give its .dataset, and set the batch size with loader.batch_size.")
     if isinstance(dataset, tuple) and dataset and all(isinstance(entry, Tensor) for entry in dataset):
         raise ConfigError(f"{key} is a tuple of tensors. Give torch.utils.data.TensorDataset(inputs, targets).")
-    if isinstance(dataset, IterableDataset) or not all(hasattr(dataset, m) for m in ("__len__", "__getitem__")):
-        kind = "an IterableDataset" if isinstance(dataset, IterableDataset) else "not indexable"
+    if isinstance(dataset, IterableDataset):
         raise ConfigError(
-            f"{key}: {type(dataset).__name__} is {kind}. Exact resume and equal batches on any number of ranks "
-            "rest on reading samples by index, so give it __len__ and __getitem__."
+            f"{key}: {type(dataset).__name__} is an IterableDataset, and data.folds and predict read samples by "
+            "index. Give a data set with __len__ and __getitem__."
+        )
+    if not all(hasattr(dataset, m) for m in ("__len__", "__getitem__")):
+        raise ConfigError(
+            f"{key}: {type(dataset).__name__} is not indexable. Give it __len__ and __getitem__, "
+            "or make it a torch.utils.data.IterableDataset."
         )
     if isinstance(dataset, str | type):
         raise ConfigError(f"{key}: {dataset!r} is not a data set. Give an object with __len__ and __getitem__.")
@@ -203,6 +221,8 @@ def make_clock(settings: Settings, samples: int, dataset: object = None) -> Cloc
 
 
 def make_policy(part: Part, lr: float | None, clock: Clock) -> Policy:
+    if isinstance(part.node, dict) and part.node.get("steps_per_epoch") == "auto":
+        clock.require_epochs(f"{part.key}.steps_per_epoch")
     policy = part.make_callable({"clock": clock, **vars(clock), "lr": lr})
     with blamed(part.key, part.node):
         for step in (0, clock.total_steps - 1):

@@ -2,16 +2,19 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
-from torch.utils.data import TensorDataset
+from torch.utils.data import IterableDataset, TensorDataset
 
 from runner.border import read
 from runner.errors import ConfigError
 from runner.progress import counted
 from runner.protocols import DatasetMembers
 from runner.tasks.labels import count_classes
+
+if TYPE_CHECKING:
+    from runner.loader.iterable.stream import Stream
 
 _DERIVED = ("input_shape", "num_classes", "num_outputs")
 ENCODING = ("classes", "columns", "alphabet")  # what the model's inputs and outputs stand for
@@ -23,14 +26,15 @@ class Facts(Mapping[str, Any]):
     They go into run.json, so a stored run is rebuilt without its training data.
     """
 
-    def __init__(self, known: Mapping[str, Any]) -> None:
-        self.known = dict(known)
-        self.train: Any = None
+    def __init__(self, known: Mapping[str, Any], seed: int = 0) -> None:
+        self.known, self.seed = dict(known), seed  # The run's seed, for a stream that can be read only once.
+        self.train: Any = None  # of a stream, its first samples
         self.members = DatasetMembers()
         self.data_may_differ = False  # The user has accepted a change. The model keeps the facts it was built from.
 
     def learn_from(self, train: Any) -> None:
-        self.train = train
+        stream = cast("Stream", train) if isinstance(train, IterableDataset) else None
+        self.train, samples = (stream.opening, stream.length) if stream else (train, len(train))
         self.members = read(DatasetMembers, train)
         stated = self.members.facts() if callable(self.members.facts) else {}
         try:
@@ -38,9 +42,10 @@ class Facts(Mapping[str, Any]):
         except TypeError as error:
             raise ConfigError(f"data.train: facts() must give numbers, text, lists and dicts: {error}") from error
         if self.data_may_differ:
-            self.known["train_samples"] = len(train)
+            self.known.pop("train_samples", None)
             stated = {name: value for name, value in stated.items() if name in ENCODING or name not in self.known}
-        self.require_same("train_samples", len(train))
+        if samples is not None:
+            self.require_same("train_samples", samples)
         for name, value in stated.items():
             self.require_same(name, value)
 

@@ -3,11 +3,11 @@
 import logging
 import random
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
-from torch.utils.data import Subset
+from torch.utils.data import IterableDataset, Subset
 
 from runner.border import read
 from runner.build.blueprint import Part
@@ -24,12 +24,17 @@ from runner.errors import ConfigError
 from runner.protocols import Dataset, DatasetMembers
 from runner.record import DataChange, DataRecord, Fingerprint
 
+if TYPE_CHECKING:
+    from runner.loader.iterable.stream import Stream
+
 log = logging.getLogger(__name__)
 
 
 def fingerprint(dataset: Dataset, is_seeded: bool = False) -> Fingerprint:
     """`is_seeded`: making the data set drew random numbers, so its items may depend on the seed."""
     source: str | None
+    if isinstance(dataset, IterableDataset):
+        return _of_stream(cast("Stream", dataset), is_seeded)
     if isinstance(dataset, View):
         whole = fingerprint(dataset.whole, is_seeded)
         return {**whole, "samples": len(dataset), "items": digest(whole["items"], dataset.indices), "is_cut": True}
@@ -45,6 +50,13 @@ def fingerprint(dataset: Dataset, is_seeded: bool = False) -> Fingerprint:
     return {"samples": len(dataset), "items": items, "source": known, "is_cut": False, "sampled": True}
 
 
+def _of_stream(stream: "Stream", is_seeded: bool) -> Fingerprint:
+    """Of its first samples. A resume holds those that it reads again against the checkpoint."""
+    items = digest(stream.length, None if stream.repeats is False else tuple(stream.head))
+    source = None if is_seeded or stream.repeats is False else items
+    return {"samples": stream.length, "items": items, "source": source, "is_cut": False, "sampled": True}
+
+
 @dataclass
 class DataCheck:
     """Makes a run's data sets, and holds each against the one that the run had."""
@@ -54,6 +66,7 @@ class DataCheck:
     step: int = 0  # at which the run is taken up
     splits: dict[str, Fingerprint] = field(default_factory=dict)
     changed: list[DataChange] = field(default_factory=list)
+    is_stream: bool = False  # the training data, which then goes on by its place and not by the step
 
     def bears_on(self, metric: str) -> bool:
         """Whether the validation set that `metric` is measured on has changed, so that its best is of other data."""
@@ -70,15 +83,16 @@ class DataCheck:
         dataset = make_dataset(part, facts)
         is_fold = split == "val" and isinstance(dataset, View)  # It was made with the training set.
         is_seeded = self.splits["train"]["source"] is None if is_fold else _random_state() != state
+        self.is_stream = self.is_stream or (split == "train" and isinstance(dataset, IterableDataset))
         now = self.splits[split] = fingerprint(dataset, is_seeded)
         old = self.before["splits"].get(split) if self.before else None
         if old and (old["items"], old["samples"]) != (now["items"], now["samples"]):
             self._differs(split, old["samples"], now)
-        elif not old and split == "train" and facts.known.get("train_samples", len(dataset)) != len(dataset):
+        elif not old and split == "train" and facts.known.get("train_samples", now["samples"]) != now["samples"]:
             self._differs(split, facts.known["train_samples"], now)
         elif not self.before and split == "train" and self.accept and "train_samples" in facts.known:
             # With nothing to hold it against, the user's word is the record.
-            self.changed.append({"step": self.step, "split": split, "samples": [len(dataset)] * 2, "accepted": True})
+            self.changed.append({"step": self.step, "split": split, "samples": [now["samples"]] * 2, "accepted": True})
         return dataset
 
     def record(self) -> DataRecord:
@@ -91,7 +105,7 @@ class DataCheck:
             words = [f"data.{split} has changed ({_counts(old, new)}), and the run goes on with it."]
             if not change["accepted"]:
                 words.append("If that is not meant, stop it and restore the data.")
-            if split == "train" and old != new:
+            if split == "train" and old != new and not self.is_stream:
                 epoch, done = divmod(self.step, clock.steps_per_epoch)
                 words.append(
                     f"An epoch now has {clock.steps_per_epoch} steps and the run {clock.total_steps}. The {self.step} "
@@ -118,7 +132,7 @@ class DataCheck:
                 "checkpoint so far was chosen by that. Keep it first, or start a new run with init_from=."
             )
 
-    def _differs(self, split: str, samples: int, now: Fingerprint) -> None:
+    def _differs(self, split: str, samples: int | None, now: Fingerprint) -> None:
         moves_the_clock = split == "train" and samples != now["samples"]
         if not self.accept and (moves_the_clock or not now["sampled"]):
             old = self.before["splits"].get(split) if self.before else None
@@ -136,7 +150,9 @@ class DataCheck:
         self.changed.append({"step": self.step, "split": split, "samples": counts, "accepted": self.accept})
 
 
-def _counts(old: int, new: int) -> str:
+def _counts(old: int | None, new: int | None) -> str:
+    if old is None or new is None:
+        return "in its first samples" if old == new else f"its count was {old or 'unknown'} and is {new or 'unknown'}"
     return f"still {new} samples" if old == new else f"its count was {old} and is now {new}"
 
 

@@ -2,10 +2,11 @@
 
 import logging
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import nn
+from torch.utils.data import IterableDataset
 
 from runner.border import idle_members, methods, read, require_methods
 from runner.build.blueprint import Part
@@ -31,10 +32,13 @@ from runner.engine.unit import Unit
 from runner.errors import ConfigError, RunError
 from runner.loader.order import Order
 from runner.loader.source import Source
-from runner.protocols import CallbackMembers, Dataset, Loader, Stateful
+from runner.protocols import CallbackMembers, Loader, Stateful
 from runner.run_dir import RunDir
 from runner.stats.reporter import RunInfo, Tracker
 from runner.stats.training import TrainingStats
+
+if TYPE_CHECKING:
+    from runner.loader.iterable.stream import Stream
 
 log = logging.getLogger(__name__)
 
@@ -101,8 +105,16 @@ def build_trainer(
     parts |= optimization.parts | _stateful(users)
     order = order_for(experiment, group)
     stats.tokens = token_counter(order, experiment.train)
-    batches = build_loader(experiment, Source(experiment.train, order, experiment.collate, experiment.augment), group)
     debug, unit = settings.debug.mode, parallel.unit
+    batches: Loader
+    if isinstance(experiment.train, IterableDataset):
+        from runner.build.iterable import training_loader
+
+        batches = stream = training_loader(experiment, order, experiment.augment, group)
+        samples_of, parts["stream"] = stream.samples, None if debug == "overfit" else stream
+    else:
+        source = Source(experiment.train, order, experiment.collate, experiment.augment)
+        batches, samples_of = build_loader(experiment, source, group), order.samples
     val_batches, test_batches = settings.trainer.val_batches, SMOKE_BATCHES if debug == "smoke" else None
     trainer = Trainer(
         settings=settings,
@@ -117,7 +129,7 @@ def build_trainer(
         checkpoints=Checkpoints(directory, settings.checkpoint, group, model, _present(parts)),
         callbacks=called,
         follow_up=follow_up,
-        samples_of=(lambda step: order.samples(0)) if debug == "overfit" else order.samples,
+        samples_of=(lambda step: samples_of(0)) if debug == "overfit" else samples_of,
         profiler=Profiler() if settings.trainer.profile else None,
     )
     if experiment.test is not None:
@@ -138,15 +150,23 @@ def build_validator(
 
 
 def _validator(
-    subject: Subject, dataset: Dataset, unit: Unit, group: Group, size: int | None, split: str, batches: int | None
+    subject: Subject, dataset: Any, unit: Unit, group: Group, size: int | None, split: str, batches: int | None
 ) -> Validator:
     settings = subject.settings
     total = (settings.loader.val_batch_size or size or pass_size(subject, group.size)) * group.size
     if subject.bound_task.wants_run and not settings.loader.val_batch_size:
         total = pass_size(subject, 1)  # A loss over gathered rows depends on the batch, so the ranks must not shape it.
-    limit = batches * (settings.loader.val_batch_size or settings.loader.batch_size) if batches else len(dataset)
-    order = Order(min(len(dataset), limit), total, settings.seed, False, rank=group.rank, ranks=group.size)
-    loader = build_loader(subject, Source(dataset, order, subject.collate, repeats=True), group)
+    limit = batches * (settings.loader.val_batch_size or settings.loader.batch_size) if batches else None
+    loader: Loader
+    if isinstance(dataset, IterableDataset):
+        from runner.build.iterable import scoring_loader
+
+        loader = stream = scoring_loader(subject, cast("Stream", dataset), total, limit, group)
+        order = stream.source.order
+    else:
+        samples = min(len(dataset), limit or len(dataset))
+        order = Order(samples, total, settings.seed, False, rank=group.rank, ranks=group.size)
+        loader = build_loader(subject, Source(dataset, order, subject.collate, repeats=True), group)
     seed, precision = settings.seed, settings.trainer.precision
     return Validator(unit, subject.bound_task, loader, order.steps_per_epoch, group, seed, precision, split, order.size)
 

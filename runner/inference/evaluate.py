@@ -15,6 +15,7 @@ from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
 from runner.data.digests import digest
 from runner.engine.evaluation import as_lists
+from runner.engine.named_sets import NamedSets
 from runner.engine.unit import Unit
 from runner.errors import ConfigError
 from runner.files import finite
@@ -60,7 +61,6 @@ def score(stored: Stored, data: Dataset | Path | None = None, split: Split = "va
             dataset, described = chosen[0]
             if names and data is None:
                 subject.val_sets = {name: found for name, (found, _) in zip(names, chosen, strict=True)}
-                described = _of_sets(names, chosen)
         else:
             part = Part("dataset", {GIVEN: "dataset"}, {"dataset": data})
             dataset, described = make_dataset(part, subject.facts, model=subject.model), {}
@@ -72,6 +72,8 @@ def score(stored: Stored, data: Dataset | Path | None = None, split: Split = "va
         validator = build_validator(subject, Unit(subject.model, subject.bound_task), group, size, split)
         try:
             assert subject.bound_task.run
+            if isinstance(validator, NamedSets):
+                described = _of_sets(names, chosen, [each.samples for each in validator.validators])
             return Evaluation(
                 validator(), validator.samples, subject.bound_task.run.step, described, as_lists(validator.arrays)
             )
@@ -79,8 +81,8 @@ def score(stored: Stored, data: Dataset | Path | None = None, split: Split = "va
             validator.loader.close()
 
 
-def _of_sets(names: list[str], chosen: list[tuple[Dataset, dict[str, Any]]]) -> dict[str, Any]:
-    sets = {name: said | {"samples": len(dataset)} for name, (dataset, said) in zip(names, chosen, strict=True)}
+def _of_sets(names: list[str], chosen: list[tuple[Dataset, dict[str, Any]]], sizes: list[int]) -> dict[str, Any]:
+    sets = {name: said | {"samples": size} for name, (_, said), size in zip(names, chosen, sizes, strict=True)}
     same = [said["same_as_in_training"] for said in sets.values()]
     return {
         "path": None,

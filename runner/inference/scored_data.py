@@ -5,7 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
+
+from torch.utils.data import IterableDataset
 
 from runner.build.blueprint import Blueprint, Part
 from runner.build.experiment import Subject, make_dataset
@@ -20,6 +22,9 @@ from runner.inference.locations import Node, location, pointed_at, whole
 from runner.protocols import Dataset
 from runner.record import Fingerprint, RunRecord
 from runner.seeding import seed_everything
+
+if TYPE_CHECKING:
+    from runner.loader.iterable.stream import Stream
 
 log = logging.getLogger(__name__)
 Split = Literal["val", "test"]
@@ -75,6 +80,8 @@ class ScoredData:
         if is_whole and path and _trained_on(self.trained.data["train"].node, path):
             log.warning(f"{path} holds the run's training data, and samples of that may be scored.")
         is_own = self._question(found, node, is_named=bool(path) or node != before)
+        if isinstance(dataset, IterableDataset) and cast("Stream", dataset).repeats is False:
+            is_own = None
         return dataset, {
             "path": (named := place or path) and str(named),
             "part": (node.get("split", self._side) or "all") if place else "all" if is_whole else self._side,

@@ -54,6 +54,10 @@ class MultiEpoch:
     def worker_for(self, step: int) -> int | None:
         return (step - self._first) % self.num_workers if self.reading else None
 
+    def awaited(self, step: int) -> tuple[object, int]:
+        """The data set and the step that `_read(step)` waits for."""
+        return self.source.dataset, step
+
     def close(self) -> None:
         if self._workers is not None:
             workers, self._workers = self._workers, None

@@ -22,7 +22,8 @@ def describe(read: FrameType) -> str:
     worker = None if isinstance(reader, Source) else reader.worker_for(step)
     sample = (source.reading if worker is None else reader.reading[worker])[0]
     who = "The loader" if worker is None else f"Loader worker {worker}"
-    data = f"the {'validation or test' if source.repeats else 'training'} data ({type(source.dataset).__name__})"
+    dataset, step = (source.dataset, step) if isinstance(reader, Source) else reader.awaited(step)
+    data = f"the {'validation or test' if source.repeats else 'training'} data ({type(dataset).__name__})"
     batch = f"batch {step}" if source.repeats else f"the batch of step {step}"
     if sample == NO_SAMPLE:
         return f"{who} hangs while it puts together {batch} of {data}, and not in any one sample"
