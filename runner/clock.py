@@ -16,11 +16,16 @@ class Clock:
         """The epochs that the run begins."""
         return math.ceil(self.total_steps / self.steps_per_epoch)
 
-    def steps(self, epochs: float) -> int:
+    def require_epochs(self, what: str) -> None:
+        """`what` is given in epochs. The clock of a stream with no length refuses that."""
+
+    def steps(self, epochs: float, key: str = "lr_policy") -> int:
+        if epochs:
+            self.require_epochs(key)
         return round(epochs * self.steps_per_epoch)
 
     def either(self, steps: int | None, epochs: float | None, keys: str) -> int | None:
         """A length given in one of the two units, or None. `keys` names the two for the error."""
         if steps is not None and epochs is not None:
             raise ConfigError(f"{keys} are both set ({steps} and {epochs}). Set one of them to null.")
-        return steps if epochs is None else self.steps(epochs)
+        return steps if epochs is None else self.steps(epochs, keys.rpartition(" and ")[2])

@@ -57,7 +57,7 @@ class Parent(TypedDict):
 
 
 class Fingerprint(TypedDict):
-    samples: int
+    samples: int | None  # None: a stream with no length
     items: str  # a digest of the split
     source: str | None  # of the collection that it is cut from, whatever the seed; None: not known
     is_cut: bool
@@ -67,7 +67,7 @@ class Fingerprint(TypedDict):
 class DataChange(TypedDict):
     step: int
     split: str
-    samples: list[int]  # before and after
+    samples: list[int | None]  # before and after
     accepted: bool
 
 

@@ -23,15 +23,16 @@ from runner.protocols import Collate, Dataset, Task
 from runner.repair import repair
 from runner.run_dir import RunDir, refuse_occupied, refuse_running
 
+Data = Dataset | Iterable[object]  # the latter: an IterableDataset
 Directory = str | os.PathLike[str]
 
 
 def train(
     *overrides: str,
     model: nn.Module | None = None,
-    train: Dataset | None = None,
-    val: Dataset | dict[str, Dataset] | None = None,
-    test: Dataset | None = None,
+    train: Data | None = None,
+    val: Data | dict[str, Data] | None = None,
+    test: Data | None = None,
     task: Task | None = None,
     collate: Collate | None = None,
     callbacks: GivenCallbacks | None = None,
@@ -57,9 +58,9 @@ def resume(
     directory: Directory,
     *overrides: str,
     model: nn.Module | None = None,
-    train: Dataset | None = None,
-    val: Dataset | dict[str, Dataset] | None = None,
-    test: Dataset | None = None,
+    train: Data | None = None,
+    val: Data | dict[str, Data] | None = None,
+    test: Data | None = None,
     task: Task | None = None,
     collate: Collate | None = None,
     callbacks: GivenCallbacks | None = None,
@@ -86,9 +87,9 @@ def load(
     best: bool = False,
     *,
     model: nn.Module | None = None,
-    train: Dataset | None = None,
-    val: Dataset | dict[str, Dataset] | None = None,
-    test: Dataset | None = None,
+    train: Data | None = None,
+    val: Data | dict[str, Data] | None = None,
+    test: Data | None = None,
     task: Task | None = None,
     collate: Collate | None = None,
     callbacks: GivenCallbacks | None = None,

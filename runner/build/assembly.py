@@ -145,7 +145,7 @@ def _first_on_host_first(group: Group, make: Callable[[], T]) -> T:
 
 def _check_start(subject: Subject, start: Start, total_steps: int) -> None:
     if subject.blueprint.augment:
-        subject.blueprint.augment.check(subject.train[0])
+        subject.blueprint.augment.check(subject.facts.train[0])
     if start.step > total_steps:
         raise ConfigError(
             f"The run has done {start.step} steps, more than the {total_steps} now asked for. "

@@ -8,7 +8,7 @@ from statistics import mode
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch.utils.data import ConcatDataset, Subset, WeightedRandomSampler
+from torch.utils.data import ConcatDataset, IterableDataset, Subset, WeightedRandomSampler
 
 from runner.border import read
 from runner.build import components
@@ -37,6 +37,10 @@ _CHECKED_AHEAD = 2_000_000  # draws; epochs beyond them are checked when they co
 def order_data(subject: Subject, step: int = 0) -> Clock:
     """Give `subject` its order, for a process that takes the run up at `step`, and return the run's clock."""
     settings, part = subject.settings, subject.blueprint.sampler
+    if isinstance(subject.train, IterableDataset):
+        from runner.build.iterable import stream_clock
+
+        return stream_clock(subject)
     members = read(DatasetMembers, subject.train)
     if members.mixed_sources:
         from runner.build.mixing import order_mixture
@@ -83,6 +87,10 @@ def order_for(subject: Subject, group: Group) -> Order:
 
 def require_one_order(subject: Subject, group: Group) -> None:
     """Every rank calls this, outside `group.together`."""
+    for stream in subject.streams():
+        from runner.build.iterable import require_one_stream
+
+        require_one_stream(stream, group)
     if subject.blueprint.sampler and len(set(group.gather(subject.facts[_fact(subject)]))) > 1:
         raise ConfigError(
             "sampler: the ranks drew different orders. It must give the order of all ranks, so it cannot depend "

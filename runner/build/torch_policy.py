@@ -23,6 +23,8 @@ class TorchPolicy:
     def __init__(
         self, clock: Clock, lr: NonNegative, scheduler: Mapping[str, Any], interval: Literal["step", "epoch"] = "step"
     ) -> None:
+        if interval == "epoch":
+            clock.require_epochs("lr_policy.interval=epoch")
         self.period = 1 if interval == "step" else clock.steps_per_epoch
         self.interval, self.length = interval, math.ceil(clock.total_steps / self.period)
         self.auto = dict.fromkeys(("total_steps", "T_max", "total_iters"), self.length)

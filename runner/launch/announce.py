@@ -1,6 +1,7 @@
 """What the log says as a process takes up a run."""
 
 import logging
+from collections.abc import Sized
 from pathlib import Path
 
 from runner.build.class_counts import class_counts
@@ -38,7 +39,8 @@ def announce_start(spec: RunSpec, before: RunRecord, now: RunRecord, experiment:
     if mode := spec.settings.debug.mode:
         log.info(f"debug={mode}: {_DEBUG[mode]}")
     sets = list(experiment.val_sets.values()) or [experiment.val]
-    if trainer.validator and trainer.validator.samples < (total := sum(map(len, sets))):
+    sized = all(isinstance(dataset, Sized) for dataset in sets)  # A stream says it for itself.
+    if trainer.validator and sized and trainer.validator.samples < (total := sum(map(len, sets))):
         log.info(
             f"trainer.val_batches: validation scores the first {trainer.validator.samples} "
             f"of its {total} samples{', counted over its sets' if len(sets) > 1 else ''}."

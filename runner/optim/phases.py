@@ -100,6 +100,8 @@ def read_pieces(
 
 
 def _length(key: str, phase: Phase, clock: Clock) -> float | None:
+    if phase.epochs:
+        clock.require_epochs(f"{key}.epochs")
     units = ((phase.steps, 1), (phase.epochs, clock.steps_per_epoch), (phase.share, clock.total_steps))
     lengths = [amount * unit for amount, unit in units if amount is not None]
     if len(lengths) > 1:
