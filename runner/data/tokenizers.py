@@ -91,8 +91,7 @@ class HuggingFace:
         self.own.save_pretrained(folder)
 
     def _encode(self, texts: list[str], **options: bool | int | None) -> list[list[int]]:
-        call = self.own.__call__
-        return call(texts, return_attention_mask=False, verbose=False, **options)["input_ids"] if texts else []  # type: ignore[arg-type]
+        return self.own(texts, return_attention_mask=False, verbose=False, **options)["input_ids"] if texts else []
 
 
 def load_tokenizer(name: str) -> Tokenizer:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -20,12 +21,19 @@ class LanguageModel:
     def check_data(self, facts: Mapping[str, Any]) -> None:
         require_task(facts, "language_model")
 
+    def prepare(self, model: nn.Module, facts: Mapping[str, Any]) -> None:
+        kind = type(model)
+        if kind.__module__.startswith("transformers.") and kind.__name__.endswith("ForMaskedLM"):
+            raise ConfigError(f"model: {kind.__name__} sees the tokens that it is to predict. Set model.kind=CausalLM.")
+
     def __call__(self, model: nn.Module, batch: Any) -> Output:
         if isinstance(batch, Mapping) and target_name(batch) == "labels":
             # Hugging Face's are the tokens themselves, and a model would learn to copy its input.
             raise ConfigError('task: it needs the token after each as "targets", and "labels" may not be shifted.')
         tokens, following = pair(batch)
         logits = forward(model, tokens.long() if isinstance(tokens, Tensor) else tokens)
+        if logits.element_size() < 4 and not torch.is_autocast_enabled(logits.device.type):
+            logits = logits.float()  # A sum in half precision has three digits at best.
         total = F.cross_entropy(logits.flatten(0, 1), following.flatten().long(), ignore_index=IGNORED, reduction="sum")
         count = (following != IGNORED).sum()
         return Output({"loss": total / count.clamp(min=1)}, count=count, predictions=logits, targets=following)

@@ -50,7 +50,7 @@ class Instructions:
         chat = chat_format(encoder, template)
         # The training set speaks for the whole file.
         is_said = split == "train" or len(own) == len(records)
-        tokens, following, cut, lost = [], [], [], []
+        tokens, following, cut, lost = [], [], list[str](), list[str]()
         for index in counted(len(records), f"Tokenising {file.name}"):
             place, messages = records[index]
             for example in chat.examples(place, messages) if is_said or index in own else ():

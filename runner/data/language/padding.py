@@ -27,5 +27,5 @@ class PadTexts:
         return {
             "input_ids": pad_sequence(tokens, batch_first=True, padding_value=self.pad),
             "attention_mask": pad_sequence([torch.ones_like(row) for row in tokens], batch_first=True),
-            "label": torch.tensor([int(item["label"]) for item in items]),
+            "label": torch.tensor([int(item.get("label", IGNORED)) for item in items]),
         }
