@@ -1,6 +1,6 @@
 """A run, as Python gets it back."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -59,10 +59,23 @@ class Result:
         with self._visiting():
             return score(self._stored, Path(dataset) if isinstance(dataset, str) else dataset, split).metrics
 
-    def predict(self, inputs: Inputs) -> list[Row]:
-        """The rows of `runner predict`: for paths, or for a tensor, list or data set of the model's inputs."""
+    def predict(
+        self,
+        inputs: Inputs | None = None,
+        *,
+        text: str | Sequence[str] | None = None,
+        field: str | None = None,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
+    ) -> list[Row]:
+        """The rows of `runner predict`: for paths, texts, or a tensor, list or data set of the model's inputs.
+
+        The other arguments are that command's flags.
+        """
+        sampling = {"max_new_tokens": max_new_tokens, "temperature": temperature, "seed": seed}
         with self._visiting():
-            return predict(self._stored, inputs)
+            return predict(self._stored, inputs, text, field, **sampling)
 
     @contextmanager
     def _visiting(self) -> Iterator[None]:

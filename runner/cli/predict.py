@@ -1,4 +1,4 @@
-"""Apply a run's model to new files, and write one CSV row for each result."""
+"""Apply a run's model to new files or texts, and write one CSV row for each result."""
 
 import json
 import os
@@ -14,7 +14,14 @@ from runner.terminal import printable
 
 def main(arguments: list[str]) -> int:
     parser = stored_run_parser("predict", __doc__)
-    parser.add_argument("inputs", metavar="INPUT", nargs="+", help="images, folders of images, or CSV files")
+    parser.add_argument(
+        "inputs", metavar="INPUT", nargs="*", help="images, folders of images, tables, or files of texts"
+    )
+    parser.add_argument("--text", action="append", help="a prompt, or a text to classify; may be repeated")
+    parser.add_argument("--field", metavar="NAME", help="the column or field that holds the texts; default: the run's")
+    parser.add_argument("--max-new-tokens", type=int, metavar="N", help="the most to generate; default: 100")
+    parser.add_argument("--temperature", type=float, metavar="T", help="default: 0, always the likeliest token")
+    parser.add_argument("--seed", type=int, metavar="N", help="of the draws at a temperature above 0; default: 0")
     parser.add_argument("--json", action="store_true", help="write JSON lines, not CSV")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
     options = parser.parse_intermixed_args(arguments)
@@ -26,12 +33,14 @@ def main(arguments: list[str]) -> int:
             raise ConfigError(f"{path} does not exist.")
         if options.output and options.output.exists() and options.output.samefile(path):
             raise ConfigError(f"-o: {options.output} is one of the inputs. Choose another name.")
-    if not paths:
-        raise ConfigError("There is no INPUT among the arguments. Name a file or a folder.")
+    if not (paths or options.text):
+        raise ConfigError("There is no INPUT among the arguments. Name a file or a folder, or give --text.")
     from runner.inference.load import Stored
     from runner.inference.predict import predict
 
-    rows = predict(Stored(options.run, overrides, options.best, code=options.code), paths)
+    stored = Stored(options.run, overrides, options.best, code=options.code)
+    sampling = {name: getattr(options, name) for name in ("max_new_tokens", "temperature", "seed")}
+    rows = predict(stored, paths or None, options.text, options.field, **sampling)
     if options.json:
         text = "".join(json.dumps(finite(row)) + "\n" for row in rows)
     else:

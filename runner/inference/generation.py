@@ -1,0 +1,132 @@
+"""Continuing prompts with a stored language model. Internal."""
+
+import logging
+import unicodedata
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from runner.build.experiment import Subject
+from runner.config.checks import Count, NonNegative, Whole
+from runner.data.digests import digest
+from runner.data.language.chat import chat_format
+from runner.errors import ConfigError, RunError
+from runner.inference.texts import Text, read_texts, setting, tokenizer_of
+from runner.models.huggingface import positions
+from runner.progress import counted
+from runner.protocols import Row
+from runner.tasks.conventions import logits_of
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_new_tokens: Count = 100
+    temperature: NonNegative = 0.0  # 0: always the likeliest token
+    seed: Whole = 0
+
+
+class _Characters:
+    stops: Collection[int] = ()
+
+    def __init__(self, alphabet: Sequence[int]) -> None:
+        self.letters = list(map(chr, alphabet))
+        self.size, self._numbers = len(alphabet), {letter: number for number, letter in enumerate(self.letters)}
+
+    def encode(self, text: Text) -> list[int]:
+        if not (letters := unicodedata.normalize("NFC", str(text.content))):
+            raise ConfigError(f"{text.place} is empty. This model needs a character to begin with.")
+        if unknown := [letter for letter in letters if letter not in self._numbers]:
+            raise ConfigError(f"{text.place} has a character that the model has never seen, {unknown[0]!r}. Remove it.")
+        return [self._numbers[letter] for letter in letters]
+
+    def decode(self, prompt: list[int], new: list[int]) -> str:
+        return "".join(self.letters[token] for token in new)
+
+
+class _Tokens:
+    def __init__(self, subject: Subject) -> None:
+        self.tokenizer, template = tokenizer_of(subject), subject.facts.get("chat_template")
+        self.chat = chat_format(self.tokenizer, template) if template else None
+        self.size, self.stops = self.tokenizer.vocab_size, self.chat.stops if self.chat else {self.tokenizer.end}
+
+    def encode(self, text: Text) -> list[int]:
+        content = text.content
+        if self.chat:
+            return self.chat.prompt(
+                text.place, [{"role": "user", "content": content}] if isinstance(content, str) else content
+            )
+        return self.tokenizer.encode_many([str(content)])[0] or [self.tokenizer.end]  # A document begins after that.
+
+    def decode(self, prompt: list[int], new: list[int]) -> str:
+        # Decoded alone, a continuation may lose the space before its first word.
+        start, whole = self.tokenizer.decode(prompt), self.tokenizer.decode(prompt + new)
+        return whole[len(start) :] if not self.chat and whole.startswith(start) else self.tokenizer.decode(new)
+
+
+def generate(
+    subject: Subject, device: torch.device, paths: list[Path], typed: list[str], field: str | None, sampling: Sampling
+) -> list[Row]:
+    facts, model = subject.facts, subject.model.to(device)
+    if "alphabet" not in facts and "tokenizer" not in facts:
+        raise ConfigError(
+            'predict: the run does not know its tokenizer. Have the training set\'s facts() name it as "tokenizer", '
+            "or give the task a predict method."
+        )
+    codec = _Characters(facts["alphabet"]) if "alphabet" in facts else _Tokens(subject)
+    fields = field or setting(subject, "prompt") or "prompt"
+    fields = [fields] if isinstance(fields, str) else fields
+    texts = read_texts(paths, typed, fields, setting(subject, "encoding"), "chat_template" in facts)
+    prompts = [codec.encode(text) for text in texts]
+    is_transformers = hasattr(model, "generation_config")
+    # Positions that training never reached are only known to weights that came with them.
+    is_pretrained = is_transformers and subject.blueprint.model.node.get("pretrained", True)
+    window = (positions(model) if is_pretrained else None) or facts.get("context")
+    if long := [text.place for text, prompt in zip(texts, prompts, strict=True) if window and len(prompt) > window]:
+        log.warning(f"The model sees only the last {window} tokens, and {len(long)} prompts have more: {long[0]}.")
+    rows = []
+    # One at a time: in a batch the rounding differs, and one token that differs changes all after it.
+    for index in counted(len(texts), "Generating"):
+        text, prompt, new = texts[index], prompts[index], list[int]()
+        reader = _Reader(model, device, window, is_transformers)
+        draws = torch.Generator().manual_seed(int(digest(sampling.seed, prompt)[:8], 16))
+        while len(new) < sampling.max_new_tokens:
+            # A model may have more rows than its tokenizer has tokens.
+            if (token := _pick(reader.logits(prompt + new)[: codec.size], sampling.temperature, draws)) in codec.stops:
+                break
+            new.append(token)
+        stop = "end" if len(new) < sampling.max_new_tokens else "length"
+        rows.append(text.origin | {"prompt": text.content, "text": codec.decode(prompt, new), "stop": stop})
+    return rows
+
+
+class _Reader:
+    """A model on one growing text. A transformers model keeps its cache for as long as the text fits its window."""
+
+    def __init__(self, model: nn.Module, device: torch.device, window: int | None, has_cache: bool) -> None:
+        self.model, self.device, self.window, self.has_cache = model, device, window, has_cache
+        self.cache: dict[str, object] = {}
+
+    def logits(self, tokens: list[int]) -> Tensor:
+        """Of the token that follows. Each call has one token more than the last."""
+        seen = torch.tensor([tokens[-(self.window or len(tokens)) :]], device=self.device)
+        if not self.has_cache or seen.shape[1] < len(tokens):
+            return logits_of(self.model(seen))[0, -1]
+        output = self.model(seen[:, -1:] if self.cache else seen, use_cache=True, **self.cache)
+        # Newer versions of transformers use the first name.
+        name = next((name for name in ("cache", "past_key_values") if name in output), None)
+        self.cache = {name: output[name]} if name else {}
+        return logits_of(output)[0, -1]
+
+
+def _pick(logits: Tensor, temperature: float, draws: torch.Generator) -> int:
+    scores = logits.cpu().double()
+    if not scores.max().isfinite():
+        raise RunError("The model's outputs are not finite. Try the weights of an earlier step, as with --best.")
+    if not temperature:
+        return int(scores.argmax())
+    return int(torch.multinomial(((scores - scores.max()) / temperature).softmax(0), 1, generator=draws))

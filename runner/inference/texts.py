@@ -1,0 +1,127 @@
+"""The texts that `predict` is given: as they are, or in files. Internal."""
+
+import os
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from runner.build.experiment import Subject
+from runner.data.language.conversations import Message, checked_text, conversation
+from runner.data.language.text_table import encoded, say_cut
+from runner.data.shards.records import read_records
+from runner.data.text_files import read_text
+from runner.data.tokenizers import Tokenizer, load_tokenizer
+from runner.errors import ConfigError, require
+from runner.protocols import Row
+from runner.tasks.conventions import IGNORED
+
+_RECORDS = (".jsonl", ".ndjson")
+_TABLES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods")
+_MAX_MIB = 1024
+
+
+class Text(NamedTuple):
+    origin: Row
+    place: str  # for messages
+    content: str | list[Message]
+
+
+def paths_and_texts(here: Path, entries: Sequence[str | os.PathLike[str]]) -> tuple[list[Path], list[str]]:
+    """A string is a path if it ends as a file of texts does, so that a mistyped name is not taken for a prompt."""
+    paths, texts = [], []
+    for entry in entries:
+        if not isinstance(entry, str) or entry.lower().endswith((".txt", *_RECORDS, *_TABLES)):
+            if not os.path.exists(path := here / Path(entry).expanduser()):
+                hint = " If it is a text, give it as text=." if isinstance(entry, str) else ""
+                raise ConfigError(f"{path} does not exist.{hint}")
+            paths.append(path)
+        elif os.path.isfile(here / entry):
+            raise ConfigError(
+                f"predict: is {entry!r} a text, or the file of that name? Give it as text=, or as a Path."
+            )
+        else:
+            texts.append(entry)
+    return paths, texts
+
+
+def read_texts(
+    paths: Sequence[Path], typed: Sequence[str], fields: Sequence[str], encoding: str | None, is_chat: bool = False
+) -> list[Text]:
+    """Those of the files, then the typed ones. `fields` names the column; further ones are joined to it."""
+    texts = []
+    for path in paths:
+        found = [
+            Text({"input": str(path), "row": row}, f"{path}, row {row}", content)
+            for row, content in _contents(path, fields, encoding, is_chat)
+        ]
+        if not found:
+            raise ConfigError(f"{path} has no text.")
+        texts += found
+    return texts + [Text({"input": n}, f"text {n}", checked_text(f"text {n}", text)) for n, text in enumerate(typed)]
+
+
+def setting(subject: Subject, name: str) -> Any:
+    """An argument of the built-in reader that the run trained with, as this command's overrides leave it."""
+    node = subject.blueprint.data["train"].node
+    return node.get(name) if str(node.get("_target_")).startswith("runner.data.") else None
+
+
+def tokenizer_of(subject: Subject) -> Tokenizer:
+    name = setting(subject, "tokenizer") or subject.facts["tokenizer"]
+    tokenizer = load_tokenizer(name)
+    if tokenizer.vocab_size != (size := subject.facts.get("vocab_size", tokenizer.vocab_size)):
+        raise ConfigError(
+            f"data.tokenizer: {name} has {tokenizer.vocab_size} tokens, and the run's had {size}. Name the run's own."
+        )
+    return tokenizer
+
+
+class ToClassify:
+    """Items like those of `data=text_table`, so that the run's collate function takes them."""
+
+    def __init__(self, subject: Subject, paths: Sequence[Path], typed: Sequence[str], field: str | None) -> None:
+        self.texts = read_texts(paths, typed, [field or str(setting(subject, "text"))], setting(subject, "encoding"))
+        as_cells = [unicodedata.normalize("NFC", str(text.content)).strip() for text in self.texts]
+        self.collate, context = subject.collate, setting(subject, "context") or subject.facts["context"]
+        self._rows, cut = encoded(as_cells, tokenizer_of(subject), context)
+        if cut:
+            say_cut(context, len(cut), len(self.texts), self.texts[cut[0]].place)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return {"input_ids": torch.from_numpy(self._rows[index]).long(), "label": IGNORED}
+
+    def origin(self, index: int) -> Row:
+        return self.texts[index].origin | {"text": self.texts[index].content}
+
+
+def _contents(
+    path: Path, fields: Sequence[str], encoding: str | None, is_chat: bool
+) -> Iterator[tuple[int, str | list[Message]]]:
+    suffix = path.suffix.lower()
+    if suffix in _RECORDS:
+        for place, record in read_records(path, None if is_chat else fields):
+            row, where = int(place.rpartition(" ")[2]), f"{path}, {place}"
+            if is_chat:
+                messages = conversation(where, record, fields, None)
+                yield row, messages if record.get("messages") else messages[0]["content"]
+            else:
+                yield row, checked_text(f'{where}: "{fields[0]}"', record[fields[0]])
+    elif suffix in _TABLES:
+        require("polars", "tables")
+        from runner.data.tables.files import read_sheet
+
+        sheet = read_sheet(path, fields[:1], encoding)
+        columns = [sheet.text(name) for name in fields if name in sheet.columns]
+        for row, *cells in zip(sheet.rows.tolist(), *columns, strict=True):
+            yield row, "\n\n".join(filter(None, cells))
+    elif suffix in (".txt", ""):
+        lines = enumerate(read_text(path, _MAX_MIB, encoding).split("\n"), 1)
+        yield from ((row, line) for row, line in lines if line.strip())
+    else:
+        raise ConfigError(f"{path}: texts are read from .txt (one on each line), .jsonl, {', '.join(_TABLES)}.")
