@@ -20,7 +20,9 @@ TABLE = "runner.data.table.Table"
 TEXT, MASKS = "runner.data.text.Characters", "runner.data.masks.Masks"
 VOC, COCO, YOLO = "runner.data.voc.VOC", "runner.data.coco.COCO", "runner.data.yolo.YOLO"
 BOXES = (VOC, COCO, YOLO, "runner.data.labelme.Labelme")
-CUT = (FOLDER, TABLE, TEXT, MASKS, *BOXES)  # These may cut one collection into training and validation.
+TEXT_TABLE = "runner.data.language.text_table.TextTable"
+ROWS = (TABLE, TEXT_TABLE, "runner.data.language.instructions.Instructions")  # These read `path`, or `val_path`.
+CUT = (FOLDER, *ROWS, TEXT, MASKS, *BOXES)  # These may cut one collection into training and validation.
 CORPUS, HELD_OUT = "runner.data.corpus.Corpus", "runner.data.corpus.HeldOut"
 _AS_TRAINED = {"columns": "auto", "classes": "auto"}
 
@@ -170,6 +172,8 @@ def _folded(train: Part, vals: dict[str, Part], folds: int, fold: int) -> tuple[
     kind = target_of(train)
     if kind in CUT:  # No share is held out beside the fold, so the seed has no say.
         train = _with(train, val_share=0, **({} if kind == TEXT else {"seed": 0}))
+    if kind in ROWS and kind != TABLE and train.node.get("val_path"):
+        raise ConfigError("data.val_path would be ignored: data.folds validates on a fold. Leave one out.")
     if kind != TABLE:
         rest = FoldPart(train.key, train.node, train.objects, folds, fold)
         return rest, {"val": replace(rest, key="data.val")}

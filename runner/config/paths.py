@@ -12,6 +12,7 @@ from runner.config.tree import select
 from runner.errors import ConfigError
 
 _DATA_PATHS = ("root", "path", "val_path")
+_HUGGINGFACE = "runner.models.huggingface.huggingface_model"
 _MLFLOW = "runner.stats.trackers.MLflow"
 
 
@@ -29,6 +30,10 @@ def anchored(config: dict[str, Any], home: str, former: str | None = None) -> di
         if not isinstance(node, dict):
             return node
         paths = _DATA_PATHS if str(node.get("_target_")).startswith("runner.data.") else ()
+        # These are a folder where there is one, and else a name on the hub.
+        either = "name" if node.get("_target_") == _HUGGINGFACE else "tokenizer" if paths else None
+        if either and isinstance(name := node.get(either), str) and name != "bytes" and os.path.isdir(path(name)):
+            node = node | {either: path(name)}
         return {key: path(value) if key in paths else walk(value) for key, value in node.items()}
 
     config = walk(config)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.build.image_sets import layout_of
-from runner.build.splits import BOXES, COCO, CUT, FOLDER, HELD_OUT, MASKS, TABLE, TEXT
+from runner.build.splits import BOXES, COCO, CUT, FOLDER, HELD_OUT, MASKS, ROWS, TEXT
 from runner.errors import ConfigError
 from runner.inference.box_locations import coco_at, whole_boxes
 
@@ -25,7 +25,7 @@ def pointed_at(node: Node, path: Path, before: Node | None = None) -> Node:
     kind = node.get("_target_")
     if kind == FOLDER:
         return node | _images_at(node, path, before or node)
-    if kind in (TABLE, TEXT):
+    if kind in (*ROWS, TEXT):
         return node | {"val_path" if node.get("val_path") else "path": str(path)}
     if kind == HELD_OUT:
         entry = node["sources"][node["source"]] | {"files": glob.escape(str(path)) + ("/**/*" if path.is_dir() else "")}
@@ -54,7 +54,7 @@ def whole(node: Node) -> Node:
         return node if place.is_dir() and node["split"] in mask_splits(place) else node | {"split": "all"}
     if kind in BOXES:
         return whole_boxes(node, place)
-    if kind == TABLE:
+    if kind in ROWS:
         return node | {"split": "all", "path": str(place), "val_path": None}
     return node | {"split": "all"} if kind == TEXT else node
 

@@ -14,7 +14,7 @@ from runner.build.experiment import Subject, make_dataset
 from runner.build.facts import Facts
 from runner.build.fingerprints import fingerprint
 from runner.build.image_sets import with_layout
-from runner.build.splits import BOXES, CUT, FOLDER, HELD_OUT, MASKS, TABLE, FoldPart, split_parts, target_of
+from runner.build.splits import BOXES, CUT, FOLDER, HELD_OUT, MASKS, ROWS, FoldPart, split_parts, target_of
 from runner.config.names import ours
 from runner.errors import ConfigError
 from runner.inference.box_locations import as_test
@@ -68,7 +68,7 @@ class ScoredData:
             raise ConfigError(f"data.{self.split} is not set for this run. {fix}")
         before: Node = own.node if own else {}
         node = self._with_own_split(part.node, before)
-        if path is None and node.get("_target_") == TABLE:
+        if path is None and node.get("_target_") in ROWS:
             path = self._other_table(node, before)
         node = pointed_at(node, path, before) if path else node
         place = location(node)
@@ -208,7 +208,7 @@ class ScoredData:
             return everything
         side = "test" if node.get("side", node["split"]) == "test" else "validation"
         log.info(f"{location(node)} is the run's own data, so only its {side} part is scored.")
-        return node | {"path": str(location(node)), "val_path": None} if node["_target_"] == TABLE else node
+        return node | {"path": str(location(node)), "val_path": None} if node["_target_"] in ROWS else node
 
     def _is_training_source(self, found: Fingerprint, node: Node, is_cut: bool) -> bool:
         """Whether the run trained on this collection: on a part of it if `is_cut`, or else on all."""
