@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from runner.loader.iterable.stream import Stream
 
 _DERIVED = ("input_shape", "num_classes", "num_outputs")
-ENCODING = ("classes", "columns", "alphabet")  # what the model's inputs and outputs stand for
+ENCODING = ("classes", "columns", "alphabet", "vocab_size")  # what the model's inputs and outputs stand for
 
 
 class Facts(Mapping[str, Any]):

@@ -1,5 +1,6 @@
 """`hydra.job.chdir`: working in the run's directory, while runner's own relative paths keep their meaning."""
 
+import glob
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -24,12 +25,24 @@ def anchored(config: dict[str, Any], home: str, former: str | None = None) -> di
             return value
         return os.path.join(home, value.removeprefix(former + os.sep) if former else value)
 
+    def patterns(value: Any) -> Any:
+        if isinstance(value, list):
+            return [patterns(entry) for entry in value]
+        if not (value and isinstance(value, str)) or value.startswith(("~", "!")):  # An exclusion fits any folder.
+            return value
+        return os.path.join(glob.escape(home), value.removeprefix(glob.escape(former) + os.sep) if former else value)
+
+    def with_files(node: Any) -> Any:
+        return node | {"files": patterns(node["files"])} if isinstance(node, dict) and "files" in node else node
+
     def walk(node: Any) -> Any:
         if isinstance(node, list):
             return [walk(entry) for entry in node]
         if not isinstance(node, dict):
             return node
         paths = _DATA_PATHS if str(node.get("_target_")).startswith("runner.data.") else ()
+        if paths and isinstance(sources := (node := with_files(node)).get("sources"), dict):
+            node = node | {"sources": {name: with_files(entry) for name, entry in sources.items()}}
         # These are a folder where there is one, and else a name on the hub.
         either = "name" if node.get("_target_") == _HUGGINGFACE else "tokenizer" if paths else None
         if either and isinstance(name := node.get(either), str) and name != "bytes" and os.path.isdir(path(name)):

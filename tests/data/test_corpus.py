@@ -3,6 +3,7 @@ import math
 import random
 from collections import Counter
 from fractions import Fraction
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -172,3 +173,17 @@ def test_a_corpus_that_cannot_work_is_refused(overrides, words, train):
 def test_max_tokens_is_refused_for_data_without_tokens(train):
     train("trainer.max_tokens=1e6", code=2)
     assert "trainer.max_tokens needs batches of a known number of tokens" in train.result.err
+
+
+def test_patterns_keep_their_meaning_where_the_run_changes_directory(train):
+    moved = ["hydra.job.chdir=true", f"++hydra.job.env_set.XDG_CACHE_HOME={Path('cache').absolute()}"]
+    assert_same_run(train("trainer.max_steps=2", *moved, base=CORPUS), train("trainer.max_steps=2", base=CORPUS))
+
+
+def test_a_corpus_generates_text(train):
+    run = train("trainer.max_steps=2", base=CORPUS)
+    model, tokens = runner.load(run).model, list(b"abc")
+    for _ in range(3):
+        tokens.append(int(model(torch.tensor([tokens]))[0, -1].argmax()))
+    (row,) = runner.load(run).predict(text="abc", max_new_tokens=3)
+    assert row["text"] == bytes(takewhile((256).__ne__, tokens[3:])).decode(errors="replace")
