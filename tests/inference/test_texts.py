@@ -72,10 +72,11 @@ def test_a_tuned_model_answers_and_stops(train, cli):
     assert [(row["text"], row["stop"]) for row in predicted(cli, run, "b.jsonl", "--text", "a")] == [("ké", "end")] * 2
 
 
-def test_a_corpus_model_writes_to_the_end_of_a_document(train, cli):
+def test_a_corpus_model_writes_to_the_end_of_a_document(train, cli, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").absolute()))
     write_lines("a.jsonl", [{"text": "wxyz"}] * 400)
     data = ["data=corpus", "+data.sources.a.files=a.jsonl", "data.context=8", "trainer.max_steps=40"]
-    run = train(*data, "optimizer.lr=0.02", base=GPT)
+    run = train(*data, "data.val=null", "data.val_share=0", "optimizer.lr=0.02", base=GPT)
     found = predicted(cli, run, "--text", "wx", "--text", "")
     assert [(row["text"], row["stop"]) for row in found] == [("yz", "end"), ("wxyz", "end")]
 
