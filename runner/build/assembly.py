@@ -9,11 +9,20 @@ from typing import Any, TypeVar
 
 from torch import nn
 
+from runner.adapters.changes import Base, ChangeWatch
 from runner.border import idle_members, stray_parameters
 from runner.build.blueprint import Blueprint
 from runner.build.concerns import concerns
 from runner.build.experiment import Experiment, Subject, complete, create, scheduled
 from runner.build.fingerprints import DataCheck
+from runner.build.first_weights import (
+    FirstWeights,
+    check_adapter,
+    fingerprinted,
+    for_new_run,
+    for_stored_run,
+    lazy_names,
+)
 from runner.build.metrics import make_metrics
 from runner.build.preview import Preview
 from runner.build.probe import Probe, make_monitor
@@ -24,7 +33,7 @@ from runner.config.names import ours
 from runner.distributed import Group
 from runner.engine.anomaly import watch_for_nan
 from runner.engine.debugging import breakpoints_off
-from runner.engine.init_from import initialise, warn_of_frozen
+from runner.engine.init_from import warn_of_frozen
 from runner.engine.loop import Trainer
 from runner.engine.run import Run
 from runner.errors import ConfigError
@@ -73,6 +82,7 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
         run = Run(subject.model, None, clock, group, start.directory, start.step, passes=settings.trainer.accumulate)
         run.values = read_values(ours(blueprint.config, "schedules"), clock, start.step)
         subject.bound_task.run = run
+        lazy = lazy_names(subject.model)
         complete(subject)
         subject.bound_task.metrics = make_metrics(subject.config, subject.facts)
         if cleanup is not None and blueprint.model.is_given:
@@ -80,10 +90,10 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
     require_one_order(subject, group)
 
     with group.together():
-        # First weights.
-        without_weights = []
-        if settings.init_from and start.checkpoint is None:
-            without_weights = initialise(subject.model, settings.init_from, settings.init_rename)
+        # First weights, and the adapter.
+        first = _first_weights(subject, start, lazy)
+        if cleanup is not None and first.attached and blueprint.model.is_given and not sharded:
+            cleanup.callback(first.attached.remove)
 
         # Model transforms.
         if settings.trainer.sync_batch_norm and group.size > 1:
@@ -95,13 +105,16 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
         for concern in run.values.concerns():
             log.warning(concern)
         freeze(experiment.model, stage_at(experiment.stages, start.step))
-        warn_of_frozen(without_weights, experiment.stages[0].frozen)
+        warn_of_frozen(first.without_weights, experiment.stages[0].frozen)
+        if first.base and cleanup is not None and start.checkpoint is None:
+            first.base = fingerprinted(experiment, first.base, lazy)
 
     # Trial runs, while the model is whole. All ranks make the same ones, because a task may communicate.
     with group.together(), trial_runs():
         probe = place(experiment, group, sharded)
         # Under `debug`, a failure is left for a real step, where a breakpoint can look at it.
         probe.try_out(strict=cleanup is not None and not settings.debug.mode)
+        check_adapter(experiment, probe)
         monitor = make_monitor(experiment, experiment.policy, probe)
         for update in experiment.updates:
             if update.task:
@@ -120,6 +133,7 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
         # The optimizer, and the loop around it.
         trainer = build_trainer(experiment, parallel, monitor, group, RunDir(start.directory))
         cleanup.callback(trainer.close)
+        trainer.checkpoints.watch = ChangeWatch(experiment.model, first.base) if first.base else None
         _question(experiment, trainer.callbacks.named)
         if settings.debug.mode == "anomaly":
             # Under fp16, a gradient that overflows is how the loss scale is found.
@@ -141,6 +155,14 @@ def _first_on_host_first(group: Group, make: Callable[[], T]) -> T:
             if first == group.first_on_host:
                 made = make()
     return made
+
+
+def _first_weights(subject: Subject, start: Start, lazy: list[str]) -> FirstWeights:
+    if start.checkpoint is None:
+        return for_new_run(subject, lazy)
+    if "base" in start.checkpoint:
+        return for_stored_run(subject, Base.read(start.checkpoint["base"]))
+    return FirstWeights()
 
 
 def _check_start(subject: Subject, start: Start, total_steps: int) -> None:

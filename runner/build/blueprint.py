@@ -80,6 +80,7 @@ class Blueprint:
     callbacks: dict[str, Part]
     logger: Part | None
     sampler: Part | None = None  # None: every sample once
+    adapter: Part | None = None
 
 
 def read_blueprint(config: Config, objects: Mapping[str, object] | None = None) -> Blueprint:
@@ -109,6 +110,7 @@ def read_blueprint(config: Config, objects: Mapping[str, object] | None = None) 
         callbacks={k: part(f"callbacks.{k}", node) for k, node in config["callbacks"].items() if node is not None},
         logger=None if config["logger"].get("_target_") is None else part("logger", config["logger"]),
         sampler=None if (sampler := ours(config, "sampler")) == {"_target_": None} else part("sampler", sampler),
+        adapter=part("adapter", adapter) if (adapter := ours(config, "adapter"))["_target_"] else None,
     )
 
 

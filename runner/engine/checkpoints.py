@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any, Unpack
 
 import torch
 from torch import nn
 
+from runner.adapters.changes import ChangeWatch
 from runner.config.settings import CheckpointSettings
 from runner.distributed import Group
 from runner.engine.best_files import drop_unneeded, keep_beaten
@@ -32,6 +34,7 @@ class Checkpoints:
         self._never_finite = set(self._non_finite()) - dict(model.named_parameters()).keys()
         self.for_good: set[int] = set()  # the steps that `checkpoint.keep_every` has kept, whatever it is now
         self.best_step: int | None = None  # of best.pt
+        self.watch: ChangeWatch | None = None  # None: the files are whole, and need no base
         self._writer = ThreadPoolExecutor(1)
         self._writes: list[Future[None]] = []
 
@@ -42,6 +45,8 @@ class Checkpoints:
         for name, value in weights.items():
             if is_sharded(live.get(name)):
                 weights[name] = placed_like(value, live[name])
+        if "base" in content:
+            weights.update({name: live[name] for name in content["base"]["fingerprint"]})
         try:
             self.model.load_state_dict(weights)
         except RuntimeError as error:
@@ -63,13 +68,12 @@ class Checkpoints:
         self.wait()  # One copy in memory at a time.
         if self.settings.keep_every and step % self.settings.keep_every == 0:
             self.for_good.add(step)
-        content: dict[str, Any] = {
-            "format": FORMAT,
-            "for_good": sorted(self.for_good),
-            "step": step,
-            "model": snapshot(self.model.state_dict(), "model"),
-            "state": {name: snapshot(part.state_dict(), name) for name, part in self.parts.items()},
-        }
+        content: dict[str, Any] = {"format": FORMAT, "for_good": sorted(self.for_good), "step": step}
+        if self.watch:
+            self.watch.look()
+            content["base"] = asdict(self.watch.base)
+        content["model"] = self._copy("model", self.model.state_dict())
+        content["state"] = {name: self._copy(name, part.state_dict()) for name, part in self.parts.items()}
 
         beaten, self.best_step = self.best_step, step if best else self.best_step
 
@@ -110,6 +114,9 @@ class Checkpoints:
 
     def close(self) -> None:
         self._writer.shutdown()
+
+    def _copy(self, name: str, state: dict[str, Any]) -> dict[str, Any]:
+        return snapshot(self.watch.changed(state) if self.watch and name in ("model", "ema") else state, name)
 
     def _submit(self, write: Callable[[], None]) -> None:
         if self.group.leader:

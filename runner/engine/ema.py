@@ -51,8 +51,10 @@ class Ema:
         return self.average
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """A checkpoint of changes leaves out what has never moved, and so is its own average."""
         self.average = {
-            name: placed_like(state[name].to(tensor.dtype), tensor) for name, tensor in self.average.items()
+            name: placed_like(state[name].to(tensor.dtype), tensor) if name in state else tensor
+            for name, tensor in self.average.items()
         }
 
     def _live(self) -> list[torch.Tensor]:

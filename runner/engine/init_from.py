@@ -1,5 +1,6 @@
 """A new run's first weights: fitting those of a file to the model, and reporting the rest. Internal."""
 
+import copy
 import logging
 import re
 from collections import OrderedDict
@@ -13,6 +14,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from runner.adapters.changes import Changes
+from runner.adapters.lora import Attached
 from runner.config.checks import read_as
 from runner.engine.weight_sources import read_weights
 from runner.engine.weights import Weights
@@ -37,12 +40,47 @@ class _Outcome:
     refusal: str = ""
 
 
-def initialise(model: nn.Module, source: str, rename: Mapping[str, Any] | None = None) -> list[str]:
+def initialise(
+    model: nn.Module, source: str, rename: Mapping[str, Any] | None = None, quiet: bool = False
+) -> list[str]:
     """Load what fits from `source`, and report the rest. Gives the parameters that got no weights."""
     try:
-        found = read_weights(Path(source).expanduser())
+        found = _read_whole(model, Path(source).expanduser())
     except ConfigError as error:
         raise ConfigError(f"init_from: {error}") from error
+    return _fit(model, found, source, rename, logging.DEBUG if quiet else logging.INFO)
+
+
+def _read_whole(model: nn.Module, path: Path, above: tuple[Path, ...] = ()) -> Weights:
+    """A file of changes gets the rest from its own `init_from` and from `model`, and its adapter is merged."""
+    found = read_weights(path)
+    if not isinstance(found, Changes):
+        return found
+    base, trial = found.base, copy.deepcopy(model)
+    advice = f"Build the model as {path} did, or start from the whole weights that `runner export` writes of that run."
+    try:
+        if path.resolve() in above:
+            raise ConfigError("It has taken the place of its own base.")
+        if base.fingerprint and base.init_from:
+            earlier = _read_whole(trial, Path(base.init_from), (*above, path.resolve()))
+            _fit(trial, earlier, base.init_from, base.init_rename, logging.DEBUG)
+        attached = Attached(trial, base.adapter) if base.adapter else None
+    except ConfigError as error:
+        raise ConfigError(f"{path} needs its base. {error}\n{advice}") from error
+    base.require(trial, advice)
+    weights = {name: value for name, value in trial.state_dict().items() if name in base.fingerprint} | found
+    if attached:
+        layers = tuple(f"{name}." for name in attached.plan.layers)
+        try:
+            trial.load_state_dict({n: weights.pop(n) for n in list(weights) if n.startswith(layers)}, strict=False)
+        except RuntimeError as error:
+            raise ConfigError(f"The adapter of {path} does not fit the model. {advice}\n{error}") from error
+        attached.merge()
+        weights |= {name: value for name, value in trial.state_dict().items() if name.startswith(layers)}
+    return weights
+
+
+def _fit(model: nn.Module, found: Weights, source: str, rename: Mapping[str, Any] | None, level: int) -> list[str]:
     own = {name: value for name, value in model.state_dict(keep_vars=True).items() if torch.is_tensor(value)}
     renamed = _renamed(found, rename or {})
     names = {old: _unwrapped(new, own) for old, new in renamed.items()}
@@ -57,9 +95,11 @@ def initialise(model: nn.Module, source: str, rename: Mapping[str, Any] | None =
             f"The file has {_some(renamed.values()) or 'none left'}; the model has {_some(own)}.\n{outcome.refusal}"
             "Where only the names differ, add a rule: '+init_rename.a={regex:\"^old\",replacement:new}'"
         )
-    log.info(f"init_from: loaded {len(outcome.loaded)} of the model's {len(own)} tensors from {source}")
+    log.log(level, f"init_from: loaded {len(outcome.loaded)} of the model's {len(own)} tensors from {source}")
     if prefix:
-        log.info(f'init_from: took "{prefix}" off every name, as none fits with it. init_rename sets other names.')
+        log.log(
+            level, f'init_from: took "{prefix}" off every name, as none fits with it. init_rename sets other names.'
+        )
     missing = [name for name in own if name not in outcome.loaded and name not in outcome.reshaped]
     for what, listed in (
         ("of another shape, left as initialised", list(outcome.reshaped.values())),
@@ -68,7 +108,7 @@ def initialise(model: nn.Module, source: str, rename: Mapping[str, Any] | None =
         ("not in the model, unused", outcome.unused),
     ):
         if listed:
-            log.info(f"init_from: {len(listed)} {what}: {_some(listed, 10)}")
+            log.log(level, f"init_from: {len(listed)} {what}: {_some(listed, 10)}")
     filled = {id(own[name]) for name in outcome.loaded}  # A tied parameter needs only one of its names.
     return [name for name, parameter in model.named_parameters() if id(parameter) not in filled]
 

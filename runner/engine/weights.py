@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from runner.adapters.changes import Base, Changes
 from runner.engine.best_files import file_of
 from runner.engine.checkpoint_files import Damaged, newest_checkpoint, read_checkpoint
 from runner.errors import ConfigError
@@ -31,12 +32,14 @@ def folded(weights: Mapping[str, Any], folds: Sequence[Fold]) -> Weights:
     return tensors
 
 
-def write_weights(path: Path, weights: Mapping[str, Any], folds: Sequence[Fold] = ()) -> None:
+def write_weights(path: Path, weights: Mapping[str, Any], folds: Sequence[Fold] = (), base: Base | None = None) -> None:
     # Copies, because the format refuses tied weights and strides.
     tensors = {k: v.clone(memory_format=torch.contiguous_format) for k, v in folded(weights, folds).items()}
     # One entry only: several are written in random order, and equal runs should give equal files.
     described = [{key: value for key, value in asdict(fold).items() if value is not None} for fold in folds]
     metadata = {"folds": json.dumps(described)} if folds else {"format": "pt"}
+    if base:
+        metadata = {"changes": json.dumps({"base": asdict(base), "folds": described})}
     with atomic(path) as temporary:
         temporary.touch()
         mode = temporary.stat().st_mode
@@ -49,7 +52,8 @@ def write_weights(path: Path, weights: Mapping[str, Any], folds: Sequence[Fold] 
 
 def checkpoint_weights(content: Mapping[str, Any]) -> Weights:
     """A checkpoint's weights as they were validated: the moving average where it has one."""
-    return {**content["model"], **content["state"].get("ema", {})}
+    weights = {**content["model"], **content["state"].get("ema", {})}
+    return Changes(weights, Base.read(content["base"])) if "base" in content else weights
 
 
 def run_weights(run: RunDir, best: bool = False) -> Weights:
@@ -72,9 +76,10 @@ def read_safetensors(path: Path) -> Weights:
     try:
         with safe_open(path, "pt") as file:
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            folds = json.loads((file.metadata() or {}).get("folds", "[]"))
+            metadata = file.metadata() or {}
     except SafetensorError as error:
         raise Damaged(f"{path} is damaged ({error}).") from error
-    for fold in folds:
+    changes = json.loads(metadata["changes"]) if metadata.get("changes", "").startswith('{"base":') else None
+    for fold in changes["folds"] if changes else json.loads(metadata.get("folds", "[]")):
         weights = Fold(**fold).undo(weights)
-    return weights
+    return Changes(weights, Base.read(changes["base"])) if changes else weights

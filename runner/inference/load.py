@@ -10,8 +10,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from runner.adapters.changes import Changes
 from runner.build.blueprint import read_blueprint
 from runner.build.experiment import Subject, complete, create
+from runner.build.first_weights import for_stored_run
 from runner.clock import Clock
 from runner.config.amend import amend, changes
 from runner.config.names import ours
@@ -50,7 +52,8 @@ def stored_spec(run: RunDir, overrides: list[str]) -> tuple[RunSpec, RunRecord]:
     record = run.read()
     stored = RunSpec.from_record(str(run.path), record)
     spec = amend(stored, overrides)
-    if unused := [key for key in changes(stored, spec) if not under(key, *_USED) and key not in spec.links]:
+    used = (*_USED, "init_from") if stored.settings.needs_base else _USED
+    if unused := [key for key in changes(stored, spec) if not under(key, *used) and key not in spec.links]:
         raise ConfigError(f"{unused[0]} only matters in training. Leave it out.")
     return spec, record
 
@@ -83,7 +86,8 @@ def rebuilt(
     if notice := code_notice(record, spec.home, spec.code == "stored", '--stored-code (in Python, code="stored")'):
         log.warning(notice)
     needs = ("model", "task", "loader", "data" if splits else "data.predict")
-    with spec.surroundings(needs=needs), redirect_stdout(sys.stderr):
+    with_base = ("init_from",) if spec.settings.needs_base else ()
+    with spec.surroundings(needs=(*needs, *with_base)), redirect_stdout(sys.stderr):
         subject = create(read_blueprint(spec.config, spec.objects), record["facts"], splits)
         task, clock = subject.bound_task, Clock(record["total_steps"], record["steps_per_epoch"])
         step = record["best"]["step"] if best and record["best"] else record["step"]
@@ -91,6 +95,11 @@ def rebuilt(
         task.run.values = read_values(ours(spec.config, "schedules"), clock, step - 1)
         complete(subject)
         try:
+            if isinstance(weights, Changes):
+                subject.adapter = for_stored_run(subject, weights.base).attached
+                weights = {
+                    k: v for k, v in subject.model.state_dict().items() if k in weights.base.fingerprint
+                } | weights
             try:
                 load_tensors(subject.model, weights)
             except RuntimeError as error:

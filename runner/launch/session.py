@@ -18,7 +18,7 @@ from runner.config.spec import RunSpec
 from runner.config.tree import override_key, under
 from runner.distributed import Group
 from runner.engine.best_files import file_of, reinstate
-from runner.engine.checkpoint_files import newest_checkpoint
+from runner.engine.checkpoint_files import newest_checkpoint, snapshot
 from runner.engine.control import OUT_OF_TIME, Control
 from runner.engine.debugging import breakpoints_off
 from runner.engine.loop import Trainer
@@ -38,6 +38,7 @@ from runner.run_dir import RunDir
 from runner.stats.console import Log, ProgressBar
 from runner.stats.notebook import NotebookBar, in_notebook
 from runner.stats.reporter import Reporter, RunInfo, Tracker, rewind_logs
+from runner.tasks.fold import Fold
 
 log = logging.getLogger(__name__)
 # What still acts once the last step is done: on the test, and in `at_end`.
@@ -76,9 +77,8 @@ class Session:
                     trainer.checkpoints.save(0, numbered=True, best=False, before=lambda: None)
                 control = Control(group, lambda: stop.number, settings.checkpoint.every_minutes, deadline)
                 stopped = trainer.train(reporter, control)
-                weights = None if stopped else trainer.final_weights()
-                if group.leader and weights is not None:
-                    write_weights(self.run.weights, weights, assembly.experiment.folds())
+                if not stopped:
+                    self._write_weights(trainer, assembly.experiment.folds())
                 status = "interrupted" if stopped else "finished"
             finally:
                 self.saved_step = trainer.run.step if trainer.saved_at_failure else None
@@ -119,6 +119,17 @@ class Session:
             assembly.trainer.monitor.restart()
         self._find_best(assembly.trainer)
         return assembly
+
+    def _write_weights(self, trainer: Trainer, folds: list[Fold]) -> None:
+        run, watch = trainer.run, trainer.checkpoints.watch
+        if watch:
+            watch.look()
+            state, average = watch.changed(run.model.state_dict()), run.ema.average if run.ema else {}
+            weights = snapshot({k: average[k].to(v.dtype) if k in average else v for k, v in state.items()}, "model")
+        else:
+            weights = trainer.final_weights()
+        if self.group.leader:
+            write_weights(self.run.weights, weights, folds, watch.base if watch else None)
 
     def _forget_replaced(self, state: dict[str, Any]) -> None:
         """A callback of another class under an old name has no use for the old one's state."""

@@ -10,6 +10,7 @@ from torch import nn
 from runner.clock import Clock
 from runner.config.checks import NonNegative, Whole
 from runner.errors import ConfigError
+from runner.optim.adapted import adapted
 from runner.optim.matching import check_regex, matching, matching_modules, read_rules
 
 log = logging.getLogger(__name__)
@@ -64,7 +65,7 @@ class Freezer:
         for step in sorted({0, *(start for start, _, _ in self.rules)}):
             begun = {key: rule for start, key, rule in self.rules if start == step}
             for key, rule in begun.items():
-                frozen.update(dict.fromkeys(matching(key, rule.regex, model), rule.frozen))
+                frozen.update(dict.fromkeys(_ruled(key, rule, model), rule.frozen))
                 modes = _with_modes(modes, key, rule, model)
             names = frozenset(name for name, is_frozen in frozen.items() if is_frozen)
             if stages and names == stages[-1].frozen and modes == stages[-1].modes:
@@ -80,6 +81,17 @@ class Freezer:
                 still = _held_norms(model, names if self.freeze_norm_stats else frozenset(), modes)
                 stages.append(Stage(step, names, still, tuple(begun), modes))
         return stages
+
+
+def _ruled(key: str, rule: FreezeRule, model: nn.Module) -> list[str]:
+    """To thaw a part of the model that has adapters is to thaw those. Its base needs a rule that matches none."""
+    names, plan = matching(key, rule.regex, model), adapted(model)
+    if rule.frozen or plan is None or not any(map(plan.adds, names)):
+        return names
+    own = [name for name in names if plan.adds(name) or name.replace(".base_layer.", ".") in plan.whole]
+    if len(own) < len(names):
+        log.info(f"{key} thaws the adapter and leaves its base frozen. A rule that matches only the base thaws that.")
+    return own
 
 
 def _with_modes(modes: dict[str, str], key: str, rule: FreezeRule, model: nn.Module) -> dict[str, str]:
