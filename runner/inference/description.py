@@ -13,9 +13,7 @@ _READERS = [f"{kind.__module__}.{kind.__name__}" for kind in (ImageFiles, SmallI
 def describe(subject: Subject) -> dict[str, Any]:
     """An entry is None where the run has no such thing, or where only the user's own code knows it."""
     facts = subject.facts.known
-    classes, columns, alphabet = (facts.get(name) for name in ("classes", "columns", "alphabet"))
-    if classes is None and facts.get("target_kind") == "class":
-        classes = _own_classes(subject.val)
+    classes, columns, alphabet = class_names(subject), facts.get("columns"), facts.get("alphabet")
     if isinstance(columns, dict) and all(isinstance(column, dict) for column in columns.values()):
         columns = [{"name": name, **column} for name, column in columns.items()]  # Not every parser keeps an order.
     if isinstance(alphabet, list):
@@ -28,6 +26,12 @@ def describe(subject: Subject) -> dict[str, Any]:
         "alphabet": alphabet,
         "target_offset": next((fold.offset for fold in subject.folds() if fold.offset), None),
     }
+
+
+def class_names(subject: Subject) -> list[str] | None:
+    facts = subject.facts.known
+    is_own = facts.get("classes") is None and facts.get("target_kind") == "class"
+    return _own_classes(subject.val) if is_own else facts.get("classes")
 
 
 def _own_classes(dataset: object) -> list[str] | None:

@@ -1,26 +1,36 @@
 """Writing a stored run's model as files for inference."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from runner.build.experiment import make_dataset
+from runner.build.experiment import Subject, make_dataset
 from runner.build.probe import Probe
 from runner.files import atomic
 from runner.inference.description import describe
 from runner.inference.exporter import Exporter
 from runner.inference.load import Stored, opened
+from runner.inference.model_calls import Call
+
+
+@contextmanager
+def with_calls(stored: Stored) -> Iterator[tuple[Subject, list[Call | None]]]:
+    """The run's model on the CPU, and how its task calls it. Internal."""
+    with opened(replace(stored, overrides=["trainer.device=cpu", *stored.overrides]), ("val",)) as (subject, group):
+        if subject.val is None:
+            subject.val = make_dataset(subject.blueprint.data["train"], subject.facts, model=subject.model)
+        # Two sizes of batch, to check that the files take any.
+        yield subject, [Probe(subject, size, group.device).model_inputs() for size in (3, 2)]
 
 
 def export(stored: Stored, folder: Path, program: bool = False, onnx: bool = False) -> dict[Path, str]:
     """The files written, each with what its check found."""
     stem, written = "best" if stored.best else "model", {}
-    with opened(replace(stored, overrides=["trainer.device=cpu", *stored.overrides]), ("val",)) as (subject, group):
-        if subject.val is None:
-            subject.val = make_dataset(subject.blueprint.data["train"], subject.facts, model=subject.model)
-        # Two sizes of batch, to check that the files take any.
-        calls = [Probe(subject, size, group.device).model_inputs() for size in (3, 2)]
-        exporter = Exporter(subject.model, subject.bound_task, subject.folds(), calls)
+    with with_calls(stored) as (subject, calls):
+        merge = subject.adapter.merge if subject.adapter else None
+        exporter = Exporter(subject.model, subject.bound_task, subject.folds(), calls, merge)
         description, beside = exporter.signature() | describe(subject), folder / f"{stem}.json"
         for wanted, suffix, write in (
             (True, "safetensors", exporter.safetensors),

@@ -28,25 +28,37 @@ from runner.inference.model_calls import (
 from runner.tasks.fold import Fold
 
 log = logging.getLogger(__name__)
-_TOLERANCE = 1e-3  # relative to the largest output
+TOLERANCE = 1e-3  # relative to the largest output
 
 
 class Exporter:
-    """Takes `model` over: its weights end up folded."""
+    """Takes `model` over: its weights end up folded, and its adapter merged by `merge`."""
 
-    def __init__(self, model: nn.Module, task: Any, folds: Sequence[Fold], calls: Sequence[Call | None]) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        task: Any,
+        folds: Sequence[Fold],
+        calls: Sequence[Call | None],
+        merge: Callable[[], None] | None = None,
+    ) -> None:
         self.model, self.folds = model, folds
         given = without_labels(model, [call for call in calls if call])
         self.lengths = other_lengths(model, given[0]) if given else {}
         self.calls, self.batches = [*given, *self.lengths.values()], len(given)
         self.files: dict[str, dict[str, Any]] = {}  # what there is to say of each one written
-        self.weights = snapshot(model.state_dict(), "model")
+        self.tolerance = TOLERANCE
+        self.weights = {} if merge else snapshot(model.state_dict(), "model")
         # A task with folds can say what the live model predicts, in the target's own units.
         own = bound(task)
         infer = (own.members.infer if folds else None) or type(model).__call__
         with torch.no_grad():
             outputs = [plain(infer(model, *arguments, **keywords)) for arguments, keywords in self.calls]
         self.expected = [named_tensors(output) for output in outputs]
+        if merge:
+            merge()
+            self.weights = snapshot(model.state_dict(), "model")
+            self.tolerance = adapter_tolerance(model)
         own.release(model)
         model.load_state_dict(folded(self.weights, folds), strict=False)
 
@@ -138,18 +150,30 @@ class Exporter:
         worst, count = 0.0, None if free else self.batches
         for (arguments, keywords), named in zip(self.calls[:count], self.expected[:count], strict=True):
             with torch.no_grad():
-                found, expected = tensors_in(plain(run(*arguments, **keywords))), list(named.values())
-            if [t.shape for t in found] != [t.shape for t in expected]:
-                raise RunError(f"{path} was not kept: its outputs have other shapes than the model's.")
-            for got, wanted in zip(found, expected, strict=True):
-                if wanted.numel():
-                    difference = float((got.double() - wanted.double()).abs().max())
-                    worst = max(worst, difference)
-                    if not difference <= _TOLERANCE * max(float(wanted.double().abs().max()), 1e-6):
-                        raise RunError(f"{path} was not kept: its outputs differ from the model's by {difference:.3g}.")
+                found = tensors_in(plain(run(*arguments, **keywords)))
+            worst = max(worst, compared(path, found, list(named.values()), self.tolerance))
         return f"outputs within {worst:.2g} of the model's" + (
             ", also at another length" if free and self.lengths else ""
         )
+
+
+def compared(path: Path, found: list[Tensor], expected: list[Tensor], tolerance: float = TOLERANCE) -> float:
+    """The largest difference between a file's outputs and the model's, if it is small enough to keep the file."""
+    if [t.shape for t in found] != [t.shape for t in expected]:
+        raise RunError(f"{path} was not kept: its outputs have other shapes than the model's.")
+    worst = 0.0
+    for got, wanted in zip(found, expected, strict=True):
+        if wanted.numel():
+            difference = float((got.double() - wanted.double()).abs().max())
+            worst = max(worst, difference)
+            if not difference <= tolerance * max(float(wanted.double().abs().max()), 1e-6):
+                raise RunError(f"{path} was not kept: its outputs differ from the model's by {difference:.3g}.")
+    return worst
+
+
+def adapter_tolerance(model: nn.Module) -> float:
+    """An adapter is rounded to the base's precision when it is merged, and when transformers opens it."""
+    return max([TOLERANCE, *(8 * torch.finfo(p.dtype).eps for p in model.parameters() if p.is_floating_point())])
 
 
 def _steady(tensors: list[Tensor]) -> list[int | None]:
