@@ -164,6 +164,9 @@ class _Composition(ConfigLoaderImpl):
             # What the user has defined is judged without an option that is chosen beside it.
             theirs = {group for group in self.survey.groups if self.files.group_exists(group)}
             typed = [o for o in self.typed if o.key_or_group in theirs or not self._chooses(o)]
+            # Its arguments go with it.
+            gone = {o.key_or_group for o in self.typed if self._chooses(o)} - theirs - self.own
+            typed = [o for o in typed if not under(o.key_or_group, *gone)]
             return [self._prepared(o) for o in typed if not self._turns_off(o)], self.files
         return [self._prepared(override) for override in self.typed], self.files
 
