@@ -2,6 +2,7 @@ defaults:
   - _self_
   - task: classification
   - model: mlp
+  - adapter: none
   - data: digits
   - optimizer: sgd
   - lr_policy: warmup_cosine
@@ -44,6 +45,7 @@ checkpoint:
   every_minutes: 5
   keep: 3
   keep_every: null  # saves after every so many steps, and keeps those for good
+  changes_only: auto  # true leaves out the weights that are as at the start; auto: with an adapter
   prefix: model
   infix: null
 

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader, IterableDataset
 
+from runner.adapters.changes import SEED
+from runner.adapters.lora import Attached
 from runner.border import read
 from runner.build.blueprint import Blueprint, Config, Part, bind_optimizer, read_blueprint
 from runner.build.components import blamed
@@ -55,6 +57,7 @@ class Subject:
     collate: Collate | None
     test: Any = field(default=None, kw_only=True)
     order: Order | None = field(default=None, kw_only=True)  # a sampler's
+    adapter: Attached | None = field(default=None, kw_only=True)  # a stored run's
     val_sets: dict[str, Any] = field(default_factory=dict, kw_only=True)  # if they have names; `val` is the first
     blueprint: Blueprint = field(default=None, kw_only=True)  # type: ignore[assignment]  # None: from `config`
     bound_task: BoundTask = field(default=None, kw_only=True)  # type: ignore[assignment]  # None: from `task`
@@ -109,7 +112,7 @@ def create(
     task.tell(task.members.check_data, facts)
 
     make_model = blueprint.model.maker(facts)
-    seed_everything(settings.seed)
+    seed_everything(known.get(SEED, settings.seed))
     with blamed("model", blueprint.model.node):
         model = make_model()
     if not isinstance(model, nn.Module):

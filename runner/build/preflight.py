@@ -35,6 +35,9 @@ def checked(blueprint: Blueprint) -> Blueprint:
     blueprint.loader.check(supplied=3)
     if blueprint.sampler:
         blueprint.sampler.check()
+    if blueprint.adapter:
+        blueprint.adapter.check()
+        require("peft", "lora")
     if logger := blueprint.logger:
         logger.check()
         if logger.name in _TRACKERS:
@@ -68,7 +71,7 @@ class Preflight:
         has_names = (
             config["init_from"] or read_updates(config) or any(getattr(component, "rules", None) for component in rules)
         )
-        if not build_too or (own and not has_names):
+        if not build_too or (own and not (has_names or blueprint.adapter)):
             return
         identity = {key: value for key, value in config.items() if key not in (*_SHALLOW, "seed")}
         identity["lr_policy"] = {key: value for key, value in config["lr_policy"].items() if key != "lr"}

@@ -34,7 +34,7 @@ def amend(spec: RunSpec, overrides: list[str]) -> RunSpec:
         OmegaConf.update(config, key, link, merge=False)
     choices, own = dict(spec.choices), set(spec.config.get(OWN, ()))
     parsed = [_parse(text) for text in opened(overrides)]
-    groups = (*_GROUPS, *(["sampler"] if "sampler" not in own and any(map(_chooses_sampler, parsed)) else []))
+    groups = (*_GROUPS, *{override.key_or_group for override in parsed if _chooses_option(override)} - own)
     for override in parsed:
         if (group := override.key_or_group) in groups:
             directories = [directory for directory in spec.config_dirs if os.path.isdir(directory)]
@@ -92,8 +92,8 @@ def changes(before: RunSpec, after: RunSpec) -> dict[str, tuple[Any, Any]]:
     return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
 
 
-def _chooses_sampler(override: Override) -> bool:
-    return override.key_or_group == "sampler" and isinstance(override.value(), str)
+def _chooses_option(override: Override) -> bool:
+    return override.key_or_group in ("sampler", "adapter") and isinstance(override.value(), str)
 
 
 def _parse(text: str) -> Override:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from runner.config.checks import Count, Positive, Range, Whole, fits
+from runner.config.checks import Auto, Count, Positive, Range, Whole, fits
 from runner.config.tree import ABSENT, flatten, put, select, under
 
 # The entry of a config that lists the names which are the user's own. It is there only if there are any.
@@ -29,6 +29,8 @@ TABLE_KEYS: dict[str, Any] = {
     "split_as": Literal["time", "group"],
 }
 _Node = Annotated[dict, Range("with a `_target_`", lambda node: "_target_" in node or "_given_" in node)]
+_LORA = "runner.adapters.lora.Lora"
+_Adapter = Annotated[dict, Range("of adapter=lora", lambda n: n == {"_target_": None} or n.get("_target_") == _LORA)]
 # `${a.b}`, `${..b}`, and a key as the first argument of one of OmegaConf's resolvers.
 _REFERENCE = re.compile(r"""\$\{\s*(oc\.(?:select|dict\.\w+|deprecated):\s*['"]?)?(\.*)([\w.]+)(?![\w.:])""")
 
@@ -87,6 +89,8 @@ NAMES = {
         {"nonfinite": "stop", "spike": None, "max_in_a_row": 25},
         _section(nonfinite=Literal["stop", "skip"], spike=Positive | None, max_in_a_row=Count),
     ),
+    "adapter": Name({"_target_": None}, _Adapter, group=True, since=3),
+    "checkpoint.changes_only": Name("auto", bool | Auto, since=3),
     "updates": Name({}, _entries("params")),
     "sampler": Name({"_target_": None}, _Node, group=True),
     "schedules": Name({}, Annotated[dict, Range("of entries with `phases`", _are_schedules)]),

@@ -21,6 +21,7 @@ _FIXED = {
     ("lr_policy.metric", "lr_policy.mode"): "the policy's best value so far was measured by it",
     ("monitor", "trainer.val_batches"): "the best checkpoint so far was chosen by it",
     ("init_from", "init_rename"): "the checkpoint's weights take its place",
+    ("adapter", "checkpoint.changes_only"): "it decides what the checkpoints hold",
     ("sweep",): "it only applies to a sweep",
 }
 _FREE_IN_A_BRANCH = ("seed", "lr_policy._target_", "lr_policy.metric", "lr_policy.mode")
@@ -38,6 +39,7 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch:
                 under(key, *parents)
                 and not is_own(spec.config, key)
                 and key not in spec.links
+                and not (key == "init_from" and old and new and stored.settings.needs_base)  # The base has moved.
                 and not (branch and key in _FREE_IN_A_BRANCH)
             ):
                 raise ConfigError(

@@ -47,6 +47,7 @@ class CheckpointSettings:
     prefix: str | int = "model"
     infix: str | int | None = None
     keep_every: Count | None = None
+    changes_only: bool | Auto = "auto"
 
     def __post_init__(self) -> None:
         for key, value in (("prefix", self.prefix), ("infix", self.infix)):
@@ -143,6 +144,13 @@ class Settings:
     debug: DebugSettings = DebugSettings()
     guard: GuardSettings = GuardSettings()
     init_rename: dict[str, Any] | None = None
+    adapter: dict[str, Any] | None = None
+
+    @property
+    def needs_base(self) -> bool:
+        """Whether the run's weights files leave out what has not changed."""
+        asked = self.checkpoint.changes_only
+        return bool(self.adapter and self.adapter.get("_target_")) if asked == "auto" else asked
 
 
 # The plain keys of each section. `loader` also holds its component's own arguments.
