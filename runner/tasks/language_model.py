@@ -17,12 +17,13 @@ from runner.tasks.means import Means
 
 class LanguageModel:
     metric_modes: ClassVar = {"val/perplexity": "min", "val/loss": "min"}
+    widens = False  # half-precision logits; not for the data of the first release, whose runs must keep their bits
 
     def check_data(self, facts: Mapping[str, Any]) -> None:
         require_task(facts, "language_model")
 
     def prepare(self, model: nn.Module, facts: Mapping[str, Any]) -> None:
-        kind = type(model)
+        self.widens, kind = "tokenizer" in facts, type(model)
         if kind.__module__.startswith("transformers.") and kind.__name__.endswith("ForMaskedLM"):
             raise ConfigError(f"model: {kind.__name__} sees the tokens that it is to predict. Set model.kind=CausalLM.")
 
@@ -32,7 +33,7 @@ class LanguageModel:
             raise ConfigError('task: it needs the token after each as "targets", and "labels" may not be shifted.')
         tokens, following = pair(batch)
         logits = forward(model, tokens.long() if isinstance(tokens, Tensor) else tokens)
-        if logits.element_size() < 4 and not torch.is_autocast_enabled(logits.device.type):
+        if self.widens and logits.element_size() < 4 and not torch.is_autocast_enabled(logits.device.type):
             logits = logits.float()  # A sum in half precision has three digits at best.
         total = F.cross_entropy(logits.flatten(0, 1), following.flatten().long(), ignore_index=IGNORED, reduction="sum")
         count = (following != IGNORED).sum()

@@ -61,5 +61,7 @@ def test_robertas_positions_start_after_its_padding_index():
 
 def test_half_precision_logits_give_a_precise_loss():
     logits, targets = torch.zeros(4, 250, 7, dtype=torch.bfloat16), torch.zeros(4, 250, dtype=torch.long)
-    loss = LanguageModel()(lambda _: logits, (targets, targets)).losses["loss"]
+    task = LanguageModel()
+    task.prepare(torch.nn.Identity(), {"tokenizer": "bytes"})
+    loss = task(lambda _: logits, (targets, targets)).losses["loss"]
     assert float(loss) == pytest.approx(1.945910, abs=1e-5)  # log 7
