@@ -3,7 +3,7 @@ import argparse
 from benchmarks import commands, loading, loops, streams, tables
 
 _SUITES = (loops.mlp, loops.cnn, loops.ddp, loading.loading, commands.sweep, commands.length, tables.tables)
-SUITES = {suite.__name__: suite for suite in (*_SUITES, streams.streams)}
+SUITES = {suite.__name__: suite for suite in (*_SUITES, streams.streams, loops.slices)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks")

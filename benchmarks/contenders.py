@@ -32,6 +32,14 @@ def runner_compiled(work: Workload) -> Result:
     return runner(work, "trainer.compile=true")
 
 
+def runner_accumulating(work: Workload) -> Result:
+    return runner(work, "trainer.accumulate=2")
+
+
+def runner_sliced(work: Workload) -> Result:
+    return runner(work, "trainer.slices=4")
+
+
 def tutorial(work: Workload) -> Result:
     model, loader, watch = _parts(work)
     optimizer, total = work.optimizer(model), 0.0

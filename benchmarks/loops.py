@@ -30,6 +30,11 @@ def ddp(repeats: int) -> None:
     _race(Workload("cnn", steps=420, warm_up=20, ranks=2), _OURS | {"tuned loop": contenders.tuned_ddp}, repeats)
 
 
+def slices(repeats: int) -> None:
+    entrants = {"DDP with accumulate=2": contenders.runner_accumulating, "slices=4": contenders.runner_sliced}
+    _race(Workload("cnn", steps=220, warm_up=20, ranks=2), entrants, repeats)
+
+
 def _race(work: Workload, entrants: dict[str, Contender], repeats: int) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     context = multiprocessing.get_context("forkserver")
@@ -39,11 +44,12 @@ def _race(work: Workload, entrants: dict[str, Contender], repeats: int) -> None:
         for name in reversed(entrants) if turn % 2 else entrants:
             with ProcessPoolExecutor(1, context) as fresh:
                 results[name].append(fresh.submit(_quietly, entrants[name], work).result())
-    print("| | steps/s | range | to the tuned loop | accuracy |\n|---|---|---|---|---|")
+    baseline = next(iter(entrants))
+    print(f"| | steps/s | range | to {baseline} | accuracy |\n|---|---|---|---|---|")
     for name, found in results.items():
         rates = sorted(rate for rate, _ in found)
         # Within each round, because a shared machine's speed drifts from one round to the next.
-        ratio = statistics.median(own[0] / tuned[0] for own, tuned in zip(found, results["tuned loop"], strict=True))
+        ratio = statistics.median(own[0] / base[0] for own, base in zip(found, results[baseline], strict=True))
         spread = f"{rates[0]:,.0f} to {rates[-1]:,.0f}"
         print(f"| {name} | {statistics.median(rates):,.0f} | {spread} | {ratio:.2f} | {found[0][1]:.3f} |")
 

@@ -26,6 +26,7 @@ trainer:
   max_tokens: null  # the same, for windows of text; with max_steps too, the shorter holds
   max_minutes: null  # saves and stops after this long, with exit code 75
   accumulate: 1
+  slices: null  # cuts each batch into so many fixed parts, which gives the same bits on any number of ranks
   clip_grad_norm: null
   precision: fp32  # fp32, bf16, fp16
   compile: false

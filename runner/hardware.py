@@ -44,6 +44,15 @@ def check_ranks(settings: Settings, per_node: int, total: int) -> None:
             f"launcher.nproc: {per_node} ranks need {per_node} GPUs, and this machine shows {available}.\n"
             "Lower it, widen CUDA_VISIBLE_DEVICES, or set trainer.device=cpu."
         )
+    if trainer.slices and total > trainer.slices:
+        raise ConfigError(
+            f"trainer.slices: {total} ranks cannot share {trainer.slices} slices. Raise it, or lower launcher.nproc."
+        )
+    if trainer.slices and trainer.slices > settings.loader.batch_size:
+        raise ConfigError(
+            f"trainer.slices: a batch of {settings.loader.batch_size} samples cannot be cut into {trainer.slices}. "
+            "Lower it, or raise loader.batch_size."
+        )
     if total * trainer.accumulate > settings.loader.batch_size:
         raise ConfigError(
             f"loader.batch_size: the global batch of {settings.loader.batch_size} samples cannot be split over "
@@ -59,6 +68,8 @@ def check_ranks(settings: Settings, per_node: int, total: int) -> None:
 def choose_threads(settings: Settings, group: Group, fixed: int | None) -> int:
     if isinstance(settings.trainer.threads, int):
         return settings.trainer.threads
+    if settings.trainer.slices:  # Not by what torchrun has set for each rank.
+        return fixed or max(1, cores() // settings.trainer.slices)
     return fixed or max(1, min(torch.get_num_threads(), cores() // group.ranks_on_host))
 
 

@@ -22,6 +22,7 @@ class Stream(IntEnum):
     STEP = 4
     VALIDATION = 5
     SPLIT = 6
+    SLICE = 7
 
 
 def mix(key: int, counter: Counter) -> Counter:

@@ -102,7 +102,9 @@ def scoring_loader(subject: Subject, stream: Stream, size: int, limit: int | Non
     end = _scored(subject, stream, limit)
     if not (end.offset and stream.count(1).offset):
         raise stream.used_up()
-    order = Order(end.offset, size, end.seed, False, rank=group.rank, ranks=group.size)
+    order = Order(
+        end.offset, size, end.seed, False, rank=group.rank, ranks=group.size, slices=subject.settings.trainer.slices
+    )
     return _loader(subject, StreamSource(stream, order, subject.collate, repeats=True, end=end), group)
 
 

@@ -55,6 +55,11 @@ def build_optimization(experiment: Experiment, parallel: Local, group: Group) ->
     settings, model, schedule = experiment.settings, experiment.model, make_schedule(experiment)
     each = schedule.each
     step, parts = (_several if experiment.updates else _one)(experiment, each, parallel, group)
+    if settings.trainer.slices:
+        from runner.engine.slices.passes import Slices
+
+        _refuse_sparse(model)
+        step.slices = Slices(settings.trainer.slices, model, group, settings.seed)
     if settings.guard:
         step.guard = Guard(settings.guard, model, group, order_for(experiment, group).batch_size)
     for rates in each:
@@ -74,7 +79,12 @@ def _one(experiment: Experiment, each: list[Rates], parallel: Local, group: Grou
         size, guarded = order_for(experiment, group).fixed_batch_size, bool(settings.guard)
         varying = bool(experiment.values.sets or read(PolicyMembers, experiment.policy).momentum_at)
         step: TrainStep = CompiledStep(
-            *arguments, batch_size=size, accumulate=trainer.accumulate, guarded=guarded, varying=varying
+            *arguments,
+            batch_size=size,
+            accumulate=trainer.accumulate,
+            guarded=guarded,
+            varying=varying,
+            sliced=bool(trainer.slices),
         )
     else:
         step = TrainStep(*arguments)
@@ -96,6 +106,12 @@ def _several(experiment: Experiment, each: list[Rates], parallel: Local, group: 
 
         compile_for_updates(model, in_parts=any(by_pass))
     return step, parts | {f"updates.{one.name}.scaler": one.scaler for one in passes}
+
+
+def _refuse_sparse(model: nn.Module) -> None:
+    for name, layer in model.named_modules():
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.sparse:
+            raise ConfigError(f"trainer.slices cannot sum the sparse gradients of {name}. Make it with sparse=False.")
 
 
 def _check_line_search(experiment: Experiment, kind: str) -> None:

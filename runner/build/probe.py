@@ -4,7 +4,7 @@ import copy
 import logging
 import warnings
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from runner.config.metrics import guess_mode
 from runner.config.names import ours
 from runner.engine.bound_task import BoundEvaluator, BoundTask
 from runner.engine.evaluation import named
+from runner.engine.gathering import slice_pass
 from runner.engine.monitor import Monitor
 from runner.engine.named_sets import on_set, set_and_metric
 from runner.engine.step import autocast
@@ -46,7 +47,7 @@ class Probe:
 
     def run(self) -> BoundEvaluator:
         evaluator = self.task.evaluator(alone=True)
-        with self.task.memory_kept():
+        with self.task.memory_kept(), self._as_a_pass():
             evaluator.update(self.model, *self.sample)
         return evaluator
 
@@ -66,9 +67,10 @@ class Probe:
         self.try_gathering(self.task)
 
     def try_gathering(self, task: BoundTask) -> None:
-        if task.wants_run and self.subject.settings.trainer.accumulate > 1:
+        trainer = self.subject.settings.trainer
+        if task.wants_run and (trainer.accumulate > 1 or trainer.slices):
             try:
-                with untouched(self.model), torch.enable_grad(), task.memory_kept():
+                with untouched(self.model), torch.enable_grad(), task.memory_kept(), self._as_a_pass():
                     task(self.model, self.sample[0])
             except ConfigError:
                 raise
@@ -109,6 +111,9 @@ class Probe:
         metrics = self.task.metrics
         own = [name for name in self._names or () if not (metrics and metrics.gives(name.removeprefix("val/")))]
         return own[0] if own and "val/loss" not in own else "val/loss"
+
+    def _as_a_pass(self) -> AbstractContextManager[None]:
+        return slice_pass() if self.subject.settings.trainer.slices else nullcontext()
 
     def _validate(self, strict: bool = True) -> None:
         self._names = []

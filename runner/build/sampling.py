@@ -82,7 +82,8 @@ def order_data(subject: Subject, step: int = 0) -> Clock:
 def order_for(subject: Subject, group: Group) -> Order:
     """This rank's view of the order."""
     order = subject.order or _plain(subject)
-    return replace(order, rank=group.rank, ranks=group.size, accumulate=subject.settings.trainer.accumulate)
+    trainer = subject.settings.trainer
+    return replace(order, rank=group.rank, ranks=group.size, accumulate=trainer.accumulate, slices=trainer.slices)
 
 
 def require_one_order(subject: Subject, group: Group) -> None:

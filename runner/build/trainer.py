@@ -45,7 +45,8 @@ log = logging.getLogger(__name__)
 
 def pass_size(subject: Subject, ranks: int) -> int:
     """The samples in one forward pass of one rank."""
-    return math.ceil(subject.settings.loader.batch_size / (ranks * subject.settings.trainer.accumulate))
+    trainer = subject.settings.trainer
+    return math.ceil(subject.settings.loader.batch_size / (trainer.slices or ranks * trainer.accumulate))
 
 
 def place(subject: Subject, group: Group, sharded: bool = False) -> Probe:
@@ -70,7 +71,7 @@ def place(subject: Subject, group: Group, sharded: bool = False) -> Probe:
 def build_parallel(experiment: Experiment, group: Group) -> Local:
     trainer = experiment.settings.trainer
     unit = Unit(experiment.model, experiment.bound_task)
-    if group.size == 1:
+    if group.size == 1 or trainer.slices:
         return Local(unit)
     if trainer.parallel == "ddp":
         return Replicated(unit, trainer.find_unused_parameters)
@@ -153,8 +154,9 @@ def _validator(
     subject: Subject, dataset: Any, unit: Unit, group: Group, size: int | None, split: str, batches: int | None
 ) -> Validator:
     settings = subject.settings
-    total = (settings.loader.val_batch_size or size or pass_size(subject, group.size)) * group.size
-    if subject.bound_task.wants_run and not settings.loader.val_batch_size:
+    slices = settings.trainer.slices
+    total = (settings.loader.val_batch_size or size or pass_size(subject, group.size)) * (slices or group.size)
+    if subject.bound_task.wants_run and not (settings.loader.val_batch_size or slices):
         total = pass_size(subject, 1)  # A loss over gathered rows depends on the batch, so the ranks must not shape it.
     limit = batches * (settings.loader.val_batch_size or settings.loader.batch_size) if batches else None
     loader: Loader
@@ -165,10 +167,17 @@ def _validator(
         order = stream.source.order
     else:
         samples = min(len(dataset), limit or len(dataset))
-        order = Order(samples, total, settings.seed, False, rank=group.rank, ranks=group.size)
+        order = Order(samples, total, settings.seed, False, rank=group.rank, ranks=group.size, slices=slices)
         loader = build_loader(subject, Source(dataset, order, subject.collate, repeats=True), group)
     seed, precision = settings.seed, settings.trainer.precision
-    return Validator(unit, subject.bound_task, loader, order.steps_per_epoch, group, seed, precision, split, order.size)
+    arguments = (unit, subject.bound_task, loader, order.steps_per_epoch, group, seed, precision, split, order.size)
+    if not slices:
+        return Validator(*arguments)
+    from runner.engine.slices.validation import SlicedValidator
+
+    validator = SlicedValidator(*arguments)
+    validator.slices = slices
+    return validator
 
 
 def build_loader(subject: Subject, source: Source, group: Group) -> Loader:

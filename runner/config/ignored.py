@@ -50,6 +50,8 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
         reasons |= {key: "it is for tables (data=csv)." for key in unread if not _linked(spec, key)}
     if "trainer.epochs" in typed and (length := spec.settings.trainer.length_key) != "trainer.epochs":
         reasons["trainer.epochs"] = f"{length} sets the length. Change that, or set it to null."
+    if spec.settings.trainer.slices and spec.settings.trainer.find_unused_parameters:
+        reasons["trainer.find_unused_parameters"] = "trainer.slices allows for unused parameters anyway."
     if any(ours(config, "init_rename").values()) and not config["init_from"]:
         reasons["init_rename"] = "init_from is not set."
     if config["launcher"]["nnodes"] == 1 and config["launcher"]["rdzv_endpoint"]:

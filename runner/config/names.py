@@ -83,6 +83,7 @@ NAMES = {
     **{f"data.{key}": Name(None, form | None) for key, form in TABLE_KEYS.items()},
     "trainer.val_batches": Name(None, Count | None),
     "trainer.max_minutes": Name(None, Positive | None),
+    "trainer.slices": Name(None, Count | None, since=3),
     "trainer.max_tokens": Name(None, Positive | None, since=3),
     "checkpoint.keep_every": Name(None, Count | None),
     "guard": Name(

@@ -31,6 +31,16 @@ class TrainerSettings:
     val_batches: Count | None = None
     max_minutes: Positive | None = None
     max_tokens: Positive | None = None
+    slices: Count | None = None
+
+    def __post_init__(self) -> None:
+        for applies, other, why in (
+            (self.accumulate > 1, "accumulate=1", "a rank already runs its slices one after another"),
+            (self.parallel == "fsdp", "parallel=ddp", "FSDP sums gradients in an order that depends on the ranks"),
+            (self.sync_batch_norm, "sync_batch_norm=false", "each slice has norm statistics of its own"),
+        ):
+            if self.slices and applies:
+                raise ConfigError(f"trainer.slices: {why}. Set trainer.{other}, or trainer.slices=null.")
 
     @property
     def length_key(self) -> str:

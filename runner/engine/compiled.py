@@ -24,7 +24,13 @@ _MOST_GRAPHS = 64  # each of those for each frozen set
 
 class CompiledStep(TrainStep):
     def __init__(
-        self, *arguments: Any, batch_size: int | None, accumulate: int, guarded: bool = False, varying: bool = False
+        self,
+        *arguments: Any,
+        batch_size: int | None,
+        accumulate: int,
+        guarded: bool = False,
+        varying: bool = False,
+        sliced: bool = False,
     ) -> None:
         super().__init__(*arguments)
         self.batch_size = batch_size
@@ -32,6 +38,7 @@ class CompiledStep(TrainStep):
         self.graph: Callable[[Any], Any] | None = None
         self.whole = True
         obstacles = {
+            "trainer.slices splits the step": sliced,
             "several ranks average their gradients": self.group.size > 1,
             "trainer.accumulate splits the step": accumulate > 1,
             "the sampler's batches vary in size": batch_size is None,

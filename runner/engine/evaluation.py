@@ -1,7 +1,7 @@
 """Validation in which each sample counts once, however many ranks share it."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from runner.distributed import Group
-from runner.engine.bound_task import bound
+from runner.engine.bound_task import BoundEvaluator, bound
 from runner.engine.gathering import filler_pass
 from runner.engine.step import autocast
 from runner.engine.unit import Unit
 from runner.errors import RunError
 from runner.files import write_text
-from runner.protocols import Loader, Task
+from runner.protocols import Batch, Loader, Task
 from runner.seeding import Stream, derive, reseed
 
 ARRAYS = "arrays"  # the folder of a run with the metrics that are vectors or matrices
@@ -61,22 +61,29 @@ class Validator:
         """The metrics, on every rank. The model is left in eval mode."""
         self.unit.model.eval()
         self.group.share_buffers(self.unit.model)
-        evaluator = self.task.evaluator()
         start, self.position = self.position, self.position + self.batches
-        for index, batch in enumerate(self.loader.batches(start, self.position)):
+        evaluator, states = self._collect(self.loader.batches(start, self.position), after_batch)
+        self.pictures = list(evaluator.members.pictures)
+        metrics = named(evaluator.compute(states), self.split)
+        if self.task.metrics:
+            metrics = self.group.gather(metrics)[0]  # A metric may draw at random, and the ranks must decide alike.
+            self.arrays = {f"{self.split}/{name}": array for name, array in evaluator.arrays.items()}
+            self._keep_arrays()
+        return metrics
+
+    def _collect(
+        self, batches: Iterator[Batch], after_batch: Callable[[], None]
+    ) -> tuple[BoundEvaluator, list[object]]:
+        """This rank's evaluator, and the states of all."""
+        evaluator = self.task.evaluator()
+        for index, batch in enumerate(batches):
             reseed(derive(self.seed, Stream.VALIDATION, self.group.rank, index), self.group.device)
             for part, samples in batch.parts:
                 with autocast(self.group.device, self.precision), nullcontext() if samples else filler_pass():
                     # A filler keeps a sharded model's ranks in step, and its result is thrown away.
                     self.unit(part, evaluator if samples else self.task.evaluator(), samples)
             after_batch()
-        self.pictures = list(evaluator.members.pictures)
-        metrics = named(evaluator.compute(self.group.gather(evaluator.state())), self.split)
-        if self.task.metrics:
-            metrics = self.group.gather(metrics)[0]  # A metric may draw at random, and the ranks must decide alike.
-            self.arrays = {f"{self.split}/{name}": array for name, array in evaluator.arrays.items()}
-            self._keep_arrays()
-        return metrics
+        return evaluator, self.group.gather(evaluator.state())
 
     def _keep_arrays(self) -> None:
         run = self.task.run

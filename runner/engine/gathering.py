@@ -1,7 +1,7 @@
 """`run.gather`: every rank's rows as one tensor that gradients flow back through."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -9,19 +9,28 @@ import torch
 from torch import Tensor
 
 from runner.distributed import Group
-from runner.errors import RunError
+from runner.errors import ConfigError, RunError
 
 _in_filler = ContextVar("in_filler", default=False)
+_in_slice = ContextVar("in_slice", default=False)
+
+
+def filler_pass() -> AbstractContextManager[None]:
+    """This rank has no sample left in the batch, and runs on a stand-in only to keep in step with the others."""
+    return _marked(_in_filler)
+
+
+def slice_pass() -> AbstractContextManager[None]:
+    return _marked(_in_slice)
 
 
 @contextmanager
-def filler_pass() -> Iterator[None]:
-    """This rank has no sample left in the batch, and runs on a stand-in only to keep in step with the others."""
-    token = _in_filler.set(True)
+def _marked(flag: ContextVar[bool]) -> Iterator[None]:
+    token = flag.set(True)
     try:
         yield
     finally:
-        _in_filler.reset(token)
+        flag.reset(token)
 
 
 def in_filler() -> bool:
@@ -29,6 +38,11 @@ def in_filler() -> bool:
 
 
 def gather_rows(tensor: Tensor, group: Group) -> Tensor:
+    if _in_slice.get():
+        raise ConfigError(
+            "trainer.slices: a rank runs its slices one after another, so run.gather in a task or an evaluator cannot "
+            "see the other slices' rows. Set trainer.slices=null."
+        )
     rows = tensor if tensor.ndim else tensor[None]
     if group.size == 1:
         return rows

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,9 @@ from runner.protocols import Batch
 from runner.seeding import Stream, derive, mix, reseed
 from runner.sharded import whole
 from runner.stats.training import Measured
+
+if TYPE_CHECKING:
+    from runner.engine.slices.passes import Slices
 
 _HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -66,6 +70,7 @@ class TrainStep:
         self.uses_closure, self.is_direct = needs_closure(optimizer), has_direct_kernel(optimizer)
         self.norm: Tensor | None = None
         self.guard: Guard | None = None
+        self.slices: Slices | None = None
         self.wants_run = parallel.unit.task.wants_run
 
     @property
@@ -76,9 +81,14 @@ class TrainStep:
     def rewire(self) -> None:
         """Follow a change of the frozen set."""
         self.parallel.rewire()
+        if self.slices:
+            self.slices.rewire()
 
     def __call__(self, step: int, batch: Batch) -> list[Measured]:
-        reseed(mix(self.key, step), self.group.device)
+        if self.slices:
+            self.slices.begin(step)
+        else:
+            reseed(mix(self.key, step), self.group.device)
         return self.update(batch)
 
     def update(self, batch: Batch) -> list[Measured]:
@@ -106,37 +116,58 @@ class TrainStep:
 
     def _gradients(self, batch: Batch) -> list[Measured]:
         """Leave the gradients in the parameters, ready for the optimizer."""
-        passes = self._backward(batch, self.parallel, self.parameters, self.scaler)
+        passes = self._backward(batch, self.parallel, self.parameters, self.scaler, self.parallel.unit.task.source)
         if self.scaler:
             self.scaler.unscale_(self.optimizer)
         self.norm = nn.utils.clip_grad_norm_(self.parameters, self.clip) if self.clip else None
         return passes
 
     def _backward(
-        self, batch: Batch, parallel: Local, parameters: Sequence[Tensor], scaler: torch.amp.GradScaler | None
+        self,
+        batch: Batch,
+        parallel: Local,
+        parameters: Sequence[Tensor],
+        scaler: torch.amp.GradScaler | None,
+        task: object = None,
     ) -> list[Measured]:
         """Leave the gradient of the global batch's mean loss in the parameters, scaled by `scaler`."""
+        if self.slices:
+            run_pass = partial(self._pass, parallel, scaler, batch.samples, 1, False)
+            return self.slices.backward(batch, run_pass, parameters, task)
         for parameter in parameters:
             parameter.grad = None
         whole_batch = len(batch.parts) == 1 and self.group.size == 1
         passes: list[Measured] = []
-        for index, (part, samples) in enumerate(batch.parts, 1):
+        for index, part in enumerate(batch.parts, 1):
             with parallel.accumulating() if index < len(batch.parts) else nullcontext():
-                with autocast(self.group.device, self.precision), nullcontext() if samples > 1 else self._few(samples):
-                    loss, values, count = parallel.forward(part)
-                weight = samples if count is None or not samples else count
-                if not whole_batch and (torch.is_tensor(weight) or weight * self.group.size != batch.samples):
-                    loss = loss * (weight * (self.group.size / batch.samples))  # Ranks are averaged.
-                # Asking a GPU would make every step wait for it, and one whole batch is seldom empty.
-                ask = count is not None and (not whole_batch or loss.is_cpu)
-                empty = (ask or not samples) and weight == 0 and not loss.isfinite()
-                with _no_gradient_from(loss) if empty else nullcontext():
-                    (scaler.scale(loss) if scaler else loss).backward()
-            passes.append((values, weight))
+                passes.append(self._pass(parallel, scaler, batch.samples, self.group.size, whole_batch, *part))
         parallel.check_gradients()
-        if count is not None and not whole_batch:
+        if self._counts and not whole_batch:
             self._normalise(batch.samples, passes, parameters)
         return passes
+
+    def _pass(
+        self,
+        parallel: Local,
+        scaler: torch.amp.GradScaler | None,
+        total: int,
+        averaged: int,
+        whole_batch: bool,
+        part: Any,
+        samples: int,
+    ) -> Measured:
+        """One forward and backward pass over `samples` of the `total`, whose gradient will be divided by `averaged`."""
+        with autocast(self.group.device, self.precision), nullcontext() if samples > 1 else self._few(samples):
+            loss, values, count = parallel.forward(part)
+        weight, self._counts = samples if count is None or not samples else count, count is not None
+        if not whole_batch and (torch.is_tensor(weight) or weight * averaged != total):
+            loss = loss * (weight * (averaged / total))
+        # Asking a GPU would make every step wait for it, and one whole batch is seldom empty.
+        ask = count is not None and (not whole_batch or loss.is_cpu)
+        empty = (ask or not samples) and weight == 0 and not loss.isfinite()
+        with _no_gradient_from(loss) if empty else nullcontext():
+            (scaler.scale(loss) if scaler else loss).backward()
+        return values, weight
 
     @contextmanager
     def _few(self, samples: int) -> Iterator[None]:
@@ -159,10 +190,14 @@ class TrainStep:
         def closure() -> Any:
             trials.append(self._gradients(batch))
             sums = torch.zeros(2, device=self.group.device)
-            for values, count in trials[-1]:
-                sums[0] += values["loss"] * count if count else 0
+            terms = [(values["loss"] * count if count else 0, count) for values, count in trials[-1]]
+            if self.slices:  # Every rank adds them all, in the slices' order.
+                terms = [term for own in self.group.gather([tuple(map(float, t)) for t in terms]) for term in own]
+            for loss, count in terms:
+                sums[0] += loss
                 sums[1] += count
-            self.group.sum(sums)
+            if not self.slices:
+                self.group.sum(sums)
             return sums[0] / sums[1]
 
         self.optimizer.step(closure)

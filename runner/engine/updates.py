@@ -68,6 +68,8 @@ class Updates(TrainStep):
         self.wants_run = self.wants_run or any(each.task.wants_run for each in passes)
 
     def rewire(self) -> None:
+        if self.slices:
+            self.slices.rewire()
         for each in self.passes:
             own = set(each.parameters)
             each.others = [p for p in self.parameters if p.requires_grad and p not in own]
@@ -105,7 +107,7 @@ class Updates(TrainStep):
         if self.guard:
             self.guard.before_passes()
         with each.alone():
-            found = self._backward(batch, each.parallel, each.parameters, scaler)
+            found = self._backward(batch, each.parallel, each.parameters, scaler, each.task.source)
         for update in due:
             if scaler:
                 scaler.unscale_(update.optimizer)

@@ -81,5 +81,7 @@ def _explain_resume(spec: RunSpec, before: RunRecord, now: RunRecord) -> None:
         ("thread count", before["threads"], now["threads"]),
         ("torch version", before["provenance"]["versions"]["torch"], versions()["torch"]),
     ):
-        if was != is_now:
+        if was != is_now and name == "rank count" and spec.settings.trainer.slices:
+            log.info(f"The rank count was {was} and is {is_now}, which changes nothing under trainer.slices.")
+        elif was != is_now:
             log.warning(f"The {name} was {was} and is {is_now}: the samples stay the same, the bits do not.")

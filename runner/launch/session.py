@@ -61,6 +61,8 @@ class Session:
         self.record: RunRecord = group.gather(self.run.read() if group.leader else RunRecord())[0]
         same_ranks = self.record.get("world_size") == group.size
         fixed = self.record.get("threads") if same_ranks else self.spec.threads
+        if settings.trainer.slices:  # A sweep's share of the cores would change the bits.
+            fixed = self.record.get("threads")
         self.devices = group.gather(device_name(group.device))
         self.threads = group.gather(choose_threads(settings, group, fixed))[0]
         with configured(self.threads, settings.trainer.deterministic), ExitStack() as cleanup:

@@ -35,6 +35,7 @@ class Order:
     rank: int = 0
     ranks: int = 1
     accumulate: int = 1
+    slices: int | None = None
 
     @property
     def steps_per_epoch(self) -> int:
@@ -86,7 +87,21 @@ class Order:
         return epoch, start, samples, self.spans(samples)
 
     def spans(self, samples: int) -> tuple[Span, ...]:
+        if self.slices:
+            return _slice_spans(samples, self.slices, own_slices(self.slices, self.rank, self.ranks))
         return _spans(samples, self.rank, self.ranks, self.accumulate)
+
+
+def own_slices(slices: int, rank: int, ranks: int) -> range:
+    return range(rank * slices // ranks, (rank + 1) * slices // ranks)
+
+
+@lru_cache(maxsize=64)
+def _slice_spans(samples: int, slices: int, own: range) -> tuple[Span, ...]:
+    # Slices need no fillers. In a short batch, the last ones may be missing.
+    size, extra = divmod(samples, slices)
+    bounds = [(number * size + min(number, extra), size + (number < extra)) for number in own]
+    return tuple(Span(start, start + count, count) for start, count in bounds if count)
 
 
 @lru_cache(maxsize=64)

@@ -1,0 +1,1 @@
+"""`trainer.slices`: the same bits on any number of ranks."""
