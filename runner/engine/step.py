@@ -192,7 +192,8 @@ class TrainStep:
             sums = torch.zeros(2, device=self.group.device)
             terms = [(values["loss"] * count if count else 0, count) for values, count in trials[-1]]
             if self.slices:  # Every rank adds them all, in the slices' order.
-                terms = [term for own in self.group.gather([tuple(map(float, t)) for t in terms]) for term in own]
+                shares = self.group.gather([(float(loss), float(count)) for loss, count in terms])
+                terms = [term for share in shares for term in share]
             for loss, count in terms:
                 sums[0] += loss
                 sums[1] += count

@@ -22,7 +22,7 @@ class FlatGradients:
             start = -(-ends.setdefault(parameter.dtype, 0) // _ALIGNMENT) * _ALIGNMENT
             ends[parameter.dtype] = start + parameter.numel()
             strides = torch.empty_like(parameter, device="meta").stride()  # A fused optimizer needs the parameter's.
-            self.places.append((list(ends).index(parameter.dtype), parameter.shape, strides, start))
+            self.places.append((list(ends).index(parameter.dtype), (parameter.shape, strides, start)))
         self.sizes = {dtype: -(-end // ranks) * ranks for dtype, end in ends.items()}
         self._spare: list[list[Tensor]] = []
         self._views: dict[int, tuple[list[Tensor], list[Tensor]]] = {}
@@ -39,7 +39,7 @@ class FlatGradients:
             flats = self._spare.pop()
         else:
             flats = [torch.empty(size, dtype=dtype, device=self.device) for dtype, size in self.sizes.items()]
-            self._views[id(flats)] = flats, [flats[which].as_strided(*place) for which, *place in self.places]
+            self._views[id(flats)] = flats, [flats[which].as_strided(*place) for which, place in self.places]
         for flat in flats:
             flat.fill_(NOTHING)
         return flats
