@@ -94,6 +94,7 @@ class MixedSource(NamedTuple):
     block: int  # So many neighbours are best read at about the same time.
     tokens: int
     documents: int
+    held_out: int  # documents
 
 
 @dataclass(frozen=True)

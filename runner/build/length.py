@@ -26,8 +26,12 @@ def clock_for(settings: Settings, order: Order, dataset: object = None) -> Clock
         )
     epochs, rest = divmod(math.ceil(trainer.max_tokens / width), _samples_to(order, per_epoch - 1))
     steps = epochs * per_epoch + math.ceil(rest / order.batch_size)
-    if trainer.max_steps:
-        log.info(f"trainer.max_tokens is {steps} steps and trainer.max_steps {trainer.max_steps}: the shorter holds.")
+    if trainer.max_steps and trainer.max_steps != steps:
+        held, other = ("max_tokens", "max_steps") if steps < trainer.max_steps else ("max_steps", "max_tokens")
+        log.warning(
+            f"trainer.{held} ends the run after {min(steps, trainer.max_steps):,} steps, before trainer.{other} would. "
+            f"To go that far, set trainer.{held}=null."
+        )
     return Clock(min(steps, trainer.max_steps or steps), per_epoch)
 
 

@@ -32,6 +32,7 @@ class Period(TypedDict):
 class SourcePlan(TypedDict):
     name: str
     documents: int
+    held_out: int  # documents
     tokens: int
     trained: int  # tokens, over the whole run
     share: float
@@ -78,8 +79,8 @@ def order_mixture(subject: Subject, sources: Sequence[MixedSource], step: int) -
     subject.order = MixedOrder(size, batch, settings.seed, settings.loader.shuffle, mixture=mixture, sources=present)
     for row in source_plans(subject, clock):
         log.info(
-            f"data.sources.{row['name']}: {row['tokens']:,} tokens in {row['documents']:,} documents; "
-            f"{row['share']:.1%} of the run, which is {row['repeats']:.3g} passes over it."
+            f"data.sources.{row['name']}: {row['tokens']:,} tokens in {row['documents']:,} documents, and "
+            f"{row['held_out']:,} more held out; {row['share']:.1%} of the run, in {row['repeats']:.3g} passes."
         )
     return clock
 
@@ -89,7 +90,13 @@ def source_plans(subject: Subject, clock: Clock) -> list[SourcePlan]:
         return []
     drawn, context = order.mixture.drawn_before(clock.total_steps).tolist(), subject.train.tokens_per_sample
     return [
-        {"name": source.name, "documents": source.documents, "tokens": source.tokens, "trained": count * context}
+        {
+            "name": source.name,
+            "documents": source.documents,
+            "held_out": source.held_out,
+            "tokens": source.tokens,
+            "trained": count * context,
+        }
         | {"share": count / sum(drawn), "repeats": count / source.size}  # type: ignore[misc]
         for source, count in zip(order.sources, drawn, strict=True)
         if source

@@ -36,6 +36,7 @@ def show(plan: Plan, names: bool) -> None:
             (
                 s["name"],
                 f"{s['documents']:,}",
+                f"{s['held_out']:,}",
                 f"{s['tokens']:,}",
                 f"{s['trained']:,}",
                 f"{s['share']:.1%}",
@@ -43,7 +44,9 @@ def show(plan: Plan, names: bool) -> None:
             )
             for s in sources
         ]
-        section("Sources", table(["source", "documents", "tokens", "trained on", "share", "repeats"], mixed))
+        section(
+            "Sources", table(["source", "documents", "held out", "tokens", "trained on", "share", "repeats"], mixed)
+        )
     section("Layers", str(plan.summary))
     reacts = (
         ["This policy follows validation: the curve holds until it reacts."]

@@ -46,7 +46,7 @@ class TrainerSettings:
     def length_key(self) -> str:
         """What sets the run's length, for messages."""
         keys = [f"trainer.{name}" for name in ("max_steps", "max_tokens") if getattr(self, name)]
-        return " or ".join(keys) or "trainer.epochs"
+        return " and ".join(keys) or "trainer.epochs"
 
 
 @dataclass(frozen=True)

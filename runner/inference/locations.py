@@ -1,6 +1,8 @@
 """Pointing the config node of a built-in data set at other files, or at another part of its files."""
 
 import glob
+import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ from runner.build.splits import BOXES, COCO, CUT, FOLDER, HELD_OUT, MASKS, ROWS,
 from runner.errors import ConfigError
 from runner.inference.box_locations import coco_at, whole_boxes
 
+log = logging.getLogger(__name__)
 Node = dict[str, Any]
 
 
@@ -28,8 +31,7 @@ def pointed_at(node: Node, path: Path, before: Node | None = None) -> Node:
     if kind in (*ROWS, TEXT):
         return node | {"val_path" if node.get("val_path") else "path": str(path)}
     if kind == HELD_OUT:
-        entry = node["sources"][node["source"]] | {"files": glob.escape(str(path)) + ("/**/*" if path.is_dir() else "")}
-        return node | {"sources": {"data": entry}, "source": "data", "val_share": 1, "max_tokens": None}
+        return _corpus_at(node, path)
     if kind == COCO:
         return coco_at(node, path)
     if str(kind).startswith("runner.data.") and "root" in node:
@@ -57,6 +59,24 @@ def whole(node: Node) -> Node:
     if kind in ROWS:
         return node | {"split": "all", "path": str(place), "val_path": None}
     return node | {"split": "all"} if kind == TEXT else node
+
+
+def source_with(corpus: Node, path: Path) -> str | None:
+    """The source of a corpus that has the file, or a file in the folder."""
+    from runner.data.shards.records import find_files
+
+    for name, entry in corpus.get("sources", {}).items():
+        with suppress(ConfigError):  # Its files may be gone.
+            if entry and any(file.resolve().is_relative_to(path.resolve()) for file in find_files(entry["files"], "")):
+                return str(name)
+    return None
+
+
+def _corpus_at(node: Node, path: Path) -> Node:
+    name = source_with(node, path) or node["source"]
+    log.info(f"{path} is read by the field and the separator of data.sources.{name}. Override those for others.")
+    entry = node["sources"][name] | {"files": glob.escape(str(path)) + ("/**/*" if path.is_dir() else "")}
+    return node | {"sources": {name: entry}, "source": name, "val_share": 1, "max_tokens": None}
 
 
 def _images_at(node: Node, path: Path, before: Node) -> Node:

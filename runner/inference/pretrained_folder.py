@@ -18,6 +18,7 @@ from torch import Tensor
 from runner.adapters.changes import Changes
 from runner.adapters.lora import Attached
 from runner.build.experiment import Subject
+from runner.data.language.chat import Plain
 from runner.data.tokenizers import HuggingFace, load_tokenizer
 from runner.engine.weights import folded, run_weights, write_weights
 from runner.errors import ConfigError, RunError, require
@@ -144,6 +145,9 @@ def _write_tokenizer(subject: Subject, folder: Path) -> str:
     if not isinstance(tokenizer := load_tokenizer(name), HuggingFace):
         return "; no tokenizer, as its tokens are bytes"
     tokenizer.save(folder)
+    if subject.facts.known.get("chat_template") == "plain":
+        (folder / "chat_template.jinja").write_text(Plain(tokenizer).as_jinja(), encoding="utf-8")
+        return ", with its tokenizer and the chat template that its prompts need"
     return ", with its tokenizer"
 
 

@@ -18,7 +18,7 @@ from runner.build.splits import BOXES, CUT, FOLDER, HELD_OUT, MASKS, ROWS, FoldP
 from runner.config.names import ours
 from runner.errors import ConfigError
 from runner.inference.box_locations import as_test
-from runner.inference.locations import Node, location, pointed_at, whole
+from runner.inference.locations import Node, location, pointed_at, source_with, whole
 from runner.protocols import Dataset
 from runner.record import Fingerprint, RunRecord
 from runner.seeding import seed_everything
@@ -33,16 +33,6 @@ Split = Literal["val", "test"]
 def _plain_val(blueprint: Blueprint) -> Part | None:
     """data.val, even where a fold has taken its place."""
     return with_layout(blueprint.config, blueprint.data["val"]) if "val" in blueprint.data else None
-
-
-def _trained_on(corpus: Node, path: Path) -> bool:
-    from runner.data.shards.records import find_files
-
-    for entry in filter(None, corpus.get("sources", {}).values()):
-        with suppress(ConfigError):  # Its files may be gone.
-            if any(file.resolve().is_relative_to(path.resolve()) for file in find_files(entry["files"], "")):
-                return True
-    return False
 
 
 @dataclass
@@ -77,7 +67,7 @@ class ScoredData:
         dataset = self._make(part, node)
         found = fingerprint(dataset)
         is_whole = node.get("_target_") == HELD_OUT and node.get("val_share") == 1
-        if is_whole and path and _trained_on(self.trained.data["train"].node, path):
+        if is_whole and path and source_with(self.trained.data["train"].node, path):
             log.warning(f"{path} holds the run's training data, and samples of that may be scored.")
         is_own = self._question(found, node, is_named=bool(path) or node != before)
         if isinstance(dataset, IterableDataset) and cast("Stream", dataset).repeats is False:

@@ -45,7 +45,8 @@ class StoredRun:
         left_out = {*self.record.get("links", {}), "seed", "data.score_test"}
         if self.fold is not None or flat.get("data.fold") is None:
             left_out.add("data.fold")
-        return {k: v for k, v in flat.items() if k not in left_out and not k.startswith("sweep.")}
+        within = tuple(f"{key}." for key in ("sweep", *self.record.get("links", {})))  # A link may be to a whole node.
+        return {k: v for k, v in flat.items() if k not in left_out and not k.startswith(within)}
 
     @property
     def choices(self) -> dict[str, str]:

@@ -64,6 +64,11 @@ def test_a_folder_opens_as_adapter_or_merged_and_replaces_only_an_export(train, 
     cli("export", run, "--huggingface", "-o", "out")
     assert_same_logits(peft.AutoPeftModelForCausalLM.from_pretrained("out"), run)
     assert transformers.AutoTokenizer.from_pretrained("out").eos_token == "<end>"
+    chat = [{"role": "user", "content": "1+1"}, {"role": "assistant", "content": "2"}, {"role": "user", "content": "?"}]
+    prompt = transformers.AutoTokenizer.from_pretrained("out").apply_chat_template(
+        chat, tokenize=False, add_generation_prompt=True
+    )
+    assert prompt == "### User\n1+1\n\n### Assistant\n2<end>### User\n?\n\n### Assistant\n"
     Path("out/notes.txt").write_text("mine")
     cli("export", run, "--huggingface", "--merge", "-o", "out")
     assert not Path("out/adapter_config.json").exists() and Path("out/notes.txt").exists()

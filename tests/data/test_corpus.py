@@ -111,8 +111,13 @@ def test_each_source_has_the_perplexity_of_its_held_out_documents(train, cli):
     Path("new.jsonl").write_text('{"text": "some other words"}\n{"text": "and more"}\n')
     scored = json.loads(cli("eval", run, "--data", "new.jsonl").out.splitlines()[-1])
     assert scored["val/perplexity"] == perplexity("some other words|and more|")
-    assert "training data" in cli("eval", run, "--data", "low").err
+    assert "training data" in cli("eval", run, "--data", "up").err  # which has a field of its own
     assert "could score samples that it trained on" in cli("eval", run, "data.val_share=0.5", code=2).err
+
+
+def test_a_sources_weight_is_one_column_of_a_leaderboard(train, cli):
+    runs = [train(*WEIGHTS, f"data.sources.up.weight={n}", "trainer.max_steps=1", base=CORPUS) for n in (1, 2)]
+    assert list(cli("compare", *runs, "--json").json()[0]["config"]) == ["data.sources.up.weight"]
 
 
 def test_plan_gives_each_sources_tokens_share_and_repeats(cli, documents):

@@ -4,7 +4,7 @@ import logging
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from runner.data.shards.kinds import kind_of
 from runner.data.shards.lines import LINE
 from runner.data.shards.records import find_files
 from runner.data.tokenizers import Tokenizer, load_tokenizer
-from runner.errors import ConfigError
+from runner.errors import ConfigError, suggestion
 from runner.protocols import MixedSource
 from runner.tasks.conventions import IGNORED
 
@@ -28,7 +28,7 @@ _BLOCKS_REMEMBERED = 4096
 
 
 @dataclass(frozen=True)
-class _Entry:
+class Source:
     files: str | Sequence[str]
     field: str = "text"
     weight: NonNegative | Mapping[str, Any] | None = None  # None: the source's size
@@ -48,9 +48,8 @@ class Corpus:
         self.entries, loaded = read_sources(sources), load_tokenizer(tokenizer)
         self.stated = {"task": "language_model", "vocab_size": loaded.vocab_size, "context": context}
         self.stated["tokenizer"] = tokenizer
-        self.streams = [
-            _tokenise(name, entry, loaded, val_share, True)["train"] for name, entry in self.entries.items()
-        ]
+        sides = [_tokenise(name, entry, loaded, val_share, True) for name, entry in self.entries.items()]
+        self.streams, self.held_out = [each["train"] for each in sides], [each["val"].documents for each in sides]
         for name, stream in zip(self.entries, self.streams, strict=True):
             if len(stream) <= context:
                 raise ConfigError(
@@ -75,11 +74,10 @@ class Corpus:
         return _pair(stream.read(window * context, (window + 1) * context + 1))
 
     def mixed_sources(self) -> list[MixedSource]:
+        each = zip(self.entries.items(), self.streams, pairwise(self.starts), self.held_out, strict=True)
         return [
-            MixedSource(name, entry.weight, start, stop - start, self.block, len(stream), stream.documents)
-            for (name, entry), stream, start, stop in zip(
-                self.entries.items(), self.streams, self.starts, self.starts[1:], strict=False
-            )
+            MixedSource(name, entry.weight, start, stop - start, self.block, len(stream), stream.documents, held_out)
+            for (name, entry), stream, (start, stop), held_out in each
         ]
 
     def content_digests(self) -> Digests:
@@ -131,9 +129,13 @@ class HeldOut:
         return Digests(self.stream.digest, digest(self.stream.digest, self.tokens_per_sample, self.size))
 
 
-def read_sources(sources: Mapping[str, Any]) -> dict[str, _Entry]:
+def read_sources(sources: Mapping[str, Any]) -> dict[str, Source]:
+    for name, node in sources.items():
+        if isinstance(node, Mapping) and "files" not in node:
+            near = suggestion(name, [other for other in sources if other != name])
+            raise ConfigError(f"data.sources.{name}.files is missing. Give a pattern. {near if 'Did' in near else ''}")
     entries = {
-        name: read_as(f"data.sources.{name}", _Entry, node) for name, node in sources.items() if node is not None
+        name: read_as(f"data.sources.{name}", Source, node) for name, node in sources.items() if node is not None
     }
     if not entries:
         raise ConfigError("data.sources is empty. Name one and its files: 'data.sources.books.files=\"books/*.txt\"'")
@@ -146,7 +148,7 @@ def read_sources(sources: Mapping[str, Any]) -> dict[str, _Entry]:
 
 
 def _tokenise(
-    name: str, entry: _Entry, tokenizer: Tokenizer, val_share: float, announce: bool = False
+    name: str, entry: Source, tokenizer: Tokenizer, val_share: float, announce: bool = False
 ) -> dict[str, Tokens]:
     key = f"data.sources.{name}"
     files = find_files(entry.files, f"{key}.files")

@@ -31,6 +31,17 @@ class Plain:
         first = tokenizer.encode_framed(["a"])[0][0]
         self._start = [first] if isinstance(tokenizer, HuggingFace) and first in tokenizer.special else []
 
+    def as_jinja(self) -> str:
+        """The same form as a chat template of transformers."""
+        assert isinstance(self.tokenizer, HuggingFace)
+        start, end = (repr(self.tokenizer.own.decode(tokens)) for tokens in (self._start, [self.tokenizer.end]))
+        return (
+            "{{ " + start + " }}{% for message in messages %}"
+            "{{ '### ' + message.role.capitalize() + '\\n' + message.content }}"
+            "{{ " + end + " if message.role == 'assistant' else '\\n\\n' }}{% endfor %}"
+            "{{ '### Assistant\\n' if add_generation_prompt }}"
+        )
+
     def examples(self, place: str, messages: list[Message]) -> list[Example]:
         example, asked = Example([], []), ""
         example.add(self._start, False)
