@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def gpu_count() -> int:
-    # This asks NVML, so CUDA stays uninitialised and a forked job can still choose its own devices.
+    # This asks NVML, but CUDA itself on MIG devices or when NVML fails. No later fork can then use a GPU.
     return torch.cuda.device_count()
 
 
@@ -29,6 +29,36 @@ def device_type(settings: Settings) -> str:
     if not present[wanted]:
         raise ConfigError(f"trainer.device: torch sees no {wanted} device here. Use trainer.device=auto.")
     return wanted
+
+
+def check_cuda(needed: int) -> None:
+    """NVML counts GPUs that CUDA cannot use, as under a driver that is too old for this torch."""
+    with _explaining_cuda():
+        torch.cuda.init()
+        if (usable := torch.cuda.device_count()) < needed:  # From now on it is CUDA's own count.
+            raise RuntimeError(f"{needed} are needed, and it finds {usable}.")
+
+
+def open_device(kind: str, index: int) -> torch.device:
+    """A GPU becomes the process's current one."""
+    if kind != "cuda":
+        return torch.device(kind)
+    check_cuda(index + 1)
+    with _explaining_cuda():
+        torch.cuda.set_device(index)
+    return torch.device(kind, index)
+
+
+@contextmanager
+def _explaining_cuda() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ConfigError(
+            f"trainer.device: this machine shows a GPU that CUDA cannot use: {reason}\n"
+            "Mend the driver, name the usable GPUs in CUDA_VISIBLE_DEVICES, or set trainer.device=cpu."
+        ) from error
 
 
 def ranks_per_node(settings: Settings) -> int:
@@ -44,9 +74,10 @@ def check_ranks(settings: Settings, per_node: int, total: int) -> None:
             f"launcher.nproc: {per_node} ranks need {per_node} GPUs, and this machine shows {available}.\n"
             "Lower it, widen CUDA_VISIBLE_DEVICES, or set trainer.device=cpu."
         )
+    lower = "launcher.nproc" + (" or launcher.nnodes" if total > per_node else "")
     if trainer.slices and total > trainer.slices:
         raise ConfigError(
-            f"trainer.slices: {total} ranks cannot share {trainer.slices} slices. Raise it, or lower launcher.nproc."
+            f"trainer.slices: {total} ranks cannot share {trainer.slices} slices. Raise it, or lower {lower}."
         )
     if trainer.slices and trainer.slices > settings.loader.batch_size:
         raise ConfigError(
@@ -57,7 +88,7 @@ def check_ranks(settings: Settings, per_node: int, total: int) -> None:
         raise ConfigError(
             f"loader.batch_size: the global batch of {settings.loader.batch_size} samples cannot be split over "
             f"{total} ranks with trainer.accumulate={trainer.accumulate}.\n"
-            f"Raise it to {total * trainer.accumulate} or more, or lower launcher.nproc or trainer.accumulate."
+            f"Raise it to {total * trainer.accumulate} or more, or lower {lower} or trainer.accumulate."
         )
     if trainer.sync_batch_norm and total > 1 and kind != "cuda":
         raise ConfigError("trainer.sync_batch_norm needs GPUs: torch has none for the CPU. Set it to false.")

@@ -3,9 +3,9 @@
 import copy
 import re
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from runner.config.checks import Auto, Count, Fraction, Mode, Positive, Whole, check_value, read_as
+from runner.config.checks import Auto, Count, Fraction, Mode, Positive, Range, Whole, check_value, read_as
 from runner.config.names import NAMES, DebugMode, ours
 from runner.config.tree import put
 from runner.errors import ConfigError
@@ -121,21 +121,42 @@ class LoaderSettings:
     drop_last: bool = False
 
 
+def _is_node_range(text: str) -> bool:
+    ends = re.fullmatch(r"([0-9]+):([0-9]+)", text)
+    return ends is not None and 1 <= int(ends[1]) <= int(ends[2])
+
+
+NodeRange = Annotated[str, Range("such as 1:4, the fewest and the most nodes", _is_node_range)]
+
+
 @dataclass(frozen=True)
 class LauncherSettings:
     nproc: Count | Auto = "auto"
-    nnodes: Count = 1
+    nnodes: Count | NodeRange = 1
     rdzv_endpoint: str | None = None
     rdzv_id: str | int = "runner"
     max_restarts: Whole = 0
     timeout_minutes: Positive = 30
 
     def __post_init__(self) -> None:
-        if self.nnodes > 1 and not re.fullmatch(r".+:\d+", self.rdzv_endpoint or ""):
+        if self.max_nodes > 1 and not re.fullmatch(r".+:\d+", self.rdzv_endpoint or ""):
             raise ConfigError(
                 f"launcher.rdzv_endpoint: {self.rdzv_endpoint!r} is not valid with {self.nnodes} nodes. "
                 "Give every node the first node's host:port."
             )
+
+    @property
+    def min_nodes(self) -> int:
+        return int(str(self.nnodes).partition(":")[0])
+
+    @property
+    def max_nodes(self) -> int:
+        return int(str(self.nnodes).rpartition(":")[2])
+
+    @property
+    def elastic(self) -> bool:
+        """Whether nodes may leave and join. With "2:2" the run waits for one to take a lost one's place."""
+        return isinstance(self.nnodes, str) and self.max_nodes > 1
 
 
 @dataclass(frozen=True)

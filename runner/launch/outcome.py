@@ -10,6 +10,7 @@ from runner.recorder import Recorder
 from runner.run_dir import RunDir
 
 EXIT_REPORTED = 97  # of a rank that has told its own story
+EXIT_BYSTANDER = 98  # of a rank of an elastic run that has lost another, and has nothing to tell
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """The leader's hold on the run directory: claiming it, recording the start, and giving it up."""
 
+import logging
 import os
 import platform
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,7 +24,18 @@ from runner.provenance.snapshot import git, snapshot
 from runner.provenance.usage import code_hash, named_in, used_files
 from runner.record import Code, Machine, RunRecord, Shape
 from runner.recorder import Recorder
-from runner.run_dir import RunDir, locked, refuse_occupied
+from runner.run_dir import RunDir, is_locked, lock_host, locked, refuse_occupied
+
+log = logging.getLogger(__name__)
+
+
+def await_release(run: RunDir, minutes: float) -> None:
+    """Rank 0 of the round before may be on a node that was given up, and hold the lock until it or its lease ends."""
+    deadline = time.monotonic() + 0.9 * 60 * minutes  # The other ranks give up after the whole time.
+    if is_locked(run.path):
+        log.warning(f"Waiting for a process on {lock_host(run.path)} to let go of {run.path}.")
+    while is_locked(run.path) and time.monotonic() < deadline:
+        time.sleep(0.2)
 
 
 @contextmanager

@@ -11,9 +11,9 @@ from runner.config.spec import RunSpec
 from runner.engine.consensus import FailedElsewhere
 from runner.errors import ConfigError, Diverged, RunError, own_frames, traceback_text
 from runner.launch.announce import how_to_resume
-from runner.launch.outcome import Outcome, first_to_fail, record_end
-from runner.launch.ownership import claimed
-from runner.launch.rendezvous import agree_on_directory, joined, leave, note_directory
+from runner.launch.outcome import EXIT_BYSTANDER, Outcome, first_to_fail, record_end
+from runner.launch.ownership import await_release, claimed
+from runner.launch.rendezvous import NotConnected, agree_on_directory, joined, leave, note_directory
 from runner.launch.session import Session
 from runner.launch.signals import StopSignals
 from runner.launch.watchdog import Watchdog
@@ -31,10 +31,13 @@ _HINTS = {
 }
 
 
-def run_rank(spec: RunSpec, supervised: bool = False, guest: bool = False, exit_code: int = 1) -> Outcome:
+def run_rank(
+    spec: RunSpec, supervised: bool = False, guest: bool = False, exit_code: int = 1, elastic: bool = False
+) -> Outcome:
     """`guest`: the process is a user's script or notebook, which goes on afterwards.
 
-    `exit_code` is the process's if a hung read leaves no way to return.
+    `exit_code` is the process's if a hung read leaves no way to return. `elastic`: the agent goes on after a stop
+    or the loss of another rank, so it is for the agent to record how the run ends.
     """
     follower = under_torchrun() and os.environ["RANK"] != "0"
     with outlasting_reader(), StopSignals(supervised, guest) as stop, logging_to_console(quiet=follower) as console:
@@ -44,9 +47,11 @@ def run_rank(spec: RunSpec, supervised: bool = False, guest: bool = False, exit_
                 spec, run = replace(spec, directory=directory), RunDir(directory)
                 with group.together():
                     if group.leader:
+                        if restarted or (elastic and spec.resume):
+                            await_release(run, spec.settings.launcher.timeout_minutes)
                         hold.enter_context(claimed(run, spec, spec.resume or restarted))
                 note_directory(directory)
-                session = Session(spec, run, group, console)
+                session = Session(spec, run, group, console, elastic=elastic)
                 with spec.surroundings(), _watchdog(session, None if guest else exit_code):
                     outcome = replace(_attend(session, stop), directory=directory)
                 if group.leader:
@@ -57,6 +62,12 @@ def run_rank(spec: RunSpec, supervised: bool = False, guest: bool = False, exit_
                 console.quiet = False
                 log.error(error)
             outcome = Outcome(2 if refused else 1, crashed=not refused, message=str(error), cause=error)
+            if elastic and isinstance(error, NotConnected):
+                outcome = replace(outcome, code=EXIT_BYSTANDER)
+        except RuntimeError as error:
+            if not (elastic and _lost_peer(error)):
+                raise
+            outcome = _stand_by(error)
         if not outcome.crashed:
             leave()
         return outcome
@@ -94,7 +105,19 @@ def _attend(session: Session, stop: StopSignals) -> Outcome:
             if leader and session.spec.in_sweep:
                 record_end(run, "failed", str(error))
             raise
+        if session.elastic and session.group.size > 1 and (_lost_peer(error) or isinstance(error, FailedElsewhere)):
+            return _stand_by(error)
         return Outcome(1, crashed=True, message=_report(session, error), cause=error)
+
+
+def _lost_peer(error: BaseException) -> bool:
+    return isinstance(error, RuntimeError) and bool(_LOST_PEER.search(str(error)))
+
+
+def _stand_by(error: BaseException) -> Outcome:
+    log.warning(f"rank {os.environ['RANK']}: {str(error).partition(chr(10))[0]}")
+    time.sleep(2)  # If the cause is on this node, it must be the first exit that the agent sees.
+    return Outcome(EXIT_BYSTANDER, crashed=True, message=str(error))
 
 
 def _report(session: Session, error: BaseException) -> str:
@@ -104,7 +127,7 @@ def _report(session: Session, error: BaseException) -> str:
     text += "".join(f"\n{hint}" for symptom, hint in _HINTS.items() if symptom in str(error) and not known)
     if group.size > 1:
         text = f"rank {group.rank}: {text}"
-        lost = isinstance(error, RuntimeError) and _LOST_PEER.search(str(error))
+        lost = _lost_peer(error)
         if lost or isinstance(error, FailedElsewhere):
             # Probably a bystander. Let the cause speak first, and be the first exit that torchrun sees.
             time.sleep(2)

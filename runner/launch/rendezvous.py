@@ -13,17 +13,26 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-import torch
 import torch.distributed as dist
 
 from runner.config.settings import Settings
 from runner.distributed import Group
-from runner.errors import ConfigError
-from runner.hardware import check_ranks, device_type
+from runner.errors import ConfigError, RunError
+from runner.hardware import check_ranks, device_type, open_device
 from runner.processes import under_torchrun
 
 # In the directory of a torchrun agent, which outlasts the restarts of its ranks.
 DIRECTORY_NOTE = "runner_directory"
+# Otherwise torch's agent publishes rank 0's address in its first round only, and a later node waits for it in vain.
+UNSHARED_STORE = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"
+CONNECTION_HINT = (
+    "Ranks connect through gloo, beside nccl too, at the address of their host's name. If the other nodes cannot reach "
+    "that, set GLOO_SOCKET_IFNAME (and NCCL_SOCKET_IFNAME) on each node to an interface that they can, such as eth0."
+)
+
+
+class NotConnected(RunError):
+    """The ranks could not form their group."""
 
 
 @dataclass
@@ -44,15 +53,23 @@ def joined(settings: Settings) -> Iterator[Group]:
     local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if size > 1 else 1
     check_ranks(settings, local_size, size)
     local_rank = int(os.environ.get("LOCAL_RANK", 0)) if size > 1 else 0
-    device = torch.device(kind, local_rank) if kind == "cuda" else torch.device(kind)
-    if kind == "cuda":
-        torch.cuda.set_device(device)
+    try:
+        device = open_device(kind, local_rank)
+    except ConfigError as error:
+        if size == 1:
+            raise
+        raise RunError(str(error)) from error  # Of this rank alone, and only a failure ends the others.
     if size == 1:
         yield Group(device=device)
         return
     _process.owns_group = not dist.is_initialized()
     if _process.owns_group:
-        _connect(settings, kind, size, local_size)
+        try:
+            _connect(settings, kind, size, local_size)
+        except (RuntimeError, TimeoutError) as error:
+            first_line = str(error).partition("\n")[0]
+            message = f"rank {os.environ['RANK']} could not connect to the others: {first_line}\n{CONNECTION_HINT}"
+            raise NotConnected(message) from error
     elif "gloo" not in dist.get_backend():
         raise ConfigError(
             f'The process group that this script began has the backend "{dist.get_backend()}", and runner needs gloo '

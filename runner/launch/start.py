@@ -5,8 +5,9 @@ import os
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key
 from runner.errors import ConfigError
-from runner.hardware import check_ranks, device_type, ranks_per_node
+from runner.hardware import check_cuda, check_ranks, device_type, ranks_per_node
 from runner.launch.outcome import Outcome
+from runner.launch.outside import check_outside_range
 from runner.launch.rank import run_rank
 from runner.processes import die_with_parent, under_torchrun
 
@@ -25,19 +26,26 @@ def launch(spec: RunSpec, supervised: bool = False, guest: bool = False) -> Outc
         typed = map(override_key, spec.resume_overrides if spec.resume else spec.overrides)
         if "launcher.nproc" in typed and settings.launcher.nproc not in ("auto", local):
             raise ConfigError(f"launcher.nproc: torchrun has started {local} ranks here. Leave the key out.")
+        check_outside_range(settings, local)
         return run_rank(spec, supervised=True, guest=guest)
     nproc = ranks_per_node(settings)
     ranks = spec.ranks or (1 if spec.from_python else None)
-    if ranks and settings.launcher.nproc == "auto" and settings.launcher.nnodes == 1:
+    if ranks and settings.launcher.nproc == "auto" and settings.launcher.max_nodes == 1:
         # The same rank count gives the same bits, so keep it where this machine can.
         nproc = ranks if device_type(settings) == "cpu" else min(ranks, nproc)
-    check_ranks(settings, nproc, nproc * settings.launcher.nnodes)
-    if nproc * settings.launcher.nnodes == 1 and not settings.launcher.max_restarts:
+    check_ranks(settings, nproc, nproc * settings.launcher.max_nodes)
+    if nproc * settings.launcher.max_nodes == 1 and not settings.launcher.max_restarts:
         return run_rank(spec, supervised, guest)
     if guest:
         from runner.launch.fresh import launch_afresh
 
         return launch_afresh(spec)
+    if device_type(settings) == "cuda":
+        check_cuda(nproc)
+    if settings.launcher.elastic:
+        from runner.launch.elastic import launch_elastic
+
+        return launch_elastic(spec, nproc, supervised)
     from runner.launch.torchrun import launch_ranks
 
     return launch_ranks(spec, nproc, supervised)

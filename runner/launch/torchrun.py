@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from multiprocessing.connection import wait
@@ -24,14 +24,14 @@ from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
-from runner.hardware import device_type
-from runner.launch.outcome import EXIT_REPORTED, Outcome, record_end
+from runner.hardware import gpu_count
+from runner.launch.outcome import EXIT_BYSTANDER, EXIT_REPORTED, Outcome, record_end
 from runner.launch.rank import run_rank
 from runner.launch.rendezvous import DIRECTORY_NOTE, is_loopback
 from runner.launch.signals import StopSignals
 from runner.processes import describe_exit, die_with_parent, start_method
 from runner.run_dir import RunDir
-from runner.stats.console import logging_to_console
+from runner.stats.console import Log, logging_to_console
 from runner.streams import outlasting_reader
 
 log = logging.getLogger(__name__)
@@ -39,70 +39,94 @@ log = logging.getLogger(__name__)
 
 def launch_ranks(spec: RunSpec, nproc: int, supervised: bool) -> Outcome:
     launcher = spec.settings.launcher
-    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
-    logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.CRITICAL)
     with (
         outlasting_reader(),
+        quiet_agent(),
         tempfile.TemporaryDirectory(prefix="runner-") as scratch,
         _rendezvous(spec) as rendezvous,
         StopSignals(supervised) as stop,
-        _watched(stop),
+        watched(stop),
         logging_to_console() as console,
     ):
         config = LaunchConfig(
-            min_nodes=launcher.nnodes,
-            max_nodes=launcher.nnodes,
+            min_nodes=launcher.min_nodes,
+            max_nodes=launcher.max_nodes,
             nproc_per_node=nproc,
             run_id=str(launcher.rdzv_id),
             max_restarts=launcher.max_restarts,
-            # The agent asks CUDA for its devices, after which a forked child could not use them.
-            start_method=start_method() if device_type(spec.settings) == "cpu" else "spawn",
+            start_method=rank_start_method(),
             logs_specs=DefaultLogsSpecs(log_dir=scratch),
             # The agent gives ranks only 30 s after a signal that it handles, so it gets none of ours.
             signals_to_handle="SIGQUIT",
             **rendezvous,
         )
-        quit_handler = signal.getsignal(signal.SIGQUIT)
         try:
-            return max(elastic_launch(config, _rank)(spec, os.getpid()).values(), key=lambda outcome: outcome.code)
+            outcomes = elastic_launch(config, rank_main)(spec, os.getpid())
+            return max(outcomes.values(), key=lambda outcome: outcome.code)
         except ChildFailedError as error:
             rank, failure = error.get_first_failure()
-            run = next((RunDir(note.read_text()) for note in Path(scratch).glob(f"*/{DIRECTORY_NOTE}")), None)
-            message = f"rank {rank} {describe_exit(failure.exitcode)}."
-            if failure.exitcode != EXIT_REPORTED:
-                log.error(message)
-                if run:
-                    record_end(run, "failed", message)
-                    console.open_if_possible(run.log)
-            elif run:
-                with suppress(ConfigError):
-                    message = run.read()["error"] or message
+            run = noted_run(Path(scratch))
+            message = failure_of(rank, failure.exitcode, run, console)
             code = 128 + stop.number if stop.number else 1
             return Outcome(code, message=message, directory=str(run.path) if run else None)
         except RendezvousError as error:
             message = f"launcher.rdzv_endpoint: the nodes did not meet at {launcher.rdzv_endpoint}. {error!r}"
             log.error(message)
             return Outcome(1, message=message)
-        finally:
-            if threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGQUIT, quit_handler)
 
 
-def _rank(spec: RunSpec, launcher: int) -> Outcome:
+@contextmanager
+def quiet_agent() -> Iterator[None]:
+    """Keep torchrun's agent from logging, and from leaving its signal handler behind."""
+    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.CRITICAL)
+    quit_handler = signal.getsignal(signal.SIGQUIT)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGQUIT, quit_handler)
+
+
+def rank_start_method() -> str:
+    # The agent asks CUDA for its devices, after which a fork cannot use them. Even on a CPU, torch's optimizers try.
+    return "spawn" if gpu_count() else start_method()
+
+
+def noted_run(scratch: Path) -> RunDir | None:
+    """The directory that this agent's ranks have agreed on, if they came so far."""
+    return next((RunDir(text) for note in scratch.glob(f"*/{DIRECTORY_NOTE}") if (text := note.read_text())), None)
+
+
+def failure_of(rank: int, exit_code: int, run: RunDir | None, console: Log) -> str:
+    """Why a rank has ended. It is reported here if the rank could not do that."""
+    message = f"rank {rank} {describe_exit(exit_code)}."
+    if exit_code != EXIT_REPORTED:
+        log.error(message)
+        if run:
+            record_end(run, "failed", message)
+            console.open_if_possible(run.log)
+    elif run:
+        with suppress(ConfigError):
+            message = run.read()["error"] or message
+    return message
+
+
+def rank_main(spec: RunSpec, launcher: int, elastic: bool = False) -> Outcome:
     die_with_parent(launcher)
-    outcome = run_rank(spec, supervised=True, exit_code=EXIT_REPORTED)
+    outcome = run_rank(spec, supervised=True, exit_code=EXIT_REPORTED, elastic=elastic)
     if outcome.crashed:  # Only this makes the agent restart the group; a refusal or a stop must not.
         if spec.from_python and outcome.directory is None:  # There is no run.json to tell it.
             print(outcome.message, file=sys.stderr)
         sys.stdout.flush()
-        os._exit(EXIT_REPORTED)
+        os._exit(EXIT_BYSTANDER if outcome.code == EXIT_BYSTANDER else EXIT_REPORTED)
     return replace(outcome, cause=None)
 
 
 @contextmanager
 def _rendezvous(spec: RunSpec) -> Iterator[dict[str, Any]]:
     launcher = spec.settings.launcher
-    if launcher.nnodes > 1:
+    if launcher.max_nodes > 1:
         assert launcher.rdzv_endpoint
         host = launcher.rdzv_endpoint.rpartition(":")[0]
         seconds = round(launcher.timeout_minutes * 60) or 1
@@ -130,10 +154,11 @@ def _rendezvous(spec: RunSpec) -> Iterator[dict[str, Any]]:
 
 
 @contextmanager
-def _watched(stop: StopSignals) -> Iterator[None]:
+def watched(stop: StopSignals, may_exit: Callable[[], bool] | None = None) -> Iterator[None]:
     """Pass stop signals on to the ranks, and end them all as soon as one has failed.
 
     The agent would send them SIGTERM, which they take as a request to finish a step that they cannot finish.
+    `may_exit` tells whether a stop finds no ranks to wait for, if that can be so after the first have started.
     """
     done = threading.Event()
     others = set(multiprocessing.active_children())
@@ -149,7 +174,8 @@ def _watched(stop: StopSignals) -> Iterator[None]:
             # Not active_children(), which would reap them from under the agent.
             ranks = list(multiprocessing.process._children.copy() - others)  # type: ignore[attr-defined]
             had_ranks = had_ranks or bool(ranks)
-            if stop.number and not had_ranks:  # Still waiting for other nodes, with nothing to save.
+            # Waiting for other nodes, with nothing to save.
+            if stop.number and (may_exit() if may_exit else not had_ranks):
                 os._exit(128 + stop.number)
             if stop.number and time.monotonic() - told > 1:  # Again and again, for a rank that was just starting.
                 told = time.monotonic()

@@ -106,7 +106,7 @@ def _check(parent: int, specs: list[RunSpec], here: bool, answer: Any) -> None:
                     preflight(spec.config, build_too=here)
                 if here:
                     nproc = launcher.nproc if isinstance(launcher.nproc, int) else 1
-                    check_ranks(spec.settings, nproc, nproc * launcher.nnodes)
+                    check_ranks(spec.settings, nproc, nproc * launcher.max_nodes)
             except Exception as error:
                 # What users' code raises is its own job's failure, and the job will report it.
                 if isinstance(error, ConfigError) and not isinstance(error, ComponentError):

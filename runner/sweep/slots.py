@@ -1,11 +1,13 @@
 """Dividing this machine among the jobs that run at once."""
 
 import logging
+import multiprocessing
 import os
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 from runner.config.spec import RunSpec
-from runner.processes import cores
+from runner.processes import cores, start_method
 
 log = logging.getLogger(__name__)
 
@@ -23,15 +25,25 @@ class Slot:
 def machine_slots(jobs: list[RunSpec], parallel: int | str) -> list[Slot]:
     import torch
 
-    from runner.hardware import gpu_count
-
-    gpus = []
-    if any(job.settings.trainer.device in ("auto", "cuda") for job in jobs):
-        listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-        gpus = (listed.split(",") if listed else list(map(str, range(gpu_count()))))[: gpu_count()]
+    gpus = _visible_gpus() if any(job.settings.trainer.device in ("auto", "cuda") for job in jobs) else []
     counts = [job.settings.launcher.nproc for job in jobs]
     ranks = max((count for count in counts if isinstance(count, int)), default=1)
     return divide(min(cores(), torch.get_num_threads()), gpus, ranks, parallel)
+
+
+def _visible_gpus() -> list[str]:
+    """Their names for CUDA_VISIBLE_DEVICES, found without touching CUDA here: the jobs are forks of this process."""
+    from runner.hardware import gpu_count
+
+    if start_method() == "fork":
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+            count = child.submit(gpu_count).result()
+    else:
+        count = gpu_count()
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if count and listed and listed.startswith("MIG-"):  # CUDA shows one process only some of them.
+        return listed.split(",")
+    return (listed.split(",") if listed else list(map(str, range(count))))[:count]
 
 
 def divide(cores: int, gpus: list[str], ranks: int, parallel: int | str) -> list[Slot]:
