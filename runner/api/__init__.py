@@ -13,6 +13,7 @@ from torch import nn
 from runner.api.guest import as_guest
 from runner.api.result import Result
 from runner.api.specs import check_code, check_given, new_spec, resumed_spec
+from runner.config.resume import is_open_to_nodes
 from runner.config.spec import CodeChoice, RunSpec
 from runner.errors import ConfigError, Diverged, RunError
 from runner.given import GivenCallbacks, by_key
@@ -44,7 +45,7 @@ def train(
         callbacks, model=model, train=train, val=val, test=test, task=task, collate=collate, sampler=sampler
     )
     spec = new_spec(overrides, objects, directory)
-    if not under_torchrun() and spec.settings.launcher.nnodes == 1:
+    if not under_torchrun() and spec.settings.launcher.max_nodes == 1:
         if RunDir(spec.directory).exists():
             raise ConfigError(
                 f"{spec.directory} already holds a run, which is never overwritten.\n"
@@ -73,9 +74,10 @@ def resume(
         callbacks, model=model, train=train, val=val, test=test, task=task, collate=collate, sampler=sampler
     )
     run = RunDir(os.fspath(directory))
-    if not under_torchrun():
-        refuse_running(run.path)
-    repair(run)
+    if not is_open_to_nodes(run):
+        if not under_torchrun():
+            refuse_running(run.path)
+        repair(run)
     check_code(code, objects)
     if (spec := resumed_spec(run, overrides, objects)) is None:
         return Result(run.path, objects, code=code)

@@ -8,8 +8,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import torch
-
 from runner.build.assembly import Start, assemble
 from runner.build.blueprint import read_blueprint
 from runner.build.preflight import checked
@@ -17,7 +15,7 @@ from runner.config.settings import GuardSettings
 from runner.distributed import Group
 from runner.engine.loop import Trainer
 from runner.errors import ConfigError, Diverged
-from runner.hardware import check_ranks, choose_threads, configured, device_type
+from runner.hardware import check_ranks, choose_threads, configured, device_type, open_device
 from runner.optim.curves import exponential
 
 log = logging.getLogger(__name__)
@@ -66,13 +64,12 @@ def find_lr(config: dict[str, Any], start: float, end: float, steps: int) -> Sea
     settings = blueprint.settings
     if settings.debug.mode:
         raise ConfigError("debug: find-lr makes no run to debug. Leave it out.")
-    if settings.launcher.nproc not in ("auto", 1) or settings.launcher.nnodes != 1:
+    if settings.launcher.nproc not in ("auto", 1) or settings.launcher.max_nodes != 1:
         log.info("find-lr takes the whole batch on one device. If that does not fit, raise trainer.accumulate.")
     check_ranks(settings, 1, 1)
     # The guard would hide the divergence that is looked for, and compiling takes longer than these few steps.
     settings = replace(settings, guard=GuardSettings(), trainer=replace(settings.trainer, compile=False))
-    kind = device_type(settings)
-    group = Group(device=torch.device(kind, 0) if kind == "cuda" else torch.device(kind))
+    group = Group(device=open_device(device_type(settings), 0))
     with (
         configured(choose_threads(settings, group, None), settings.trainer.deterministic),
         TemporaryDirectory() as scratch,

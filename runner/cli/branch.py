@@ -47,7 +47,7 @@ def main(arguments: list[str]) -> int:
 
             return sweep_branches(fork, overrides, path, options.code)
         spec = fork.spec(overrides, str(path))
-    if spec.settings.launcher.nnodes > 1 and not options.no_start:
+    if spec.settings.launcher.max_nodes > 1 and not options.no_start:
         raise ConfigError(f"launcher.nnodes: every node would make a branch of its own. {_LATER} on each.")
     created = [folder for folder in path.parents if not folder.exists()]
     fork.make(spec)

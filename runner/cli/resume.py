@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner.cli.arguments import add_code_flags, parser_for
-from runner.config.resume import resume_spec
+from runner.config.resume import is_open_to_nodes, resume_spec
 from runner.errors import ConfigError
 from runner.processes import under_torchrun
 from runner.repair import repair
@@ -30,10 +30,11 @@ def main(arguments: list[str]) -> int:
 
         return resume_sweep(options.directory, options.overrides, options.code)
     run = RunDir(options.directory)
-    with logging_to_console():
-        repair(run)
+    if not (joining := is_open_to_nodes(run)):
+        with logging_to_console():
+            repair(run)
     record = run.read()
-    if not under_torchrun():
+    if not (under_torchrun() or joining):
         refuse_running(run.path)
     spec = resume_spec(str(run.path), record, options.overrides)
     if spec is None:

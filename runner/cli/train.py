@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> int:
         composed.hydra.mode = RunMode.RUN
         spec = make_spec(composed, str(composed.hydra.run.dir), command)
     # With several agents, only the ranks together can tell a new run from a restarted one.
-    if not under_torchrun() and spec.settings.launcher.nnodes == 1:
+    if not under_torchrun() and spec.settings.launcher.max_nodes == 1:
         refuse_occupied(Path(spec.directory), "hydra.run.dir")
     from runner.launch.start import start
 

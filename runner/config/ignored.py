@@ -54,7 +54,7 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
         reasons["trainer.find_unused_parameters"] = "trainer.slices allows for unused parameters anyway."
     if any(ours(config, "init_rename").values()) and not config["init_from"]:
         reasons["init_rename"] = "init_from is not set."
-    if config["launcher"]["nnodes"] == 1 and config["launcher"]["rdzv_endpoint"]:
+    if config["launcher"]["nnodes"] in (1, "1:1") and config["launcher"]["rdzv_endpoint"]:
         reasons["launcher.rdzv_endpoint"] = "launcher.nnodes is 1."
     scheduled = {entry.get("sets"): name for name, entry in ours(config, "schedules").items() if entry}
     reasons |= {key: f"schedules.{scheduled[key]} sets it." for key in typed & scheduled.keys()}

@@ -20,6 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from runner.config.checks import fits
 from runner.config.layers import LayeredFiles, Rank, outranked
 from runner.config.names import NAMES, OWN, interpolated, is_new_key, marked, name_of
+from runner.config.node_range import keep_node_range
 from runner.config.settings import COMPONENTS, SECTIONS
 from runner.config.sources import BUILT_IN, NEW_GROUPS, PROJECT_FILE, Files, Sources
 from runner.config.tree import flatten, under
@@ -201,6 +202,7 @@ class _Composition(ConfigLoaderImpl):
 
     def _load_single_config(self, default: ResultDefault, repo: IConfigRepository) -> ConfigResult:
         file = super()._load_single_config(default, repo)
+        keep_node_range(file, str(default.config_path))
         return outranked(file, self.ranks[str(default.config_path)], self.ranks) if self.ranks else file
 
 

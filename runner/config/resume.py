@@ -9,6 +9,7 @@ from runner.config.spec import RunSpec
 from runner.config.tree import override_key, under
 from runner.errors import ConfigError
 from runner.record import RunRecord
+from runner.run_dir import RunDir, is_locked
 
 _FIXED = {
     ("model", "task"): "the checkpoint belongs to this model and task",
@@ -79,6 +80,15 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch:
                 f"Extend it too, with a greater {spec.settings.trainer.length_key}."
             )
     return replace(spec, resume_overrides=overrides if changed else [], ranks=record.get("world_size"))
+
+
+def is_open_to_nodes(run: RunDir) -> bool:
+    """Whether the run is in progress and elastic, so that to resume it is to join it."""
+    return (
+        is_locked(run.path)
+        and run.exists()
+        and RunSpec.from_record(str(run.path), run.read()).settings.launcher.elastic
+    )
 
 
 def _updates(spec: RunSpec) -> list[tuple[object, ...]]:

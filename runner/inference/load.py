@@ -23,7 +23,7 @@ from runner.distributed import Group
 from runner.engine.run import Run
 from runner.engine.weights import folded, run_weights
 from runner.errors import ConfigError
-from runner.hardware import choose_threads, configured, device_type
+from runner.hardware import choose_threads, configured, device_type, open_device
 from runner.inference.task_state import restore_task
 from runner.optim.values import read_values
 from runner.origins import caveats
@@ -64,8 +64,7 @@ def opened(stored: Stored, splits: Sequence[str] = ()) -> Iterator[tuple[Subject
     run = RunDir(stored.directory)
     spec, record = stored_spec(run, list(stored.overrides))
     spec.objects, spec.code = stored.objects, stored.code
-    kind = device_type(spec.settings)
-    group = Group(device=torch.device(kind, 0) if kind == "cuda" else torch.device(kind))
+    group = Group(device=open_device(device_type(spec.settings), 0))
     threads = choose_threads(spec.settings, group, record.get("threads"))
     with (
         logging_to_console(to_stderr=True),

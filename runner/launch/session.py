@@ -53,6 +53,7 @@ class Session:
     console: Log
     started: bool = False  # From then on, bad input fails the run rather than refusing it.
     saved_step: int | None = None  # of the checkpoint that a failure in users' code has left
+    elastic: bool = False  # A signal then ends only this round of ranks.
 
     def train(self, stop: StopSignals) -> int:
         """Run to the end, or until a signal; return the exit code."""
@@ -212,6 +213,10 @@ class Session:
         return tracker
 
     def _end(self, trainer: Trainer, status: Status, stopped: int) -> None:
+        if self.elastic and stopped not in (0, OUT_OF_TIME):
+            Recorder(self.run).progressed(**trainer.progress())
+            log.info(f"Saved after {trainer.run.step} steps, as a node leaves or joins.")
+            return
         Recorder(self.run).ended(status, **trainer.progress())
         if stopped:
             cause = "trainer.max_minutes" if stopped == OUT_OF_TIME else signal.Signals(stopped).name
