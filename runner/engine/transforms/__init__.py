@@ -1,0 +1,1 @@
+"""What the `trainer` keys do to a model in place. Its names stay as they are. Internal."""
