@@ -9,6 +9,11 @@ import torch
 from runner.cli import main
 from tests.support.processes import Command
 from tests.support.runs import ROOT, TINY
+from tests.support.spawning import child_without_fork
+
+
+def pytest_addoption(parser):
+    parser.addoption("--spawn", action="store_true", help="start workers, ranks and jobs as macOS does, with no fork")
 
 
 def pytest_runtest_setup(item):
@@ -20,6 +25,18 @@ def pytest_runtest_setup(item):
 def workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
+
+
+@pytest.fixture
+def no_fork(monkeypatch):
+    monkeypatch.setattr("runner.loader.multi_epoch.START_METHOD", "spawn")
+    monkeypatch.setattr("tests.support.processes._child", child_without_fork)
+
+
+@pytest.fixture(autouse=True)
+def start_method(request):
+    if request.config.getoption("--spawn"):
+        request.getfixturevalue("no_fork")
 
 
 @dataclass

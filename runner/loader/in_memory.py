@@ -8,7 +8,7 @@ from torch.utils.data import TensorDataset
 
 from runner.errors import ConfigError
 from runner.loader.packed import Packed
-from runner.loader.source import Source
+from runner.loader.source import Source, to_device
 from runner.protocols import Batch
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class InMemory:
         if num_workers:
             log.warning("loader.num_workers is ignored: loader=in_memory has no workers.")
         self.source, self.device = source, device
-        self.tensors = [tensor.to(device) for tensor in _held(source)]
+        self.tensors = to_device(list(_held(source)), device)
         self.one_hot = source.dataset.one_hot.to(device) if _is_packed(source) else None
 
     def batches(self, start: int, stop: int) -> Iterator[Batch]:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 from multiprocessing.sharedctypes import RawArray
+from pickle import PicklingError
 from typing import Any
 
 import torch
@@ -20,6 +21,9 @@ from runner.errors import ConfigError, RunError
 from runner.loader.source import NO_SAMPLE, Source, to_device
 from runner.processes import cores, die_with_parent, ignore_stop_signals, stop_signals_held
 from runner.protocols import Batch
+
+# Whatever Python's default: a fork starts at once, and has this process for its parent. Only Linux's is safe.
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
 
 class MultiEpoch:
@@ -100,12 +104,19 @@ class MultiEpoch:
                 num_workers=self.num_workers,
                 prefetch_factor=self.prefetch,
                 pin_memory=self.device.type == "cuda",
-                # Whatever Python's default: a fork starts at once, and has this process for its parent.
-                multiprocessing_context="fork" if sys.platform == "linux" else None,
+                multiprocessing_context=START_METHOD,
                 worker_init_fn=partial(_start_worker, os.getpid(), self.reading),
                 generator=torch.Generator(),  # or it would draw from the model's stream
             )
-            self._workers = iter(loader)
+            try:
+                self._workers = iter(loader)
+            except (PicklingError, AttributeError, TypeError) as error:
+                if START_METHOD == "fork":
+                    raise
+                raise ConfigError(
+                    f"loader.num_workers: on this system the data set and data.collate are pickled for each worker, "
+                    f"which fails: {error}\nDefine them at the top level of a module, or set loader.num_workers=0."
+                ) from error
 
     def _move(self, part: Any) -> Any:
         if self._copies is None:

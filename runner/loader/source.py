@@ -1,7 +1,9 @@
 """What a loader is given: a data set as a function of the step."""
 
+import logging
 from collections.abc import Callable, MutableSequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import torch
@@ -13,7 +15,9 @@ from runner.loader.order import Order
 from runner.protocols import Batch
 from runner.seeding import Stream, derive, mix, reseed
 
+log = logging.getLogger(__name__)
 NO_SAMPLE = -1
+_SINGLE = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 
 
 @dataclass
@@ -58,6 +62,16 @@ def to_device(value: Any, device: torch.device) -> Any:
         return value
 
     def move(leaf: Any) -> Any:
-        return leaf.to(device, non_blocking=device.type == "cuda") if torch.is_tensor(leaf) else leaf.to(device)
+        if not torch.is_tensor(leaf):
+            return leaf.to(device)
+        if device.type == "mps" and leaf.dtype in _SINGLE:
+            leaf = leaf.to(_narrower(leaf.dtype))
+        return leaf.to(device, non_blocking=device.type == "cuda")
 
     return tree_map_only(lambda leaf: hasattr(leaf, "to"), move, value)
+
+
+@cache  # so that it is said once
+def _narrower(dtype: torch.dtype) -> torch.dtype:
+    log.warning(f"MPS has no {dtype}, so such data is rounded to {_SINGLE[dtype]}. trainer.device=cpu keeps it.")
+    return _SINGLE[dtype]

@@ -38,7 +38,8 @@ class Detection:
         self.fold = Fold(**facts.remember("box_fold", lambda: box_targets.measure(model, facts.train)))
         self.normalisation = box_targets.Normalisation(model, self.fold)
 
-    def collate(self, items: list[Any]) -> Any:
+    @staticmethod  # A bound method would take the task, and with it the model, into each spawned worker.
+    def collate(items: list[Any]) -> Any:
         if not (isinstance(items[0], tuple | list) and len(items[0]) == 2):
             raise ConfigError('task: detection needs items of (image, {"boxes": ..., "labels": ...}).')
         return [image for image, _ in items], [target for _, target in items]
