@@ -19,6 +19,7 @@ from runner.inference.load import Stored, opened
 from runner.loader.order import Order
 from runner.loader.source import Source, to_device
 from runner.protocols import Dataset, InputMembers, Row
+from runner.run_dir import RunDir
 from runner.tasks.language_model import LanguageModel
 
 Inputs = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Dataset | torch.Tensor
@@ -45,7 +46,10 @@ def predict(
     if names is None and typed:
         raise ConfigError("predict: text= goes with files, not with other inputs. Make two calls.")
     here = Path.cwd()  # An opened run works in its own directory.
+    ranks = RunDir(stored.directory).read().get("world_size", 1)
     with opened(stored) as (subject, group), torch.no_grad():
+        # One rank's share of the batch is what is known to fit on a device.
+        size = subject.settings.loader.val_batch_size or pass_size(subject, ranks)
         if _generates(subject):
             from runner.inference.generation import Sampling, generate
 
@@ -63,7 +67,7 @@ def predict(
             from runner.inference.texts import ToClassify
 
             dataset = ToClassify(subject, *_paths_and_texts(here, names, typed, field), field)
-            return _applied(subject, group.device, dataset, read(InputMembers, dataset))
+            return _applied(subject, group.device, dataset, read(InputMembers, dataset), size)
         if field is not None:
             raise ConfigError("predict: field is for files of texts, and this run reads none. Leave it out.")
         if typed and (names or subject.collate is None):
@@ -71,7 +75,7 @@ def predict(
                 "predict: this run has no tokenizer, so a text needs data.collate and no files beside it."
             )
         items = _files(subject, here, names) if names else InMemory(typed or inputs)
-        return _on_items(subject, group.device, items)
+        return _on_items(subject, group.device, items, size)
 
 
 def _generates(subject: Subject) -> bool:
@@ -111,22 +115,20 @@ def _files(subject: Subject, here: Path, names: list[str | os.PathLike[str]]) ->
     return make_dataset(subject.blueprint.data["predict"], subject.facts, paths, model=subject.model)
 
 
-def _on_items(subject: Subject, device: torch.device, dataset: Dataset) -> list[Row]:
+def _on_items(subject: Subject, device: torch.device, dataset: Dataset, size: int) -> list[Row]:
     """One tensor is a batch already, and a reader of files may have a collate function of its own."""
     members = read(InputMembers, dataset)
     items = dataset.inputs if isinstance(dataset, InMemory) else dataset
     is_ready = isinstance(items, torch.Tensor | np.ndarray) or (items is dataset and members.collate is not None)
     if subject.collate and not is_ready and (collated := through_collate(subject, items, can_stack(dataset))):
         return _applied(subject, device, items, InputMembers(members.origin, collated), size=1)
-    return _applied(subject, device, dataset, members)
+    return _applied(subject, device, dataset, members, size)
 
 
-def _applied(
-    subject: Subject, device: torch.device, dataset: Dataset, members: InputMembers, size: int | None = None
-) -> list[Row]:
+def _applied(subject: Subject, device: torch.device, dataset: Dataset, members: InputMembers, size: int) -> list[Row]:
     task, model = subject.bound_task, subject.model.to(device)
     assert task.members.predict
-    order = Order(len(dataset), size or pass_size(subject, 1), shuffle=False)
+    order = Order(len(dataset), size, shuffle=False)
     source, apply = Source(dataset, order, members.collate), task.with_run(task.members.predict)
     results: list[Row | list[Row]] = []
     for step in range(order.steps_per_epoch):
