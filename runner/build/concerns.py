@@ -4,17 +4,22 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from torch import nn
+
 from runner.build.blueprint import Config
 from runner.build.experiment import Experiment
+from runner.build.trainer import pass_size
 from runner.config.names import ours
 from runner.errors import ConfigError
 from runner.run_dir import RunDir
 
 _BALANCED = "runner.loader.samplers.Balanced"
+_FASTER_RCNN = "runner.models.faster_rcnn.faster_rcnn"
+_FEWEST_FOR_NORM = 4  # images
 _OF_TRAINING = ("class_weights", "mixup", "cutmix", "label_smoothing")
 
 
-def concerns(experiment: Experiment) -> Iterator[str]:
+def concerns(experiment: Experiment, ranks: int = 1) -> Iterator[str]:
     config, sampler, task = experiment.config, experiment.blueprint.sampler, experiment.blueprint.task
     options = task.node if task.name.startswith("runner.tasks.") else {}
     if sampler and sampler.name == _BALANCED and options.get("class_weights") == "balanced":
@@ -30,6 +35,21 @@ def concerns(experiment: Experiment) -> Iterator[str]:
             earlier = RunDir(Path(source).expanduser()).read()["config"]
             if earlier["data"]["train"] == config["data"]["train"] and _fold(earlier) != _fold(config):
                 yield f"init_from: {source} has trained on samples of this fold, so validation will look too good."
+    if experiment.blueprint.model.name == _FASTER_RCNN:
+        yield from _norm_on_few_images(experiment, ranks)
+
+
+def _norm_on_few_images(experiment: Experiment, ranks: int) -> Iterator[str]:
+    settings, layers = experiment.settings, experiment.model.named_modules()
+    norms = {name for name, layer in layers if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm)}
+    learns = any(norms - set(stage.still) for stage in experiment.stages)
+    is_trained = experiment.config["model"].get("pretrained", True) or settings.init_from
+    images = pass_size(experiment, ranks) * (ranks if settings.trainer.sync_batch_norm else 1)
+    if learns and is_trained and images < _FEWEST_FOR_NORM:
+        yield (
+            f"The backbone's batch norm takes its statistics from batches of {images}, too few images to be steady, "
+            "and they replace the pretrained ones. model.freeze_norm=true keeps those."
+        )
 
 
 def _fold(config: Config) -> tuple[int | None, int | None]:

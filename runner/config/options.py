@@ -40,6 +40,7 @@ _GAINED = (
     _Gains(("task",), ("runner.tasks.detection.Detection",), {"plain_cocoeval": False}),
     _Gains(("lr_policy",), _CURVES, {"warmup_first": False}),
     _Gains(("model",), ("runner.models.zoo.timm_model",), {"crop_mode": "weights"}),
+    _Gains(("model",), ("runner.models.faster_rcnn.faster_rcnn",), {"freeze_norm": False}),
     _Gains(_SETS, ("runner.data.voc.VOC",), _SPLIT | dict.fromkeys(("side", "paired"), _LINKED)),
     _Gains(
         _SETS,

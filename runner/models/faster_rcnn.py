@@ -22,6 +22,7 @@ def faster_rcnn(
     fpn: bool = True,
     anchor_sizes: Sequence[Positive] = (32, 64, 128, 256, 512),
     aspect_ratios: Sequence[Positive] = (0.5, 1.0, 2.0),
+    freeze_norm: bool = False,
     **options: Any,
 ) -> nn.Module:
     """`num_classes` leaves out the background. `name` may carry timm's tag for its weights: resnet18.a1_in1k."""
@@ -34,7 +35,8 @@ def faster_rcnn(
     known = [*inspect.signature(detection.FasterRCNN).parameters, *inspect.signature(faster_rcnn).parameters]
     for option in options.keys() - known:
         raise ConfigError(f'model.{option}: FasterRCNN takes no "{option}". {suggestion(option, known)}')
-    resnet = torchvision.models.get_model(architecture, num_classes=1)
+    norm = torchvision.ops.FrozenBatchNorm2d if freeze_norm else nn.BatchNorm2d
+    resnet = torchvision.models.get_model(architecture, num_classes=1, norm_layer=norm)
     if pretrained:  # timm's ResNets have torchvision's names.
         resnet.load_state_dict(timm_model(name, 1).state_dict())
     widths = [resnet.inplanes // 2 ** (4 - stage) for stage in range(1, stages + 1)]

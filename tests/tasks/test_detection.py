@@ -1,4 +1,5 @@
 import json
+import pickle
 from collections import OrderedDict
 
 import numpy as np
@@ -15,6 +16,7 @@ from torchvision.ops import box_convert, box_iou
 from runner.data.voc import VOC
 from runner.models.faster_rcnn import faster_rcnn
 from runner.tasks import box_targets
+from runner.tasks.detection import Detection
 from runner.tasks.fold import Fold
 from runner.tasks.mean_ap import MeanAP
 from tests.support.boxes import voc_object, write_voc
@@ -115,3 +117,21 @@ def test_map_by_hand_with_crowd_and_difficult_boxes():
     # An overlap of 0.72 passes five of the ten thresholds.
     assert score([[0, 0, 10, 7.2], [20, 0, 30, 7.2]]) == pytest.approx({"map": 0.5, "map50": 1})
     assert score([]) == {"map": 0, "map50": 0}
+
+
+def test_the_collate_function_goes_to_a_worker_without_the_model():
+    task = Detection()
+    task.normalisation = nn.Linear(100, 100)
+    assert len(pickle.dumps(task.collate)) < 200
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_freeze_norm_keeps_the_pretrained_batch_norm_and_ends_the_warning(train, squares, monkeypatch, freeze):
+    pretrained = resnet18(num_classes=1)
+    for tensor in (pretrained.bn1.running_mean, pretrained.bn1.weight.data):
+        tensor.uniform_(0.5, 1)
+    monkeypatch.setattr("runner.models.faster_rcnn.timm_model", lambda *_: pretrained)
+    found = weights(train("model.pretrained=true", f"model.freeze_norm={freeze}", "trainer.max_steps=2", base=BASE))
+    for name in ("running_mean", "weight"):
+        assert torch.equal(found[f"backbone.bn1.{name}"], getattr(pretrained.bn1, name)) == freeze
+    assert ("batches of 2, too few" in train.result.err) != freeze
