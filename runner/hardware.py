@@ -105,11 +105,11 @@ def choose_threads(settings: Settings, group: Group, fixed: int | None) -> int:
 
 
 @contextmanager
-def configured(threads: int, deterministic: bool) -> Iterator[None]:
-    """Set torch's global switches for one run."""
+def configured(threads: int, deterministic: bool, benchmark: bool | str = True) -> Iterator[None]:
+    """Set torch's global switches for one run. A `benchmark` of "auto" is off until training has seen its data."""
     before = torch.get_num_threads(), torch.backends.cudnn.benchmark
     torch.set_num_threads(threads)
-    torch.backends.cudnn.benchmark = not deterministic
+    torch.backends.cudnn.benchmark = benchmark is True and not deterministic
     switch = deterministic and not torch.are_deterministic_algorithms_enabled()
     if switch:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")

@@ -1,0 +1,47 @@
+"""`trainer.cudnn_benchmark=auto`. cuDNN times its kernels anew for each shape, which pays only if shapes recur."""
+
+import logging
+from typing import TYPE_CHECKING, cast
+
+import torch
+from torch.nn.modules.conv import _ConvNd
+from torch.utils._pytree import tree_leaves
+from torch.utils.data import IterableDataset
+
+from runner.build.experiment import Subject
+from runner.distributed import CPU
+from runner.loader.order import Order
+from runner.loader.source import Source
+from runner.seeding import random_state_kept
+
+if TYPE_CHECKING:
+    from runner.loader.iterable.stream import Stream
+
+log = logging.getLogger(__name__)
+_SAMPLES = 16
+
+
+def choose_benchmark(subject: Subject, device: torch.device) -> None:
+    """Call it inside `hardware.configured`, which puts the switch back."""
+    trainer = subject.settings.trainer
+    if trainer.cudnn_benchmark != "auto" or trainer.deterministic or device.type != "cuda":
+        return
+    varies = any(isinstance(layer, _ConvNd) for layer in subject.model.modules()) and _shapes_vary(subject)
+    torch.backends.cudnn.benchmark = not varies
+    if varies:
+        log.info("cuDNN's benchmark is off: the samples differ in shape. trainer.cudnn_benchmark=true turns it on.")
+
+
+def _shapes_vary(subject: Subject) -> bool:
+    """Judged by each batch's largest tensor, since a target may vary (as boxes do) where the input does not."""
+    dataset, seed, shapes = subject.train, subject.settings.seed, set()
+    with random_state_kept(CPU):
+        if isinstance(dataset, IterableDataset):
+            dataset = cast("Stream", dataset).first(_SAMPLES, seed)
+        # In pairs, because a collate function may mix samples.
+        order = Order(len(dataset), 2, seed, drop_last=True)
+        source = Source(dataset, order, subject.collate)
+        for step in range(min(order.steps_per_epoch, _SAMPLES // 2)):
+            tensors = [leaf for leaf in tree_leaves(source[step].parts[0][0]) if torch.is_tensor(leaf)]
+            shapes.add(max(tensors, key=torch.numel).shape if tensors else None)
+    return len(shapes) > 1
