@@ -38,6 +38,8 @@ trainer:
   parallel: ddp  # ddp, fsdp
   find_unused_parameters: false
   sync_batch_norm: false
+  activation_checkpointing: null  # auto, or a regex of the modules to recompute in the backward pass
+  cudnn_benchmark: auto  # auto: on, unless the samples differ in shape
   channels_last: auto
   profile: false
 

@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from torch import nn
-
 from runner.adapters.changes import Base, ChangeWatch
 from runner.border import idle_members, stray_parameters
 from runner.build.blueprint import Blueprint
 from runner.build.concerns import concerns
+from runner.build.cudnn import choose_benchmark
 from runner.build.experiment import Experiment, Subject, complete, create, scheduled
 from runner.build.fingerprints import DataCheck
 from runner.build.first_weights import (
@@ -97,7 +96,15 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
 
         # Model transforms.
         if settings.trainer.sync_batch_norm and group.size > 1:
-            subject.model = run.model = nn.SyncBatchNorm.convert_sync_batchnorm(subject.model)
+            from runner.engine.transforms.sync_norm import synchronise_batch_norm
+
+            synchronise_batch_norm(subject.model)
+        if settings.trainer.activation_checkpointing is not None:
+            from runner.engine.transforms.recompute import Recomputing
+
+            recomputing = Recomputing(subject.model, settings.trainer.activation_checkpointing)
+            if cleanup is not None:
+                cleanup.callback(recomputing.remove)
 
         # Groups, rates and what is frozen.
         experiment = scheduled(subject, clock)
@@ -122,8 +129,10 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
             if update.policy is not experiment.policy:
                 make_monitor(experiment, update.policy, probe)
         if cleanup is None:
-            _question(experiment, {})
+            nproc = settings.launcher.nproc
+            _question(experiment, {}, nproc if isinstance(nproc, int) else 1)
             return Assembly(experiment, probe)
+        choose_benchmark(experiment, group.device)
         preview = Preview(probe) if start.step == 0 else None
 
     # Shard.
@@ -134,7 +143,7 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
         trainer = build_trainer(experiment, parallel, monitor, group, RunDir(start.directory))
         cleanup.callback(trainer.close)
         trainer.checkpoints.watch = ChangeWatch(experiment.model, first.base) if first.base else None
-        _question(experiment, trainer.callbacks.named)
+        _question(experiment, trainer.callbacks.named, group.size)
         if settings.debug.mode == "anomaly":
             # Under fp16, a gradient that overflows is how the loss scale is found.
             backward = settings.trainer.precision != "fp16"
@@ -175,7 +184,7 @@ def _check_start(subject: Subject, start: Start, total_steps: int) -> None:
         )
 
 
-def _question(experiment: Experiment, callbacks: Mapping[str, object]) -> None:
+def _question(experiment: Experiment, callbacks: Mapping[str, object], ranks: int) -> None:
     components: dict[str, tuple[str, object]] = {
         "task.evaluator": ("evaluator", experiment.bound_task.evaluator().source),
         "model": ("model", experiment.model),
@@ -186,7 +195,7 @@ def _question(experiment: Experiment, callbacks: Mapping[str, object]) -> None:
     components |= {key: ("task", task) for key, task in tasks.items()}
     for warning in idle_members(components | {f"callbacks.{k}": ("callback", c) for k, c in callbacks.items()}):
         log.warning(warning)
-    for concern in concerns(experiment):
+    for concern in concerns(experiment, ranks):
         log.warning(concern)
     for where in (found for key, task in tasks.items() for found in stray_parameters(task, experiment.model, key)):
         log.warning(

@@ -71,7 +71,9 @@ def find_lr(config: dict[str, Any], start: float, end: float, steps: int) -> Sea
     settings = replace(settings, guard=GuardSettings(), trainer=replace(settings.trainer, compile=False))
     group = Group(device=open_device(device_type(settings), 0))
     with (
-        configured(choose_threads(settings, group, None), settings.trainer.deterministic),
+        configured(
+            choose_threads(settings, group, None), settings.trainer.deterministic, settings.trainer.cudnn_benchmark
+        ),
         TemporaryDirectory() as scratch,
         ExitStack() as cleanup,
     ):

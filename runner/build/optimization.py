@@ -85,6 +85,7 @@ def _one(experiment: Experiment, each: list[Rates], parallel: Local, group: Grou
             guarded=guarded,
             varying=varying,
             sliced=bool(trainer.slices),
+            recomputes=trainer.activation_checkpointing is not None,
         )
     else:
         step = TrainStep(*arguments)

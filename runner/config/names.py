@@ -85,6 +85,8 @@ NAMES = {
     "trainer.max_minutes": Name(None, Positive | None),
     "trainer.slices": Name(None, Count | None, since=3),
     "trainer.max_tokens": Name(None, Positive | None, since=3),
+    "trainer.activation_checkpointing": Name(None, str | None, since=3),
+    "trainer.cudnn_benchmark": Name("auto", bool | Auto, since=3),
     "checkpoint.keep_every": Name(None, Count | None),
     "guard": Name(
         {"nonfinite": "stop", "spike": None, "max_in_a_row": 25},

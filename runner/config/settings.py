@@ -32,8 +32,12 @@ class TrainerSettings:
     max_minutes: Positive | None = None
     max_tokens: Positive | None = None
     slices: Count | None = None
+    activation_checkpointing: str | None = None
+    cudnn_benchmark: bool | Auto = "auto"
 
     def __post_init__(self) -> None:
+        if self.deterministic and self.cudnn_benchmark is True:
+            raise ConfigError("trainer.cudnn_benchmark=true would undo trainer.deterministic. Set it to auto.")
         for applies, other, why in (
             (self.accumulate > 1, "accumulate=1", "a rank already runs its slices one after another"),
             (self.parallel == "fsdp", "parallel=ddp", "FSDP sums gradients in an order that depends on the ranks"),

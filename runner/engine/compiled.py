@@ -31,6 +31,7 @@ class CompiledStep(TrainStep):
         guarded: bool = False,
         varying: bool = False,
         sliced: bool = False,
+        recomputes: bool = False,
     ) -> None:
         super().__init__(*arguments)
         self.batch_size = batch_size
@@ -45,6 +46,7 @@ class CompiledStep(TrainStep):
             "the task takes `run`, which changes with every step": self.parallel.unit.task.wants_run,
             "the guard looks at the loss before the update": guarded,
             "a schedule or the policy sets the optimizer's options": varying,
+            "trainer.activation_checkpointing recomputes": recomputes,
             "fp16 scales the loss": self.scaler is not None,
             f"{type(self.optimizer).__name__} with these options has no compiled update": not rule_for(self.optimizer),
         }

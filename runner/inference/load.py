@@ -35,6 +35,7 @@ from runner.stats.console import logging_to_console
 log = logging.getLogger(__name__)
 _USED: tuple[str, ...] = ("data", "loader", "model", "task", "seed", "metrics")
 _USED += tuple(f"trainer.{key}" for key in ("device", "precision", "threads", "channels_last", "deterministic"))
+_USED += ("trainer.cudnn_benchmark",)
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def opened(stored: Stored, splits: Sequence[str] = ()) -> Iterator[tuple[Subject
     threads = choose_threads(spec.settings, group, record.get("threads"))
     with (
         logging_to_console(to_stderr=True),
-        configured(threads, spec.settings.trainer.deterministic),
+        configured(threads, spec.settings.trainer.deterministic, spec.settings.trainer.cudnn_benchmark),
         rebuilt(run, spec, record, stored.best, splits, group) as subject,
     ):
         yield subject, group

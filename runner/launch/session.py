@@ -66,7 +66,8 @@ class Session:
             fixed = self.record.get("threads")
         self.devices = group.gather(device_name(group.device))
         self.threads = group.gather(choose_threads(settings, group, fixed))[0]
-        with configured(self.threads, settings.trainer.deterministic), ExitStack() as cleanup:
+        switches = configured(self.threads, settings.trainer.deterministic, settings.trainer.cudnn_benchmark)
+        with switches, ExitStack() as cleanup:
             assembly = self._assemble(cleanup)
             trainer = assembly.trainer
             assert trainer
