@@ -7,7 +7,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+# SIGUSR2 is submitit's notice, which SLURM sends to every process of a job.
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
 EXIT_OUT_OF_TIME = 75  # of a run that `trainer.max_minutes` has stopped
 _PR_SET_PDEATHSIG = 1
 _fork_is_safe = False
@@ -50,6 +51,14 @@ def stop_signals_held() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def start_resource_tracker() -> None:
+    """Start the helper of spawned processes with the stop signals held, or one sent to the whole job kills it."""
+    from multiprocessing import resource_tracker
+
+    with stop_signals_held():
+        resource_tracker.ensure_running()
 
 
 def describe_exit(code: int) -> str:

@@ -15,18 +15,26 @@ class StopSignals:
     A second Ctrl-C exits at once, unless the process is `supervised`: then it may get each signal from both
     the terminal and its parent, and it is for the parent to be impatient. A `guest` is in a user's script or notebook,
     which it leaves as it was and never ends: there the second Ctrl-C is a KeyboardInterrupt.
+
+    One that is entered inside another shares its `arrived`, so no signal is lost between the two.
     """
 
     def __init__(self, supervised: bool = False, guest: bool = False) -> None:
         self.supervised, self.guest = supervised, guest
-        self.number = 0
+        self.arrived: list[int] = []
         self._previous: dict[int, Any] = {}
+
+    @property
+    def number(self) -> int:
+        return self.arrived[0] if self.arrived else 0
 
     def __enter__(self) -> "StopSignals":
         if threading.current_thread() is threading.main_thread():
-            under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
-            taken = [number for number in STOP_SIGNALS if not (under_nohup and number == signal.SIGHUP)]
-            self._previous = {number: signal.signal(number, self._handle) for number in taken}
+            if isinstance(outer := getattr(signal.getsignal(signal.SIGTERM), "__self__", None), StopSignals):
+                self.arrived = outer.arrived
+            self._previous = {
+                number: signal.signal(number, self._handle) for number in filter(self._takes, STOP_SIGNALS)
+            }
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         return self
 
@@ -34,6 +42,13 @@ class StopSignals:
         for number, handler in self._previous.items():
             # The parent may repeat a signal while this process is on its way out.
             signal.signal(number, signal.SIG_IGN if self.supervised and not self.guest else handler or signal.SIG_DFL)
+
+    def _takes(self, number: int) -> bool:
+        if number == signal.SIGHUP:
+            return signal.getsignal(number) is not signal.SIG_IGN  # as it is under nohup
+        if number == signal.SIGUSR2 and self.guest:
+            return signal.getsignal(number) is signal.SIG_DFL  # A script under submitit requeues by its handler.
+        return True
 
     def _handle(self, number: int, _: Any) -> None:
         if not self.supervised:
@@ -43,4 +58,5 @@ class StopSignals:
                 os._exit(128 + number)
             with suppress(OSError):
                 os.write(2, b"\nSaving after this step. Ctrl-C again exits without saving.\n")
-        self.number = self.number or number
+        if number not in self.arrived:
+            self.arrived.append(number)

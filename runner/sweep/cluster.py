@@ -2,7 +2,11 @@
 
 import math
 import os
+import re
 import signal
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +16,10 @@ from omegaconf import DictConfig, OmegaConf
 
 from runner.config.compose import make_spec
 from runner.config.secrets import concealed
+from runner.config.spec import RunSpec
 from runner.config.tree import escaped, flatten
+from runner.launch.signals import StopSignals
+from runner.processes import start_resource_tracker
 from runner.sweep.directory import SweepDir, continued, objective, status_of
 
 
@@ -26,23 +33,57 @@ def cluster_job(config: DictConfig) -> float:
     assert isinstance(composed, DictConfig)
     job = replace(make_spec(composed, composed.hydra.runtime.output_dir), in_sweep=True)
     if status_of(job) != "finished":
-        # Submitit requeues and exits on SIGUSR2. Save first, then let it.
-        requeue, asked = signal.getsignal(signal.SIGUSR2), []
-
-        def save_first(number: int, _: Any) -> None:
-            asked.append(number)
-            os.kill(os.getpid(), signal.SIGUSR1)
-
-        usr1 = signal.signal(signal.SIGUSR1, signal.SIG_IGN)
-        signal.signal(signal.SIGUSR2, save_first if callable(requeue) else requeue)
-        try:
-            start(continued(job))
-        finally:
-            signal.signal(signal.SIGUSR2, requeue)
-            signal.signal(signal.SIGUSR1, usr1)
-        if asked and callable(requeue) and status_of(job) == "interrupted":
-            requeue(signal.SIGUSR2, None)
+        (_under_submitit if "SUBMITIT_EXECUTOR" in os.environ else start)(continued(job))
     return math.nan if (value := objective(job)) is None else value
+
+
+def _under_submitit(job: RunSpec) -> int:
+    """Save at a signal, and then do not return: submitit takes any return, or exception, for the job's last word."""
+    from submitit import JobEnvironment
+
+    import runner.launch.torchrun  # noqa: F401  During an import there is nothing to save, so submitit may requeue.
+    from runner.launch.start import start
+
+    notice = signal.Signals[f"SIG{JobEnvironment.USR_SIG}"]
+    requeue = signal.getsignal(notice)
+    start_resource_tracker()
+    with StopSignals() as stop:
+        code = start(job)
+    if code <= 128:
+        return code
+    with suppress(subprocess.CalledProcessError):  # scontrol has said why. It refuses a job that is requeued already.
+        if callable(requeue) and notice in (*stop.arrived, code - 128):
+            requeue(notice, None)
+        elif (here := JobEnvironment()).cluster == "slurm" and _in_grace_time(here.job_id):
+            subprocess.run(["scontrol", "requeue", here.job_id], check=True)
+    raise SystemExit(code)
+
+
+def _in_grace_time(job: str) -> bool:
+    """SLURM leaves a job that ends in a preemption's grace time, and requeues other preempted ones by itself.
+
+    Their SIGTERM is no different from that of `scancel`, which a requeue would undo.
+    """
+    shown = subprocess.check_output(["scontrol", "show", "job", job], text=True, errors="replace")
+    return "JobState=RUNNING" in shown and bool(re.search(r"PreemptTime=\d", shown))
+
+
+@contextmanager
+def awaiting_all_jobs() -> Iterator[None]:
+    """Hydra's submitit launcher raises at the first job that left no result, while later ones still run or queue."""
+    from unittest.mock import patch
+
+    import submitit
+
+    class Patient(submitit.AutoExecutor):
+        def map_array(self, *arguments: Any) -> list[submitit.Job[Any]]:  # type: ignore[override]
+            jobs = super().map_array(*arguments)
+            for job in jobs:
+                job.wait()
+            return jobs
+
+    with patch.object(submitit, "AutoExecutor", Patient):
+        yield
 
 
 def _as_planned(config: DictConfig, directory: Path) -> Any:

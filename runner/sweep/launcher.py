@@ -4,6 +4,7 @@ import logging
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -124,10 +125,21 @@ class Delegating(SweepLauncher):
         size = len(jobs) if isinstance(jobs, list) else parallel if isinstance(parallel, int) else 1
         waiting = iter(jobs)
         while batch := list(islice(waiting, size)):
-            try:
-                self.other.launch([job.overrides for job in batch], initial_job_idx=first)
-            except Exception as error:  # The jobs' own directories say what became of each.
-                log.warning(f"{type(self.other).__name__} reports: {error}")
+            self._launch(batch, first)
             first += len(batch)
             for job in batch:
                 on_end(job)
+
+    def _launch(self, batch: list[RunSpec], first: int) -> None:
+        from runner.sweep.cluster import awaiting_all_jobs
+
+        kind = type(self.other)
+        try:
+            with awaiting_all_jobs() if "hydra_submitit_launcher" in kind.__module__ else nullcontext():
+                results = self.other.launch([job.overrides for job in batch], initial_job_idx=first)
+        except Exception as error:  # The jobs' own directories say what became of each.
+            log.warning(f"{kind.__name__} reports: {error}")
+            return
+        for number, result in enumerate(results, first):
+            if result.status is JobStatus.FAILED:  # `return_value` would print the overrides, with their secrets.
+                log.warning(f"{kind.__name__} reports of job {number}: {result._return_value}")
