@@ -62,6 +62,7 @@ class CheckpointSettings:
     infix: str | int | None = None
     keep_every: Count | None = None
     changes_only: bool | Auto = "auto"
+    sharded: bool | Auto = "auto"
 
     def __post_init__(self) -> None:
         for key, value in (("prefix", self.prefix), ("infix", self.infix)):

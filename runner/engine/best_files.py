@@ -10,6 +10,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from runner.engine.checkpoint_files import step_of
+from runner.engine.shards.folders import SHARDS, Index, folder_of, index_of, sync_folder
+from runner.errors import ConfigError
 from runner.files import atomic
 from runner.run_dir import RunDir
 
@@ -58,6 +60,25 @@ def duplicate(source: Path, target: Path) -> None:
             os.link(source, temporary)
         if not temporary.exists():
             shutil.copyfile(source, temporary)
+
+
+def carry_shards(folder: Path, index: Index, run: RunDir) -> None:
+    """Give `run` the shards of another's checkpoint, so that it outlasts that run."""
+    if not folder.exists():
+        raise ConfigError(f"{folder} is gone, as its run has trained on. checkpoint.keep_every keeps checkpoints.")
+    target = run.checkpoints / SHARDS / folder.name
+    target.mkdir(parents=True, exist_ok=True)
+    for name in index["files"]:
+        if not (target / name).exists():
+            duplicate(folder / name, target / name)
+    sync_folder(target)
+
+
+def carry_best(source: Path, run: RunDir) -> None:
+    """Make another run's checkpoint the best.pt of `run`."""
+    duplicate(source, run.best)
+    if index := index_of(run.best):
+        carry_shards(folder_of(source, index), index, run)
 
 
 def _beaten(run: RunDir) -> dict[int, Path]:

@@ -1,5 +1,6 @@
 """Saving the run in the background, and restoring it."""
 
+import copy
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -14,6 +15,8 @@ from runner.config.settings import CheckpointSettings
 from runner.distributed import Group
 from runner.engine.best_files import drop_unneeded, keep_beaten
 from runner.engine.checkpoint_files import snapshot, write_checkpoint
+from runner.engine.shards.folders import drop_unnamed
+from runner.engine.shards.unread import is_large
 from runner.errors import ConfigError, Diverged
 from runner.protocols import Stateful
 from runner.record import Progress
@@ -23,13 +26,16 @@ from runner.sharded import is_sharded, local, placed_like
 
 
 class Checkpoints:
-    """Every rank calls the same methods; the leader writes."""
+    """Every rank calls the same methods; the leader writes, all but the other ranks' shards."""
 
     def __init__(
         self, run: RunDir, settings: CheckpointSettings, group: Group, model: nn.Module, parts: dict[str, Stateful]
     ) -> None:
         self.run, self.settings, self.group, self.model, self.parts = run, settings, group, model, parts
         self._sharded = any(map(is_sharded, model.parameters()))
+        self.in_shards = settings.sharded is True or (
+            settings.sharded == "auto" and self._sharded and is_large(_size(model))
+        )
         # Such as an attention mask, which holds -inf by design.
         self._never_finite = set(self._non_finite()) - dict(model.named_parameters()).keys()
         self.for_good: set[int] = set()  # the steps that `checkpoint.keep_every` has kept, whatever it is now
@@ -41,7 +47,7 @@ class Checkpoints:
     def restore(self, content: dict[str, Any]) -> None:
         self.for_good = set(content.get("for_good", ()))
         live = self.model.state_dict()
-        weights = content["model"]
+        weights = copy.copy(content["model"])  # The shards made here must not live as long as `content`.
         for name, value in weights.items():
             if is_sharded(live.get(name)):
                 weights[name] = placed_like(value, live[name])
@@ -72,8 +78,13 @@ class Checkpoints:
         if self.watch:
             self.watch.look()
             content["base"] = asdict(self.watch.base)
-        content["model"] = self._copy("model", self.model.state_dict())
-        content["state"] = {name: self._copy(name, part.state_dict()) for name, part in self.parts.items()}
+        content["model"] = self._kept("model", self.model.state_dict())
+        content["state"] = {name: self._kept(name, part.state_dict()) for name, part in self.parts.items()}
+        if self.in_shards:
+            from runner.engine.shards.writing import write_shards
+
+            # Training waits for this, because writing in the background would take a copy of the rank's shards.
+            content = write_shards(self.run.checkpoints, content, self.group if self._sharded else Group())
 
         beaten, self.best_step = self.best_step, step if best else self.best_step
 
@@ -100,6 +111,7 @@ class Checkpoints:
         def write() -> None:
             Recorder(self.run).progressed(**changes)
             drop_unneeded(self.run, best_step)
+            drop_unnamed(self.run.checkpoints)
 
         self._submit(write)
 
@@ -115,8 +127,9 @@ class Checkpoints:
     def close(self) -> None:
         self._writer.shutdown()
 
-    def _copy(self, name: str, state: dict[str, Any]) -> dict[str, Any]:
-        return snapshot(self.watch.changed(state) if self.watch and name in ("model", "ema") else state, name)
+    def _kept(self, name: str, state: dict[str, Any]) -> dict[str, Any]:
+        state = self.watch.changed(state) if self.watch and name in ("model", "ema") else state
+        return state if self.in_shards else snapshot(state, name)
 
     def _submit(self, write: Callable[[], None]) -> None:
         if self.group.leader:
@@ -130,3 +143,8 @@ class Checkpoints:
         }
         finite = torch.stack([t.isfinite().all() for t in tensors.values()]).tolist() if tensors else []
         return [name for name, is_finite in zip(tensors, finite, strict=True) if not is_finite]
+
+
+def _size(model: nn.Module) -> int:
+    """The bytes of the whole model's state."""
+    return sum(t.numel() * t.element_size() for t in model.state_dict().values() if torch.is_tensor(t))

@@ -53,7 +53,7 @@ class Ema:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """A checkpoint of changes leaves out what has never moved, and so is its own average."""
         self.average = {
-            name: placed_like(state[name].to(tensor.dtype), tensor) if name in state else tensor
+            name: placed_like(state[name], tensor).to(tensor.dtype) if name in state else tensor
             for name, tensor in self.average.items()
         }
 

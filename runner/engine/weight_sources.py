@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from runner.engine.checkpoint_files import Damaged, read_tensors
+from runner.engine.checkpoint_files import Damaged, as_checkpoint, read_tensors
 from runner.engine.weights import Weights, checkpoint_weights, read_safetensors, run_weights
 from runner.errors import ConfigError
 from runner.run_dir import RunDir, check_format
@@ -20,7 +20,10 @@ _ADVICE = "torch.save(model.state_dict(), path)"
 
 
 def read_weights(path: Path) -> Weights:
-    """The weights in a run directory or a file, as training holds them (not folded)."""
+    """The weights in a run directory or a file, as training holds them (not folded).
+
+    Those of a sharded checkpoint or a large file are `Unread`: each use reads one, or the rows that it asks for.
+    """
     if path.is_dir():
         return run_weights(RunDir(path))
     if not path.exists():
@@ -31,11 +34,11 @@ def read_weights(path: Path) -> Weights:
     unsafe = _unsafe_names(path)
     # torch's restricted unpickler still does the reading. It imports and calls none of what these names stand for.
     with torch.serialization.safe_globals([(_Array if n.startswith("numpy.") else _Object, n) for n in unsafe]):
-        content = read_tensors(path)
+        content = read_tensors(path, unread=lambda place: True)
     if isinstance(content, Mapping) and {"format", "step"} <= content.keys():
         check_format(content["format"], path)
         if {"model", "state"} <= content.keys():
-            return checkpoint_weights(content)
+            return checkpoint_weights(as_checkpoint(path, content))
     if isinstance(content, Mapping):
         holder = next((content[key] for key in _HOLDERS if isinstance(content.get(key), Mapping)), content)
         if weights := OrderedDict((str(name), value) for name, value in holder.items() if torch.is_tensor(value)):

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -10,15 +9,17 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
 from runner.adapters.changes import Base, Changes
 from runner.engine.best_files import file_of
 from runner.engine.checkpoint_files import Damaged, newest_checkpoint, read_checkpoint
+from runner.engine.shards.single_files import header_for, is_still, unread_safetensors
+from runner.engine.shards.unread import Held, bytes_of, is_large
 from runner.errors import ConfigError
 from runner.files import atomic
 from runner.run_dir import RunDir
+from runner.sharded import is_sharded, whole
 from runner.tasks.fold import Fold
 
 log = logging.getLogger(__name__)
@@ -32,22 +33,31 @@ def folded(weights: Mapping[str, Any], folds: Sequence[Fold]) -> Weights:
     return tensors
 
 
-def write_weights(path: Path, weights: Mapping[str, Any], folds: Sequence[Fold] = (), base: Base | None = None) -> None:
-    # Copies, because the format refuses tied weights and strides.
-    tensors = {k: v.clone(memory_format=torch.contiguous_format) for k, v in folded(weights, folds).items()}
+def write_weights(
+    path: Path, weights: Mapping[str, Any], folds: Sequence[Fold] = (), base: Base | None = None, leader: bool = True
+) -> None:
+    """A tensor at a time. If any is sharded, every rank must call this, and the `leader` writes."""
+    to_fold = {f"{fold.layer}.{name}".lstrip(".") for fold in folds for name in ("weight", "bias")}
+    tensors = folded({k: _on_host(v) if k in to_fold else v for k, v in weights.items()}, folds)
     # One entry only: several are written in random order, and equal runs should give equal files.
     described = [{key: value for key, value in asdict(fold).items() if value is not None} for fold in folds]
     metadata = {"folds": json.dumps(described)} if folds else {"format": "pt"}
     if base:
         metadata = {"changes": json.dumps({"base": asdict(base), "folds": described})}
-    with atomic(path) as temporary:
-        temporary.touch()
-        mode = temporary.stat().st_mode
-        try:
-            save_file(tensors, temporary, metadata)
-        except SafetensorError as error:
-            raise OSError(str(error)) from error
-        os.chmod(temporary, mode)  # safetensors leaves it readable by its owner alone.
+    header, order = header_for(tensors, metadata)
+    if not leader:
+        for name in order:
+            if is_sharded(tensors[name]):
+                whole(tensors[name].detach())
+        return
+    with atomic(path) as temporary, temporary.open("wb") as file:
+        file.write(header)
+        for name in order:
+            file.write(bytes_of(_on_host(tensors[name])))
+
+
+def _on_host(tensor: Tensor) -> Tensor:
+    return whole(tensor.detach()).cpu().resolve_conj().resolve_neg().contiguous()
 
 
 def checkpoint_weights(content: Mapping[str, Any]) -> Weights:
@@ -73,12 +83,15 @@ def run_weights(run: RunDir, best: bool = False) -> Weights:
 
 
 def read_safetensors(path: Path) -> Weights:
+    held = Held(path) if is_large(path.stat().st_size) else None
     try:
         with safe_open(path, "pt") as file:
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             metadata = file.metadata() or {}
     except SafetensorError as error:
         raise Damaged(f"{path} is damaged ({error}).") from error
+    if held and is_still(held, path):
+        weights = unread_safetensors(held, weights)
     changes = json.loads(metadata["changes"]) if metadata.get("changes", "").startswith('{"base":') else None
     for fold in changes["folds"] if changes else json.loads(metadata.get("folds", "[]")):
         weights = Fold(**fold).undo(weights)

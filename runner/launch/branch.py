@@ -16,7 +16,7 @@ from runner.config.resume import resume_spec
 from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
 from runner.config.tree import escaped, override_key
-from runner.engine.best_files import duplicate, file_of
+from runner.engine.best_files import carry_best, carry_shards, file_of
 from runner.engine.checkpoint_files import newest_checkpoint, read_checkpoint, write_checkpoint
 from runner.engine.monitor import Monitor
 from runner.errors import ConfigError
@@ -94,9 +94,11 @@ class Fork:
                 "record": json.dumps(record),
                 "for_good": kept,
             }
+            if "shards" in content:
+                carry_shards(Path(content["folder"]), content["shards"], run)
             write_checkpoint(run.checkpoints / spec.settings.checkpoint.file_name(self.step), content)
             if best:
-                duplicate(best, run.best)
+                carry_best(best, run)
             for source, target in ((self.parent.metrics, run.metrics), (self.parent.summary, run.summary)):
                 if source.exists():
                     shutil.copyfile(source, target)

@@ -14,14 +14,16 @@ from runner.build.fingerprints import DataCheck
 from runner.build.preflight import checked
 from runner.build.trainer import make_tracker
 from runner.config.ignored import ignored_settings
+from runner.config.names import is_own
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key, under
 from runner.distributed import Group
 from runner.engine.best_files import file_of, reinstate
-from runner.engine.checkpoint_files import newest_checkpoint, snapshot
+from runner.engine.checkpoint_files import newest_checkpoint
 from runner.engine.control import OUT_OF_TIME, Control
 from runner.engine.debugging import breakpoints_off
 from runner.engine.loop import Trainer
+from runner.engine.shards.folders import drop_unnamed
 from runner.engine.weights import write_weights
 from runner.errors import ConfigError, own_frames
 from runner.files import write_text
@@ -103,7 +105,7 @@ class Session:
             log.warning(f"{key} is ignored: {reason}")
         with group.together():
             blueprint = checked(read_blueprint(spec.config, spec.objects))
-            checkpoint, self.damaged = newest_checkpoint(self.run)
+        checkpoint, self.damaged = newest_checkpoint(self.run, group)
         if checkpoint:
             self._forget_replaced(checkpoint["state"])
         start = Start(self.run.path, self.record.get("facts", {}), checkpoint)
@@ -114,6 +116,8 @@ class Session:
             )
         assembly = assemble(blueprint, group, start, cleanup)
         assert assembly.trainer
+        if "sharded" not in spec.config["checkpoint"] or is_own(spec.config, "checkpoint.sharded"):
+            assembly.trainer.checkpoints.in_shards = False  # The run began before there was such a key.
         parent = self.record.get("parent")
         if parent and parent["overrides"] and not self.record["resumes"]:
             self._check_overrides(assembly.trainer, parent["overrides"], extends=True)
@@ -126,14 +130,13 @@ class Session:
 
     def _write_weights(self, trainer: Trainer, folds: list[Fold]) -> None:
         run, watch = trainer.run, trainer.checkpoints.watch
+        state, average = run.model.state_dict(), run.ema.average if run.ema else {}
         if watch:
             watch.look()
-            state, average = watch.changed(run.model.state_dict()), run.ema.average if run.ema else {}
-            weights = snapshot({k: average[k].to(v.dtype) if k in average else v for k, v in state.items()}, "model")
-        else:
-            weights = trainer.final_weights()
-        if self.group.leader:
-            write_weights(self.run.weights, weights, folds, watch.base if watch else None)
+            state = watch.changed(state)
+        if self.group.leader or self.sharded:
+            weights = {name: average[name].to(own.dtype) if name in average else own for name, own in state.items()}
+            write_weights(self.run.weights, weights, folds, watch.base if watch else None, self.group.leader)
 
     def _forget_replaced(self, state: dict[str, Any]) -> None:
         """A callback of another class under an old name has no use for the old one's state."""
@@ -173,6 +176,7 @@ class Session:
         reinstate(
             run, self.best_file, keep_abandoned=bool(self.damaged or self.spec.resume_overrides or self.data.changed)
         )
+        drop_unnamed(run.checkpoints)
         rewind_logs(run, step, trainer.follow_up.lacks("log"), trainer.follow_up.lacks("validation"))
         self.console.open(run.log)
         record_start(

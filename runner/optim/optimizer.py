@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.optim import Optimizer
+from torch.utils._pytree import tree_map_only
 
 from runner.config.checks import signature
 from runner.optim.lr_multiplier import ParameterGroup
@@ -80,7 +81,8 @@ class OptimizerState:
         if len(saved["groups"]) == len(packed["param_groups"]):
             for group, memory in zip(packed["param_groups"], saved["groups"], strict=True):
                 group.update(memory)
-        self.optimizer.load_state_dict(packed)
+        # What has no parameter's shape may still be in its file. Detaching reads it.
+        self.optimizer.load_state_dict(tree_map_only(torch.Tensor, torch.Tensor.detach, packed))
 
     def _memory(self, group: dict[str, Any]) -> dict[str, Any]:
         """What a third-party optimizer keeps in its groups: all that is not an argument of its class."""
