@@ -13,7 +13,11 @@ SHARDED = "checkpoint.sharded=true"
 
 @pytest.mark.parametrize(
     "config",
-    [[*EVERYTHING, "optimizer=adamw", "checkpoint.changes_only=true"], [*ADVERSARIAL, *LATE], FREE],
+    [
+        [*EVERYTHING, "data.size=48", "trainer.max_steps=15", "optimizer=adamw", "checkpoint.changes_only=true"],
+        [*ADVERSARIAL, *LATE],
+        FREE,
+    ],
     ids=["everything", "updates", "schedule-free"],
 )
 def test_a_kill_and_a_shard_that_only_the_second_rank_checks_change_no_bit(spawn, config):
