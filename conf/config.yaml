@@ -49,6 +49,7 @@ checkpoint:
   keep: 3
   keep_every: null  # saves after every so many steps, and keeps those for good
   changes_only: auto  # true leaves out the weights that are as at the start; auto: with an adapter
+  sharded: auto  # true: each rank writes its own part; auto: under FSDP, from 256 MiB of weights
   prefix: model
   infix: null
 

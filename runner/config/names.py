@@ -94,6 +94,7 @@ NAMES = {
     ),
     "adapter": Name({"_target_": None}, _Adapter, group=True, since=3),
     "checkpoint.changes_only": Name("auto", bool | Auto, since=3),
+    "checkpoint.sharded": Name("auto", bool | Auto, since=3),
     "updates": Name({}, _entries("params")),
     "sampler": Name({"_target_": None}, _Node, group=True),
     "schedules": Name({}, Annotated[dict, Range("of entries with `phases`", _are_schedules)]),
