@@ -42,6 +42,7 @@ from runner.run_dir import RunDir
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+_LONE_LAYERS = "fsdp_layers"  # a fact
 
 
 @dataclass
@@ -74,7 +75,9 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
 
     # Create. One rank of each host goes first, so that it alone downloads or prepares data.
     make = start.data.make if start.data else None
-    subject = _first_on_host_first(group, lambda: create(blueprint, start.facts, ("train", "val", "test"), make))
+    in_pieces = sharded or (settings.trainer.parallel == "fsdp" and cleanup is None)
+    splits = ("train", "val", "test")
+    subject = _first_on_host_first(group, lambda: create(blueprint, start.facts, splits, make, in_pieces))
     with group.together(), trial_runs():
         clock = order_data(subject, start.step)
         _check_start(subject, start, clock.total_steps)
@@ -116,7 +119,7 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
         if first.base and cleanup is not None and start.checkpoint is None:
             first.base = fingerprinted(experiment, first.base, lazy)
 
-    # Trial runs, while the model is whole. All ranks make the same ones, because a task may communicate.
+    # Trial runs, before the model is sharded. All ranks make the same ones, because a task may communicate.
     with group.together(), trial_runs():
         probe = place(experiment, group, sharded)
         # Under `debug`, a failure is left for a real step, where a breakpoint can look at it.
@@ -134,9 +137,10 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
             return Assembly(experiment, probe)
         choose_benchmark(experiment, group.device)
         preview = Preview(probe) if start.step == 0 else None
+        layers = _prepare_sharding(experiment, probe, start) if sharded else []
 
     # Shard.
-    parallel = build_parallel(experiment, group)
+    parallel = build_parallel(experiment, group, layers)
 
     with group.together():
         # The optimizer, and the loop around it.
@@ -171,7 +175,24 @@ def _first_weights(subject: Subject, start: Start, lazy: list[str]) -> FirstWeig
         return for_new_run(subject, lazy)
     if "base" in start.checkpoint:
         return for_stored_run(subject, Base.read(start.checkpoint["base"]))
+    if subject.settings.trainer.parallel == "fsdp":
+        from runner.build.sharding.pieces import skip_first_weights
+
+        skip_first_weights(subject.model)
     return FirstWeights()
+
+
+def _prepare_sharding(experiment: Experiment, probe: Probe, start: Start) -> list[str]:
+    """Gives the layers to gather on their own. A run keeps its choice, which decides the order of summation."""
+    from runner.build.sharding.layers import lone_layers
+    from runner.build.sharding.pieces import report
+
+    report(experiment.model, experiment.blueprint.model.is_given)
+    if start.checkpoint:
+        return list(start.facts.get(_LONE_LAYERS, ()))
+    if layers := lone_layers(experiment, probe):
+        experiment.facts.known[_LONE_LAYERS] = layers
+    return layers
 
 
 def _check_start(subject: Subject, start: Start, total_steps: int) -> None:

@@ -99,8 +99,12 @@ def create(
     known: Mapping[str, Any],
     splits: Sequence[str],
     make: Callable[[Part, Facts], Any] | None = None,
+    in_pieces: bool = False,
 ) -> Subject:
-    """Make the task, those of `splits` that the run has, and the model. `known` are a stored run's facts."""
+    """Make the task, those of `splits` that the run has, and the model. `known` are a stored run's facts.
+
+    With `in_pieces`, a large model's weights are deferred until it is sharded.
+    """
     settings = blueprint.settings
     seed_everything(settings.seed)
     task = make_task(blueprint.task)
@@ -112,9 +116,18 @@ def create(
     task.tell(task.members.check_data, facts)
 
     make_model = blueprint.model.maker(facts)
-    seed_everything(known.get(SEED, settings.seed))
-    with blamed("model", blueprint.model.node):
-        model = make_model()
+
+    def seeded() -> nn.Module:
+        seed_everything(known.get(SEED, settings.seed))
+        with blamed("model", blueprint.model.node):
+            return make_model()
+
+    if in_pieces and not blueprint.model.is_given:
+        from runner.build.sharding.pieces import build_in_pieces
+
+        model = build_in_pieces(seeded)
+    else:
+        model = seeded()
     if not isinstance(model, nn.Module):
         raise ConfigError(f"model: {blueprint.model.name} gives a {type(model).__name__}, not an nn.Module.")
     for dataset in sets.values():

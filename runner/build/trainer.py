@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import torch
@@ -68,7 +69,7 @@ def place(subject: Subject, group: Group, sharded: bool = False) -> Probe:
     return probe
 
 
-def build_parallel(experiment: Experiment, group: Group) -> Local:
+def build_parallel(experiment: Experiment, group: Group, layers: Sequence[str] = ()) -> Local:
     trainer = experiment.settings.trainer
     unit = Unit(experiment.model, experiment.bound_task)
     if group.size == 1 or trainer.slices:
@@ -77,7 +78,7 @@ def build_parallel(experiment: Experiment, group: Group) -> Local:
         return Replicated(unit, trainer.find_unused_parameters)
     if isinstance(experiment.task, nn.Module):
         experiment.task.to(group.device)
-    return Sharded(unit, group)
+    return Sharded(unit, group, layers)
 
 
 def build_trainer(

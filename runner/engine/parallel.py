@@ -1,7 +1,7 @@
 """Running the unit on one rank, replicated with DDP, or sharded with FSDP."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -69,16 +69,22 @@ class Replicated(Local):
 
 
 class Sharded(Local):
-    """Replaces the model's parameters with their shards, so it must come before the optimizer."""
+    """Replaces the model's parameters with their shards, so it must come before the optimizer.
 
-    def __init__(self, unit: Unit, group: Group) -> None:
+    `layers` names those that are gathered on their own, beside the blocks.
+    """
+
+    def __init__(self, unit: Unit, group: Group, layers: Sequence[str] = ()) -> None:
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard
 
+        from runner.deferred.modules import materialise
+
         super().__init__(unit)
         mesh = init_device_mesh(group.device.type, (group.size,))
-        uses = Counter(id(p) for _, p in unit.named_parameters(remove_duplicate=False))
-        for module in (*_blocks(unit.model, uses), unit):
+        lone = [layer for name, layer in unit.model.named_modules() if name in layers]
+        for module in (*blocks(unit.model), *lone, unit):
+            materialise(module, module.parameters(), sharding=True)
             fully_shard(module, mesh=mesh, reshard_after_forward=True)
 
     @contextmanager
@@ -88,8 +94,12 @@ class Sharded(Local):
         self.forward.set_requires_gradient_sync(True)
 
 
-def _blocks(module: nn.Module, uses: Counter[int]) -> Iterator[nn.Module]:
+def blocks(model: nn.Module) -> Iterator[nn.Module]:
     """The layers that are gathered one at a time: entries of a list or a sequence that share no weight."""
+    return _blocks(model, Counter(id(p) for _, p in model.named_parameters(remove_duplicate=False)))
+
+
+def _blocks(module: nn.Module, uses: Counter[int]) -> Iterator[nn.Module]:
     containers = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
     for child in module.children():
         if isinstance(module, containers) and not isinstance(child, containers):

@@ -12,6 +12,7 @@ from torch import nn
 
 from runner.config.checks import Auto, Count, Fraction, Whole
 from runner.data.tokenizers import HuggingFace, load_tokenizer
+from runner.deferred.files import files_deferred
 from runner.errors import ConfigError, require, suggestion
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def huggingface_model(
         settings.get_text_config().pad_token_id = pad_token
     _override(settings, dropout, config or {})
     options = {"dtype": getattr(torch, dtype), "trust_remote_code": False}
-    with _loading(name):
+    with _loading(name), files_deferred("transformers.modeling_utils"):
         if pretrained:
             model, report = maker.from_pretrained(
                 name, config=settings, ignore_mismatched_sizes=True, output_loading_info=True, **options

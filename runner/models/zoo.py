@@ -7,6 +7,7 @@ from torch import nn
 
 from runner.config.checks import Count
 from runner.data.preprocessing import Preprocessing
+from runner.deferred.files import files_deferred
 from runner.errors import ConfigError, require, suggestion
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,8 @@ def timm_model(
     if ":" not in name and not timm.is_model(name):
         raise ConfigError(f'model.name: timm has no "{name}". {suggestion(name.partition(".")[0], timm.list_models())}')
     try:
-        model = timm.create_model(name, pretrained=pretrained, num_classes=num_outputs, **options)
+        with files_deferred("safetensors.torch"):
+            model = timm.create_model(name, pretrained=pretrained, num_classes=num_outputs, **options)
     except TypeError:
         raise
     except Exception as error:

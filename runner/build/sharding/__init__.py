@@ -1,0 +1,1 @@
+"""Building a model that FSDP is going to shard. Internal."""
