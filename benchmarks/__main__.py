@@ -1,9 +1,9 @@
 import argparse
 
-from benchmarks import commands, loading, loops, streams, tables
+from benchmarks import commands, fsdp, loading, loops, streams, tables
 
 _SUITES = (loops.mlp, loops.cnn, loops.ddp, loading.loading, commands.sweep, commands.length, tables.tables)
-SUITES = {suite.__name__: suite for suite in (*_SUITES, streams.streams, loops.slices)}
+SUITES = {suite.__name__: suite for suite in (*_SUITES, streams.streams, loops.slices, fsdp.fsdp)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks")

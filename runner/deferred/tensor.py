@@ -5,6 +5,7 @@ it has drawn to decide whether to draw again. So each operation runs, is recorde
 """
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -106,9 +107,9 @@ def is_deferred(tensor: object) -> bool:
 def deferred(read: Callable[[], Tensor], shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """The tensor that `read` gives, which is called whenever its values are needed."""
     with _disable_current_modes():
-        like = torch.empty(shape, dtype=dtype, device="meta")
-        if like.numel() < LARGE:
+        if math.prod(shape) < LARGE or dtype in (torch.qint8, torch.quint8, torch.qint32):
             return read().clone()
+        like = torch.empty(shape, dtype=dtype, device="meta")
     # A copy, as what is read may lie anywhere in a mapped file.
     step = Step(lambda: read().clone(memory_format=torch.contiguous_format))
     step.made[0] = Version(like.nbytes, step)

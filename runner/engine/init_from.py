@@ -5,18 +5,20 @@ import logging
 import re
 from collections import OrderedDict
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from runner.adapters.changes import Changes
 from runner.adapters.lora import Attached
 from runner.config.checks import read_as
+from runner.deferred.tensor import deferred, deferring, is_deferred
 from runner.engine.weight_sources import read_weights
 from runner.engine.weights import Weights
 from runner.errors import ConfigError
@@ -53,7 +55,11 @@ def initialise(
 
 def _read_whole(model: nn.Module, path: Path, above: tuple[Path, ...] = ()) -> Weights:
     """A file of changes gets the rest from its own `init_from` and from `model`, and its adapter is merged."""
-    found = read_weights(path)
+    found, in_pieces = read_weights(path), any(map(is_deferred, model.parameters()))
+    if in_pieces:  # Each is read when the block that it belongs to is sharded.
+        dense = {name: t for name, t in found.items() if torch.is_tensor(t) and t.layout == torch.strided}
+        found.update({name: deferred(partial(Tensor.detach, t), t.shape, t.dtype) for name, t in dense.items()})
+    recording = deferring if in_pieces else nullcontext
     if not isinstance(found, Changes):
         return found
     base, trial = found.base, copy.deepcopy(model)
@@ -64,7 +70,8 @@ def _read_whole(model: nn.Module, path: Path, above: tuple[Path, ...] = ()) -> W
         if base.fingerprint and base.init_from:
             earlier = _read_whole(trial, Path(base.init_from), (*above, path.resolve()))
             _fit(trial, earlier, base.init_from, base.init_rename, logging.DEBUG)
-        attached = Attached(trial, base.adapter) if base.adapter else None
+        with recording():
+            attached = Attached(trial, base.adapter) if base.adapter else None
     except ConfigError as error:
         raise ConfigError(f"{path} needs its base. {error}\n{advice}") from error
     base.require(trial, advice)
@@ -75,7 +82,8 @@ def _read_whole(model: nn.Module, path: Path, above: tuple[Path, ...] = ()) -> W
             trial.load_state_dict({n: weights.pop(n) for n in list(weights) if n.startswith(layers)}, strict=False)
         except RuntimeError as error:
             raise ConfigError(f"The adapter of {path} does not fit the model. {advice}\n{error}") from error
-        attached.merge()
+        with recording():
+            attached.merge()
         weights |= {name: value for name, value in trial.state_dict().items() if name.startswith(layers)}
     return weights
 

@@ -1,4 +1,5 @@
 import logging
+from pathlib import Path
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ from torch import nn
 from runner.build.sharding.pieces import build_in_pieces, report
 from runner.deferred.modules import materialise
 from runner.deferred.tensor import Deferred, is_deferred
+from runner.engine.init_from import initialise
 from runner.models.gpt import GPT
 from runner.seeding import seed_everything
 from tests.support.pieces import LIMITS, Awkward, FromNumpy, Resized
@@ -86,7 +88,9 @@ def test_lazy_layers_get_the_weights_of_building_whole():
     assert_same_bits(model, whole)
 
 
-@pytest.mark.parametrize("options", [{}, {"pretrained": False}, {"kind": "SequenceClassification", "dtype": "bfloat16"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"pretrained": False}, {"kind": "SequenceClassification", "dtype": "bfloat16"}]
+)
 def test_hugging_face_weights_are_read_a_piece_at_a_time(options):
     transformers = pytest.importorskip("transformers")
     from runner.models.huggingface import huggingface_model
@@ -108,3 +112,29 @@ def test_timm_weights_are_read_a_piece_at_a_time():
     whole, model = both(lambda: timm_model("test_vit", 3, pretrained_cfg_overlay={"file": "vit.safetensors"}))
     assert held(model) == []
     assert_same_bits(model, whole)
+
+
+def test_init_from_is_not_read_into_the_model_before_it_is_sharded():
+    torch.save(GPT(60, 8, 16, 2, 2).half().state_dict(), "other.pt")
+    whole, model = both(lambda: GPT(50, 8, 16, 2, 2))
+    assert initialise(model, "other.pt") == initialise(whole, "other.pt") == ["tokens.weight", "head.weight"]
+    assert held(model) == []
+    assert_same_bits(model, whole)
+
+
+def test_init_from_merges_an_adapter_a_piece_at_a_time():
+    pytest.importorskip("peft")
+    from runner.adapters.changes import Base, fingerprints
+    from runner.adapters.lora import Attached, Lora
+    from runner.engine.weights import write_weights
+
+    tuned, model = both(lambda: GPT(50, 8, 16, 2, 2))
+    plan = Lora(rank=4).choose(tuned, (), is_language_model=True)
+    attached = Attached(tuned, plan)
+    added = {name: nn.init.normal_(p).detach() for name, p in tuned.named_parameters() if plan.adds(name)}
+    base = Base(plan, fingerprint=fingerprints(tuned, tuned.state_dict().keys() - added.keys()))
+    write_weights(Path("changes.safetensors"), added, base=base)
+    attached.merge()
+    initialise(model, "changes.safetensors")
+    assert held(model) == []
+    assert_same_bits(model, tuned)

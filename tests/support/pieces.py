@@ -58,3 +58,12 @@ def __getattr__(name):
     for module, limit, value in LIMITS:
         setattr(module, limit, value)
     return GPT
+
+
+class Reads(GPT):
+    """Uses its embedding's weight for itself in training, and changes its logits in place."""
+
+    def forward(self, tokens):
+        logits = super().forward(tokens)
+        logits /= 2
+        return logits + self.tokens.weight.mean() if self.training else logits
