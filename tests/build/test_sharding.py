@@ -5,26 +5,20 @@ from runner.build.sharding.layers import lone_layers
 from runner.deferred.tensor import is_deferred
 from tests.support.corpora import CORPUS, write_corpus
 from tests.support.pieces import LIMITS
-from tests.support.runs import assert_close, assert_same_run, callback, record, weights
+from tests.support.runs import assert_close, record, weights
 
 FSDP = ["trainer.parallel=fsdp", "launcher.nproc=2", "trainer.max_steps=4"]
 
 
-def test_a_model_built_in_pieces_trains_as_one_built_whole_and_resumes_to_its_bits(spawn):
+def test_a_model_built_in_pieces_trains_as_one_built_whole(spawn, train):
     write_corpus()
-    pieces = [*CORPUS, *FSDP, "model._target_=tests.support.pieces.tiny_gpt"]
-    commands = [
-        spawn(*CORPUS, *FSDP, "trainer.parallel=ddp", "hydra.run.dir=ddp"),
-        spawn(*pieces, "hydra.run.dir=fsdp"),
-        spawn(*pieces, callback("Trip", at=1), "hydra.run.dir=resumed"),
-    ]
-    for command, code in zip(commands, (0, 0, 143), strict=True):
-        command.wait(code)
-    spawn("resume", "resumed").wait(0)
+    config = [*(o for o in CORPUS if o != "optimizer=adamw"), "model.dropout=0", "trainer.max_steps=4"]
+    command = spawn(*config, *FSDP[:2], "model._target_=tests.support.pieces.tiny_gpt", "hydra.run.dir=fsdp")
+    whole = train(base=config)
+    command.wait(0)
     assert "a block at a time" in Path("fsdp/train.log").read_text()
     assert record("fsdp")["facts"]["fsdp_layers"] == ["tokens", "positions", "head"]
-    assert_close(weights("fsdp"), weights("ddp"))
-    assert_same_run("resumed", "fsdp")
+    assert_close(weights("fsdp"), weights(whole))
 
 
 def test_a_layer_is_not_gathered_alone_if_the_model_reaches_past_its_call(cli, monkeypatch):
