@@ -75,6 +75,10 @@ early_stop:
 sweep:
   parallel: auto
   fail_fast: false
+  over: [seed, data.fold]  # the keys that are repeats of one setting
+  prune: null  # halving: weak settings stop early
+  prune_factor: 3
+  share: false  # true trains the steps that jobs have in common once
 
 debug:
   mode: null  # set by debug=smoke, debug=overfit or debug=anomaly

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from runner.errors import ConfigError
 
+RUNGS = 2
+
 
 @dataclass(frozen=True)
 class Clock:
@@ -29,3 +31,18 @@ class Clock:
         if steps is not None and epochs is not None:
             raise ConfigError(f"{keys} are both set ({steps} and {epochs}). Set one of them to null.")
         return steps if epochs is None else self.steps(epochs, keys.rpartition(" and ")[2])
+
+
+@dataclass(frozen=True)
+class Rung:
+    """Where a sweep judges a run: at the validation nearest to its length over `factor` squared, then over `factor`."""
+
+    number: int  # 0 or 1
+    factor: float
+
+    def step(self, clock: Clock, val_every_steps: int | None) -> int:
+        """Each has a validation of its own, so it may be the run's end."""
+        period, validations = val_every_steps or clock.steps_per_epoch, 0
+        for number in range(self.number + 1):
+            validations = max(validations + 1, round(clock.total_steps / self.factor ** (RUNGS - number) / period))
+        return min(validations * period, clock.total_steps)

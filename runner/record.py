@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-Status = Literal["running", "finished", "interrupted", "diverged", "failed"]
+Status = Literal["running", "finished", "interrupted", "diverged", "failed", "paused", "pruned"]
 
 
 class Best(TypedDict):
@@ -54,6 +54,13 @@ class Parent(TypedDict):
     directory: str
     step: int
     overrides: list[str]
+
+
+class Shared(TypedDict):
+    """Of a job whose first steps were trained by another of its sweep."""
+
+    job: str  # that one's directory, relative to this one's
+    step: int
 
 
 class Fingerprint(TypedDict):
@@ -117,3 +124,4 @@ class RunRecord(Shape, total=False):
     code: Code  # that the run began with
     resumes: list[Resume]
     parent: Parent
+    shared: Shared

@@ -171,6 +171,8 @@ class RunDir:
         self.checkpoints = self.path / "checkpoints"
         self.best = self.checkpoints / "best.pt"
         self.weights = self.path / "model.safetensors"
+        self.shared_record = self.path / ".shared.json"  # the run.json of a job as it parted from another
+        self.length_mark = self.path / ".read_length"  # users' code has asked how long the run is
         self.failure_mark = self.path / ".failed"
         self.out_of_time_mark = self.path / ".out_of_time"
 

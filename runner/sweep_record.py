@@ -17,6 +17,24 @@ class SearchRecord(TypedDict):
     space: dict[str, dict[str, Any]]  # for each searched key, its choices or its range
     groups: list[str]  # the searched keys that are config groups
     bases: dict[str, dict[str, Any]]  # a planned job for each mix of those groups' options
+    repeats: NotRequired[list[list[str]]]  # the overrides of each of a trial's jobs
+    prune_factor: NotRequired[float | None]  # where its trials are scored at the first rung
+
+
+class Judgement(TypedDict):
+    """What `sweep.prune` decided at a rung. A setting is named by the number of its first job."""
+
+    rung: int
+    scores: dict[str, float | None]
+    survivors: list[str]
+
+
+class SharedSteps(TypedDict):
+    """A job's place in the tree of `sweep.share`."""
+
+    total_steps: int
+    parent: int | None  # the job that trains its first steps
+    step: int  # how many
 
 
 class SweepRecord(TypedDict):
@@ -27,6 +45,8 @@ class SweepRecord(TypedDict):
     jobs: list[str]  # their directories, relative to the sweep's
     sweep: dict[str, Any]  # the `sweep` node of the config
     search: NotRequired[SearchRecord]
+    judgements: NotRequired[list[Judgement]]
+    tree: NotRequired[list[SharedSteps]]
 
 
 class StoredSweep:

@@ -35,6 +35,7 @@ from runner.engine.debugging import breakpoints_off
 from runner.engine.init_from import warn_of_frozen
 from runner.engine.loop import Trainer
 from runner.engine.run import Run
+from runner.engine.watched_clock import watched
 from runner.errors import ConfigError
 from runner.optim.schedule import freeze, stage_at
 from runner.optim.values import read_values
@@ -53,6 +54,7 @@ class Start:
     facts: Mapping[str, Any] = field(default_factory=dict)  # of a run that is being resumed
     checkpoint: dict[str, Any] | None = None
     data: DataCheck | None = None  # None: no fingerprints are taken
+    is_shared: bool = False  # Jobs of other lengths may take these steps for their own.
 
     @property
     def step(self) -> int:
@@ -82,6 +84,7 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
         clock = order_data(subject, start.step)
         _check_start(subject, start, clock.total_steps)
         run = Run(subject.model, None, clock, group, start.directory, start.step, passes=settings.trainer.accumulate)
+        run.clock = watched(clock, RunDir(start.directory).length_mark) if start.is_shared else clock
         run.values = read_values(ours(blueprint.config, "schedules"), clock, start.step)
         subject.bound_task.run = run
         lazy = lazy_names(subject.model)

@@ -22,8 +22,13 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("overrides", nargs="*", help="as for training")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--names", action="store_true", help="also list every parameter and class")
+    parser.add_argument("--multirun", "-m", action="store_true", help="show a grid's jobs, and what they could share")
     add_config_flags(parser)
     options = parser.parse_intermixed_args(arguments)
+    if options.multirun:
+        from runner.cli.plan_sweep import show_sweep
+
+        return show_sweep(options)
     spec = dry_spec(options)
     from runner.build.plan import make_plan
     from runner.cli.plan_view import show

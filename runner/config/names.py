@@ -17,6 +17,7 @@ OWN = "_own_"
 
 DebugMode = Literal["smoke", "overfit", "anomaly"]
 Dates = Literal["numbers", "day_first", "month_first", "text"]
+PruneFactor = Annotated[float, Range("above 1", lambda x: x > 1)]
 Marks = Sequence[float | str] | float | str
 # Under `data`, for the table reader. Null leaves each to the reader's node.
 TABLE_KEYS: dict[str, Any] = {
@@ -87,6 +88,10 @@ NAMES = {
     "trainer.max_tokens": Name(None, Positive | None, since=3),
     "trainer.activation_checkpointing": Name(None, str | None, since=3),
     "trainer.cudnn_benchmark": Name("auto", bool | Auto, since=3),
+    "sweep.over": Name(["seed", "data.fold"], Sequence[str], since=3),
+    "sweep.prune": Name(None, Literal["halving"] | None, since=3),
+    "sweep.prune_factor": Name(3, PruneFactor, since=3),
+    "sweep.share": Name(False, bool, since=3),
     "checkpoint.keep_every": Name(None, Count | None),
     "guard": Name(
         {"nonfinite": "stop", "spike": None, "max_in_a_row": 25},

@@ -2,11 +2,12 @@
 
 import copy
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Annotated, Any, Literal
 
 from runner.config.checks import Auto, Count, Fraction, Mode, Positive, Range, Whole, check_value, read_as
-from runner.config.names import NAMES, DebugMode, ours
+from runner.config.names import NAMES, DebugMode, PruneFactor, ours
 from runner.config.tree import put
 from runner.errors import ConfigError
 
@@ -100,6 +101,22 @@ class EarlyStopSettings:
 class SweepSettings:
     parallel: Count | Auto = "auto"
     fail_fast: bool = False
+    over: Sequence[str] = ("seed", "data.fold")
+    prune: Literal["halving"] | None = None
+    prune_factor: PruneFactor = 3
+    share: bool = False
+
+    def __post_init__(self) -> None:
+        if self.prune and self.share:
+            raise ConfigError(
+                "sweep.share has jobs wait for one another's steps, and sweep.prune needs them all at each rung. "
+                "Choose one."
+            )
+
+    def require_plain(self, what: str) -> None:
+        for key, is_on in (("prune", self.prune), ("share", self.share)):
+            if is_on:
+                raise ConfigError(f"sweep.{key} does not work {what}. Leave it out.")
 
 
 @dataclass(frozen=True)

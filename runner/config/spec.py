@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import yaml
 
+from runner.clock import Rung
 from runner.config.names import as_stored
 from runner.config.paths import anchored, anchored_env, inside, inside_scratch
 from runner.config.secrets import (
@@ -66,6 +67,7 @@ class RunSpec:
     secrets: dict[str, str] = field(default_factory=dict)  # what is stored in the place of these keys' values
     given_code: GivenCode = field(default_factory=GivenCode)  # of `objects`
     code_from: str | None = None  # the run whose copy "stored" means, if not this one
+    pause_at: int | Rung | None = None  # where its sweep wants this process to save and end
 
     @cached_property
     def settings(self) -> Settings:

@@ -8,6 +8,7 @@ from runner.distributed import Group
 from runner.engine.ballots import open_ballot
 
 OUT_OF_TIME = 255  # no signal's number
+PAUSED = 254  # nor is this
 
 
 class Control:

@@ -11,7 +11,7 @@ from runner.engine.callbacks import Callbacks
 from runner.engine.checkpoint_files import read_checkpoint
 from runner.engine.checkpoints import Checkpoints
 from runner.engine.consensus import Consensus, FailedElsewhere
-from runner.engine.control import Control
+from runner.engine.control import PAUSED, Control
 from runner.engine.ema import Ema
 from runner.engine.evaluation import Validator
 from runner.engine.follow_up import FollowUp
@@ -51,6 +51,7 @@ class Trainer:
     profiler: Profiler | None = None  # No callback, because those make the ranks vote, which it would measure.
     samples_of: Callable[[int], list[int]] = field(default=lambda step: [])  # the indices in a step's global batch
     saved_at_failure: bool = False
+    pause_at: int | None = None  # the step after which a sweep wants it saved and ended
 
     def train(self, reporter: Reporter, control: Control) -> int:
         """Train to the end and return 0, or stop early for a signal and return its number."""
@@ -60,11 +61,11 @@ class Trainer:
         save_period = self.settings.checkpoint.every_steps or total
         keep_period = self.settings.checkpoint.keep_every or total
         batches = self.loader.batches(run.step, total)
-        signal = 0
+        signal = PAUSED if self._is_at_pause() and run.step < total and not self.stopped_early else 0
 
         self._start(reporter)
         first = run.step - follow_up.owed  # A step that failed after its update is taken up where it failed.
-        for step in range(first, run.step if self.stopped_early else total):
+        for step in range(first, run.step if self.stopped_early or signal else total):
             self.journal.step = step
             if self.schedule.apply(step):
                 self.train_step.rewire()
@@ -95,6 +96,7 @@ class Trainer:
             follow_up.owed = False
 
             signal, timed = control.poll()
+            signal = PAUSED if self._is_at_pause() else signal
             numbered = done or timed or signal != 0 or run.step % save_period == 0 or run.step % keep_period == 0
             if numbered or validated:
                 self._save(numbered)
@@ -146,6 +148,9 @@ class Trainer:
         for scorer in (self.validator, self.tester):
             if scorer:
                 scorer.loader.close()
+
+    def _is_at_pause(self) -> bool:
+        return self.pause_at is not None and self.run.step >= self.pause_at and not self.follow_up.owed
 
     def _start(self, reporter: Reporter) -> None:
         run = self.run

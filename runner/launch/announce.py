@@ -66,6 +66,8 @@ def _explain_resume(spec: RunSpec, before: RunRecord, now: RunRecord) -> None:
     log.info(f"Resuming after {step} steps." if step else "No step was saved: starting at step 0.")
     if (parent := before.get("parent")) and not before["resumes"]:
         log.info(f"A branch of {parent['directory']}, with {' '.join(parent['overrides']) or 'no overrides'}.")
+    if (shared := before.get("shared")) and not before["resumes"]:
+        log.info(f"sweep.share: those steps were trained once, in {shared['job']}.")
     if spec.resume_overrides:
         log.info(f"Overrides from here on: {' '.join(masked_words(spec.resume_overrides, spec.secret_values()))}")
     code, earlier = last_code(now), last_code(before)

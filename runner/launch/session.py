@@ -13,14 +13,15 @@ from runner.build.blueprint import read_blueprint
 from runner.build.fingerprints import DataCheck
 from runner.build.preflight import checked
 from runner.build.trainer import make_tracker
+from runner.clock import Rung
 from runner.config.ignored import ignored_settings
 from runner.config.names import is_own
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key, under
 from runner.distributed import Group
 from runner.engine.best_files import file_of, reinstate
-from runner.engine.checkpoint_files import newest_checkpoint
-from runner.engine.control import OUT_OF_TIME, Control
+from runner.engine.checkpoint_files import newest_checkpoint, snapshot
+from runner.engine.control import OUT_OF_TIME, PAUSED, Control
 from runner.engine.debugging import breakpoints_off
 from runner.engine.loop import Trainer
 from runner.engine.shards.folders import drop_unnamed
@@ -85,7 +86,7 @@ class Session:
                 stopped = trainer.train(reporter, control)
                 if not stopped:
                     self._write_weights(trainer, assembly.experiment.folds())
-                status = "interrupted" if stopped else "finished"
+                status = "paused" if stopped == PAUSED else "interrupted" if stopped else "finished"
             finally:
                 self.saved_step = trainer.run.step if trainer.saved_at_failure else None
                 trainer.checkpoints.close()  # The last write still uses the reporter.
@@ -93,7 +94,7 @@ class Session:
             if group.leader:
                 self._end(trainer, status, stopped)
             group.gather(None)  # A rank that left now would look like a failure to its agent's peers.
-            return EXIT_OUT_OF_TIME if stopped == OUT_OF_TIME else 128 + stopped if stopped else 0
+            return {0: 0, PAUSED: 0, OUT_OF_TIME: EXIT_OUT_OF_TIME}.get(stopped, 128 + stopped)
 
     @property
     def sharded(self) -> bool:
@@ -109,6 +110,7 @@ class Session:
         if checkpoint:
             self._forget_replaced(checkpoint["state"])
         start = Start(self.run.path, self.record.get("facts", {}), checkpoint)
+        start.is_shared = isinstance(spec.pause_at, int)
         self.data = start.data = DataCheck(self.record.get("data"), spec.accept_data, start.step)
         if len(set(steps := group.gather(start.step))) > 1:
             raise ConfigError(
@@ -118,6 +120,9 @@ class Session:
         assert assembly.trainer
         if "sharded" not in spec.config["checkpoint"] or is_own(spec.config, "checkpoint.sharded"):
             assembly.trainer.checkpoints.in_shards = False  # The run began before there was such a key.
+        pause, clock = spec.pause_at, assembly.experiment.clock
+        every = spec.settings.trainer.val_every_steps
+        assembly.trainer.pause_at = pause.step(clock, every) if isinstance(pause, Rung) else pause
         parent = self.record.get("parent")
         if parent and parent["overrides"] and not self.record["resumes"]:
             self._check_overrides(assembly.trainer, parent["overrides"], extends=True)
@@ -212,18 +217,22 @@ class Session:
         except Exception as error:
             log.warning(f"The logger failed to start, so training goes on without it. {error!r}{own_frames(error)}")
             return Tracker()
+        if "shared" in self.record and not self.record["resumes"]:
+            tracker.replay(self.run.rows())  # The job that trained those steps has its own logger.
         if assembly.preview:
             with breakpoints_off() if self.spec.settings.debug.mode else nullcontext():
                 assembly.preview.show(tracker, graph=not self.sharded)
         return tracker
 
     def _end(self, trainer: Trainer, status: Status, stopped: int) -> None:
-        if self.elastic and stopped not in (0, OUT_OF_TIME):
+        if self.elastic and stopped not in (0, OUT_OF_TIME, PAUSED):
             Recorder(self.run).progressed(**trainer.progress())
             log.info(f"Saved after {trainer.run.step} steps, as a node leaves or joins.")
             return
         Recorder(self.run).ended(status, **trainer.progress())
-        if stopped:
+        if stopped == PAUSED:
+            log.info(f"Paused by its sweep after {trainer.run.step} steps.")
+        elif stopped:
             cause = "trainer.max_minutes" if stopped == OUT_OF_TIME else signal.Signals(stopped).name
             log.info(f"Interrupted by {cause} after {trainer.run.step} steps. To continue:")
             log.info(how_to_resume(self.spec, self.run.path))

@@ -11,7 +11,7 @@ from runner.files import finite
 from runner.record import RunRecord
 from runner.recorder import Recorder
 from runner.repair.origin import first_record
-from runner.run_dir import RunDir, check_format, keep_damaged, timestamp
+from runner.run_dir import RunDir, check_format, keep_damaged, read_record, timestamp
 
 _START = re.compile(r"^(\d+) steps, (\d+) an epoch; (\d+) x .*, (\d+) threads each", re.MULTILINE)
 _OVERRIDES = re.compile(r"^Overrides from here on: (.*)$", re.MULTILINE)
@@ -71,6 +71,8 @@ def _from_checkpoints(run: RunDir) -> tuple[dict[str, Any] | None, str, dict[str
         with suppress(ValueError):  # It was torn while the run went on, or the checkpoint has none.
             record = json.loads(content.get("record", ""))
             check_format(record["format"], path)
+            if run.shared_record.exists() and content["step"] <= (own := read_record(run.shared_record))["step"]:
+                record = own  # Another job wrote that checkpoint.
             return record, path.name, newest
     return None, "", newest
 

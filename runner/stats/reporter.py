@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,6 +47,11 @@ class Tracker:
         """Pictures of the user's data that nobody asked for, which therefore never go to a service."""
         if not getattr(self.component, "is_service", False):
             self.call("images", step, name, images)
+
+    def replay(self, rows: Iterable[dict[str, Any]]) -> None:
+        for row in rows:
+            numbers = {name: value for name, value in row.items() if isinstance(value, int | float) and name != "iter"}
+            self.call("scalars", row["iter"], numbers)
 
     def call(self, method: str, *arguments: Any) -> None:
         if not self.has(method):

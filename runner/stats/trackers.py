@@ -170,7 +170,9 @@ class MLflow(RemoteWithMedia):
             self.client.log_image(self.id, _pillow(picture), key=_path(title), step=step, synchronous=True)
 
     def finish(self, status: str) -> None:
-        self.client.set_terminated(self.id, {"finished": "FINISHED", "interrupted": "KILLED"}.get(status, "FAILED"))
+        self.client.set_terminated(
+            self.id, {"finished": "FINISHED", "interrupted": "KILLED", "paused": "KILLED"}.get(status, "FAILED")
+        )
 
 
 class WandB(RemoteWithMedia):

@@ -29,6 +29,7 @@ def sweep_branches(fork: Fork, overrides: list[str], path: Path, code: CodeChoic
     own = [override for override in overrides if under(override_key(override), "sweep")]
     given = {override_key(o).removeprefix("sweep."): yaml.safe_load(o.partition("=")[2]) for o in own}
     settings = read_as("sweep", SweepSettings, given)
+    settings.require_plain("for branches, which already share their parent's steps and begin past their rungs")
     combinations = grid([override for override in overrides if override not in own])
     jobs = [replace(fork.spec(each, str(path / str(n))), in_sweep=True) for n, each in enumerate(combinations)]
     stored = latest_copy(fork.parent.path) if code == "stored" else None

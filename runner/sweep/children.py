@@ -3,18 +3,23 @@
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from importlib import import_module
+from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from runner.config.spec import RunSpec
 from runner.errors import ComponentError, ConfigError
 from runner.launch.signals import StopSignals
 from runner.processes import allow_fork, die_with_parent, start_method, stop_signals_held
+from runner.progress import counted
 from runner.stats.console import logging_to_console
+
+if TYPE_CHECKING:
+    from runner.build.outline import Outline
 
 OUTPUT = "output.log"
 # The first optimizer imports torch._dynamo, which takes as long as torch itself.
@@ -60,6 +65,22 @@ def check_jobs(specs: list[RunSpec], labels: list[str], here: bool) -> str | Non
     return message
 
 
+def outlines(specs: list[RunSpec]) -> "list[Outline | None]":
+    """None for a job that cannot be built, which it will report itself. This too has a process."""
+    warm_up()
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    process = _start(_outline, specs, sender)
+    sender.close()
+    found: list[Outline | None] = []
+    try:
+        with suppress(EOFError):
+            found.extend(receiver.recv() for _ in counted(len(specs), "Working out each job's steps"))
+    finally:
+        process.kill()
+        process.join()
+    return found + [None] * (len(specs) - len(found))
+
+
 def _start(work: Callable[..., None], *arguments: Any) -> BaseProcess:
     context: Any = multiprocessing.get_context(start_method())
     process = context.Process(target=work, args=(os.getpid(), *arguments))
@@ -86,12 +107,9 @@ def _job(parent: int, spec: RunSpec, gpus: list[str] | None) -> None:
         sys.exit(2)
 
 
-def _check(parent: int, specs: list[RunSpec], here: bool, answer: Any) -> None:
+@contextmanager
+def _silent(parent: int) -> Iterator[None]:
     die_with_parent(parent)
-    from runner.build.preflight import Preflight
-    from runner.hardware import check_ranks
-
-    preflight = Preflight()
     with (
         open(os.devnull, "w") as nowhere,
         redirect_stdout(nowhere),
@@ -99,6 +117,28 @@ def _check(parent: int, specs: list[RunSpec], here: bool, answer: Any) -> None:
         logging_to_console(quiet=True),
         StopSignals(supervised=True),
     ):
+        yield
+
+
+def _outline(parent: int, specs: list[RunSpec], answer: Connection) -> None:
+    with _silent(parent):
+        from runner.build.outline import outline
+
+        for spec in specs:
+            try:
+                with spec.surroundings(dry=True):
+                    found = outline(spec.config)
+            except Exception:
+                found = None
+            answer.send(found)
+
+
+def _check(parent: int, specs: list[RunSpec], here: bool, answer: Any) -> None:
+    with _silent(parent):
+        from runner.build.preflight import Preflight
+        from runner.hardware import check_ranks
+
+        preflight = Preflight()
         for index, spec in enumerate(specs):
             launcher = spec.settings.launcher
             try:

@@ -32,7 +32,9 @@ def take_up(sweep: SweepDir, unfinished: list[RunSpec], code: CodeChoice | None)
     """Before a resume starts jobs: check their secrets, name what has changed, and take today's code if asked."""
     record = sweep.read()
     jobs = [continued(job) for job in unfinished]
-    if "search" in record and len(record["jobs"]) < record["search"]["n_trials"]:
+    if "search" in record and len(record["jobs"]) < record["search"]["n_trials"] * len(
+        record["search"].get("repeats", [[]])
+    ):
         jobs += [thaw(base, sweep.path / "0") for base in record["search"]["bases"].values()]
     if not jobs:
         return

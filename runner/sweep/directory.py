@@ -56,4 +56,5 @@ def continued(job: RunSpec) -> RunSpec:
     if not run.exists():
         return job
     record = run.read()
-    return replace(RunSpec.from_record(job.directory, record), in_sweep=True, ranks=record.get("world_size"))
+    spec = RunSpec.from_record(job.directory, record)
+    return replace(spec, in_sweep=True, ranks=record.get("world_size"), pause_at=job.pause_at)

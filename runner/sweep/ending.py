@@ -35,12 +35,19 @@ def conclude(sweep: SweepDir, signal: int) -> int:
     else:
         write_text(sweep.path / "leaderboard.csv", board.csv())
         board.show()
-    unfinished = sum(run.status != "finished" for run in runs)
+    pruned = sum(run.status == "pruned" for run in runs)
+    unfinished = sum(run.status != "finished" for run in runs) - pruned
     if unfinished or signal:
         log.info(f"{unfinished} of {len(runs)} jobs did not finish. To continue:\n{resume_command(sweep.path)}")
+    elif pruned:
+        done, total = (sum(run.record[key] for run in runs) for key in ("step", "total_steps"))
+        log.info(
+            f"{len(runs) - pruned} jobs finished and {pruned} were pruned, in {done:,} of {total:,} steps: {sweep.path}"
+        )
     else:
         log.info(f"All {len(runs)} jobs finished: {sweep.path}")
     if signal or not unfinished:
         return 128 + signal if signal else 0
     out_of_time = sum(run.status == "interrupted" and RunDir(run.path).out_of_time_mark.exists() for run in runs)
-    return EXIT_OUT_OF_TIME if out_of_time == unfinished else 1
+    held = ("paused", "not started") if out_of_time else ()  # These wait for the others.
+    return EXIT_OUT_OF_TIME if out_of_time + sum(run.status in held for run in runs) == unfinished else 1

@@ -19,7 +19,8 @@ from runner.config.hydra_state import hydra_state
 from runner.config.ignored import ignored_settings
 from runner.config.secrets import masked_hydra, masked_words, refer_to_copies
 from runner.config.spec import RunSpec
-from runner.errors import ConfigError
+from runner.config.tree import ABSENT, flatten, select
+from runner.errors import ConfigError, suggestion
 from runner.files import write_text
 from runner.provenance.copies import latest_copy
 from runner.sweep.code import todays_code
@@ -37,6 +38,11 @@ class SweepLauncher:
         self.sweep = SweepDir(Path(str(config.hydra.sweep.dir)))
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+        # Hydra imports this module at every start, and only a sweep needs these.
+        from runner.sweep.children import outlines
+        from runner.sweep.schedule import finish
+        from runner.sweep.sharing import plan_tree, steps_saved
+
         configs = [self.compose(overrides, number) for number, overrides in enumerate(job_overrides, initial_job_idx)]
         jobs = [self.spec(config) for config in configs]
         if len({job.directory for job in jobs}) < len(jobs):
@@ -48,12 +54,21 @@ class SweepLauncher:
             keep_code(self.sweep.path)
         if any(job.typed_secrets() for job in jobs):
             self.save_config(jobs)
-        self.sweep.add(jobs, sweep=vars(jobs[0].settings.sweep))
+        settings = jobs[0].settings.sweep
+        if initial_job_idx:
+            settings.require_plain("with a sweeper that launches its jobs in several batches")
+        tree = plan_tree(outlines(jobs)) if settings.share else None
+        self.sweep.add(jobs, sweep=vars(settings), **({"tree": tree} if tree else {}))
         log.info(f"Sweep directory: {self.sweep.path}")
+        if tree:
+            log.info(f"sweep.share: {steps_saved(tree)}")
         for config in configs if self.runs_here else ():
             with hydra_state(config):
                 self.context.callbacks.on_job_start(config=config, task_function=self.task_function)
-        self.run(jobs, jobs, first=initial_job_idx)
+        if settings.prune or settings.share:
+            finish(self.sweep, settings)
+        else:
+            self.run(jobs, jobs, first=initial_job_idx)
         # A sweeper ends at the first job that it is told has failed, so a failure is a result of NaN.
         results = [
             JobReturn(list(overrides), config, working_dir=job.directory, status=JobStatus.COMPLETED)
@@ -88,8 +103,21 @@ class SweepLauncher:
     def check(self, jobs: list[RunSpec], labels: list[str]) -> str | None:
         """Raise for a bad config. Return which way `monitor.metric` is better, if that is known yet."""
         from runner.sweep.children import check_jobs
+        from runner.sweep.halving import check_prunable
 
+        settings = jobs[0].settings.sweep
+        for key in settings.over:
+            if all(select(job.config, key) is ABSENT and key not in job.choices for job in jobs) and key != "data.fold":
+                raise ConfigError(
+                    f'sweep.over: the config has no key "{key}". {suggestion(key, flatten(jobs[0].config))}'
+                )
+        if any(job.settings.sweep != settings for job in jobs):
+            raise ConfigError("sweep.* are keys of the whole sweep. Give each one value.")
+        if not self.runs_here:
+            settings.require_plain("with a launcher that hands the jobs to a cluster, where they cannot be paused")
         mode = check_jobs(jobs, labels, self.runs_here)
+        if settings.prune:
+            check_prunable(jobs)
         for key, reason in dict.fromkeys(x for job in jobs for x in ignored_settings(job, job.overrides).items()):
             log.warning(f"{key} is ignored: {reason}")
         return mode

@@ -30,7 +30,7 @@ def run_jobs(
     settings: SweepSettings,
     on_end: Callable[[RunSpec], None] = lambda job: None,
 ) -> None:
-    """Run `jobs`, which may be made as they are asked for; `like` shows what they need of the machine.
+    """Run `jobs`, which are asked for whenever there is room; `like` shows what they need of the machine.
 
     Raises `Stopped` after a signal, or after a failure under `sweep.fail_fast`, once running jobs have saved.
     """
@@ -71,7 +71,7 @@ def _record_silent_end(job: RunSpec, code: int, stopping: bool) -> None:
     """Give a cause to a job that could not record its own."""
     run = RunDir(job.directory)
     status = run.status()
-    if code == 0 and status == "finished":
+    if code == 0 and status in ("finished", "paused"):
         return
     stopped = code > 128 or code == EXIT_OUT_OF_TIME
     spoke = stopped if status == "interrupted" else status in ("failed", "diverged") and code in (1, 2)

@@ -7,15 +7,16 @@ import yaml
 from runner.config.checks import Count, check_value, read_as
 from runner.config.settings import SweepSettings
 from runner.config.spec import CodeChoice
-from runner.errors import ConfigError, require
+from runner.errors import ConfigError
 from runner.repair import repaired
 from runner.run_dir import RunDir, locked, refuse_running
 from runner.stats.console import logging_to_console
 from runner.sweep.code import take_up
 from runner.sweep.directory import SweepDir
 from runner.sweep.ending import Stopped, conclude
-from runner.sweep.pool import run_jobs
+from runner.sweep.schedule import finish
 
+_FIXED = ("sweep.over", "sweep.prune", "sweep.prune_factor", "sweep.share")
 _TRIALS = "hydra.sweeper.n_trials"
 
 
@@ -29,6 +30,11 @@ def resume_sweep(path: Path, overrides: list[str], code: CodeChoice | None = Non
             if key == _TRIALS and "search" in record:
                 check_value(key, yaml.safe_load(text), Count)
                 record["search"]["n_trials"] = int(text)
+            elif key in _FIXED and override != "sweep.prune=null":
+                raise ConfigError(
+                    f"{key} cannot change once a sweep has begun: its jobs were planned and judged by it. "
+                    "sweep.prune=null finishes every job."
+                )
             elif key.startswith("sweep."):
                 record["sweep"][key.removeprefix("sweep.")] = yaml.safe_load(text)
             else:
@@ -45,13 +51,7 @@ def resume_sweep(path: Path, overrides: list[str], code: CodeChoice | None = Non
         sweep.update(**record)
         take_up(sweep, jobs, code)
         try:
-            if "search" in record:
-                require("optuna", "optuna")
-                from runner.sweep.search import Search
-
-                Search(sweep).run(lambda jobs, like, on_end: run_jobs(sweep.path, jobs, like, settings, on_end))
-            elif jobs:
-                run_jobs(sweep.path, jobs, sweep.jobs(), settings)
+            finish(sweep, settings)
         except Stopped as stop:
             return conclude(sweep, stop.signal)
         return conclude(sweep, 0)

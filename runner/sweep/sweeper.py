@@ -38,16 +38,21 @@ class SearchSweeper:
 
     def sweep(self, arguments: list[str]) -> None:
         require("optuna", "optuna")
+        from runner.sweep.schedule import finish
         from runner.sweep.search import Search
 
         texts = [f"{key}={value}" for key, value in self.params.items()] + arguments
         parsed = OverridesParser.create(self.context.config_loader).parse_overrides(texts)
         overrides = {override.key_or_group: override for override in parsed}.values()
         fixed = [o.input_line for o in overrides if not o.is_sweep_override()]
-        space = {o.get_key_element(): _dimension(o) for o in overrides if o.is_sweep_override()}
+        swept = [o for o in overrides if o.is_sweep_override()]
+        over = ours(OmegaConf.to_container(self.config), "sweep.over")  # type: ignore[arg-type]
+        space = {o.get_key_element(): _dimension(o) for o in swept if o.key_or_group not in over}
+        repeats = list(map(list, product(*(_repeats(o) for o in swept if o.key_or_group in over))))
         if not space:
             raise ConfigError(
                 "hydra/sweeper=optuna has nothing to search. Give a range: 'optimizer.lr=interval(0.01,1)'."
+                + (" The keys in sweep.over are repeats, and sweep.over=[] searches them." if swept else "")
             )
         options_of = self.context.config_loader.get_group_options
         groups = [key for key in space if "choices" in space[key] and options_of(key.lstrip("+"))]
@@ -58,13 +63,16 @@ class SearchSweeper:
             for end in (0, -1):
                 values = {key: (d.get("choices") or [d["low"], d["high"]])[end] for key, d in space.items()}
                 values |= dict(zip(groups, options, strict=True))
-                composed = self.launcher.compose([*fixed, *(f"{k}={v}" for k, v in values.items())], 0)
+                composed = self.launcher.compose([*fixed, *repeats[end], *(f"{k}={v}" for k, v in values.items())], 0)
                 corners.append(self.launcher.spec(composed))
             written = flatten(OmegaConf.to_container(composed), lists=True)
             links = job_links({key: value for key, value in written.items() if not under(key, "hydra")})
             bases[json.dumps(options)] = freeze(corners[-1]) | {"job_links": links}
         if corners[0].config["data"].get("val") is None and not ours(corners[0].config, "data.folds"):
             raise ConfigError("A search needs a validation metric, and data.val is not set. Add a validation set.")
+        settings = corners[0].settings.sweep
+        if settings.share:
+            raise ConfigError("sweep.share needs all jobs in advance, and a search draws them as it goes. Use a grid.")
         keep_code = todays_code(corners)
         mode = self.launcher.check(corners, [f"({' '.join(corner.to_record()['overrides'])})" for corner in corners])
         if mode is None:
@@ -73,9 +81,24 @@ class SearchSweeper:
         keep_code(sweep.path)
         self.launcher.save_config(corners)
         search = self.options | {"mode": mode, "fixed": fixed, "space": space, "groups": groups, "bases": bases}
-        sweep.update(search=search, sweep=vars(corners[0].settings.sweep))
+        search |= {"repeats": repeats, "prune_factor": settings.prune and settings.prune_factor}
+        sweep.update(search=search, sweep=vars(settings))
         log.info(f"Sweep directory: {sweep.path}")
-        Search(sweep).run(self.launcher.run)
+        if repeats != [[]]:
+            log.info(f"sweep.over: each trial is the mean of {len(repeats)} jobs.")
+        if settings.prune:
+            finish(sweep, settings)
+        else:
+            Search(sweep).run(self.launcher.run)
+
+
+def _repeats(override: Override) -> list[str]:
+    if isinstance(override.value(), IntervalSweep):
+        raise ConfigError(
+            f"{override.input_line}: sweep.over makes {override.key_or_group} a repeat, which takes a list of values, "
+            "such as 0,1,2. To search it, take it out of sweep.over."
+        )
+    return [f"{override.get_key_element()}={value}" for value in override.sweep_iterator(transformer=Transformer.str)]
 
 
 def _dimension(override: Override) -> dict[str, Any]:

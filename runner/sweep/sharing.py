@@ -1,0 +1,146 @@
+"""`sweep.share`: a job pauses where others part from it, and they begin as copies of its directory."""
+
+import logging
+import os
+import shutil
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runner.config.spec import RunSpec
+from runner.files import write_json, write_text
+from runner.record import RunRecord
+from runner.run_dir import RunDir
+from runner.sweep.children import OUTPUT
+from runner.sweep.directory import status_of
+from runner.sweep_record import SharedSteps
+
+if TYPE_CHECKING:
+    from runner.build.outline import Outline
+
+log = logging.getLogger(__name__)
+# Each job has its own of these.
+_NOT_SHARED = {"run.json", ".lock", OUTPUT, "tensorboard", "wandb", "wandb_run_id", "mlflow_run_id"}
+
+
+def plan_tree(found: "list[Outline | None]") -> list[SharedSteps]:
+    """The longest jobs are placed first, so that they carry the others."""
+    tree: list[SharedSteps] = [
+        {"total_steps": each.clock.total_steps if each else 0, "parent": None, "step": 0} for each in found
+    ]
+    known = {number: each for number, each in enumerate(found) if each}
+    placed: list[int] = []
+    for number in sorted(known, key=lambda number: -tree[number]["total_steps"]):
+        for other in placed:  # Of equals the first wins, which is the one that trains those steps itself.
+            if (step := known[number].steps_in_common(known[other])) > tree[number]["step"]:
+                tree[number] |= {"parent": other, "step": step}
+        placed.append(number)
+    return tree
+
+
+def steps_saved(tree: list[SharedSteps]) -> str:
+    total, saved = (sum(place[key] for place in tree) for key in ("total_steps", "step"))  # type: ignore[literal-required]
+    if not saved:
+        return "No two jobs begin alike. They may differ only in length, rate policy, schedules and freezing."
+    return f"{total - saved:,} steps in place of {total:,}, which saves {saved:,}."
+
+
+class Sharing(Iterator[RunSpec]):
+    """The jobs that can run now. It has more when it has heard of one's end."""
+
+    def __init__(self, jobs: list[RunSpec], tree: list[SharedSteps]) -> None:
+        self.jobs, self.tree = jobs, tree
+        self.numbers = {job.directory: number for number, job in enumerate(jobs)}
+        self.waiting = {
+            n for n, job in enumerate(jobs) if tree[n]["parent"] is not None and not os.path.exists(job.directory)
+        }
+        self.ready: deque[int] = deque()
+        for number in [number for number in range(len(jobs)) if number not in self.waiting]:
+            if status_of(jobs[number]) in ("finished", "unreadable"):
+                self._release(number)
+            else:
+                self.ready.append(number)
+
+    def __next__(self) -> RunSpec:
+        if not self.ready:
+            raise StopIteration
+        number = self.ready.popleft()
+        steps = [self.tree[child]["step"] for child in self._children(number)]
+        return replace(self.jobs[number], pause_at=min(steps, default=None))
+
+    def ended(self, job: RunSpec) -> None:
+        number, status = self.numbers[job.directory], status_of(job)
+        if status == "paused":
+            step = _run(job).read()["step"]
+            for child in self._children(number):
+                if self.tree[child]["step"] <= step:
+                    self._begin(child, step)
+            self.ready.appendleft(number)
+        elif status not in ("interrupted", "not started"):
+            self._release(number)
+
+    def _children(self, number: int) -> list[int]:
+        return sorted(child for child in self.waiting if self.tree[child]["parent"] == number)
+
+    def _release(self, number: int) -> None:
+        """That job will not pause again."""
+        for child in self._children(number):
+            self._begin(child, None)
+
+    def _begin(self, number: int, paused_at: int | None) -> None:
+        place, job = self.tree[number], self.jobs[number]
+        assert place["parent"] is not None
+        parent, why = _run(self.jobs[place["parent"]]), None
+        if paused_at != place["step"]:
+            why = f"has not paused after {place['step']} steps"
+        elif any(resume["overrides"] for resume in parent.read()["resumes"]):
+            why = "has been resumed with overrides"
+        elif parent.length_mark.exists() and place["total_steps"] != parent.read()["total_steps"]:
+            why = "has code that reads the length from run.clock"
+        if why:
+            log.warning(f"sweep.share: job {number} trains all of its own steps, since job {place['parent']} {why}.")
+        else:
+            _copy(parent, job, place)
+        self.waiting.remove(number)
+        self.ready.append(number)
+
+
+def _copy(parent: RunDir, job: RunSpec, place: SharedSteps) -> None:
+    """Under another name until it is whole."""
+    target = Path(job.directory)
+    temporary = RunDir(target.with_name(f".{target.name}.partial"))
+    shutil.rmtree(temporary.path, ignore_errors=True)
+
+    def copy(source: str, copied: str) -> None:
+        if Path(source).is_relative_to(parent.checkpoints):  # Those are replaced and never changed.
+            with suppress(OSError):
+                return os.link(source, copied)
+        shutil.copyfile(source, copied)
+
+    shutil.copytree(
+        parent.path,
+        temporary.path,
+        copy_function=copy,
+        ignore=lambda at, _: _NOT_SHARED if at == str(parent.path) else (),
+    )
+    before, own = parent.read(), job.to_record()
+    record: RunRecord = {
+        **before,
+        **own,
+        "provenance": before["provenance"] | own["provenance"],
+        "resumes": [],
+        "total_steps": place["total_steps"],
+        "shared": {"job": os.path.relpath(parent.path, target), "step": place["step"]},
+    }
+    for name, text in job.stored_files().items():
+        write_text(temporary.path / name, text)
+    write_json(temporary.shared_record, record)
+    temporary.write(record)
+    temporary.path.rename(target)
+
+
+def _run(job: RunSpec) -> RunDir:
+    return RunDir(job.directory)
