@@ -1,9 +1,11 @@
 import argparse
 
-from benchmarks import commands, fsdp, loading, loops, streams, tables
+from benchmarks import commands, fsdp, loading, loops, streams, sweeps, tables
 
-_SUITES = (loops.mlp, loops.cnn, loops.ddp, loading.loading, commands.sweep, commands.length, tables.tables)
-SUITES = {suite.__name__: suite for suite in (*_SUITES, streams.streams, loops.slices, fsdp.fsdp)}
+_LOOPS = (loops.mlp, loops.cnn, loops.ddp, loops.slices, fsdp.fsdp)
+_DATA = (loading.loading, tables.tables, streams.streams)
+_COMMANDS = (commands.sweep, commands.length, sweeps.pruning, sweeps.sharing)
+SUITES = {suite.__name__: suite for suite in (*_LOOPS, *_DATA, *_COMMANDS)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
