@@ -95,7 +95,7 @@ class Fork:
                 "for_good": kept,
             }
             if "shards" in content:
-                carry_shards(Path(content["folder"]), content["shards"], run)
+                carry_shards(Path(self.checkpoint["folder"]), self.checkpoint["shards"], run)
             write_checkpoint(run.checkpoints / spec.settings.checkpoint.file_name(self.step), content)
             if best:
                 carry_best(best, run)

@@ -20,7 +20,7 @@ from runner.config.spec import RunSpec
 from runner.config.tree import override_key, under
 from runner.distributed import Group
 from runner.engine.best_files import file_of, reinstate
-from runner.engine.checkpoint_files import newest_checkpoint, snapshot
+from runner.engine.checkpoint_files import newest_checkpoint
 from runner.engine.control import OUT_OF_TIME, PAUSED, Control
 from runner.engine.debugging import breakpoints_off
 from runner.engine.loop import Trainer

@@ -76,7 +76,7 @@ def awaiting_all_jobs() -> Iterator[None]:
     import submitit
 
     class Patient(submitit.AutoExecutor):
-        def map_array(self, *arguments: Any) -> list[submitit.Job[Any]]:  # type: ignore[override]
+        def map_array(self, *arguments: Any) -> list[submitit.Job[Any]]:
             jobs = super().map_array(*arguments)
             for job in jobs:
                 job.wait()

@@ -42,7 +42,7 @@ def plan_tree(found: "list[Outline | None]") -> list[SharedSteps]:
 
 
 def steps_saved(tree: list[SharedSteps]) -> str:
-    total, saved = (sum(place[key] for place in tree) for key in ("total_steps", "step"))  # type: ignore[literal-required]
+    total, saved = sum(place["total_steps"] for place in tree), sum(place["step"] for place in tree)
     if not saved:
         return "No two jobs begin alike. They may differ only in length, rate policy, schedules and freezing."
     return f"{total - saved:,} steps in place of {total:,}, which saves {saved:,}."

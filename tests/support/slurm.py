@@ -1,7 +1,7 @@
 """The script and the sweep of docs/slurm.md on a real SLURM: `python -m tests.support.slurm [CHECK ...]`.
 
-It needs root and Debian's slurm-wlm, and takes some minutes. The cluster has one node, with its config, key and state in
-a temporary folder. It lives in a network namespace with nothing but loopback, as srun would listen on every interface.
+It needs root and Debian's slurm-wlm, and takes some minutes. The cluster has one node, with its config, key and state
+in a temporary folder. It lives in a network namespace with only loopback, as srun would listen on every interface.
 """
 
 import os

@@ -20,7 +20,8 @@ def synchronise_batch_norm(model: nn.Module) -> None:
     """Each layer stays the object that it is, with its hooks, children and attributes."""
     for layer in model.modules():
         if isinstance(layer, _BatchNorm) and not isinstance(layer, nn.SyncBatchNorm):
-            layer.__class__ = nn.SyncBatchNorm if type(layer) in _PLAIN else _synchronised(type(layer))
+            kind: type = type(layer)
+            layer.__class__ = nn.SyncBatchNorm if kind in _PLAIN else _synchronised(kind)
             vars(layer).setdefault("process_group", None)
 
 
