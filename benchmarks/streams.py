@@ -113,7 +113,7 @@ def _theirs(files: str) -> Iterator[object]:
         return {"input_ids": [tokens[n : n + _CONTEXT] for n in range(0, len(tokens) - _CONTEXT + 1, _CONTEXT)]}
 
     stream = load_dataset("json", data_files=files, split="train", streaming=True).shuffle(seed=0, buffer_size=1000)
-    # Its own with_format("torch") is several times slower than this.
+    # Its own with_format("torch") is slower than this.
     packed = stream.map(pack, batched=True, remove_columns=["text"])
     return iter(DataLoader(packed, _BATCH, collate_fn=lambda rows: torch.tensor([row["input_ids"] for row in rows])))
 
