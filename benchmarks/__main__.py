@@ -4,7 +4,7 @@ from benchmarks import commands, fsdp, loading, loops, streams, sweeps, tables
 
 _LOOPS = (loops.mlp, loops.cnn, loops.ddp, loops.slices, fsdp.fsdp)
 _DATA = (loading.loading, tables.tables, streams.streams)
-_COMMANDS = (commands.sweep, commands.length, sweeps.pruning, sweeps.sharing)
+_COMMANDS = (commands.sweep, commands.checking, commands.length, sweeps.pruning, sweeps.sharing)
 SUITES = {suite.__name__: suite for suite in (*_LOOPS, *_DATA, *_COMMANDS)}
 
 if __name__ == "__main__":

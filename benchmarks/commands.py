@@ -27,6 +27,25 @@ def sweep(_: int) -> None:
     print(f"--help: {_timed('--help'):.2f} s")
 
 
+def checking(_: int) -> None:
+    """From the command to the start of the first job, less that of a sweep of two."""
+
+    def wait(jobs: int) -> float:
+        with tempfile.TemporaryDirectory() as scratch:
+            grid = [*_SMALL, f"seed=range({jobs // 2})", "optimizer.lr=0.1,0.2", f"hydra.sweep.dir={scratch}/sweep"]
+            began = time.perf_counter()
+            with subprocess.Popen([sys.executable, "-m", "runner", "-m", *grid], stdout=subprocess.DEVNULL) as process:
+                while not Path(scratch, "sweep/0").exists():
+                    if process.poll() is not None:
+                        raise subprocess.CalledProcessError(process.returncode, process.args)
+                    time.sleep(0.02)
+                seconds = time.perf_counter() - began
+                process.terminate()
+        return seconds
+
+    print(f"Checking 300 jobs: {(wait(300) - wait(2)) / 298:.3f} s each")
+
+
 def length(_: int) -> None:
     """Peak memory, and the time that a resume takes to do one more step, as a run grows longer."""
     with tempfile.TemporaryDirectory() as scratch:

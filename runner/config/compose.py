@@ -4,8 +4,8 @@ import copy
 import os
 import secrets
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, cast
 
@@ -88,6 +88,11 @@ def composer(
         yield Composer(hydra, name or "config")
 
 
+def reusing(loader: object) -> AbstractContextManager[None]:
+    """Internal: around the composing of many jobs, to read and merge their files once."""
+    return loader.reusing() if isinstance(loader, Loader) else nullcontext()
+
+
 def hydra_callbacks(composed: DictConfig) -> Callbacks:
     return Callbacks(composed)
 
@@ -135,13 +140,18 @@ def resolve(config: DictConfig) -> tuple[dict[str, Any], dict[str, str]]:
     return cast(dict[str, Any], resolved), links
 
 
-def make_spec(composed: DictConfig, directory: str, command: Sequence[str] | None = None) -> RunSpec:
+def make_spec(
+    composed: DictConfig,
+    directory: str,
+    command: Sequence[str] | None = None,
+    to_yaml: Callable[[Any], str] = OmegaConf.to_yaml,
+) -> RunSpec:
     """The checked spec of a composed config that still has its `hydra` node."""
     path, hydra = Path(os.path.abspath(directory)), composed.hydra
     with flag_override(hydra.runtime, "readonly", False):
         hydra.runtime.output_dir = str(path)
     refer_to_copies(composed)
-    task = copy.copy(composed)
+    task = copy.deepcopy(composed, {id(hydra): DictConfig({})})  # Copying the hydra node would take longest.
     with flag_override(task, ["struct", "readonly"], False):
         del task["hydra"]
     with hydra_state(composed):
@@ -166,7 +176,7 @@ def make_spec(composed: DictConfig, directory: str, command: Sequence[str] | Non
             env=env,
             secrets=find_references(composed, config | {ENV_SET: env}),
             hydra_files={
-                f"{hydra.output_subdir}/{name}.yaml": OmegaConf.to_yaml(content)
+                f"{hydra.output_subdir}/{name}.yaml": to_yaml(content)
                 for name, content in files.items()
                 if hydra.output_subdir is not None
             },

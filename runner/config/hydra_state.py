@@ -1,7 +1,10 @@
 """Hydra's global state: lent for a while, and set to what a job should see."""
 
+import copy
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +16,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import JobRuntime, setup_globals
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf, flag_override, open_dict
 
 from runner.config.tree import escaped, put, select
 from runner.errors import ConfigError
@@ -21,6 +24,8 @@ from runner.run_dir import SWEEP_FILE, read_record
 
 if TYPE_CHECKING:
     from runner.config.spec import RunSpec
+
+_OF_ONE_JOB = {"job": ("id", "num", "override_dirname"), "overrides": ("task",), "runtime": ("output_dir",)}
 
 
 @contextmanager
@@ -34,7 +39,11 @@ def hydra_state(composed: DictConfig | None = None) -> Iterator[None]:
         setup_globals()
         job.conf = job.conf.copy()
         if composed is not None:
-            config.set_config(composed)
+            # What `set_config` does, without its slow copy of the node.
+            node = composed.hydra
+            OmegaConf.set_readonly(node, True)
+            config.cfg = DictConfig({"hydra": node}, flags={"no_deepcopy_set_nodes": True})  # type: ignore[assignment]
+            node._set_parent(composed)
         yield
     finally:
         config.cfg, base.version_base, main.hydra, job.conf = before
@@ -42,10 +51,19 @@ def hydra_state(composed: DictConfig | None = None) -> Iterator[None]:
 
 def job_config(spec: "RunSpec") -> DictConfig:
     """The spec's config with its `hydra` node, whose paths say where the run is now."""
-    config = OmegaConf.create(escaped(spec.config) | {"hydra": HydraConf})
+    config = OmegaConf.create(escaped(spec.config))
+    common = copy.deepcopy(spec.hydra or _from_files(spec))
+    own = {
+        part: {k: common[part].pop(k) for k in keys if k in common[part]}
+        for part, keys in _OF_ONE_JOB.items()
+        if part in common
+    }
+    with flag_override(config, "no_deepcopy_set_nodes", True):
+        config.hydra = pickle.loads(_hydra_node(pickle.dumps(common)))
     with open_dict(config.hydra):
-        del config.hydra["defaults"]
-        config.hydra.merge_with(spec.hydra or _from_files(spec))
+        for part, values in own.items():
+            for key, value in values.items():
+                config.hydra[part][key] = value
     hydra, directory = config.hydra, Path(spec.directory)
     hydra.runtime.output_dir, hydra.runtime.cwd = escaped(spec.directory), escaped(spec.home)
     sweep = next((parent for parent in directory.parents if (parent / SWEEP_FILE).exists()), None)
@@ -64,6 +82,16 @@ def job_config(spec: "RunSpec") -> DictConfig:
         overrides = OverridesParser.create().parse_overrides(spec.overrides)
         hydra.job.override_dirname = get_overrides_dirname(overrides, style.exclude_keys, style.item_sep, style.kv_sep)
     return config
+
+
+@lru_cache(maxsize=64)
+def _hydra_node(content: bytes) -> bytes:
+    """Hydra's schema with this content, which a sweep's jobs share. Both are pickled, so no caller can change them."""
+    node = OmegaConf.structured(HydraConf)
+    with open_dict(node):
+        del node["defaults"]
+        node.merge_with(pickle.loads(content))
+    return pickle.dumps(node)
 
 
 def _from_files(spec: "RunSpec") -> dict[str, Any]:

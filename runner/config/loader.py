@@ -1,6 +1,9 @@
 """Hydra's config loader, which here lays users' files over ours and leaves them the new names that they had."""
 
+import pickle
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,6 +40,26 @@ class Loader(ConfigLoaderImpl):
         super().__init__(search_path)
         self.repository: Sources = Sources(search_path)
         self.in_project = in_project
+        self._kept: list[_Composition] | None = None
+
+    @contextmanager
+    def reusing(self) -> Iterator[None]:
+        """Inside, command lines that differ only in values have their files read and merged once."""
+        self._kept = []
+        try:
+            yield
+        finally:
+            self._kept = None
+
+    def _composition(self, name: str | None, overrides: list[str]) -> "_Composition":
+        typed = OverridesParser.create().parse_overrides(overrides)
+        if found := next((kept for kept in self._kept or () if kept.serves(name, typed)), None):
+            found.retype(typed)
+            return found
+        composition = _Composition(self, name, typed, is_kept=self._kept is not None)
+        if self._kept is not None:
+            self._kept.append(composition)
+        return composition
 
     def load_configuration(
         self,
@@ -46,7 +69,7 @@ class Loader(ConfigLoaderImpl):
         from_shell: bool = True,
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
-        composition = _Composition(self, config_name, overrides)
+        composition = self._composition(config_name, overrides)
         config = composition.load_configuration(composition.root, [], run_mode, from_shell, validate_sweep_overrides)
         config.hydra.job.config_name = config_name
         if composition.own:
@@ -57,7 +80,7 @@ class Loader(ConfigLoaderImpl):
         return config
 
     def compute_defaults_list(self, config_name: str | None, overrides: list[str], run_mode: RunMode) -> DefaultsList:
-        composition = _Composition(self, config_name, overrides)
+        composition = self._composition(config_name, overrides)
         return composition.compute_defaults_list(composition.root, [], run_mode)
 
 
@@ -74,9 +97,11 @@ class _Survey:
 class _Composition(ConfigLoaderImpl):
     """Hydra's own steps, on files and overrides that are prepared for one command line."""
 
-    def __init__(self, loader: Loader, name: str | None, overrides: list[str]) -> None:
+    def __init__(self, loader: Loader, name: str | None, typed: list[Override], is_kept: bool) -> None:
         self.config_search_path, self.repository = loader.config_search_path, loader.repository
-        self.sources, self.typed = loader.repository, OverridesParser.create().parse_overrides(overrides)
+        self.sources, self.typed = loader.repository, typed
+        self.name, self.is_kept = name, is_kept
+        self.merged: dict[tuple[object, ...], bytes] = {}  # pickled, which is the quickest way to copy a config
         self.ensure_main_config_source_available()
         self.layers: list[str] = []
         self.ranks: dict[str, Rank] = {}
@@ -90,7 +115,28 @@ class _Composition(ConfigLoaderImpl):
         self.survey = self._survey()
         self.own = self._own_names()
 
+    def serves(self, name: str | None, typed: list[Override]) -> bool:
+        """Whether that command line chooses the same files, and sets the same keys in the same way."""
+
+        def is_alike(ours: Override, theirs: Override) -> bool:
+            if ours.input_line == theirs.input_line:
+                return True
+            forms = {(o.type, o.get_key_element(), o.is_sweep_override() or _may_choose(o)) for o in (ours, theirs)}
+            key = ours.key_or_group
+            return len(forms) == 1 and not (
+                ours.is_hydra_override() or key in NEW_GROUPS or self.files.delegate.group_exists(key)
+            )
+
+        return name == self.name and len(typed) == len(self.typed) and all(map(is_alike, self.typed, typed))
+
+    def retype(self, typed: list[Override]) -> None:
+        self.typed = typed
+        if self.used_up:
+            self._open_files()
+        self.own = self._own_names()
+
     def _open_files(self) -> None:
+        self.used_up = False
         chosen = {o.get_key_element().lstrip("+~") for o in self.typed if _may_choose(o)}
         self.files = LayeredFiles(self.sources, self.layers, chosen) if self.layers else Files(self.sources)
         self._process_config_searchpath(self.root, self.typed, self.files)
@@ -142,7 +188,8 @@ class _Composition(ConfigLoaderImpl):
             trial = self.load_configuration(self.root, [], RunMode.MULTIRUN, validate_sweep_overrides=False)
             own |= {name for name in doubtful if not _in_our_form(trial, name)}
             self.on_trial = False
-            self._open_files()  # Merging has used up the first ones.
+            if self.used_up:
+                self._open_files()
         return own
 
     def _chooses(self, override: Override) -> bool:
@@ -196,9 +243,17 @@ class _Composition(ConfigLoaderImpl):
             path = str(entry.config_path)
             return path.startswith("debug/") and (self.files.is_ours(path) or "debug" not in self.survey.groups)
 
+        key = (frozenset(self.own), self.on_trial, *((entry.config_path, entry.package) for entry in defaults))
+        if key in self.merged:
+            return pickle.loads(self.merged[key])
         self.ranks = self.files.ranks(defaults) if isinstance(self.files, LayeredFiles) else {}
         ordered = sorted(defaults, key=lambda entry: (is_debug(entry), self.ranks.get(str(entry.config_path), (0, 0))))
-        return super()._compose_config_from_defaults_list(ordered, repo)
+        self.used_up = True  # Merging takes the files' nodes.
+        config = super()._compose_config_from_defaults_list(ordered, repo)
+        if self.is_kept:
+            with suppress(pickle.PicklingError, AttributeError):  # A schema that a function defines is merged anew.
+                self.merged[key] = pickle.dumps(config)
+        return config
 
     def _load_single_config(self, default: ResultDefault, repo: IConfigRepository) -> ConfigResult:
         file = super()._load_single_config(default, repo)

@@ -6,12 +6,17 @@ import os
 import queue
 import re
 import secrets
+import tempfile
 import threading
 import time
+import zlib
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from filelock import FileLock
 from torch import Tensor
 
 from runner.config.tree import flatten
@@ -131,8 +136,10 @@ class MLflow(RemoteWithMedia):
         super().__init__()
 
     def connect(self) -> None:
-        self.client = self.mlflow.MlflowClient(self.uri)
         id_file = self.run.directory / "mlflow_run_id"
+        with _one_at_a_time(self.uri):
+            self.client = self.mlflow.MlflowClient(self.uri)
+            experiment = None if id_file.exists() else self._experiment_id()
         self.sent = -1
         if id_file.exists():
             self.id = id_file.read_text()
@@ -140,12 +147,20 @@ class MLflow(RemoteWithMedia):
             # MLflow cannot delete a point, so steps that it has are not sent again.
             self.sent = max((m.step for m in self.client.get_metric_history(self.id, "loss")), default=-1)
             return
-        found = self.client.get_experiment_by_name(self.experiment)
-        experiment = found.experiment_id if found else self.client.create_experiment(self.experiment)
         self.id = self.client.create_run(experiment, run_name=_name(self.run)).info.run_id
         write_text(id_file, self.id)
         params = [self.mlflow.entities.Param(_key(k), str(v)[:6000]) for k, v in flatten(self.run.config).items()]
         self.client.log_batch(self.id, params=params)
+
+    def _experiment_id(self) -> str:
+        if found := self.client.get_experiment_by_name(self.experiment):
+            return found.experiment_id
+        try:
+            return self.client.create_experiment(self.experiment)
+        except self.mlflow.MlflowException:  # On a server, another job may have come between.
+            if found := self.client.get_experiment_by_name(self.experiment):
+                return found.experiment_id
+            raise
 
     def send(self, step: int, values: dict[str, float]) -> None:
         if step > self.sent:
@@ -216,7 +231,16 @@ class WandB(RemoteWithMedia):
         self.send(step, {name: self.wandb.Html(f"<pre>{html.escape(text)}</pre>")})
 
     def finish(self, status: str) -> None:
-        self.entry.finish(exit_code=int(status != "finished"))
+        self.entry.finish(exit_code=int(status not in ("finished", "paused")))
+
+
+def _one_at_a_time(uri: str) -> AbstractContextManager[object]:
+    """The first client of a store without a server creates its tables or folders, which two cannot do at once."""
+    if uri.startswith(("http:", "https:", "databricks")):
+        return nullcontext()
+    if uri.startswith("sqlite:///"):  # Beside it, where the jobs of other machines see it too.
+        return FileLock(uri.removeprefix("sqlite:///").partition("?")[0] + ".lock")
+    return FileLock(Path(tempfile.gettempdir(), f"runner-mlflow-{os.getuid()}-{zlib.crc32(uri.encode()):x}.lock"))
 
 
 def _name(run: RunInfo) -> str:

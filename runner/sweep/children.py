@@ -56,7 +56,10 @@ def check_jobs(specs: list[RunSpec], labels: list[str], here: bool) -> str | Non
     try:
         # No answer means that users' code ended the process: a failure for its job to report.
         with suppress(EOFError):
-            index, message = receiver.recv()
+            for _ in counted(len(specs), "Checking the jobs' configs"):
+                if answer := receiver.recv():  # None says that a job has passed.
+                    break
+            index, message = answer or receiver.recv()
     finally:
         process.kill()
         process.join()
@@ -152,4 +155,5 @@ def _check(parent: int, specs: list[RunSpec], here: bool, answer: Any) -> None:
                 if isinstance(error, ConfigError) and not isinstance(error, ComponentError):
                     answer.send((index, str(error)))
                     return
+            answer.send(None)
     answer.send((None, preflight.mode))

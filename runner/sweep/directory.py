@@ -7,6 +7,7 @@ from typing import Any
 
 from runner.config.spec import RunSpec
 from runner.files import write_json
+from runner.progress import counted
 from runner.run_dir import FORMAT, RunDir, timestamp
 from runner.sweep_record import StoredSweep
 
@@ -19,9 +20,9 @@ class SweepDir(StoredSweep):
     def add(self, specs: list[RunSpec], **changes: Any) -> None:
         """Plan more jobs. They count only once `sweep.json` lists them, so a kill adds all or none."""
         names = self.read()["jobs"] if self.exists() else []
-        for spec in specs:
-            write_json(self.plan_file(len(names)), freeze(spec))
-            names.append(os.path.relpath(spec.directory, self.path))
+        for index in counted(len(specs), "Storing the jobs' configs"):
+            write_json(self.plan_file(len(names)), freeze(specs[index]))
+            names.append(os.path.relpath(specs[index].directory, self.path))
         self.update(jobs=names, **changes)
 
     def jobs(self) -> list[RunSpec]:

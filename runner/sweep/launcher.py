@@ -14,14 +14,16 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from runner.config.compose import make_spec
+from runner.config.compose import make_spec, reusing
 from runner.config.hydra_state import hydra_state
 from runner.config.ignored import ignored_settings
 from runner.config.secrets import masked_hydra, masked_words, refer_to_copies
 from runner.config.spec import RunSpec
 from runner.config.tree import ABSENT, flatten, select
+from runner.config.yaml_text import YamlWriter
 from runner.errors import ConfigError, suggestion
 from runner.files import write_text
+from runner.progress import counted
 from runner.provenance.copies import latest_copy
 from runner.sweep.code import todays_code
 from runner.sweep.directory import SweepDir, objective
@@ -43,8 +45,7 @@ class SweepLauncher:
         from runner.sweep.schedule import finish
         from runner.sweep.sharing import plan_tree, steps_saved
 
-        configs = [self.compose(overrides, number) for number, overrides in enumerate(job_overrides, initial_job_idx)]
-        jobs = [self.spec(config) for config in configs]
+        configs, jobs = self.compose_all(job_overrides, initial_job_idx)
         if len({job.directory for job in jobs}) < len(jobs):
             raise ConfigError("hydra.sweep.subdir gives several jobs one directory. Put ${hydra.job.num} in it.")
         keep_code = None if latest_copy(self.sweep.path) else todays_code(jobs)
@@ -89,16 +90,24 @@ class SweepLauncher:
         )
         write_text(self.sweep.path / "multirun.yaml", OmegaConf.to_yaml(content))
 
+    def compose_all(self, job_overrides: Sequence[Sequence[str]], first: int) -> tuple[list[DictConfig], list[RunSpec]]:
+        configs, jobs, to_yaml = [], [], YamlWriter()
+        with reusing(self.context.config_loader):
+            for index in counted(len(job_overrides), "Composing the jobs' configs"):
+                configs.append(self.compose(job_overrides[index], first + index))
+                jobs.append(self.spec(configs[-1], to_yaml))
+        return configs, jobs
+
     def compose(self, overrides: Sequence[str], number: int) -> DictConfig:
         config = self.context.config_loader.load_sweep_config(self.config, list(overrides))
         with open_dict(config):
             config.hydra.job.id = config.hydra.job.num = number
         return config
 
-    def spec(self, config: DictConfig) -> RunSpec:
+    def spec(self, config: DictConfig, to_yaml: Callable[[Any], str] = OmegaConf.to_yaml) -> RunSpec:
         with hydra_state(config):
             directory = os.path.join(self.sweep.path, str(config.hydra.sweep.subdir))
-        return replace(make_spec(config, directory), in_sweep=True)
+        return replace(make_spec(config, directory, to_yaml=to_yaml), in_sweep=True)
 
     def check(self, jobs: list[RunSpec], labels: list[str]) -> str | None:
         """Raise for a bad config. Return which way `monitor.metric` is better, if that is known yet."""

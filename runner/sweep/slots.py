@@ -51,7 +51,7 @@ def divide(cores: int, gpus: list[str], ranks: int, parallel: int | str) -> list
     count = parallel if isinstance(parallel, int) else max(1, len(gpus) // ranks)
     each = max(ranks, len(gpus) // count)
     if gpus and count * each > len(gpus):
-        log.warning(f"sweep.parallel: {count} jobs of {each} GPUs must share the {len(gpus)} here.")
+        log.warning(f"sweep.parallel: up to {-(-count * each // len(gpus))} jobs share each GPU and its memory.")
     return [
         Slot(max(1, cores // count), [gpus[(slot * each + i) % len(gpus)] for i in range(each)] if gpus else None)
         for slot in range(count)

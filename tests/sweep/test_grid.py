@@ -1,6 +1,8 @@
 import csv
 import shutil
 import signal
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -106,6 +108,7 @@ def test_jobs_get_their_own_gpus_and_cores():
     assert [(s.cores, s.gpus) for s in divide(16, list("45679"), 2, "auto")] == [(8, ["4", "5"]), (8, ["6", "7"])]
     assert [s.gpus for s in divide(16, list("0123"), 1, 2)] == [["0", "1"], ["2", "3"]]
     assert [(s.cores, s.gpus) for s in divide(8, [], 1, "auto")] == [(8, None)]
+    assert [s.gpus for s in divide(16, list("01"), 1, 4)] == [["0"], ["1"], ["0"], ["1"]]
 
 
 def test_submitit_requeues_from_a_checkpoint(spawn, train):
@@ -116,3 +119,12 @@ def test_submitit_requeues_from_a_checkpoint(spawn, train):
     command.wait(0, timeout=240)
     assert "Resuming after 7 steps" in Path("sweep/0/train.log").read_text() and Path("sweep/leaderboard.csv").exists()
     assert_same_run("sweep/0", train())
+
+
+def test_jobs_that_start_together_all_log_to_a_new_mlflow_store(spawn, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    uri = f"sqlite:///{Path('store.db').absolute()}"
+    grid = ["logger=mlflow", f"logger.tracking_uri={uri}", "trainer.epochs=1", "seed=0,1,2,3", "sweep.parallel=4"]
+    spawn(*(word for word in SWEEP if word != "logger=none"), *grid, "hydra.sweep.dir=sweep").wait(0)
+    with closing(sqlite3.connect("store.db")) as store:
+        assert store.execute("select status from runs").fetchall() == [("FINISHED",)] * 4
