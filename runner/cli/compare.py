@@ -1,4 +1,4 @@
-"""Rank runs and sweeps, with the mean over seeds."""
+"""Rank runs and sweeps, with the mean over repeats."""
 
 import json
 
@@ -10,11 +10,14 @@ from runner.terminal import printable
 
 def main(arguments: list[str]) -> int:
     parser = ranking_parser("compare", __doc__)
+    parser.add_argument(
+        "--column", action="append", metavar="METRIC", help="show this final metric too, in place of those of test/"
+    )
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true", help="print a list of rows")
     formats.add_argument("--csv", action="store_true", help="print CSV")
     options = parser.parse_intermixed_args(arguments)
-    board = Leaderboard(find_runs(options.dirs), options.metric, options.mode, options.best)
+    board = Leaderboard(find_runs(options.dirs), options.metric, options.mode, options.best, options.column)
     if options.json:
         print(json.dumps([row.as_json() for row in board.rows], indent=1))
     elif options.csv:

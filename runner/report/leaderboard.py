@@ -1,16 +1,37 @@
-"""Runs grouped over seeds and folds, and ranked by one metric."""
+"""Runs grouped over their repeats, and ranked by one metric."""
 
 import json
+import math
 import statistics
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from runner.config.metrics import guess_mode
 from runner.errors import ConfigError, suggestion
 from runner.origins import caveats
+from runner.report.digits import kept_apart, rounded
+from runner.report.noise import LEVEL, Lead, lead
 from runner.report.runs import StoredRun, differences, identity
 from runner.report.spreadsheet import csv_text
-from runner.terminal import console, plain_table, printable, table
+from runner.terminal import console, plain_table, printable, shown, table
+
+_STOPPED = ("pruned", "paused")  # by their sweep, which is no failure
+_MOST_STOPPED, _MOST_COLUMNS = 10, 4  # in a table
+
+
+@dataclass
+class Stop:
+    """Where a pruned or paused run stands."""
+
+    run: str
+    status: str
+    step: int
+    value: float | None
+
+    def __str__(self) -> str:
+        return f"{self.run}: step {self.step}" + ("" if self.value is None else f": {self.value}")
 
 
 @dataclass
@@ -21,6 +42,11 @@ class Row:
     unranked: list[StoredRun] = field(default_factory=list)
     copies: dict[str, str] = field(default_factory=dict)  # the runs that are not counted, each with its original
     caveats: dict[str, list[str]] = field(default_factory=dict)
+    counted: list[StoredRun] = field(default_factory=list)  # whose `values` those are
+    stops: list[Stop] = field(default_factory=list)  # of the unranked runs that are pruned or paused
+    metrics: dict[str, float | None] = field(default_factory=dict)  # the means of the board's further columns
+    rank: int | None = None
+    lead: Lead | None = None  # of the winner over the second
 
     @property
     def mean(self) -> float | None:
@@ -34,12 +60,40 @@ class Row:
         return [
             {"run": run.path, "status": run.status, "cause": run.cause or _NO_CAUSE.get(run.status, "")}
             for run in self.unranked
+            if run.status not in _STOPPED
         ]
+
+    def stopped(self, status: str) -> list[Stop]:
+        return [stop for stop in self.stops if stop.status == status]
+
+    def is_all(self, status: str) -> bool:
+        return len(self.stopped(status)) == len(self.runs)
+
+    @property
+    def stop_value(self) -> float | None:
+        values = [stop.value for stop in self.stops if stop.value is not None]
+        return statistics.fmean(values) if values else None
+
+    @property
+    def where_stopped(self) -> str:
+        """Such as "pruned at step 30 with 0.81"."""
+        if not self.stops:
+            return ""
+        count = f"{len(self.stops)} " * (len(self.stops) < len(self.runs))
+        statuses = " or ".join(filter(self.stopped, _STOPPED))
+        steps, value = _span([stop.step for stop in self.stops]), _span([self.stop_value])
+        return f"{count}{statuses} at step {steps}{value and f' with {value}'}"
+
+    def by_repeat(self) -> dict[str, float]:
+        return {_repeat(run): value for run, value in zip(self.counted, self.values, strict=True)}
 
     def as_json(self) -> dict[str, Any]:
         numbers = {"mean": self.mean, "std": self.std, "n": len(self.values)}
         runs = {"runs": [run.path for run in self.runs], "failed": self.failures(), "copies": self.copies}
-        return {"config": self.config, **numbers, **runs, "caveats": self.caveats}
+        stops = {status: list(map(vars, self.stopped(status))) for status in _STOPPED}
+        margin = self.lead and vars(self.lead) | {"within_noise": self.lead.within_noise}
+        more = {"rank": self.rank, "lead": margin, "metrics": self.metrics, **stops}
+        return {"config": self.config, **numbers, **runs, "caveats": self.caveats, **more}
 
 
 _NO_CAUSE = {"finished": "it has no value of the metric", "killed": "its process ended without a word"}
@@ -47,16 +101,26 @@ _NO_CAUSE = {"finished": "it has no value of the metric", "killed": "its process
 
 class Leaderboard:
     def __init__(
-        self, runs: list[StoredRun], metric: str | None = None, mode: str | None = None, best: bool = False
+        self,
+        runs: list[StoredRun],
+        metric: str | None = None,
+        mode: str | None = None,
+        best: bool = False,
+        columns: Sequence[str] | None = None,
     ) -> None:
         self.runs, self.best = runs, best
         self.metric, self.mode = _ranking(runs, metric, mode)
-        sign = -1 if self.mode == "max" else 1
-        self.rows = sorted(self._grouped(), key=lambda row: (row.mean is None, sign * (row.mean or 0)))
+        self.rows = sorted(self._grouped(), key=self._order)
         self.keys = list(self.rows[0].config)
         if metric and not self.rows[0].values and (finished := [r for r in runs if r.status == "finished"]):
             names = {name for row in finished[0].series() for name in row} - {"iter", "eta"}
             raise ConfigError(f'--metric: no run has "{metric}". {suggestion(metric, names)}')
+        self.columns, self._has_chosen_columns = self._add_columns(columns), bool(columns)  # They never rank.
+        ranked = [row for row in self.rows if row.values]
+        for place, row in enumerate(ranked, 1):
+            row.rank = place
+        if len(ranked) > 1:
+            ranked[0].lead = lead(ranked[0].by_repeat(), ranked[1].by_repeat())
 
     @property
     def title(self) -> str:
@@ -64,7 +128,7 @@ class Leaderboard:
         return f"{'best' if self.best else 'final'} {self.metric} ({better} is better)"
 
     def left_out(self) -> list[dict[str, str]]:
-        """The runs that are in no mean, or in one with a caveat, with the reasons."""
+        """The runs that are in no mean, or in one with a caveat, with the reasons. Not the pruned or paused."""
         copies = [
             {"run": path, "status": "not counted", "cause": f"it is a copy of {original}"}
             for row in self.rows
@@ -78,15 +142,40 @@ class Leaderboard:
         ]
         return [failure for row in self.rows for failure in row.failures()] + copies + doubts
 
+    def notes(self) -> list[str]:
+        """What makes the winner doubtful."""
+        winner, notes = self.rows[0], []
+        if not winner.values:
+            return notes
+        if winner.lead and winner.lead.within_noise:
+            notes.append(
+                f"The lead of #1 over #2, {winner.lead.size:.2g}, is within the noise of their repeats "
+                f"({winner.lead.test}, p = {winner.lead.p:.2g}, not below {LEVEL})."
+            )
+        elif (
+            not winner.lead
+            and len(self.rows) > 1
+            and {len(row.values) > 1 for row in self.rows[:2] if row.values} == {True, False}
+        ):
+            notes.append("The lead of #1 over #2 may be noise: one of them has a single value.")
+        if winner.unranked:
+            statuses = Counter("no value" if run.status == "finished" else run.status for run in winner.unranked)
+            counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
+            notes.append(f"The mean of #1 has only {len(winner.values)} of its {len(winner.runs)} repeats: {counts}.")
+        return notes
+
     def csv(self) -> str:
+        stopped = [status for status in _STOPPED if any(row.stopped(status) for row in self.rows)]
         return csv_text(
-            [*self.keys, "mean", "std", "n", "runs", "failed"],
+            [*self.keys, "mean", "std", "n", "runs", "failed", *stopped, *self.columns],
             (
                 [
                     *row.config.values(),
                     *(row.mean, row.std, len(row.values)),
                     "; ".join(run.path for run in row.runs),
                     "; ".join(": ".join(filter(None, failure.values())) for failure in row.failures()),
+                    *("; ".join(map(str, row.stopped(status))) for status in stopped),
+                    *row.metrics.values(),
                 ]
                 for row in self.rows
             ),
@@ -95,34 +184,67 @@ class Leaderboard:
     def show(self) -> None:
         screen = console()
         screen.print(printable(f"Ranked by {self.title}"), style="bold")
-        columns = ["#", *self.keys, "mean", "std", "n", "run"]
-        lines = [
-            [
-                f"{place}{'*' * bool(row.caveats)}",
-                *map(text, row.config.values()),
-                row.mean,
-                row.std,
-                len(row.values),
-                _first(row.runs),
-            ]
-            for place, row in enumerate(self.rows, 1)
+        hidden = {s: [row for row in self.rows if row.is_all(s)][_MOST_STOPPED:] for s in _STOPPED}
+        hidden_ids = {id(row) for rows in hidden.values() for row in rows}
+        rows = [row for row in self.rows if id(row) not in hidden_ids]
+        extra = self.columns[: None if self._has_chosen_columns else _MOST_COLUMNS]
+        columns: list[tuple[str, list[Any]]] = [
+            ("#", [f"{row.rank or '-'}{'*' * bool(row.caveats)}" for row in rows]),
+            *((key, list(map(text, kept_apart([row.config[key] for row in rows])))) for key in self.keys),
+            ("mean", kept_apart([row.mean for row in rows], most=6)),
+            ("std", [rounded(row.std, 2) for row in rows]),
+            ("n", [len(row.values) for row in rows]),
+            *((name, [rounded(row.metrics[name], 4) for row in rows]) for name in extra),
+            *([("stopped", [row.where_stopped for row in rows])] if any(row.stops for row in rows) else []),
+            ("run", [_first(row.runs) for row in rows]),
         ]
+        names, lines = [name for name, _ in columns], list(zip(*(cells for _, cells in columns), strict=True))
         if screen.is_terminal and len(lines) <= 100:
-            screen.print(table(columns, lines))
+            screen.print(table(names, lines))
         else:
-            print(plain_table(columns, lines))
-        for failure in self.left_out():
-            print(printable(": ".join(filter(None, failure.values()))))
+            print(plain_table(names, lines))
+        for status, more in hidden.items():
+            if stops := [stop for row in more for stop in row.stops]:
+                steps, values = _span([stop.step for stop in stops]), _span([row.stop_value for row in more])
+                print(f"{len(more)} more {status} at step {steps}{values and f' with {values}'}. --csv lists them.")
+        if unseen := self.columns[len(extra) :]:
+            print(f"{len(unseen)} more test/ metrics are in --csv, and --column chooses among them.")
+        for line in [": ".join(filter(None, failure.values())) for failure in self.left_out()] + self.notes():
+            print(printable(line))
+
+    def _order(self, row: Row) -> tuple[int, int, float]:
+        """Ranked rows, then those that stopped, the furthest first, then the rest."""
+        sign = -1 if self.mode == "max" else 1
+        if row.mean is not None:
+            return 0, 0, sign * row.mean
+        if not row.stops:
+            return 2, 0, 0
+        return 1, -max(stop.step for stop in row.stops), math.inf if row.stop_value is None else sign * row.stop_value
+
+    def _add_columns(self, chosen: Sequence[str] | None) -> list[str]:
+        finals = [[run.record.get("metrics", {}) for run in row.counted] for row in self.rows]
+        known = {name: None for metrics in finals for each in metrics for name, v in each.items() if v is not None}
+        for name in chosen or ():
+            if name not in known:
+                raise ConfigError(f'--column: no ranked run has "{name}". {suggestion(name, known)}')
+        tests = [name for name in known if name.startswith("test/") and name != self.metric]
+        twin = self.metric.replace("val/", "test/", 1)
+        names = list(dict.fromkeys(chosen or sorted(tests, key=lambda name: name != twin)))
+        for row, metrics in zip(self.rows, finals, strict=True):
+            for name in names:  # A mean of fewer runs than the row's n would mislead.
+                values = [each.get(name) for each in metrics]
+                row.metrics[name] = statistics.fmean(values) if values and None not in values else None
+        return names
 
     def _grouped(self) -> list[Row]:
-        """A row has each seed and fold once. A further run of those goes to a further row, and a copy to none."""
+        """A row has each repeat once. A further run of one goes to a further row, and a copy to none."""
         rows: dict[tuple[str, int], Row] = {}
-        counted: dict[tuple[str, int | None, int | None], list[StoredRun]] = {}
+        counted: dict[tuple[str, str], list[StoredRun]] = {}
         pairs = zip(self.runs, differences(self.runs), strict=True)
         for run, config in sorted(pairs, key=lambda pair: bool(pair[0].record.get("parent"))):
             setting = identity(config) if "config" in run.record else run.path
-            value = self._value(run) if run.status == "finished" else None
-            earlier = [] if value is None else counted.setdefault((setting, run.seed, run.fold), [])
+            value = self._value(run, self.best) if run.status == "finished" else None
+            earlier = [] if value is None else counted.setdefault((setting, _repeat(run)), [])
             if original := next(filter(run.is_copy_of, earlier), None):
                 rows[setting, earlier.index(original)].copies[run.path] = original.path
                 continue
@@ -130,8 +252,11 @@ class Leaderboard:
             row.runs.append(run)
             if value is None:
                 row.unranked.append(run)
+                if run.status in _STOPPED:
+                    row.stops.append(Stop(run.path, run.status, run.record.get("step", 0), self._value(run, False)))
             else:
                 row.values.append(value)
+                row.counted.append(run)
                 earlier.append(run)
                 if found := caveats(run.record, self.best):
                     row.caveats[run.path] = found
@@ -140,20 +265,30 @@ class Leaderboard:
                 row.config["run of its seed"] = repeat + 1
         return list(rows.values())
 
-    def _value(self, run: StoredRun) -> float | None:
+    def _value(self, run: StoredRun, best: bool) -> float | None:
         record = run.record
-        if self.best and record.get("best") and record.get("monitor") == {"metric": self.metric, "mode": self.mode}:
+        if best and record.get("best") and record.get("monitor") == {"metric": self.metric, "mode": self.mode}:
             return record["best"]["value"]
-        if not self.best and self.metric in record["metrics"]:
+        if not best and self.metric in record["metrics"]:
             return record["metrics"][self.metric]
         values = [row[self.metric] for row in run.series() if isinstance(row.get(self.metric), int | float)]
         pick = max if self.mode == "max" else min
-        return None if not values else pick(values) if self.best else values[-1]
+        return None if not values else pick(values) if best else values[-1]
 
 
 def text(value: Any) -> str:
     """A config value as it would be typed."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _repeat(run: StoredRun) -> str:
+    return identity(run.repeat)
+
+
+def _span(values: Sequence[float | None]) -> str:
+    known = [value for value in values if value is not None]
+    ends = (shown(rounded(end, 4)) for end in (min(known), max(known))) if known else ()
+    return " to ".join(dict.fromkeys(ends))
 
 
 def _first(runs: list[StoredRun]) -> str:

@@ -13,7 +13,7 @@ from runner import origins
 from runner.config.names import ours, with_defaults
 from runner.config.options import comparable
 from runner.config.secrets import masked
-from runner.config.tree import flatten, override_key, under
+from runner.config.tree import flatten, override_key, select, under
 from runner.errors import ConfigError
 from runner.run_dir import SWEEP_FILE, RunDir, is_locked, read_record
 from runner.sweep_record import StoredSweep
@@ -42,11 +42,24 @@ class StoredRun:
     def settings(self) -> dict[str, Any]:
         """The config by dotted keys, without what only repeats another key or cannot affect a result."""
         flat = comparable(flatten(with_defaults(masked(self.record["config"])))) if "config" in self.record else {}
-        left_out = {*self.record.get("links", {}), "seed", "data.score_test"}
-        if self.fold is not None or flat.get("data.fold") is None:
+        nodes = [*self.record.get("links", {}), *self.over]  # Either may be a whole node.
+        left_out = {*nodes, "data.score_test"}
+        if flat.get("data.fold") is None:
             left_out.add("data.fold")
-        within = tuple(f"{key}." for key in ("sweep", *self.record.get("links", {})))  # A link may be to a whole node.
+        within = tuple(f"{key}." for key in ("sweep", *nodes))
         return {k: v for k, v in flat.items() if k not in left_out and not k.startswith(within)}
+
+    @cached_property
+    def over(self) -> list[str]:
+        """The keys of `sweep.over`, in which the repeats of this run's setting differ."""
+        keys = ours(self.record.get("config", {}) if self.record.get("format", 1) > 2 else {}, "sweep.over")
+        return [key for key in keys if key != "data.fold" or self.fold is not None]
+
+    @cached_property
+    def repeat(self) -> dict[str, Any]:
+        """Which repeat of its setting this is: its values of those keys."""
+        config = self.record.get("config", {})
+        return {key: self.choices.get(key) or select(config, key, None) for key in sorted(self.over)}
 
     @property
     def choices(self) -> dict[str, str]:
@@ -128,7 +141,12 @@ def differences(runs: list[StoredRun]) -> list[dict[str, Any]]:
         return key in unexplained or key in typed or not by_option
 
     keys = [key for key in _varying([run.settings for run in known]) if matters(key) and not under(key, *harmless)]
-    configs = [{g: run.choices.get(g) for g in groups} | {k: run.settings.get(k) for k in keys} for run in runs]
+    options = [{g: None if g in run.over else run.choices.get(g) for g in groups} for run in runs]
+    shown = [g for g in groups if not all(g in run.over for run in known)]
+    configs = [
+        {g: chosen[g] for g in shown} | {k: run.settings.get(k) for k in keys}
+        for run, chosen in zip(runs, options, strict=True)
+    ]
     _add_origins(runs, configs)
     return configs
 
@@ -136,8 +154,10 @@ def differences(runs: list[StoredRun]) -> list[dict[str, Any]]:
 def _add_origins(runs: list[StoredRun], configs: list[dict[str, Any]]) -> None:
     """A column for each thing beside the config in which runs differ."""
     settings = list(map(identity, configs))
+    repeats = [{key: value for key, value in run.repeat.items() if key != "data.fold"} for run in runs]
     data_settings = [
-        identity({k: v for k, v in config.items() if under(k, "data", "experiment")}) for config in configs
+        identity({k: v for k, v in (config | repeat).items() if under(k, "data", "experiment")})
+        for config, repeat in zip(configs, repeats, strict=True)
     ]
     columns = {}
     if any(histories := [origins.history(run.record) for run in runs]):

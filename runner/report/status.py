@@ -84,9 +84,19 @@ def _state(folder: str) -> State:
         state.status, state.note = "killed", f"To continue: {resume_command(Path(folder))}"
     elif torn or (not row and state.step and run.metrics.exists() and not run.metrics.stat().st_size):
         state.note = f"metrics.jsonl is torn. To repair it: {resume_command(Path(folder))}"
+    elif status in ("pruned", "paused"):
+        metric = (record.get("monitor") or {}).get("metric", "")
+        value = record.get("metrics", {}).get(metric)
+        notes = [f"{metric} {value:.4g}" if value is not None else "", _awaited(Path(folder)) * (status == "paused")]
+        state.note = "; ".join(filter(None, notes))
     else:
         state.note = StoredRun(folder, record).cause or record.get("stop_reason") or "; ".join(caveats(record))
     return state
+
+
+def _awaited(job: Path) -> str:
+    sweep = next((parent for parent in job.absolute().parents if (parent / SWEEP_FILE).exists()), job)
+    return "waits for other jobs" if is_locked(sweep) else f"To continue: {resume_command(sweep)}"
 
 
 def duration(seconds: float) -> str:

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 from pathlib import Path
 
 import numpy as np
@@ -59,3 +60,49 @@ def test_users_text_stays_text_in_csv_and_the_terminal(cli, store, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     screen = cli("compare", "runs").out
     assert "[bold]x[/bold]" in screen and "\x1b[2J" not in screen
+
+
+def amend(folder, **changes):
+    path = Path("runs", folder, "run.json")
+    content = json.loads(path.read_text())
+    for key, value in changes.items():
+        content[key] = content[key] | value if isinstance(value, dict) else value
+    path.write_text(json.dumps(content))
+
+
+def test_floats_are_short_in_the_table_and_whole_in_csv_and_json(store, cli):
+    store("a", [0.912345678], rate=0.00123456789)
+    store("b", [0.5], rate=0.00123466789)
+    text = cli("compare", "runs").out
+    assert " 0.9123 " in text and " 0.0012346 " in text and " 0.0012347 " in text
+    for flag in ("--csv", "--json"):
+        assert all(number in cli("compare", "runs", flag).out for number in ("0.912345678", "0.00123456789"))
+
+
+def test_test_metrics_are_columns_that_do_not_rank(store, cli):
+    for name, seed, width, val, test in [("a", 0, 1, 0.9, 0.2), ("b", 1, 1, 0.8, 0.4), ("c", 0, 2, 0.5, 0.99)]:
+        store(name, [val], seed=seed, width=width)
+        amend(name, metrics={"test/accuracy": test})
+    assert [row["metrics"]["test/accuracy"] for row in cli("compare", "runs", "--json").json()] == pytest.approx(
+        [0.3, 0.99]
+    )
+    assert "test/accuracy" in cli("compare", "runs").out
+    assert cli("compare", "runs", "--column=val/loss", "--csv").out.splitlines()[0].endswith(",val/loss")
+    assert "test/accuracy" in cli("compare", "runs", "--column=test/acuracy", code=2).err
+
+
+def test_a_pruned_setting_has_no_rank_and_is_no_failure(store, cli):
+    store("a", [0.5], width=1)
+    store("b", [0.99], width=2, status="pruned")
+    amend("b", step=30)
+    _, row = cli("compare", "runs", "--json").json()
+    assert (row["rank"], row["mean"], row["failed"], row["pruned"][0]["step"]) == (None, None, [], 30)
+    assert "pruned at step 30 with 0.99" in cli("compare", "runs").out
+
+
+def test_runs_are_averaged_over_the_keys_of_sweep_over(store, cli):
+    for number, (site, seed) in enumerate([("x", 0), ("y", 0), ("x", 1)]):
+        store(str(number), [0.1 * (number + 1)], seed=seed, site=site)
+        amend(str(number), format=3, config={"sweep": {"over": ["model.site"]}})
+    rows = cli("compare", "runs", "--json").json()
+    assert [(row["config"], row["n"]) for row in rows] == [({"seed": 1}, 1), ({"seed": 0}, 2)]

@@ -1,0 +1,43 @@
+"""Whether a difference between two settings is more than the noise of their repeats. Internal."""
+
+import math
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+LEVEL = 0.05
+_POINTS = 2000
+
+
+@dataclass(frozen=True)
+class Lead:
+    size: float
+    test: str
+    p: float  # two-sided
+
+    @property
+    def within_noise(self) -> bool:
+        return self.p >= LEVEL
+
+
+def lead(first: Mapping[str, float], second: Mapping[str, float]) -> Lead | None:
+    """Of two settings' values by repeat. None unless each has two."""
+    if min(len(first), len(second)) < 2:
+        return None
+    size = abs(statistics.fmean(first.values()) - statistics.fmean(second.values()))
+    if first.keys() == second.keys():  # A hard fold is hard for both.
+        test, samples = "paired t-test", [[first[repeat] - second[repeat] for repeat in first]]
+    else:
+        test, samples = "Welch's t-test", [list(first.values()), list(second.values())]
+    parts = [(statistics.variance(sample) / len(sample), len(sample) - 1) for sample in samples]
+    if not (variance := sum(part for part, _ in parts)):
+        return Lead(size, test, float(size == 0))
+    freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)
+    return Lead(size, test, _beyond(size / math.sqrt(variance), freedom))
+
+
+def _beyond(t: float, freedom: float) -> float:
+    """Both tails of Student's distribution, whose density in atan(t / sqrt(freedom)) is a power of the cosine."""
+    width = math.atan2(math.sqrt(freedom), t) / _POINTS
+    area = width * sum(math.sin((point + 0.5) * width) ** (freedom - 1) for point in range(_POINTS))
+    return min(1.0, 2 * area * math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)) / math.sqrt(math.pi))
