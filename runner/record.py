@@ -83,6 +83,15 @@ class DataRecord(TypedDict):
     changes: list[DataChange]
 
 
+class FrozenLayers(TypedDict):
+    """Layers that freeze and thaw together."""
+
+    names: list[str]  # of whole modules where possible, such as `blocks.[0-5].mlp`
+    more: int  # names that are left out
+    elements: int
+    steps: list[tuple[int, int]]  # frozen from each first step until before each second
+
+
 class Progress(TypedDict, total=False):
     """What changes as the run goes."""
 
@@ -102,6 +111,7 @@ class Shape(Progress, total=False):
     world_size: int
     threads: int
     stages: list[tuple[int, int, int]]  # each change of the frozen set: its step, trainable and frozen elements
+    frozen: list[FrozenLayers]  # empty if nothing is ever frozen
     facts: dict[str, Any]
     data: DataRecord
     samples: dict[str, int]  # that the metrics of each split are measured on

@@ -33,6 +33,7 @@ from runner.hardware import choose_threads, configured, device_name
 from runner.launch.announce import announce_start, how_to_resume
 from runner.launch.ownership import record_start, set_aside
 from runner.launch.signals import StopSignals
+from runner.optim.frozen_layers import frozen_layers
 from runner.optim.schedule import count_elements
 from runner.processes import EXIT_OUT_OF_TIME
 from runner.record import RunRecord, Status
@@ -195,6 +196,7 @@ class Session:
             world_size=self.group.size,
             threads=self.threads,
             stages=[(s.step, *count_elements(experiment.model, s)) for s in experiment.stages],
+            frozen=frozen_layers(experiment.model, experiment.stages, clock.total_steps),
             facts=experiment.facts.known,
             data=self.data.record(),
             samples={scorer.split: scorer.samples for scorer in (trainer.validator, trainer.tester) if scorer},

@@ -1,29 +1,33 @@
-"""The report's Plotly figures."""
+"""The report's Plotly figures. page.js shows, hides and scales their traces by what `meta` says."""
 
-import html
-import json
-from collections import defaultdict
+import math
 from typing import Any
 
-import plotly.graph_objects as go
 from plotly.colors import qualitative
 
+from runner.report.axes import name_axis, number_axis, safe
+from runner.report.curves import BROKEN, Curve, Point, averaged, read_curves, spread
 from runner.report.leaderboard import Leaderboard, Row, text
+from runner.report.runs import StoredRun
+from runner.terminal import shown
 
 MOST_ROWS = 24  # settings whose curves are drawn
 _MOST_POINTS = 500
-Point = tuple[int, float]
+_MOST_NAMED = 5  # runs in the hover of a mean
+Trace = dict[str, Any]
+Figure = dict[str, Any]
 
 
 def figures(board: Leaderboard) -> dict[str, list[dict[str, Any]]]:
     """The figures of each section of the page."""
-    rows = board.rows[:MOST_ROWS]
+    curves = read_curves(board.rows[:MOST_ROWS], board.metric)
+    wild = {curve.run.path for curve in curves.get(board.metric, ()) if curve.wild}
+    keys = board.keys if sum(bool(row.values) for row in board.rows) > 1 else []
     sections = {
-        "Curves": _curves(board, rows),
-        "Metric against each setting": [_against(board, key) for key in board.keys] if board.rows[0].values else [],
-        "Freezing": _freezing(rows),
+        "Curves": [_chart(board, name, found) for name, found in curves.items()],
+        "Metric against each setting": [_against(board, key, wild) for key in keys],
     }
-    return {name: [json.loads(figure.to_json()) for figure in found] for name, found in sections.items() if found}
+    return {name: found for name, found in sections.items() if found}
 
 
 def colour(index: int) -> str:
@@ -40,73 +44,112 @@ def thinned(points: list[Point]) -> list[Point]:
     return sorted(extremes | {points[0], points[-1]})
 
 
-def _curves(board: Leaderboard, rows: list[Row]) -> list[go.Figure]:
-    traces: dict[str, list[go.Scatter]] = defaultdict(list, {board.metric: [], "loss": []})
-    for index, row in enumerate(rows):
-        for run in row.runs:
-            series: dict[str, list[Point]] = defaultdict(list)
-            for logged in run.series():
-                for name, value in logged.items():
-                    if value is not None and (name in ("loss", "lr") or name.startswith("val/")):
-                        series[name].append((logged["iter"], value))
-            for name, points in series.items():
-                steps, values = zip(*thinned(points), strict=True)
-                mode = "lines+markers" if len(steps) < 5 else "lines"
-                traces[name].append(go.Scatter(x=steps, y=values, mode=mode, **_style(index, row)))
-    return [_figure(name, "step", found) for name, found in traces.items() if found]
+def row_name(place: int, row: Row) -> str:
+    """Internal: its rank, or its first directory where it has no rank."""
+    return f"#{place + 1}" if row.values else row.runs[0].path
 
 
-def _against(board: Leaderboard, key: str) -> go.Figure:
-    ranked = [(index, row) for index, row in enumerate(board.rows) if row.values]
-    values = [row.config[key] for _, row in ranked]
-    numeric = all(type(value) in (int, float) for value in values)
-    trace = go.Scatter(
-        x=values if numeric else [_safe(text(value)) for value in values],
-        y=[row.mean for _, row in ranked],
-        error_y={"array": [row.std or 0 for _, row in ranked], "color": "#aaa", "thickness": 1},
-        marker={"size": 9, "color": [colour(index) if index < MOST_ROWS else "#999" for index, _ in ranked]},
-        hovertext=[_label(index, row) for index, row in ranked],
-        mode="markers",
-    )
-    wide = numeric and min(values) > 0 and max(values) / min(values) >= 10
-    figure = _figure(board.metric, key, [trace])
-    ticks = sorted(set(values)) if numeric and len(set(values)) <= 8 else None
-    return figure.update_xaxes(type="log" if wide else "linear" if numeric else "category", tickvals=ticks)
+def repeat_name(run: StoredRun) -> str:
+    """Internal: what tells a run from the others of its row."""
+    known = {key: value for key, value in run.repeat.items() if value is not None}
+    return ", ".join(f"{key.removeprefix('data.')} {text(value)}" for key, value in known.items())
 
 
-def _freezing(rows: list[Row]) -> list[go.Figure]:
-    traces, any_frozen = [], False
-    for index, row in enumerate(rows):
-        record = next((run.record for run in row.runs if "stages" in run.record), None)
-        if record:
-            stages = [*record["stages"], [record["total_steps"], *record["stages"][-1][1:]]]
-            steps, trainable, frozen = zip(*stages, strict=True)
-            any_frozen = any_frozen or any(frozen)
-            traces.append(go.Scatter(x=steps, y=trainable, mode="lines", line_shape="hv", **_style(index, row)))
-    return [_figure("trainable parameters", "step", traces).update_yaxes(rangemode="tozero")] if any_frozen else []
+def _chart(board: Leaderboard, name: str, curves: list[Curve]) -> Figure:
+    bands, lines = [], []
+    for place in sorted({curve.place for curve in curves}, reverse=True):  # The last drawn is on top.
+        row, own = board.rows[place], [curve for curve in curves if curve.place == place]
+        heading = ([f"#{place + 1}"] if row.values and len(board.runs) > 1 else []) + _settings(row)
+        members = averaged(row, own)
+        in_mean = {curve.run.path for curve in members} if len(members) > 1 else set()
+        for curve in own:
+            part = "repeat" if curve.run.path in in_mean else "run"
+            lines.append(_line(curve.points, [curve], part, [*heading, _about(curve.run)]))
+        if in_mean:
+            mean, low, high = spread(members)
+            named = [_about(curve.run) for curve in members[:_MOST_NAMED]] + ["…"] * (len(members) > _MOST_NAMED)
+            lines.append(_line(mean, members, "mean", [*heading, f"mean of {len(members)} runs:", *named]))
+            bands.append(_band(low, high, members))
+    return _figure(name, {"title": {"text": "step"}, "nticks": 6}, bands + lines)
 
 
-def _style(index: int, row: Row) -> dict[str, Any]:
-    hover = {"hovertext": _label(index, row), "hoverinfo": "x+y+text"}
-    return {"meta": index, "line_color": colour(index), "line_width": 1.5, **hover}
+def _trace(points: list[Point], curves: list[Curve], part: str) -> Trace:
+    meta = {"row": curves[0].place, "part": part, "wild": any(curve.wild for curve in curves)}
+    return {"x": [step for step, _ in points], "y": [value for _, value in points], "meta": meta}
 
 
-def _figure(title: str, across: str, traces: list[go.Scatter]) -> go.Figure:
-    return go.Figure(traces).update_layout(
-        template="none",
-        title={"text": _safe(title), "font_size": 15, "x": 0.02},
-        xaxis={"title": _safe(across), "automargin": True, "zeroline": False},
-        yaxis={"automargin": True, "zeroline": False},
-        showlegend=False,
-        height=300,
-        margin={"l": 50, "r": 15, "t": 40, "b": 45},
-    )
+def _line(points: list[Point], curves: list[Curve], part: str, hover: list[str]) -> Trace:
+    place, status, points = curves[0].place, curves[0].run.status, thinned(points)
+    end = "x" if status in BROKEN else "circle-open" if status == "pruned" else None
+    dot = 5 if len(points) < 5 else 0
+    trace = _trace(points, curves, part) | _hover("<br>".join(map(safe, hover)))
+    width = 1 if part == "repeat" else 2.5 if place == 0 else 1.6
+    trace["line"] = {"color": colour(place), "width": width, "dash": "dot" if status in BROKEN else "solid"}
+    trace["mode"] = "lines+markers" if end or dot else "lines"
+    trace["marker"] = {"size": dot}
+    if end:
+        before = len(points) - 1
+        trace["marker"] = {"size": [dot] * before + [9], "symbol": ["circle"] * before + [end], "opacity": 1}
+    return trace
 
 
-def _label(index: int, row: Row) -> str:
-    return "<br>".join([f"#{index + 1}", *(_safe(f"{key}={text(value)}") for key, value in row.config.items())])
+def _band(low: list[Point], high: list[Point], curves: list[Curve]) -> Trace:
+    look = {"fill": "toself", "fillcolor": colour(curves[0].place), "opacity": 0.18, "line": {"width": 0}}
+    return _trace(thinned(low) + thinned(high)[::-1], curves, "band") | look | {"mode": "lines", "hoverinfo": "skip"}
 
 
-def _safe(label: str) -> str:
-    """Plotly reads tags in its labels."""
-    return html.escape(label, quote=False)
+def _against(board: Leaderboard, key: str, wild: set[str]) -> Figure:
+    ranked = [(place, row) for place, row in enumerate(board.rows) if row.values][::-1]
+    across = [row.config[key] for _, row in ranked]
+    if all(type(value) in (int, float) and math.isfinite(value) for value in across):
+        axis = number_axis(across)
+    else:
+        names = list(dict.fromkeys(map(text, across[::-1])))
+        axis, across = name_axis(names), [names.index(text(value)) for value in across]
+    # The curves of later rows are not read, so those rows are judged by their means.
+    limit = 10 * max(abs(row.mean or 0) for _, row in ranked[-MOST_ROWS // 2 :])
+    groups: dict[bool, list[tuple[int, Row, float]]] = {}
+    for (place, row), x in zip(ranked, across, strict=True):
+        counted = {run.path for run in row.counted}
+        far = bool(counted & wild) or (place >= MOST_ROWS and abs(row.mean or 0) > limit > 0)
+        groups.setdefault(far, []).append((place, row, x))
+    traces = [_points(points) | {"meta": {"wild": far}} for far, points in groups.items()]
+    return _figure(board.metric, axis | {"title": {"text": safe(key)}}, traces)
+
+
+def _points(points: list[tuple[int, Row, float]]) -> Trace:
+    return {
+        "x": [x for _, _, x in points],
+        "y": [row.mean for _, row, _ in points],
+        "error_y": {"array": [row.std or 0 for _, row, _ in points], "color": "#aaa", "thickness": 1},
+        "marker": {"size": 9, "color": [colour(place) if place < MOST_ROWS else "#999" for place, _, _ in points]},
+        "mode": "markers",
+        "hovertext": ["<br>".join(map(safe, [f"#{place + 1}", *_settings(row)])) for place, row, _ in points],
+        "hoverinfo": "y+text",
+    }
+
+
+def _hover(label: str) -> Trace:
+    return {"hovertext": label, "hoverinfo": "x+y+text"}
+
+
+def _figure(title: str, across: dict[str, Any], traces: list[Trace]) -> Figure:
+    axis = {"automargin": True, "zeroline": False, "exponentformat": "e", "minexponent": 5, "ticklabelstandoff": 4}
+    layout = {
+        "title": {"text": safe(title), "font": {"size": 15}, "x": 0.02},
+        "xaxis": axis | across,
+        "yaxis": axis,
+        "hoverlabel": {"align": "left"},
+        "showlegend": False,
+        "height": 300,
+        "margin": {"l": 50, "r": 20, "t": 40, "b": 45},
+    }
+    return {"data": traces, "layout": layout}
+
+
+def _settings(row: Row) -> list[str]:
+    return [f"{key}={shown(value) if type(value) is float else text(value)}" for key, value in row.config.items()]
+
+
+def _about(run: StoredRun) -> str:
+    return ", ".join(filter(None, [run.path, repeat_name(run), run.status * (run.status != "finished")]))

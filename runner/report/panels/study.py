@@ -1,0 +1,97 @@
+"""What several panels need to know of the runs: their sweeps, short names, ends and comparable scores."""
+
+import math
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from runner.errors import ConfigError
+from runner.report.leaderboard import Leaderboard, Row, text
+from runner.report.runs import StoredRun
+from runner.sweep_record import StoredSweep, SweepRecord
+
+
+@dataclass
+class Sweep:
+    name: str
+    record: SweepRecord
+    rows: dict[str, Row] = field(default_factory=dict)  # by the numbers of its jobs that are in the report
+
+
+@dataclass
+class Scores:
+    name: str
+    mode: str
+    settings: list[tuple[Row, float | None]]  # the best first, and those that diverged last, with no score
+
+
+class Study:
+    def __init__(self, board: Leaderboard) -> None:
+        self.board = board
+        self.runs = [(run, row) for row in board.rows for run in row.runs]
+        self.keys = [key for key in board.keys if key != "run of its seed"]
+        self.root = os.path.commonpath([Path(run.path).resolve().parent for run, _ in self.runs])
+
+    def name(self, path: str) -> str:
+        name = os.path.relpath(os.path.realpath(path), self.root)
+        return f"job {name}" if name.isdecimal() else name
+
+    def setting(self, row: Row) -> list[str]:
+        """Without the columns beside the config, such as "code hash", that it has no value in."""
+        values = {key: row.config.get(key) for key in self.keys}
+        return [f"{key}={text(value)}" for key, value in values.items() if value is not None or " " not in key]
+
+    @cached_property
+    def sweeps(self) -> list[Sweep]:
+        rows = {Path(run.path).resolve(): row for run, row in self.runs}
+        found = []
+        for folder in sorted({folder for path in rows for folder in path.parents}):
+            if os.path.exists((stored := StoredSweep(folder)).record_file):
+                with suppress(ConfigError):  # It lies above what was asked for, and may not even be runner's.
+                    record = stored.read()
+                    jobs = enumerate((folder / job).resolve() for job in record["jobs"])
+                    if own := {str(number): rows[job] for number, job in jobs if job in rows}:
+                        found.append(Sweep(os.path.relpath(folder, os.path.dirname(self.root)), record, own))
+        return found
+
+    @cached_property
+    def scores(self) -> Scores:
+        """The survivors of a pruned sweep are no fair sample of it, so there the first rung counts."""
+        board = self.board
+        name, mode = f"{'best' if board.best else 'final'} {board.metric}", board.mode
+        known = [(row, row.mean) for row in board.rows]
+        if len(self.sweeps) == 1 and any(run.status == "pruned" for run, _ in self.runs):
+            (sweep,) = self.sweeps
+            if (first := rung_scores(sweep, 0)) and (monitor := monitor_of(sweep)):
+                name, mode = f"{monitor['metric']} at rung 1", monitor["mode"]
+                known = [(sweep.rows[job], score) for job, score in first.items()]
+        scored = [(row, score) for row, score in known if score is not None and math.isfinite(score)]
+        scored.sort(key=lambda pair: pair[1], reverse=mode == "max")
+        taken = {id(row) for row, _ in scored}
+        diverged = [row for row in board.rows if id(row) not in taken and any(r.status == "diverged" for r in row.runs)]
+        return Scores(name, mode, [*scored, *((row, None) for row in diverged)])
+
+
+def rung_scores(sweep: Sweep, rung: int) -> dict[str, float | None]:
+    """A rung has several judgements where a resume added trials."""
+    judgements = [each for each in sweep.record.get("judgements", []) if each["rung"] == rung]
+    return {job: score for each in judgements for job, score in each["scores"].items() if job in sweep.rows}
+
+
+def monitor_of(sweep: Sweep) -> dict[str, str] | None:
+    return next((m for row in sweep.rows.values() for run in row.runs if (m := run.record.get("monitor"))), None)
+
+
+def last_step(run: StoredRun) -> int:
+    """The steps that it has done. The log of a run that died or still trains is ahead of its record."""
+    step = run.record.get("step", 0)
+    if step and run.status in ("finished", "interrupted", "paused", "pruned"):
+        return step
+    return max([step, *(row["iter"] + 1 for row in run.series())])
+
+
+def are_numbers(values: list[Any]) -> bool:
+    return all(type(value) in (int, float) and math.isfinite(value) for value in values)
