@@ -90,6 +90,11 @@ KINDS = {
     "detector": ("run", "voc/JPEGImages/6.png"),
     "forecast": ("run", "new.csv"),
     "updates": ("run", "new.csv"),
+    "corpus": ("run", "new.txt"),
+    "adapter": ("run", "new.csv"),
+    "stream": ("run", "new.png"),
+    "pruned": ("run/1", "new.csv"),
+    "shared": ("run/1", "new.csv"),
 }
 
 
@@ -141,7 +146,10 @@ def test_a_stored_run_opens_and_gives_the_released_answers(kind, cli):
 
 @pytest.mark.parametrize(
     ("kind", "stopped", "logged"),
-    [*((kind, 7, [0, 3, 6, 9, 11]) for kind in ("table", "forecast", "updates")), ("detector", 4, [0, 3, 6, 8])],
+    [
+        *((kind, 7, [0, 3, 6, 9, 11]) for kind in ("table", "forecast", "updates", "corpus", "adapter", "stream")),
+        ("detector", 4, [0, 3, 6, 8]),
+    ],
 )
 def test_a_stored_run_resumes_to_the_unbroken_weights(kind, stopped, logged, cli):
     unpack(kind)
@@ -164,3 +172,14 @@ def test_a_stored_sweep_resumes_to_the_unbroken_weights(kind, finished, spawn, c
     assert [record(job) for job in jobs[:finished]] == before[:finished]
     assert "Resuming after 5 steps" in (jobs[finished] / "train.log").read_text()
     assert sum(row["n"] for row in cli("compare", "run", "--json").json()) == len(jobs)
+
+
+@pytest.mark.parametrize(
+    ("kind", "ends"), [("pruned", ["pruned", "finished", "pruned"]), ("shared", ["finished", "finished"])]
+)
+def test_a_stored_sweep_that_prunes_or_shares_ends_as_the_unbroken_one(kind, ends, spawn):
+    unpack(kind)
+    spawn("resume", "run").wait(0)
+    assert [record(f"run/{job}")["status"] for job in range(len(ends))] == ends
+    for job in (job for job, end in enumerate(ends) if end == "finished"):
+        assert_close(weights(f"run/{job}"), weights(f"unbroken/{job}"))

@@ -158,7 +158,7 @@ def test_on_a_laptop(sweep, visit):
     assert rows.count() == 12
     page.get_by_role("button", name="Show all 15").click()
     assert rows.count() == 15 and page.locator(".sideways:visible").count() == 0
-    assert page.locator(".rank").all_text_contents() == [*map(str, range(1, 13)), "–", "–", "–"]
+    assert page.locator(".rank").all_text_contents() == [*map(str, range(1, 13)), *["\N{EN DASH}"] * 3]
     assert page.locator(".mark").all_text_contents() == ["diverged", "failed", "pruned"]
     assert page.locator(".mark.broken").count() == 2 and "pruned" not in page.locator("#failures").inner_text()
     assert page.locator(".runs summary").inner_text() == "runs/again +1"

@@ -4,6 +4,7 @@ import os
 import time
 from pathlib import Path
 
+import torch
 from torch import nn
 
 
@@ -35,3 +36,14 @@ class Pause:
         if os.environ.get("PAUSE_AT") == f"{run.directory.name}:{run.step}":
             Path("paused").touch()
             time.sleep(3)
+
+
+class Stream(torch.utils.data.IterableDataset):
+    """Endless noise in the shape of the digits."""
+
+    classes = tuple("0123456789")
+
+    def __iter__(self):
+        while True:
+            image = torch.rand(1, 8, 8)
+            yield image, int(image.flatten()[:10].argmax())
