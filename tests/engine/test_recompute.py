@@ -107,12 +107,12 @@ def test_copies_and_exports_are_plain():
     assert torch.equal(torch.export.export(model, (inputs,)).module()(inputs), model(inputs))
 
 
-@pytest.mark.parametrize("kind", ["Tame", "Unruly"])
+@pytest.mark.parametrize("kind", ["Stateless", "Tame", "Unruly"])
 def test_a_compiled_model_gives_the_same_whether_or_not_torch_can_trace_it(kind):
     plain = Stack(kind)
     model = copy.deepcopy(plain)
     Recomputing(model, "auto")
-    compiled = torch.compile(model, backend="aot_eager", fullgraph=kind == "Tame")
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=kind == "Stateless")
     torch.testing.assert_close(trained(model, call=compiled), trained(plain))
 
 

@@ -17,6 +17,12 @@ class Tame(nn.Module):
         return x + self.narrow(self.drop(self.norm(self.wide(x)).tanh()))
 
 
+class Stateless(Tame):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.LayerNorm(32)
+
+
 class Drawing(Tame):
     def forward(self, x):
         return (super().forward(x) * float(np.random.uniform(0.5, 1)) * random.uniform(0.5, 1)).tanh()

@@ -40,6 +40,8 @@ class _Forward:
         self.plain = self.__wrapped__ = block.forward  # The latter is for those who read its signature.
         self.copies_inputs = True  # until a backward pass has shown that nothing writes over them
         self.was_overwritten = self.has_warned = False
+        # In a graph, recomputing would read statistics that a second call of the model has since changed.
+        self.has_statistics = any(getattr(layer, "track_running_stats", False) for layer in block.modules())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle of the model gets the plain method."""
@@ -48,7 +50,7 @@ class _Forward:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not torch.is_grad_enabled() or torch.compiler.is_exporting() or torch.jit.is_tracing():
             return self.plain(*args, **kwargs)
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() and not self.has_statistics:
             return checkpoint(self._in_graph, args, kwargs, use_reentrant=False)
         return self._eager(args, kwargs)
 
@@ -59,6 +61,7 @@ class _Forward:
         with saved_tensors_hooks(Tensor.detach, lambda tensor: tensor):
             return self._eager(args, kwargs)
 
+    @torch.compiler.disable
     def _eager(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         layers = list(self.block.modules())
         if self._is_watched(layers):
