@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Annotated, Any, Literal
 
 from runner.config.checks import Auto, Count, Fraction, Mode, Positive, Range, Whole, check_value, read_as
@@ -101,7 +101,7 @@ class EarlyStopSettings:
 class SweepSettings:
     parallel: Count | Auto = "auto"
     fail_fast: bool = False
-    over: Sequence[str] = ("seed", "data.fold")
+    over: Sequence[str] = field(default_factory=lambda: ["seed", "data.fold"])
     prune: Literal["halving"] | None = None
     prune_factor: PruneFactor = 3
     share: bool = False

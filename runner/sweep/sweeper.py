@@ -47,12 +47,14 @@ class SearchSweeper:
         fixed = [o.input_line for o in overrides if not o.is_sweep_override()]
         swept = [o for o in overrides if o.is_sweep_override()]
         over = ours(OmegaConf.to_container(self.config), "sweep.over")  # type: ignore[arg-type]
+        if swept and all(o.key_or_group in over for o in swept):
+            names, over = ", ".join(o.key_or_group for o in swept), []
+            log.warning(f"Nothing else is searched, so the trials draw {names}, which sweep.over would make repeats.")
         space = {o.get_key_element(): _dimension(o) for o in swept if o.key_or_group not in over}
         repeats = list(map(list, product(*(_repeats(o) for o in swept if o.key_or_group in over))))
         if not space:
             raise ConfigError(
                 "hydra/sweeper=optuna has nothing to search. Give a range: 'optimizer.lr=interval(0.01,1)'."
-                + (" The keys in sweep.over are repeats, and sweep.over=[] searches them." if swept else "")
             )
         options_of = self.context.config_loader.get_group_options
         groups = [key for key in space if "choices" in space[key] and options_of(key.lstrip("+"))]

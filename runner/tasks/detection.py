@@ -22,6 +22,8 @@ class Detection:
         self.normalize_boxes, self.min_score, self.plain_cocoeval = normalize_boxes, min_score, plain_cocoeval
         self.classes: list[str] | None = None
         self.fold: Fold | None = None
+        if type(self).collate is Detection.collate:  # A bound method would take the model into each spawned worker.
+            vars(self)["collate"] = _as_lists
 
     def check_data(self, facts: Mapping[str, Any]) -> None:
         require_task(facts, "detection")
@@ -38,11 +40,8 @@ class Detection:
         self.fold = Fold(**facts.remember("box_fold", lambda: box_targets.measure(model, facts.train)))
         self.normalisation = box_targets.Normalisation(model, self.fold)
 
-    @staticmethod  # A bound method would take the task, and with it the model, into each spawned worker.
-    def collate(items: list[Any]) -> Any:
-        if not (isinstance(items[0], tuple | list) and len(items[0]) == 2):
-            raise ConfigError('task: detection needs items of (image, {"boxes": ..., "labels": ...}).')
-        return [image for image, _ in items], [target for _, target in items]
+    def collate(self, items: list[Any]) -> Any:
+        return _as_lists(items)
 
     def __call__(self, model: nn.Module, batch: Any) -> Output:
         return Output(model(*batch))
@@ -72,3 +71,9 @@ class Detection:
             ]
             for found in model(images)
         ]
+
+
+def _as_lists(items: list[Any]) -> Any:
+    if not (isinstance(items[0], tuple | list) and len(items[0]) == 2):
+        raise ConfigError('task: detection needs items of (image, {"boxes": ..., "labels": ...}).')
+    return [image for image, _ in items], [target for _, target in items]
