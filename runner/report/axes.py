@@ -9,13 +9,13 @@ _LETTERS = 36  # that fit side by side under the narrowest chart
 _LONGEST = 18
 
 
-def number_axis(values: list[float]) -> dict[str, Any]:
-    """Logarithmic where that spaces the values more evenly."""
+def number_axis(values: list[float], is_log: bool | None = None) -> dict[str, Any]:
+    """`is_log` is how a search drew them. Otherwise it is logarithmic where that spaces the values more evenly."""
     distinct = sorted(set(values))
     places, axis = _places(distinct), dict[str, Any](type="linear", nticks=5)
-    if distinct[0] > 0 and (decades := math.log10(distinct[-1] / distinct[0])) >= 1:
+    if is_log is not False and distinct[0] > 0 and (decades := math.log10(distinct[-1] / distinct[0])) > 1:
         logarithmic = _places([math.log(value) for value in distinct])
-        if _unevenness(logarithmic) < _unevenness(places):
+        if is_log or _unevenness(logarithmic) < _unevenness(places):
             places, axis = logarithmic, {"type": "log", "dtick": math.ceil(decades / 4)}
             if decades < 2:
                 powers = range(math.floor(math.log10(distinct[0])), math.ceil(math.log10(distinct[-1])) + 1)

@@ -8,6 +8,7 @@ from plotly.colors import qualitative
 from runner.report.axes import name_axis, number_axis, safe
 from runner.report.curves import BROKEN, Curve, Point, averaged, read_curves, spread
 from runner.report.leaderboard import Leaderboard, Row, text
+from runner.report.panels.study import Study
 from runner.report.runs import StoredRun
 from runner.terminal import shown
 
@@ -23,9 +24,10 @@ def figures(board: Leaderboard) -> dict[str, list[dict[str, Any]]]:
     curves = read_curves(board.rows[:MOST_ROWS], board.metric)
     wild = {curve.run.path for curve in curves.get(board.metric, ()) if curve.wild}
     keys = board.keys if sum(bool(row.values) for row in board.rows) > 1 else []
+    space = Study(board).space
     sections = {
         "Curves": [_chart(board, name, found) for name, found in curves.items()],
-        "Metric against each setting": [_against(board, key, wild) for key in keys],
+        "Metric against each setting": [_against(board, key, wild, space.get(key, {}).get("log")) for key in keys],
     }
     return {name: found for name, found in sections.items() if found}
 
@@ -98,11 +100,11 @@ def _band(low: list[Point], high: list[Point], curves: list[Curve]) -> Trace:
     return _trace(thinned(low) + thinned(high)[::-1], curves, "band") | look | {"mode": "lines", "hoverinfo": "skip"}
 
 
-def _against(board: Leaderboard, key: str, wild: set[str]) -> Figure:
+def _against(board: Leaderboard, key: str, wild: set[str], is_log: bool | None) -> Figure:
     ranked = [(place, row) for place, row in enumerate(board.rows) if row.values][::-1]
     across = [row.config[key] for _, row in ranked]
     if all(type(value) in (int, float) and math.isfinite(value) for value in across):
-        axis = number_axis(across)
+        axis = number_axis(across, is_log)
     else:
         names = list(dict.fromkeys(map(text, across[::-1])))
         axis, across = name_axis(names), [names.index(text(value)) for value in across]

@@ -61,6 +61,7 @@ def test_an_axis_is_logarithmic_only_for_values_that_are_spread_so():
         assert number_axis(linear)["type"] == "linear"
     for logarithmic in ([0.001, 0.01, 0.1], [16, 32, 64, 128, 256], [10 ** (-3 * draw) for draw in draws]):
         assert number_axis(logarithmic)["type"] == "log"
+    assert number_axis([0.001, 0.003, 0.01, 0.4], is_log=False)["type"] == "linear"  # A search has closed in on 0.
 
 
 @pytest.fixture(scope="module")
@@ -159,15 +160,15 @@ def test_on_a_laptop(sweep, visit):
     page.get_by_role("button", name="Show all 15").click()
     assert rows.count() == 15 and page.locator(".sideways:visible").count() == 0
     assert page.locator(".rank").all_text_contents() == [*map(str, range(1, 13)), *["\N{EN DASH}"] * 3]
-    assert page.locator(".mark").all_text_contents() == ["diverged", "failed", "pruned"]
+    assert page.locator(".mark").all_text_contents() == ["pruned", "diverged", "failed"]
     assert page.locator(".mark.broken").count() == 2 and "pruned" not in page.locator("#failures").inner_text()
     assert page.locator(".runs summary").inner_text() == "runs/again +1"
     assert_legible(page)
 
     assert drawn(page)[0] == [0, "band"] and drawn(page)[-1] == [0, "mean"] and len(drawn(page)) == 16
     assert 0.2 < height(page)[0] < height(page)[1] < 1.1 and page.locator(".clipped").first.is_visible()
-    page.locator(".only").nth(12).click()
-    assert drawn(page) == [[12, "run"]] and height(page)[0] < -1e9 and page.locator(".clipped").first.is_hidden()
+    page.locator(".only").nth(13).click()
+    assert drawn(page) == [[13, "run"]] and height(page)[0] < -1e9 and page.locator(".clipped").first.is_hidden()
     page.get_by_role("button", name="none", exact=True).click()
     assert drawn(page) == []
     page.get_by_role("button", name="all", exact=True).click()

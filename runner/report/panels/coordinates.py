@@ -23,14 +23,12 @@ class Axis:
 
 
 def draw(study: Study) -> Iterator[Panel]:
-    spaces = [sweep.record["search"]["space"] for sweep in study.sweeps if "search" in sweep.record]
-    if not spaces or not study.keys:
+    if not (space := study.space) or not study.keys:
         return
     scores = study.scores
     scored = sum(score is not None for _, score in scores.settings)
     if scored < 2:
         return
-    space = {key.lstrip("+"): dimension for each in spaces for key, dimension in each.items()}
     axes = [_axis(key, [row.config.get(key) for row, _ in scores.settings], space.get(key, {})) for key in study.keys]
     values = [score for _, score in scores.settings if score is not None]
     axes.append(_scale(scores.name, values, is_log=min(values) > 0 and max(values) > 100 * min(values)))

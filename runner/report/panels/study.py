@@ -58,6 +58,12 @@ class Study:
         return found
 
     @cached_property
+    def space(self) -> dict[str, dict[str, Any]]:
+        """What searches drew each key from."""
+        spaces = (sweep.record["search"]["space"] for sweep in self.sweeps if "search" in sweep.record)
+        return {key.lstrip("+"): dimension for each in spaces for key, dimension in each.items()}
+
+    @cached_property
     def scores(self) -> Scores:
         """The survivors of a pruned sweep are no fair sample of it, so there the first rung counts."""
         board = self.board
