@@ -32,7 +32,8 @@ def checking(_: int) -> None:
 
     def wait(jobs: int) -> float:
         with tempfile.TemporaryDirectory() as scratch:
-            grid = [*_SMALL, f"seed=range({jobs // 2})", "optimizer.lr=0.1,0.2", f"hydra.sweep.dir={scratch}/sweep"]
+            rates = ",".join(str(number / 1000) for number in range(1, jobs // 2 + 1))
+            grid = [*_SMALL, "seed=0,1", f"optimizer.lr={rates}", f"hydra.sweep.dir={scratch}/sweep"]
             began = time.perf_counter()
             with subprocess.Popen([sys.executable, "-m", "runner", "-m", *grid], stdout=subprocess.DEVNULL) as process:
                 while not Path(scratch, "sweep/0").exists():

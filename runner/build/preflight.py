@@ -56,6 +56,7 @@ class Preflight:
 
     def __init__(self) -> None:
         self._built: set[str] = set()
+        self._has_rules: dict[str, bool] = {}  # by the nodes of the freezer and the multiplier
         self.mode: str | None = None  # of the latest job's monitor
 
     def __call__(self, config: dict[str, Any], build_too: bool = True) -> None:
@@ -64,13 +65,14 @@ class Preflight:
         if is_builtin(blueprint.policy.node):
             make_policy(blueprint.policy, blueprint.lr, any_length)
         read_values(ours(config, "schedules"), any_length)
-        rules = [part.make({"clock": any_length}) for part in (blueprint.freezer, blueprint.multiplier)]
+        parts = (blueprint.freezer, blueprint.multiplier)
+        if (nodes := repr([part.node for part in parts])) not in self._has_rules:
+            made = [part.make({"clock": any_length}) for part in parts]
+            self._has_rules[nodes] = any(getattr(component, "rules", None) for component in made)
         self._check_monitor(blueprint)
         own = not all(is_builtin(part.node) for part in (blueprint.model, blueprint.data["train"]))
         # The user's model may be huge, so it is built only when there are names to match against it.
-        has_names = (
-            config["init_from"] or read_updates(config) or any(getattr(component, "rules", None) for component in rules)
-        )
+        has_names = config["init_from"] or read_updates(config) or self._has_rules[nodes]
         if not build_too or (own and not (has_names or blueprint.adapter)):
             return
         identity = {key: value for key, value in config.items() if key not in (*_SHALLOW, "seed")}

@@ -97,12 +97,13 @@ def hydra_callbacks(composed: DictConfig) -> Callbacks:
     return Callbacks(composed)
 
 
-def in_one_batch(sweeper: object) -> bool:
+def in_one_batch(sweeper: Any) -> bool:
     """Have Hydra's grid hand all its jobs over at once, unchecked. Return whether it was set to do otherwise."""
-    if not isinstance(sweeper, BasicSweeper):
+    # By name, because Hydra's search for plugins runs the module again, which makes a second class.
+    if (type(sweeper).__module__, type(sweeper).__name__) != (BasicSweeper.__module__, BasicSweeper.__name__):
         return False
     was_limited, sweeper.max_batch_size = sweeper.max_batch_size is not None, None
-    sweeper.validate_batch_is_legal = lambda batch: None  # type: ignore[method-assign]
+    sweeper.validate_batch_is_legal = lambda batch: None
     return was_limited
 
 

@@ -51,7 +51,7 @@ def hydra_state(composed: DictConfig | None = None) -> Iterator[None]:
 
 def job_config(spec: "RunSpec") -> DictConfig:
     """The spec's config with its `hydra` node, whose paths say where the run is now."""
-    config = OmegaConf.create(escaped(spec.config))
+    config = OmegaConf.create({})
     common = copy.deepcopy(spec.hydra or _from_files(spec))
     own = {
         part: {k: common[part].pop(k) for k in keys if k in common[part]}
@@ -59,6 +59,8 @@ def job_config(spec: "RunSpec") -> DictConfig:
         if part in common
     }
     with flag_override(config, "no_deepcopy_set_nodes", True):
+        for key, value in escaped(spec.config).items():
+            config[key] = pickle.loads(_section(pickle.dumps(value))) if isinstance(value, dict) else value
         config.hydra = pickle.loads(_hydra_node(pickle.dumps(common)))
     with open_dict(config.hydra):
         for part, values in own.items():
@@ -82,6 +84,12 @@ def job_config(spec: "RunSpec") -> DictConfig:
         overrides = OverridesParser.create().parse_overrides(spec.overrides)
         hydra.job.override_dirname = get_overrides_dirname(overrides, style.exclude_keys, style.item_sep, style.kv_sep)
     return config
+
+
+@lru_cache(maxsize=256)
+def _section(content: bytes) -> bytes:
+    """Unpickling a node is several times as quick as making it, and a sweep's jobs share most of theirs."""
+    return pickle.dumps(OmegaConf.create(pickle.loads(content)))
 
 
 @lru_cache(maxsize=64)

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
 from hydra._internal.config_repository import CachingConfigRepository, IConfigRepository
 from hydra._internal.defaults_list import DefaultsList, Overrides, _create_defaults_list
 from hydra.core.config_search_path import ConfigSearchPath
@@ -70,7 +70,7 @@ class Loader(ConfigLoaderImpl):
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
         composition = self._composition(config_name, overrides)
-        config = composition.load_configuration(composition.root, [], run_mode, from_shell, validate_sweep_overrides)
+        config = composition.compose(run_mode, from_shell, validate_sweep_overrides)
         config.hydra.job.config_name = config_name
         if composition.own:
             with open_dict(config):
@@ -102,6 +102,7 @@ class _Composition(ConfigLoaderImpl):
         self.sources, self.typed = loader.repository, typed
         self.name, self.is_kept = name, is_kept
         self.merged: dict[tuple[object, ...], bytes] = {}  # pickled, which is the quickest way to copy a config
+        self.first: tuple[list[Override], set[str], bytes] | None = None  # a job's overrides, own names and config
         self.ensure_main_config_source_available()
         self.layers: list[str] = []
         self.ranks: dict[str, Rank] = {}
@@ -114,6 +115,29 @@ class _Composition(ConfigLoaderImpl):
             self._open_files()
         self.survey = self._survey()
         self.own = self._own_names()
+
+    def compose(self, run_mode: RunMode, from_shell: bool, validate: bool) -> DictConfig:
+        is_job = self.is_kept and run_mode == RunMode.RUN
+        if is_job and self.first and self.first[1] == self.own:
+            changed = [new for old, new in zip(self.first[0], self.typed, strict=True) if old != new]
+            keys = {override.key_or_group for override in changed}
+            if all(
+                _stands_apart(o, line) for line in (self.first[0], self.typed) for o in line if o.key_or_group in keys
+            ):
+                return self._with_values(pickle.loads(self.first[2]), changed)
+        config = self.load_configuration(self.root, [], run_mode, from_shell, validate)
+        if is_job and not self.first:
+            with suppress(pickle.PicklingError, AttributeError):
+                self.first = self.typed, self.own, pickle.dumps(config)
+        return config
+
+    def _with_values(self, config: DictConfig, changed: list[Override]) -> DictConfig:
+        """All that Hydra would do differently for these overrides."""
+        self._apply_overrides_to_config([replace(o, type=OverrideType.CHANGE) for o in changed], config)
+        own, style = [o for o in self.typed if not o.is_hydra_override()], config.hydra.job.config.override_dirname
+        config.hydra.overrides.task = [override.input_line for override in own]
+        config.hydra.job.override_dirname = get_overrides_dirname(own, style.exclude_keys, style.item_sep, style.kv_sep)
+        return config
 
     def serves(self, name: str | None, typed: list[Override]) -> bool:
         """Whether that command line chooses the same files, and sets the same keys in the same way."""
@@ -259,6 +283,16 @@ class _Composition(ConfigLoaderImpl):
         file = super()._load_single_config(default, repo)
         keep_node_range(file, str(default.config_path))
         return outranked(file, self.ranks[str(default.config_path)], self.ranks) if self.ranks else file
+
+
+def _stands_apart(override: Override, line: list[Override]) -> bool:
+    """Whether it sets a plain value that no other override of its command line touches."""
+    if override.is_delete() or override.is_sweep_override():
+        return False
+    key, value = override.key_or_group, override.value()
+    others = (o.key_or_group for o in line if o is not override)
+    is_plain = isinstance(value, int | float) or (isinstance(value, str) and "${" not in value and value != "???")
+    return is_plain and not any(under(key, other) or under(other, key) for other in others)
 
 
 def _may_choose(override: Override) -> bool:

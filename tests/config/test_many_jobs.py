@@ -6,6 +6,7 @@ import pytest
 from omegaconf import OmegaConf
 
 from runner.config.compose import composer, reusing
+from runner.config.loader import _Composition
 from runner.config.yaml_text import YamlWriter
 
 LEAVES = [None, True, 1, 1.0, 1e-8, "1", "yes", "", "a: b", "two\nlines", "é", "word " * 40, "${x}", [], {}]
@@ -33,6 +34,14 @@ def test_the_yaml_is_omegaconfs():
         [["optimizer=sgd"], ["optimizer=adamw"], ["optimizer=sgd"]],
         [["+data.fold=mine"], ["+data.fold=2"], ["+data.fold=mine"]],
         [["+extra={a:1}"], ["+extra={b:2}"]],
+        [
+            ["+extra=1", "++other=a"],
+            ["+extra=b", "++other=null"],
+            ["+extra=${seed}", "++other=[1]"],
+            ["+extra=2", "++other=a"],
+        ],
+        [["+extra.a=1", "extra={a:3}"], ["+extra.a=2", "extra={a:3}"]],
+        [["seed=1", "~seed"], ["seed=2", "~seed"]],
     ],
 )
 def test_a_job_gets_nothing_from_the_jobs_before_it(lines):
@@ -40,3 +49,11 @@ def test_a_job_gets_nothing_from_the_jobs_before_it(lines):
         alone = [OmegaConf.to_container(source.compose(line)) for line in lines]
         with reusing(source.hydra.config_loader):
             assert [OmegaConf.to_container(source.compose(line)) for line in lines] == alone
+
+
+def test_a_grid_reads_its_files_once(cli, monkeypatch):
+    """Hydra's sweeper would compose each job once more, in silence."""
+    made, real = [], _Composition.__init__
+    monkeypatch.setattr(_Composition, "__init__", lambda self, *a, **k: (made.append(1), real(self, *a, **k))[1])
+    assert "lrr" in cli("--multirun", "seed=range(10)", "+optimizer.lrr=1,2", code=2).err
+    assert len(made) == 2  # the sweep's own config, and its jobs'
