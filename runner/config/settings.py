@@ -220,15 +220,15 @@ def read_settings(config: dict[str, Any]) -> Settings:
         if "." not in key or key.partition(".")[0] in config:
             put(config, key, value)
     values = {}
-    for field in fields(Settings):
-        value = config.get(field.name)
-        if field.name in SECTIONS:
-            check_value(field.name, value, dict)
-            known = {k: v for k, v in config[field.name].items() if k in SECTIONS[field.name]}
-            value = read_as(field.name, field.type, known)  # type: ignore[arg-type]
+    for entry in fields(Settings):
+        value = config.get(entry.name)
+        if entry.name in SECTIONS:
+            check_value(entry.name, value, dict)
+            known = {k: v for k, v in config[entry.name].items() if k in SECTIONS[entry.name]}
+            value = read_as(entry.name, entry.type, known)  # type: ignore[arg-type]
         else:
-            check_value(field.name, value, field.type)
-        values[field.name] = value
+            check_value(entry.name, value, entry.type)
+        values[entry.name] = value
     for key in (*COMPONENTS, "data", "callbacks"):
         if not isinstance(config.get(key), dict):
             raise ConfigError(

@@ -144,7 +144,8 @@ class Leaderboard:
 
     def notes(self) -> list[str]:
         """What makes the winner doubtful."""
-        winner, notes = self.rows[0], []
+        winner = self.rows[0]
+        notes: list[str] = []
         if not winner.values:
             return notes
         if winner.lead and winner.lead.within_noise:

@@ -85,7 +85,8 @@ def _state(folder: str) -> State:
     elif torn or (not row and state.step and run.metrics.exists() and not run.metrics.stat().st_size):
         state.note = f"metrics.jsonl is torn. To repair it: {resume_command(Path(folder))}"
     elif status in ("pruned", "paused"):
-        metric = (record.get("monitor") or {}).get("metric", "")
+        monitor = record.get("monitor")
+        metric = monitor.get("metric", "") if monitor else ""
         value = record.get("metrics", {}).get(metric)
         notes = [f"{metric} {value:.4g}" if value is not None else "", _awaited(Path(folder)) * (status == "paused")]
         state.note = "; ".join(filter(None, notes))

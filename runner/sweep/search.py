@@ -32,7 +32,7 @@ class Search:
         # The sweep's own lock is held, so the journal's can only be left from a kill.
         (sweep.path / "study.log.lock").unlink(missing_ok=True)
         self.journal = sweep.path / "study.log"
-        self.repeats: list[list[str]] = self.plan.get("repeats", [[]])
+        self.repeats: list[list[str]] = self.plan.get("repeats") or [[]]
         # A pruned search learns from the scores at the first rung, which are all that most trials ever have.
         factor = self.plan.get("prune_factor")
         self.rung, self.was_pruned = Rung(0, factor) if factor else None, bool(factor)

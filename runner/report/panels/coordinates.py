@@ -85,4 +85,4 @@ def _labels(axis: Axis, lane: int) -> Iterator[Json]:
     for x, name in axis.ticks.items():
         place = {"xref": "x", "x": x, "xanchor": {0.0: "left", 1.0: "right"}.get(x, "center"), "yanchor": "top"}
         shown = safe(name, 44 // len(axis.ticks))
-        yield label("", lane, text=shown, yshift=-3, font={"size": 11}, bgcolor=_BACKING, **place)
+        yield label("", lane, text=shown, yshift=-3, font={"size": 11}, bgcolor=_BACKING) | place

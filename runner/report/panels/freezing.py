@@ -74,8 +74,8 @@ def _layers(courses: list[Course]) -> Panel:
             for start, end, is_frozen in _stretches(group["steps"], course.start, course.end):
                 state = "frozen" if is_frozen else "trained"
                 bar = {"type": "bar", "orientation": "h", "base": [start], "x": [end - start], "y": [lane]}
-                bar |= {"width": 0.28, "name": state, "marker": {"color": d.BLUE if is_frozen else d.ORANGE}}
-                data.append(bar | d.hover([f"{state} from step {start:,} to {end:,}", *words]))
+                look = {"width": 0.28, "name": state, "marker": {"color": d.BLUE if is_frozen else d.ORANGE}}
+                data.append(bar | look | d.hover([f"{state} from step {start:,} to {end:,}", *words]))
             if course.run.status != "finished":
                 data.append(d.end_mark(course.end, lane, course.run.status, [course.title, course.ending]))
             lane += 1

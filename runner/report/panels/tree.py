@@ -30,7 +30,7 @@ def draw(study: Study) -> Iterator[Panel]:
 
     data, labels, longest = [], [], 0
     for path, lane in list(lane_of.items())[:_MOST_LANES]:
-        parent, start = forks.get(path, (None, 0))
+        origin, start = forks.get(path, (None, 0))
         partings = [forks[child][1] for child in children.get(path, [])]
         end = max(start, last_step(runs[path][0])) if path in runs else 0
         if partings and (min(partings) < start or max(partings) > end):
@@ -41,9 +41,9 @@ def draw(study: Study) -> Iterator[Panel]:
             continue
         run, row = runs[path]
         words = [study.name(path), f"{run.status} after {counted(end, 'step')}"]
-        if parent:
-            data.append(line([start, start], [lane_of[parent], lane], PALE, 1.5))
-            words.append(f"from {study.name(parent)} at step {start:,}")
+        if origin:
+            data.append(line([start, start], [lane_of[origin], lane], PALE, 1.5))
+            words.append(f"from {study.name(origin)} at step {start:,}")
         changes = run.record.get("parent", {}).get("overrides") or study.setting(row)
         data += [line([start, end], [lane, lane], BLUE, 3), end_mark(end, lane, run.status, [*words, *changes])]
         labels.append(label(" ".join([study.name(path), *changes]), lane, bgcolor="rgba(255,255,255,0.8)"))
