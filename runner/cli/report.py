@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from runner.cli.arguments import ranking_parser
-from runner.errors import require
+from runner.errors import ConfigError, require
 from runner.files import write_text
 from runner.report.leaderboard import Leaderboard
 from runner.report.runs import find_runs
@@ -20,6 +20,8 @@ def main(arguments: list[str]) -> int:
 
     board = Leaderboard(find_runs(options.dirs), options.metric, options.mode, options.best)
     output = options.output or Path(options.dirs[0], "report.html")
+    if output.is_dir():
+        raise ConfigError(f"--output: {output} is a folder. Name a file, such as {output / 'report.html'}.")
     write_text(output, render(board))
     print(printable(str(output)))
     return 0

@@ -22,6 +22,9 @@ def explain(error: Exception, hydra: Hydra, name: str, overrides: Sequence[str])
             f'{group}: there is no option "{option}". {suggestion(option, error.options)}\n'
             f"An option of your own is a file {group}/{option}.yaml in a project's conf/ or under --config-dir."
         )
+    if "BasicSweeper does not support sweep type" in message:
+        key = next((override_key(o) for o in overrides if "interval(" in o), "A key")
+        return f"{key} has an interval, and a grid needs a list of values. Add hydra/sweeper=optuna to search it."
     if isinstance(error, OverrideParseException):
         return (
             f'Cannot read the override "{error.override}": {message.splitlines()[0]}\n'

@@ -72,7 +72,10 @@ def _chart(board: Leaderboard, name: str, curves: list[Curve]) -> Figure:
             named = [_about(curve.run) for curve in members[:_MOST_NAMED]] + ["…"] * (len(members) > _MOST_NAMED)
             lines.append(_line(mean, members, "mean", [*heading, f"mean of {len(members)} runs:", *named]))
             bands.append(_band(low, high, members))
-    return _figure(name, {"title": {"text": "step"}, "nticks": 6}, bands + lines)
+    figure = _figure(name, {"title": {"text": "step"}, "nticks": 6}, bands + lines)
+    if len(values := {value for curve in curves for _, value in curve.points}) == 1 and (value := values.pop()):
+        figure["layout"]["yaxis"]["range"] = sorted([0, 2 * value])  # Plotly would add 1 on either side.
+    return figure
 
 
 def _trace(points: list[Point], curves: list[Curve], part: str) -> Trace:

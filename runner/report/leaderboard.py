@@ -71,7 +71,9 @@ class Row:
 
     @property
     def stop_value(self) -> float | None:
-        values = [stop.value for stop in self.stops if stop.value is not None]
+        """Of the repeats that have come furthest."""
+        furthest = max((stop.step for stop in self.stops), default=0)
+        values = [stop.value for stop in self.stops if stop.value is not None and stop.step >= 0.9 * furthest]
         return statistics.fmean(values) if values else None
 
     @property
@@ -143,7 +145,7 @@ class Leaderboard:
         return [failure for row in self.rows for failure in row.failures()] + copies + doubts
 
     def notes(self) -> list[str]:
-        """What makes the winner doubtful."""
+        """What makes the winner doubtful, or its row easy to misread."""
         winner = self.rows[0]
         notes: list[str] = []
         if not winner.values:
@@ -159,6 +161,8 @@ class Leaderboard:
             and {len(row.values) > 1 for row in self.rows[:2] if row.values} == {True, False}
         ):
             notes.append("The lead of #1 over #2 may be noise: one of them has a single value.")
+        if self.best and self.columns:
+            notes.append("The other metrics are those of the final weights. `runner eval --best` scores the best ones.")
         if winner.unranked:
             statuses = Counter("no value" if run.status == "finished" else run.status for run in winner.unranked)
             counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
@@ -189,6 +193,7 @@ class Leaderboard:
         hidden_ids = {id(row) for rows in hidden.values() for row in rows}
         rows = [row for row in self.rows if id(row) not in hidden_ids]
         extra = self.columns[: None if self._has_chosen_columns else _MOST_COLUMNS]
+        ends = [row.where_stopped or ("" if row.values else row.runs[0].status) for row in rows]
         columns: list[tuple[str, list[Any]]] = [
             ("#", [f"{row.rank or '-'}{'*' * bool(row.caveats)}" for row in rows]),
             *((key, list(map(text, kept_apart([row.config[key] for row in rows])))) for key in self.keys),
@@ -196,7 +201,7 @@ class Leaderboard:
             ("std", [rounded(row.std, 2) for row in rows]),
             ("n", [len(row.values) for row in rows]),
             *((name, [rounded(row.metrics[name], 4) for row in rows]) for name in extra),
-            *([("stopped", [row.where_stopped for row in rows])] if any(row.stops for row in rows) else []),
+            *([("stopped", ends)] if any(ends) else []),
             ("run", [_first(row.runs) for row in rows]),
         ]
         names, lines = [name for name, _ in columns], list(zip(*(cells for _, cells in columns), strict=True))
@@ -213,14 +218,16 @@ class Leaderboard:
         for line in [": ".join(filter(None, failure.values())) for failure in self.left_out()] + self.notes():
             print(printable(line))
 
-    def _order(self, row: Row) -> tuple[int, int, float]:
+    def _order(self, row: Row) -> tuple[int, float, float]:
         """Ranked rows, then those that stopped, the furthest first, then the rest."""
         sign = -1 if self.mode == "max" else 1
         if row.mean is not None:
             return 0, 0, sign * row.mean
         if not row.stops:
             return 2, 0, 0
-        return 1, -max(stop.step for stop in row.stops), math.inf if row.stop_value is None else sign * row.stop_value
+        # As a share of the run, since a rung has another step for each batch size.
+        done = (r.record.get("step", 0) / (r.record.get("total_steps") or 1) for r in row.runs if r.status in _STOPPED)
+        return 1, -round(max(done), 2), math.inf if row.stop_value is None else sign * row.stop_value
 
     def _add_columns(self, chosen: Sequence[str] | None) -> list[str]:
         finals = [[run.record.get("metrics", {}) for run in row.counted] for row in self.rows]

@@ -37,13 +37,14 @@ def conclude(sweep: SweepDir, signal: int) -> int:
         board.show()
     pruned = sum(run.status == "pruned" for run in runs)
     unfinished = sum(run.status != "finished" for run in runs) - pruned
-    if unfinished or signal:
+    given_up = sum(run.status in ("failed", "diverged") for run in runs) if "search" in sweep.read() else 0
+    if given_up and given_up == unfinished and not signal and not _has_trials_left(sweep):
+        log.info(f"{given_up} of {len(runs)} jobs failed or diverged, and a search tries none again: {sweep.path}")
+    elif unfinished or signal:
         log.info(f"{unfinished} of {len(runs)} jobs did not finish. To continue:\n{resume_command(sweep.path)}")
     elif pruned:
         done, total = (sum(run.record[key] for run in runs) for key in ("step", "total_steps"))
-        log.info(
-            f"{len(runs) - pruned} jobs finished and {pruned} were pruned, in {done:,} of {total:,} steps: {sweep.path}"
-        )
+        log.info(f"{pruned} of {len(runs)} jobs were pruned, which took {done:,} of {total:,} steps: {sweep.path}")
     else:
         log.info(f"All {len(runs)} jobs finished: {sweep.path}")
     if signal or not unfinished:
@@ -51,3 +52,9 @@ def conclude(sweep: SweepDir, signal: int) -> int:
     out_of_time = sum(run.status == "interrupted" and RunDir(run.path).out_of_time_mark.exists() for run in runs)
     held = ("paused", "not started") if out_of_time else ()  # These wait for the others.
     return EXIT_OUT_OF_TIME if out_of_time + sum(run.status in held for run in runs) == unfinished else 1
+
+
+def _has_trials_left(sweep: SweepDir) -> bool:
+    record = sweep.read()
+    search = record["search"]
+    return len(record["jobs"]) < search["n_trials"] * len(search.get("repeats") or [[]])

@@ -40,7 +40,8 @@ def resume_sweep(path: Path, overrides: list[str], code: CodeChoice | None = Non
             else:
                 raise ConfigError(
                     f"{key} cannot change for a sweep: its jobs would no longer be comparable.\n"
-                    f"A sweep takes sweep.* and, for a search, {_TRIALS}. To change one job, resume its directory."
+                    f"A sweep takes sweep.parallel, sweep.fail_fast, sweep.prune=null and, for a search, {_TRIALS}. "
+                    "To change one job, resume its directory."
                 )
         settings = read_as("sweep", SweepSettings, record["sweep"])
         planned = [(job, RunDir(job.directory)) for job in sweep.jobs()]

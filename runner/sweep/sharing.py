@@ -45,7 +45,8 @@ def steps_saved(tree: list[SharedSteps]) -> str:
     total, saved = sum(place["total_steps"] for place in tree), sum(place["step"] for place in tree)
     if not saved:
         return "No two jobs begin alike. They may differ only in length, rate policy, schedules and freezing."
-    return f"{total - saved:,} steps in place of {total:,}, which saves {saved:,}."
+    hint = " Rates that depend on the length, as a cosine's do, part at once: see lr_policy=wsd." * (saved < total / 20)
+    return f"{total - saved:,} steps in place of {total:,}, which saves {saved:,}.{hint}"
 
 
 class Sharing(Iterator[RunSpec]):

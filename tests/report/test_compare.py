@@ -100,6 +100,21 @@ def test_a_pruned_setting_has_no_rank_and_is_no_failure(store, cli):
     assert "pruned at step 30 with 0.99" in cli("compare", "runs").out
 
 
+def test_pruned_settings_are_ordered_by_their_rung_whatever_its_step(store, cli):
+    for name, step, total in [("a", 90, 810), ("b", 69, 207)]:
+        store(name, [0.5], width=step, status="pruned")
+        amend(name, step=step, total_steps=total)
+    assert [row["runs"] for row in cli("compare", "runs", "--json").json()] == [["runs/b"], ["runs/a"]]
+
+
+def test_best_values_beside_final_test_metrics_are_told_apart(store, cli):
+    store("a", [0.9, 0.5])
+    amend("a", metrics={"test/accuracy": 0.4})
+    assert "those of the final weights" in cli("compare", "runs", "--best").out
+    assert "final weights" not in cli("compare", "runs").out
+    assert "is a folder" in cli("report", "runs", "-o", "runs", code=2).err
+
+
 def test_runs_are_averaged_over_the_keys_of_sweep_over(store, cli):
     for number, (site, seed) in enumerate([("x", 0), ("y", 0), ("x", 1)]):
         store(str(number), [0.1 * (number + 1)], seed=seed, site=site)

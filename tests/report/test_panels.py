@@ -15,6 +15,7 @@ from PIL import Image
 
 from runner.report.leaderboard import Leaderboard
 from runner.report.panels import panels
+from runner.report.panels.study import Study
 from runner.report.runs import find_runs
 from runner.stats.reporter import RunInfo
 from runner.stats.tensorboard import TensorBoard
@@ -143,6 +144,14 @@ def test_a_pruned_search_shows_every_trial_at_the_first_rung():
     assert "9 settings by val/accuracy at rung 1" in found["Which keys mattered"].note
     trials = [each["x"] for each in found["The search's trials"].figure["data"] if "hovertext" in each]
     assert np.allclose(trials, [[job / 8, [0, 1, 0.5][job % 3], 1 - job % 2, job / 8] for job in range(9)])
+
+
+def test_a_setting_that_diverged_after_a_good_first_rung_counts_as_last():
+    pruned_search()
+    path = Path("runs/7/run.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"status": "diverged"}))
+    scores = [score for _, score in Study(Leaderboard(find_runs(["runs"]))).scores.settings]
+    assert scores == [0.8, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.0, None]
 
 
 def test_each_setting_ends_at_the_rung_where_it_was_pruned():

@@ -17,7 +17,9 @@ def study(sweep):
 def test_a_search_passes_over_failed_trials_and_resumes_to_the_same_ones(spawn):
     search = [*SEARCH, "hydra.sweeper.n_trials=7", callback("Pace", seconds=0.01), callback("Trip", at=3)]
     search += ["callbacks.trip.action=choice(SIGCONT,spoil)", "loader.batch_size=range(8,17,4)"]
-    spawn(*search, "hydra.sweep.dir=whole").wait(1)
+    whole = spawn(*search, "hydra.sweep.dir=whole")
+    whole.wait(1)
+    assert "a search tries none again" in whole.output and "To continue" not in whole.output
     trials = study("whole").trials
     assert {trial.state.name for trial in trials} == {"COMPLETE", "FAIL"} and study(
         "whole"
@@ -42,3 +44,8 @@ def test_a_range_with_a_bad_end_is_refused(spawn):
     command = spawn(*SEARCH, "ema.decay=interval(0.5,2)")
     command.wait(2)
     assert "ema.decay" in command.output and list(Path().iterdir()) == []
+
+
+def test_an_interval_in_a_grid_names_the_sweeper(cli):
+    error = cli("--multirun", "optimizer.lr=interval(0.01,0.1)", code=2).err
+    assert "optimizer.lr" in error and "hydra/sweeper=optuna" in error

@@ -74,10 +74,10 @@ class Study:
             if (first := rung_scores(sweep, 0)) and (monitor := monitor_of(sweep)):
                 name, mode = f"{monitor['metric']} at rung 1", monitor["mode"]
                 known = [(sweep.rows[job], score) for job, score in first.items()]
-        scored = [(row, score) for row, score in known if score is not None and math.isfinite(score)]
+        diverged = [row for row in board.rows if not row.values and any(r.status == "diverged" for r in row.runs)]
+        last = set(map(id, diverged))  # whatever they had at the rung
+        scored = [(row, x) for row, x in known if x is not None and math.isfinite(x) and id(row) not in last]
         scored.sort(key=lambda pair: pair[1], reverse=mode == "max")
-        taken = {id(row) for row, _ in scored}
-        diverged = [row for row in board.rows if id(row) not in taken and any(r.status == "diverged" for r in row.runs)]
         return Scores(name, mode, [*scored, *((row, None) for row in diverged)])
 
 
