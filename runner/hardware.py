@@ -77,7 +77,8 @@ def check_ranks(settings: Settings, per_node: int, total: int) -> None:
     lower = "launcher.nproc" + (" or launcher.nnodes" if total > per_node else "")
     if trainer.slices and total > trainer.slices:
         raise ConfigError(
-            f"trainer.slices: {total} ranks cannot share {trainer.slices} slices. Raise it, or lower {lower}."
+            f"trainer.slices: {total} ranks cannot share {trainer.slices} slices. Lower {lower}, or raise it, "
+            "which changes the result."
         )
     if trainer.slices and trainer.slices > settings.loader.batch_size:
         raise ConfigError(

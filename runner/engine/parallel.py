@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from runner.distributed import Group
+from runner.engine.shards.lockstep import Lockstep
 from runner.engine.unit import Unit
 from runner.errors import RunError
 
@@ -83,9 +84,11 @@ class Sharded(Local):
         super().__init__(unit)
         mesh = init_device_mesh(group.device.type, (group.size,))
         lone = [layer for name, layer in unit.model.named_modules() if name in layers]
-        for module in (*blocks(unit.model), *lone, unit):
+        gathered = [*blocks(unit.model), *lone]
+        for module in (*gathered, unit):
             materialise(module, module.parameters(), sharding=True)
             fully_shard(module, mesh=mesh, reshard_after_forward=True)
+        Lockstep(unit, gathered, group.device)
 
     @contextmanager
     def accumulating(self) -> Iterator[None]:

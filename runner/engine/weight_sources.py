@@ -24,6 +24,8 @@ def read_weights(path: Path) -> Weights:
 
     Those of a sharded checkpoint or a large file are `Unread`: each use reads one, or the rows that it asks for.
     """
+    if any(folder.parts[-2:] == ("checkpoints", "shards") for folder in path.absolute().parents[:2]):
+        raise ConfigError(f"{path} is a part of a sharded checkpoint. Name its .pt file in checkpoints/.")
     if path.is_dir():
         return run_weights(RunDir(path))
     if not path.exists():

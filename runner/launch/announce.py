@@ -8,6 +8,7 @@ from runner.build.class_counts import class_counts
 from runner.build.experiment import Experiment
 from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
+from runner.config.tree import override_key, select
 from runner.engine.debugging import SMOKE_STEPS
 from runner.engine.loop import Trainer
 from runner.given import argument_for
@@ -78,12 +79,20 @@ def _explain_resume(spec: RunSpec, before: RunRecord, now: RunRecord) -> None:
         log.warning("The code, or that of a given object, is not what the run last trained with.")
     if before["total_steps"] != total:
         log.warning(f"The length changes from {before['total_steps']} to {total} steps, and the schedule with it.")
+    parents = parent["overrides"] if parent and not before["resumes"] else []
+    recut = [
+        key
+        for key in ("trainer.slices", "trainer.parallel")
+        if select(before["config"], key, None) != select(now["config"], key, None) or key in map(override_key, parents)
+    ]
+    for key in recut:
+        log.warning(f"{key} changes: the samples stay the same, but the bits and the random draws may not.")
     for name, was, is_now in (
         ("rank count", before["world_size"], now["world_size"]),
         ("thread count", before["threads"], now["threads"]),
         ("torch version", before["provenance"]["versions"]["torch"], versions()["torch"]),
     ):
-        if was != is_now and name == "rank count" and spec.settings.trainer.slices:
+        if was != is_now and name == "rank count" and spec.settings.trainer.slices and not recut:
             log.info(f"The rank count was {was} and is {is_now}, which changes nothing under trainer.slices.")
         elif was != is_now:
             log.warning(f"The {name} was {was} and is {is_now}: the samples stay the same, the bits do not.")

@@ -27,6 +27,10 @@ _LOST_PEER = re.compile(r"gloo|NCCL|Connection (closed|reset)|Broken pipe", re.I
 _HINTS = {
     "Expected to have finished reduction": "With unused parameters, set trainer.find_unused_parameters=true.",
     "view size is not compatible": "If the model calls .view() on an image, set trainer.channels_last=false.",
+    "mixed torch.Tensor and DTensor": (
+        "Under FSDP a block's weights are shards outside its own forward. "
+        'Use `weight.full_tensor(grad_placements=[Partial("avg")])`, with Partial from torch.distributed.tensor.'
+    ),
     "out of memory": "Raise trainer.accumulate to split each batch into smaller passes.",
 }
 

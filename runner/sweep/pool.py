@@ -17,7 +17,7 @@ from runner.recorder import Recorder
 from runner.run_dir import RunDir
 from runner.streams import outlasting_reader
 from runner.sweep.children import OUTPUT, start_job, warm_up
-from runner.sweep.directory import continued
+from runner.sweep.directory import SweepDir, continued
 from runner.sweep.ending import Stopped
 from runner.sweep.slots import Slot, machine_slots
 from runner.sweep.view import JobView
@@ -40,7 +40,8 @@ def run_jobs(
     running: dict[BaseProcess, tuple[RunSpec, Slot]] = {}
     told: set[BaseProcess] = set()
     failed = False
-    with outlasting_reader(), StopSignals() as stop, JobView(root, jobs if isinstance(jobs, list) else []) as view:
+    planned, is_search = jobs if isinstance(jobs, list) else [], "search" in SweepDir(root).read()
+    with outlasting_reader(), StopSignals() as stop, JobView(root, planned, None if is_search else like) as view:
         while True:
             stopping = stop.number or (failed and settings.fail_fast and signal.SIGTERM)
             while free and not stopping and (job := next(waiting, None)):

@@ -20,9 +20,10 @@ log = logging.getLogger(__name__)
 
 
 class JobView:
-    def __init__(self, root: Path, planned: list[RunSpec]) -> None:
+    def __init__(self, root: Path, planned: list[RunSpec], like: list[RunSpec] | None = None) -> None:
         self.root = root
-        self.common = set.intersection(*(set(job.overrides) for job in planned)) if len(planned) > 1 else set()
+        jobs = max(planned, like or [], key=len)
+        self.common = set.intersection(*(set(job.overrides) for job in jobs)) if len(jobs) > 1 else set()
         self.rows = {job.directory: self._row(job, "waiting") for job in planned}
         self.running: dict[str, RunSpec] = {}
         self.drawn = 0.0

@@ -1,11 +1,13 @@
 from pathlib import Path
 
+import pytest
+
 from runner.build.assembly import assemble
 from runner.build.sharding.layers import lone_layers
 from runner.deferred.tensor import is_deferred
 from tests.support.corpora import CORPUS, write_corpus
 from tests.support.pieces import LIMITS
-from tests.support.runs import assert_close, record, weights
+from tests.support.runs import PARTS, TINY, assert_close, record, task, weights
 
 FSDP = ["trainer.parallel=fsdp", "launcher.nproc=2", "trainer.max_steps=4"]
 
@@ -30,3 +32,18 @@ def test_a_layer_is_not_gathered_alone_if_the_model_reaches_past_its_call(cli, m
     cli("plan", *CORPUS, *FSDP, "model._target_=tests.support.pieces.Reads")
     assert lone_layers(made[0].experiment, made[0].probe) == ["positions"]
     assert is_deferred(made[0].experiment.model.head.weight)
+
+
+@pytest.mark.parametrize("skips", ["false", "true"])
+def test_ranks_that_call_different_blocks_are_stopped(spawn, skips):
+    command = spawn(*TINY, *FSDP, f"model._target_={PARTS}.ByRank", f"+model.skips={skips}", "hydra.run.dir=run")
+    command.wait(1)
+    assert "the ranks call different blocks" in command.output
+
+
+def test_a_task_may_penalise_a_blocks_whole_weight(spawn, train):
+    config = [*task("penalised"), "trainer.max_steps=4", "loader.batch_size=7"]
+    command = spawn(*TINY, *config, *FSDP[:2], "hydra.run.dir=fsdp")
+    alone = train(*config)
+    command.wait(0)
+    assert_close(weights("fsdp"), weights(alone))

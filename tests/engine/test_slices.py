@@ -142,3 +142,9 @@ def test_automatic_threads_follow_the_slices(train):
 def test_what_slices_cannot_keep_equal_is_refused(train, overrides, words):
     train(*overrides, base=SLICED, code=2)
     assert words in train.result.err
+
+
+def test_another_number_of_slices_on_resume_gets_a_warning(train, cli):
+    stopped = train("trainer.slices=2", callback("Trip", at=3), code=143)
+    assert "trainer.slices changes" in cli("branch", stopped, "trainer.slices=null").err
+    assert "trainer.slices changes" in cli("resume", stopped, "trainer.slices=3").err

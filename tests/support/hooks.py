@@ -254,3 +254,11 @@ class Backwards:
 
     def __len__(self):
         return self.size
+
+
+def penalised(model, batch):
+    from torch.distributed.tensor import DTensor, Partial
+
+    weight = model.backbone[1].weight
+    whole = weight.full_tensor(grad_placements=[Partial("avg")]) if isinstance(weight, DTensor) else weight
+    return Output({"loss": F.cross_entropy(model(batch[0]), batch[1]) + 0.1 * whole.square().sum()})

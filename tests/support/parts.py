@@ -62,6 +62,19 @@ class Net(nn.Module):
         return self.head(self.backbone(images))
 
 
+class ByRank(Net):
+    """In training each rank takes another path."""
+
+    def __init__(self, skips=False):
+        super().__init__()
+        self.paths, self.skips = nn.ModuleList([nn.Linear(3, 3), nn.Linear(3, 3)]), skips
+
+    def forward(self, images):
+        rank = torch.distributed.get_rank() if self.training and torch.distributed.is_initialized() else 0
+        logits = super().forward(images)
+        return logits if self.skips and rank else self.paths[rank](logits)
+
+
 class Viewing(nn.Module):
     def __init__(self):
         super().__init__()
