@@ -1,3 +1,4 @@
+import gc
 import json
 from dataclasses import dataclass
 from itertools import count
@@ -14,6 +15,11 @@ from tests.support.spawning import child_without_fork
 
 def pytest_addoption(parser):
     parser.addoption("--spawn", action="store_true", help="start workers, ranks and jobs as macOS does, with no fork")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all that the tests import
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):

@@ -25,7 +25,8 @@ from runner.run_dir import SWEEP_FILE, read_record
 if TYPE_CHECKING:
     from runner.config.spec import RunSpec
 
-_OF_ONE_JOB = {"job": ("id", "num", "override_dirname"), "overrides": ("task",), "runtime": ("output_dir",)}
+_OF_ONE_JOB = {"job": ("id", "num", "override_dirname"), "runtime": ("output_dir", "cwd")}
+_OF_ONE_JOB |= {"overrides": ("task", "hydra"), "run": ("dir",), "sweep": ("dir",)}
 
 
 @contextmanager

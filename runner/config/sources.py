@@ -1,6 +1,7 @@
 """Where Hydra finds config files, and what it sees of the built-in ones in one composition."""
 
 import copy
+import pickle
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 BUILT_IN = "built-in config"  # CONF's config.yaml, also where the user has a file of that name
 PROJECT_FILE = "runner"
 NEW_GROUPS = [key for key, name in NAMES.items() if name.group]
+_PARSED: dict[tuple[str, str, bytes], bytes] = {}
 
 
 def project_conf(home: str) -> Path | None:
@@ -29,7 +31,7 @@ def project_conf(home: str) -> Path | None:
 class Sources(ConfigRepository):
     def load_config(self, config_path: str) -> ConfigResult | None:
         if config_path != BUILT_IN:
-            found = super().load_config(config_path)
+            found = self._parsed(config_path)
             if found and found.path.startswith("file://"):  # Hydra misses a `# @package` line after a BOM.
                 file = Path(found.path.removeprefix("file://"), ConfigSource._normalize_file_name(config_path))
                 found.header = ConfigSource._get_header_dict(file.read_text(encoding="utf-8-sig"))
@@ -37,6 +39,16 @@ class Sources(ConfigRepository):
         ours = copy.copy(self)
         ours.sources = [source for source in self.sources if Path(source.path) == CONF]
         return ours.load_config("config")
+
+    def _parsed(self, config_path: str) -> ConfigResult | None:
+        """The built-in files are parsed once in a process, which may compose many times."""
+        source = self._find_object_source(config_path, ObjectType.CONFIG)
+        if source is None or Path(source.path) != CONF:
+            return super().load_config(config_path)
+        key = (config_path, source.provider, (CONF / ConfigSource._normalize_file_name(config_path)).read_bytes())
+        if key not in _PARSED:
+            _PARSED[key] = pickle.dumps(super().load_config(config_path))
+        return pickle.loads(_PARSED[key])
 
     def config_exists(self, config_path: str) -> bool:
         return config_path == BUILT_IN or super().config_exists(config_path)

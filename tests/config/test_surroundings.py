@@ -28,17 +28,18 @@ def seen(directory, rank=""):
     return json.loads(Path(directory, f"seen{rank}.json").read_text())
 
 
-def test_each_job_of_a_grid_sees_its_own_hydra_config(cli):
-    out = cli("-m", *TINY, *WITNESS, ANNOUNCE, CHDIR, "seed=4,5", "hydra.sweep.dir=sweep").out
+def test_each_job_of_a_grid_sees_its_own_hydra_config(spawn):
+    sweep = spawn("-m", *TINY, *WITNESS, ANNOUNCE, CHDIR, "seed=4,5", "hydra.sweep.dir=sweep")
+    sweep.wait(0)
     for number in (0, 1):
         job = str(Path(f"sweep/{number}").absolute())
         assert [seen(job)[key] for key in ("dir", "cwd", "num", "home")] == [job, job, number, os.getcwd()]
-        assert f"ended in {job}" in out
+        assert f"ended in {job}" in sweep.output
 
 
-def test_each_trial_of_a_search_sees_its_own_hydra_config(cli):
+def test_each_trial_of_a_search_sees_its_own_hydra_config(spawn):
     search = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "optimizer.lr=interval(0.01,0.1)"]
-    cli("-m", *TINY, *WITNESS, *search, "+note=${hydra:runtime.output_dir}", "hydra.sweep.dir=sweep")
+    spawn("-m", *TINY, *WITNESS, *search, "+note=${hydra:runtime.output_dir}", "hydra.sweep.dir=sweep").wait(0)
     for number in (0, 1):
         job = str(Path(f"sweep/{number}").absolute())
         assert (seen(job)["dir"], seen(job)["num"], record(job)["config"]["note"]) == (job, number, job)

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["torch._dynamo", "runner.launch.start", "runner.launch.torchrun", "runner.cli.train"])
+_CONTEXT.set_forkserver_preload(["tests.support.warm"])
 
 
 def _child(arguments, directory, output, file_limit):
