@@ -113,6 +113,7 @@ data:
   file_column: null  # its column of file names or ids; null: the one that names the images
   label_column: null  # null: the only other column, or the one named label, class, category or target
   split_folders: true  # false: each folder of an image folder is a class, whatever its name
+  cache: auto  # keep an image folder's decoded images on disk; auto: the large JPEGs, if they fit easily
   collate: null
   augment:
     flip: false

@@ -12,7 +12,7 @@ from runner.run_dir import read_record
 
 Record = Mapping[str, Any]
 _HARMLESS = ("log", "logger", "checkpoint", "sweep", "launcher", "loader.num_workers", "loader.prefetch", "data.verify")
-_HARMLESS_TRAINER = ("trainer.max_minutes", "trainer.profile", "trainer.threads")
+_OF_SPEED = ("data.cache", "trainer.max_minutes", "trainer.profile", "trainer.threads")
 _RANKS = ("launcher.nproc", "launcher.nnodes")  # They decide the batches that norm layers see.
 _PLACES = ("data.root", "data.path", "data.val_path", "data.test_path")
 _SHOWN = 8
@@ -21,7 +21,7 @@ _MOST_PARENTS = 50
 
 def is_harmless(key: str, record: Record) -> bool:
     """Whether a change of `key` leaves the result alone. With a fingerprint, moved data is known to be the same."""
-    return (under(key, *_HARMLESS, *_HARMLESS_TRAINER) and key not in _RANKS) or (key in _PLACES and "data" in record)
+    return (under(key, *_HARMLESS, *_OF_SPEED) and key not in _RANKS) or (key in _PLACES and "data" in record)
 
 
 def harmless_changes(record: Record) -> set[str]:

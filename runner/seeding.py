@@ -1,7 +1,7 @@
 """Random streams as pure functions of the seed and a position in the run."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import IntEnum
 from typing import TypeVar
@@ -10,7 +10,10 @@ import numpy as np
 import torch
 
 Counter = TypeVar("Counter", int, np.ndarray)
+Generator = torch.Generator | np.random.Generator | np.random.RandomState | random.Random
 _MASK = 2**64 - 1
+_DEPTH = 4
+_MOST_CHILDREN = 64  # A longer list holds data, not transforms.
 
 
 class Stream(IntEnum):
@@ -49,8 +52,7 @@ def permutation(size: int, key: int) -> np.ndarray:
 def reseed(key: int, device: torch.device | None = None) -> None:
     """Seed torch, NumPy and `random`. `torch.manual_seed` visits every backend and is far slower."""
     torch.default_generator.manual_seed(key)
-    # The same 32 bits would give NumPy the very words that torch gets.
-    np.random.seed((key >> 32) ^ (key + 1 & 0xFFFFFFFF))
+    seed_numpy(key)
     random.seed(key)
     if device is None or device.type == "cpu":
         return
@@ -58,6 +60,11 @@ def reseed(key: int, device: torch.device | None = None) -> None:
         torch.cuda.default_generators[device.index].manual_seed(key)
     else:
         torch.mps.manual_seed(key)
+
+
+def seed_numpy(key: int) -> None:
+    # The same 32 bits would give NumPy the very words that torch gets.
+    np.random.seed((key >> 32) ^ (key + 1 & 0xFFFFFFFF))
 
 
 def seed_everything(seed: int) -> None:
@@ -77,3 +84,19 @@ def random_state_kept(device: torch.device) -> Iterator[None]:
         finally:
             np.random.set_state(numpy_state)
             random.setstate(python_state)
+
+
+def own_generators(dataset: object) -> list[Generator]:
+    """Those that a data set, or its transforms, keep for themselves."""
+    return list({id(found): found for found in _generators(dataset, _DEPTH)}.values())
+
+
+def _generators(holder: object, depth: int) -> Iterator[Generator]:
+    if isinstance(holder, Generator):
+        if not isinstance(holder, random.SystemRandom):
+            yield holder
+    elif depth:
+        children = holder if isinstance(holder, list | tuple | dict) else getattr(holder, "__dict__", {})
+        if len(children) <= _MOST_CHILDREN:
+            for child in children.values() if isinstance(children, Mapping) else children:
+                yield from _generators(child, depth - 1)

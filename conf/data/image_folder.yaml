@@ -5,6 +5,7 @@ min_crop_area: null  # set: a random crop of at least this share of the image, i
 val_share: 0.2  # where there is no val/ folder
 score_test: true  # score the final weights on test/, if that is beside train/
 verify: true  # look for broken and truncated images before training
+reduce_jpegs: true  # decode large JPEGs at the size that the model needs; false: whole
 train:
   _target_: runner.data.image_folder.ImageFolder
   root: ${data.root}
@@ -15,6 +16,7 @@ train:
   val_share: ${data.val_share}
   seed: ${seed}
   verify: ${data.verify}
+  reduce_jpegs: ${data.reduce_jpegs}
 val:
   _target_: runner.data.image_folder.ImageFolder
   root: ${data.root}
@@ -24,6 +26,8 @@ val:
   val_share: ${data.val_share}
   seed: ${seed}
   verify: ${data.verify}
+  reduce_jpegs: ${data.reduce_jpegs}
 predict:
   _target_: runner.data.image_files.ImageFiles
   size: ${data.size}
+  reduce_jpegs: ${data.reduce_jpegs}

@@ -1,6 +1,7 @@
 """Internal: what a run adds to the image folder's reader: its newer keys, its test set and checks of its classes."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,16 +9,20 @@ from typing import Any
 from runner.build.blueprint import Config, Part
 from runner.build.facts import Facts
 from runner.config.names import NAMES, ours
+from runner.data.digests import spread
 from runner.errors import ConfigError
 
 log = logging.getLogger(__name__)
 FOLDER = "runner.data.image_folder.ImageFolder"
 LAYOUT = ("labels", "file_column", "label_column", "split_folders")  # keys of `data`, and the reader's arguments
+_SAMPLED = 16  # images
 
 
 def with_layout(config: Config, part: Part) -> Part:
     """The keys hold for each reader of the training set's folder."""
     train = config["data"].get("train")
+    if _is_folder(part.node) and (cache := ours(config, "data.cache")) != "auto":
+        part = replace(part, node=part.node | {"cache": cache})
     if not (_is_folder(part.node) and _is_folder(train) and part.node.get("root") == train.get("root")):
         return part
     return replace(part, node=part.node | _given(config))
@@ -30,7 +35,7 @@ def layout_of(node: Config) -> dict[str, Any]:
 def check_layout(config: Config, train: Part, facts: Facts) -> None:
     """Before any set is made, and so before a stored run's data would be called changed."""
     if not _is_folder(train.node):
-        for name in _given(config):
+        for name in _given(config, (*LAYOUT, "cache")):
             log.warning(f"data.{name} has no effect: it is for data=image_folder.")
         return
     root, classes = Path(train.node["root"]).expanduser(), facts.known.get("classes")
@@ -66,6 +71,27 @@ def check_classes(train: Part, facts: Facts) -> None:
     log.warning(f"{advice} For a task without classes, this is fine.")
 
 
+def say_how_images_are_read(train: Part, dataset: Any) -> None:
+    if not _is_folder(train.node):
+        return
+    from runner.data.folds import View
+    from runner.data.images import opened_image
+
+    folder = dataset.reader if isinstance(dataset, View) else dataset
+    if not (side := folder.pipeline.kept_side()):
+        return
+    for index in spread(len(folder.files), _SAMPLED):
+        with suppress(ConfigError), opened_image(folder.files[index]) as image:
+            if image.format in ("JPEG", "MPO") and min(image.size) >= 2 * side:
+                cache = folder.pipeline.cache
+                kept = f" They are kept in {cache.root} if they fit; data.cache=false keeps none." if cache else ""
+                log.info(
+                    f"Large JPEGs are decoded at reduced size, with sides of {side} pixels or more. "
+                    f"data.reduce_jpegs=false decodes them whole.{kept}"
+                )
+                return
+
+
 def held_back(train: Part) -> dict[str, Part]:
     """The test set that lies beside the training images, if there is one."""
     if not _is_folder(train.node) or not (root := Path(train.node["root"]).expanduser()).is_dir():
@@ -80,6 +106,6 @@ def _is_folder(node: object) -> bool:
     return isinstance(node, dict) and node.get("_target_") == FOLDER
 
 
-def _given(config: Config) -> dict[str, Any]:
-    values = {name: ours(config, f"data.{name}") for name in LAYOUT}
+def _given(config: Config, names: tuple[str, ...] = LAYOUT) -> dict[str, Any]:
+    values = {name: ours(config, f"data.{name}") for name in names}
     return {name: value for name, value in values.items() if value != NAMES[f"data.{name}"].default}

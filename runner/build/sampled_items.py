@@ -1,6 +1,5 @@
 """A digest of a user's own data set, from a few of its items."""
 
-import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -12,23 +11,20 @@ import torch
 
 from runner.data.digests import digest, spread
 from runner.protocols import Dataset
-from runner.seeding import derive, random_state_kept, reseed
+from runner.seeding import Generator, derive, own_generators, random_state_kept, reseed
 
 ITEMS = 8
-_DEPTH = 4
-_MOST_CHILDREN = 64  # A longer list holds data, not transforms.
-_Generator = torch.Generator | np.random.Generator | np.random.RandomState | random.Random
 
 
 def items_digest(dataset: Dataset) -> str:
     """Each item is read twice under one fixed seed. Fields that still differ are random beyond reach, and left out."""
-    generators = list({id(found): found for found in _generators(dataset, _DEPTH)}.values())
+    generators = own_generators(dataset)
     with random_state_kept(torch.device("cpu")):
         first, second = (_fields(dataset, generators) for _ in range(2))
     return digest(len(dataset), sorted(entry for entry in first.items() if second.get(entry[0]) == entry[1]))
 
 
-def _fields(dataset: Dataset, generators: list[_Generator]) -> dict[str, list[str]]:
+def _fields(dataset: Dataset, generators: list[Generator]) -> dict[str, list[str]]:
     fields = defaultdict(list)
     for index in spread(len(dataset), ITEMS):
         reseed(derive(0, index))
@@ -62,19 +58,7 @@ def _leaves(value: Any, name: str) -> Iterator[tuple[str, str]]:
         yield name, digest(array)
 
 
-def _generators(holder: object, depth: int) -> Iterator[_Generator]:
-    """Those that a data set, or its transforms, keep for themselves."""
-    if isinstance(holder, _Generator):
-        if not isinstance(holder, random.SystemRandom):
-            yield holder
-    elif depth:
-        children = holder if isinstance(holder, list | tuple | dict) else getattr(holder, "__dict__", {})
-        if len(children) <= _MOST_CHILDREN:
-            for child in children.values() if isinstance(children, Mapping) else children:
-                yield from _generators(child, depth - 1)
-
-
-def _seed(generator: _Generator, seed: int, restore: ExitStack) -> None:
+def _seed(generator: Generator, seed: int, restore: ExitStack) -> None:
     if isinstance(generator, torch.Generator):
         restore.callback(generator.set_state, generator.get_state())
         generator.manual_seed(seed)

@@ -81,6 +81,7 @@ NAMES = {
     "data.file_column": Name(None, str | None),
     "data.label_column": Name(None, str | None),
     "data.split_folders": Name(True, bool),
+    "data.cache": Name("auto", bool | Auto, since=3),
     **{f"data.{key}": Name(None, form | None) for key, form in TABLE_KEYS.items()},
     "trainer.val_batches": Name(None, Count | None),
     "trainer.max_minutes": Name(None, Positive | None),

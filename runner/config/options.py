@@ -47,6 +47,11 @@ _GAINED = (
         ("runner.data.coco.COCO",),
         _SPLIT | dict.fromkeys(("split", "paired_images", "paired_annotations"), _LINKED),
     ),
+    _Gains(
+        (*_SETS, "data.predict"),
+        ("runner.data.image_folder.ImageFolder", "runner.data.image_files.ImageFiles"),
+        {"reduce_jpegs": _LINKED},
+    ),
     _Gains(("data.train",), _TABLE, {"header": None, "dates": "numbers", "ids": "drop", "exact_targets": True}),
     _Gains(("data.val",), _TABLE, {"exact_targets": _LINKED}),
 )

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 from runner.border import read
 from runner.data.splitting import fold_indices
+from runner.loader.byte_images import ByteForm, byte_form
 from runner.progress import counted
 from runner.protocols import Dataset, DatasetMembers
 from runner.seeding import random_state_kept
@@ -24,8 +26,8 @@ class View:
     def __init__(self, whole: Dataset, indices: np.ndarray, stated: Mapping[str, Any]) -> None:
         self.whole, self.indices, self._stated = whole, indices, stated
         self.held_out: View | None = None  # of the training view: its fold
-        self._reader: Any = self._own_reader()
-        self._members = read(DatasetMembers, self._reader)
+        self.reader: Any = self._own_reader()
+        self._members = read(DatasetMembers, self.reader)
         self.use_preprocessing = self._members.use_preprocessing
         self.geometry = self._geometry if self._members.geometry else None
         for name in (*_SHARED, *_PER_SAMPLE):
@@ -36,10 +38,14 @@ class View:
         return len(self.indices)
 
     def __getitem__(self, index: int) -> Any:
-        return self._reader[int(self.indices[index])]
+        return self.reader[int(self.indices[index])]
 
     def facts(self) -> dict[str, Any]:
         return {**self._stated, **(self._members.facts() if callable(self._members.facts) else {})}
+
+    def _byte_form(self) -> ByteForm | None:
+        form = byte_form(self.reader)
+        return form and ByteForm(partial(_read_at, form, self.indices), form.finish)
 
     def _own_reader(self) -> Dataset:
         # Each view is told the model's preprocessing, which must not apply twice.
@@ -57,7 +63,7 @@ class TensorView(View, TensorDataset):
 
     @property
     def tensors(self) -> tuple[torch.Tensor, ...]:  # type: ignore[override]
-        return self._reader.tensors
+        return self.reader.tensors
 
     def _own_reader(self) -> Dataset:
         reader: Any = copy.copy(self.whole)
@@ -77,6 +83,10 @@ def cut(whole: Dataset, folds: int, fold: int, target_kind: str | None) -> View:
     rest = kind(whole, fold_indices(len(whole), folds, fold, "train", labels), stated)
     rest.held_out = kind(_unaugmented(whole), fold_indices(len(whole), folds, fold, "val", labels), stated)
     return rest
+
+
+def _read_at(form: ByteForm, indices: np.ndarray, index: int) -> tuple[Any, ...]:
+    return form[int(indices[index])]
 
 
 def _holds_tensors(dataset: object) -> bool:

@@ -36,9 +36,9 @@ class WholeImages(_Files):
 class ImageFiles(_Files):
     """Prepared like the validation images of `data=image_folder`."""
 
-    def __init__(self, paths: Sequence[Path], size: Count | None = None) -> None:
+    def __init__(self, paths: Sequence[Path], size: Count | None = None, reduce_jpegs: bool = False) -> None:
         super().__init__(paths)
-        self.pipeline = Pipeline(size)
+        self.pipeline = Pipeline(size, reduce_jpegs=reduce_jpegs)
 
     def __getitem__(self, index: int) -> torch.Tensor:
         return self.pipeline(self.files[index])

@@ -9,16 +9,18 @@ from typing import Any, Literal, Self
 
 import torch
 
-from runner.config.checks import Count, Fraction, Share, Whole
+from runner.config.checks import Auto, Count, Fraction, Share, Whole
 from runner.data.digests import Digests, digest, files_digest
 from runner.data.image_checks import check_images
 from runner.data.images import list_images
 from runner.data.limits import check_folder
 from runner.data.pipeline import Pipeline
+from runner.data.pixel_cache import PixelCache
 from runner.data.preprocessing import Preprocessing
 from runner.data.split_folders import class_splits, question_layout, split_named, subfolders
 from runner.data.splitting import split_indices
 from runner.errors import ConfigError, suggestion
+from runner.loader.byte_images import ByteForm
 
 log = logging.getLogger(__name__)
 FolderSplit = Literal["train", "val", "test", "all"]
@@ -42,6 +44,8 @@ class ImageFolder:
         file_column: str | None = None,
         label_column: str | None = None,
         split_folders: bool = True,
+        reduce_jpegs: bool = False,
+        cache: bool | Auto = "auto",
     ) -> None:
         top = check_folder("data.root", root)
         if labels:
@@ -73,13 +77,21 @@ class ImageFolder:
         if verify:
             check_images(self.files)
         steps = transforms.values() if isinstance(transforms, Mapping) else transforms
-        self.pipeline = Pipeline(size, [step for step in steps if step is not None], min_crop_area)
+        self.pipeline = Pipeline(size, [step for step in steps if step is not None], min_crop_area, reduce_jpegs)
+        self.pipeline.cache = PixelCache(cache, sum(map(len, found.values()))) if cache else None
 
     def __len__(self) -> int:
         return len(self.files)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
         return self.pipeline(self.files[index]), self.targets[index]
+
+    def _byte_form(self) -> ByteForm | None:
+        is_plain = type(self).__getitem__ is ImageFolder.__getitem__ and type(self.pipeline) is Pipeline
+        return ByteForm(self._bytes, self.pipeline.finish) if is_plain else None
+
+    def _bytes(self, index: int) -> tuple[torch.Tensor, int]:
+        return self.pipeline.unfinished(self.files[index]), self.targets[index]
 
     def facts(self) -> dict[str, Any]:
         return {"classes": self.classes}

@@ -61,9 +61,17 @@ def check_image(path: Path) -> None:
 
 
 def read_image(path: Path) -> Any:
+    return read_reduced(path, None)[0]
+
+
+def read_reduced(path: Path, side: int | None) -> tuple[Any, bool]:
+    """Internal. The image, and whether it was reduced: a JPEG is, by 2, 4 or 8, if both sides keep `side`."""
     pillow, operations = require("PIL.Image", "vision"), require("PIL.ImageOps", "vision")
     with opened_image(path) as stored:
-        image = operations.exif_transpose(stored)
+        whole = stored.size
+        if side:
+            stored.draft(None, (side, side))
+        is_reduced, image = stored.size != whole, operations.exif_transpose(stored)
         if image.mode.startswith("I") or image.mode == "F":  # Converting these would clip them to white.
             values = np.asarray(image, dtype=np.float64) / (1 if image.mode == "F" else 65535)
             if not (values.min() >= 0 and values.max() <= 1):
@@ -71,7 +79,7 @@ def read_image(path: Path) -> Any:
             image = pillow.fromarray((values * 255).round().astype(np.uint8))
         if image.has_transparency_data:
             image = pillow.alpha_composite(pillow.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        return image.convert("RGB")
+        return image if image.mode == "RGB" else image.convert("RGB"), is_reduced
 
 
 def to_tensor(image: Any) -> torch.Tensor:

@@ -1,6 +1,7 @@
 """What a model's weights expect of their input images."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal, get_args
 
 import torch
@@ -29,5 +30,18 @@ class Preprocessing:
         """From values in 0..1. Grey images get three channels."""
         return (images - torch.tensor(self.mean)[:, None, None]) / torch.tensor(self.std)[:, None, None]
 
+    def from_bytes(self, images: Tensor) -> Tensor:
+        """Internal: the same from uint8, on any device."""
+        white, mean, std = _constants(tuple(self.mean), tuple(self.std), images.device)
+        scaled = images.float().div_(white)
+        return scaled.sub_(mean).div_(std) if scaled.shape[-3] == len(mean) == len(std) else (scaled - mean) / std
+
     def normalising(self) -> Step:
         return {"op": "normalize", "mean": list(map(float, self.mean)), "std": list(map(float, self.std))}
+
+
+@lru_cache(maxsize=16)
+def _constants(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device) -> list[Tensor]:
+    # 255 as a tensor, since a GPU multiplies by a plain number's reciprocal, which rounds otherwise.
+    with torch.inference_mode(False):
+        return [torch.tensor(values, device=device)[:, None, None] for values in ((255.0,), mean, std)]

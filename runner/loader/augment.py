@@ -29,14 +29,29 @@ class Augment:
 
     def __call__(self, images: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
         """Augment a batch of shape (N, C, H, W)."""
-        _, channels, height, width = images.shape
-        flipped, top, left = draws[:, :, None, None, None].unbind(1)
-        rows = top + torch.arange(height, device=images.device)[:, None]
-        across = torch.arange(width, device=images.device)
-        columns = left + torch.where(flipped.bool(), width - 1 - across, across)
-        padded = F.pad(images, [self.shift] * 4)
-        band = padded.gather(2, rows.expand(-1, channels, -1, padded.shape[3]))
-        return band.gather(3, columns.expand(-1, channels, height, -1))
+        _, _, height, width = images.shape
+        flipped, top, left = draws.unbind(1)
+        # NumPy copies whole rows where torch indexes each value.
+        in_numpy = images.is_cpu and images.dtype != torch.bfloat16 and not images.requires_grad
+        if self.shift:
+            windows = F.pad(images, [self.shift] * 4).unfold(2, height, 1).unfold(3, width, 1)
+            if in_numpy:
+                images = torch.from_numpy(windows.numpy()[np.arange(len(images)), :, top.numpy(), left.numpy()])
+            else:
+                images = windows[torch.arange(len(images), device=images.device), :, top, left]
+        if self.flip and images.is_cpu:
+            chosen = flipped.nonzero()[:, 0]
+            images = images if self.shift else images.clone()
+            images.index_copy_(0, chosen, images.index_select(0, chosen).flip(3))
+        elif self.flip:  # Choosing would make the host wait for the device.
+            images = torch.where(flipped.bool()[:, None, None, None], images.flip(3), images)
+        return images.contiguous()
+
+    def each(self, images: list[torch.Tensor], draws: torch.Tensor) -> torch.Tensor | list[torch.Tensor]:
+        """Internal: as one batch where the images are alike, and else one by one."""
+        if len({(image.shape, image.dtype) for image in images}) == 1:
+            return self(torch.stack(images), draws)
+        return [self(image[None], draw[None])[0] for image, draw in zip(images, draws, strict=True)]
 
     def check(self, item: Any) -> None:
         """Refuse a data set whose items this would corrupt."""

@@ -18,7 +18,9 @@ from torch.utils.data._utils.signal_handling import _remove_worker_pids
 
 from runner.config.checks import Count
 from runner.errors import ConfigError, RunError
-from runner.loader.source import NO_SAMPLE, Source, to_device
+from runner.loader.byte_images import ByteSource, in_bytes
+from runner.loader.items import NO_SAMPLE
+from runner.loader.source import Plan, Source, to_device
 from runner.processes import cores, die_with_parent, ignore_stop_signals, stop_signals_held
 from runner.protocols import Batch
 
@@ -35,6 +37,7 @@ class MultiEpoch:
             ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
             num_workers = 0 if device.type == "cpu" else min(8, max(cores() // ranks - 1, 0))
         self.source, self.device, self.num_workers, self.prefetch = source, device, num_workers, prefetch
+        self.reader = in_bytes(source)  # internal
         self._copies = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._workers: Any = None
         self._first = self._next = 0
@@ -45,7 +48,10 @@ class MultiEpoch:
             batch = self._read(step)
             if isinstance(batch, ConfigError):
                 raise batch
-            yield Batch([(self._move(part), samples) for part, samples in batch.parts], batch.samples)
+            parts = [(self._move(part), samples) for part, samples in batch.parts]
+            if isinstance(self.reader, ByteSource):
+                parts = [(self.reader.finished(part), samples) for part, samples in parts]
+            yield Batch(parts, batch.samples)
 
     def ready(self) -> int:
         if self._workers is None:
@@ -72,7 +78,7 @@ class MultiEpoch:
 
     def _read(self, step: int) -> Batch | ConfigError:
         if not self.num_workers:
-            return self.source[step]
+            return self.reader[step]
         if self._workers is None or step != self._next:
             self._start(step)
         self._next = step + 1
@@ -97,9 +103,9 @@ class MultiEpoch:
         with warnings.catch_warnings(), stop_signals_held():
             warnings.filterwarnings("ignore", "This DataLoader will create")
             loader: DataLoader[Any] = DataLoader(
-                _Reader(self.source),  # type: ignore[arg-type]
+                _Reader(self.reader),  # type: ignore[arg-type]
                 batch_size=None,
-                sampler=count(step),
+                sampler=_plans(self.source, step),
                 collate_fn=_unchanged,
                 num_workers=self.num_workers,
                 prefetch_factor=self.prefetch,
@@ -141,11 +147,24 @@ class _Reader:
     def __init__(self, source: Source) -> None:
         self.source = source
 
-    def __getitem__(self, step: int) -> Batch | ConfigError:
+    def __getitem__(self, task: tuple[int, Plan | None]) -> Batch | ConfigError:
+        step, plan = task
+        if plan:
+            self.source.planned[step] = plan
         try:
             return self.source[step]
         except ConfigError as error:
             return error
+
+
+def _plans(source: Source, first: int) -> Iterator[tuple[int, Plan | None]]:
+    """Only this process works out an epoch's order, which takes 8 bytes for each sample."""
+    for step in count(first):
+        plan = None
+        if type(source) is Source:
+            with suppress(Exception):  # The worker meets the same error, and it is raised when that step is due.
+                plan = source.plan(step)
+        yield step, plan
 
 
 def _unchanged(batch: Any) -> Any:

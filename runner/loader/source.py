@@ -4,25 +4,34 @@ import logging
 from collections.abc import Callable, MutableSequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import default_collate
 
 from runner.loader.augment import Augment
+from runner.loader.items import NO_SAMPLE, ItemReader
 from runner.loader.order import Order
 from runner.protocols import Batch
-from runner.seeding import Stream, derive, mix, reseed
+from runner.seeding import Stream, derive, mix
 
 log = logging.getLogger(__name__)
-NO_SAMPLE = -1
 _SINGLE = {torch.float64: torch.float32, torch.complex128: torch.complex64}
+
+
+class Plan(NamedTuple):
+    """Which samples a step has on this rank. Internal."""
+
+    epoch: int
+    samples: int  # of the global batch
+    passes: list[tuple[np.ndarray, np.ndarray, int]]  # indices, the numbers that seed them, and the count
 
 
 @dataclass
 class Source:
-    """A data set as a function from the step to its batch, read one sample at a time."""
+    """A data set as a function from the step to its batch."""
 
     dataset: Any
     order: Order
@@ -32,28 +41,38 @@ class Source:
 
     def __post_init__(self) -> None:
         self.reading: MutableSequence[int] = [NO_SAMPLE]  # to name a sample that hangs; in a worker, shared memory
+        self.planned: dict[int, Plan] = {}  # by step; in a worker, from the process that holds the epoch's order
+        self._items = ItemReader()
 
     def __getitem__(self, step: int) -> Batch:
-        epoch, start, samples, spans = self.order.locate(step)
-        epoch = 0 if self.repeats else epoch
+        epoch, samples, passes = self.planned.pop(step) if step in self.planned else self.plan(step)
         key = derive(self.order.seed, Stream.SAMPLE, epoch)
         parts = []
-        for span in spans:
-            indices, seeds = self.order.drawn(epoch, start + span.start, start + span.stop)
-            items = []
-            for index, seed in zip(indices.tolist(), seeds.tolist(), strict=True):
-                reseed(mix(key, seed))
-                self.reading[0] = index
-                items.append(self.dataset[index])
-            self.reading[0] = NO_SAMPLE
-            if self.augment:
-                draws = self.augment.draws(self.order.seed, epoch, seeds)
-                items = [
-                    (self.augment(torch.as_tensor(image)[None], draw[None])[0], *rest)
-                    for (image, *rest), draw in zip(items, draws, strict=True)
-                ]
-            parts.append(((self.collate or default_collate)(items), span.samples))
+        for indices, seeds, count in passes:
+            keys = mix(key, seeds.astype(np.uint64)).tolist()
+            items = self._items(self._readable(), indices.tolist(), keys, self.reading)
+            draws = self.augment.draws(self.order.seed, epoch, seeds) if self.augment else None
+            parts.append((self._put_together(items, draws), count))
         return Batch(parts, samples)
+
+    def plan(self, step: int) -> Plan:
+        """Internal."""
+        epoch, start, samples, spans = self.order.locate(step)
+        epoch = 0 if self.repeats else epoch
+        drawn = [(*self.order.drawn(epoch, start + span.start, start + span.stop), span.samples) for span in spans]
+        return Plan(epoch, samples, drawn)
+
+    def _readable(self) -> Any:
+        return self.dataset
+
+    def _put_together(self, items: list[Any], draws: torch.Tensor | None) -> Any:
+        if draws is None:
+            return (self.collate or default_collate)(items)
+        images = self.augment.each([torch.as_tensor(item[0]) for item in items], draws)
+        if self.collate is None and isinstance(images, torch.Tensor):
+            return [images, *default_collate([tuple(item[1:]) for item in items])]
+        augmented = [(image, *item[1:]) for image, item in zip(images, items, strict=True)]
+        return (self.collate or default_collate)(augmented)
 
 
 def to_device(value: Any, device: torch.device) -> Any:

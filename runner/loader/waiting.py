@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from types import FrameType
 
+from runner.loader.items import NO_SAMPLE, WHOLE_BATCH
 from runner.loader.multi_epoch import MultiEpoch
-from runner.loader.source import NO_SAMPLE, Source
+from runner.loader.source import Source
 
 _READS = (MultiEpoch._read.__code__, Source.__getitem__.__code__)
 
@@ -18,7 +19,7 @@ def read_in(stack: Sequence[FrameType]) -> FrameType | None:
 
 def describe(read: FrameType) -> str:
     reader, step = read.f_locals["self"], read.f_locals["step"]
-    source = reader if isinstance(reader, Source) else reader.source
+    source = reader if isinstance(reader, Source) else reader.reader
     worker = None if isinstance(reader, Source) else reader.worker_for(step)
     sample = (source.reading if worker is None else reader.reading[worker])[0]
     who = "The loader" if worker is None else f"Loader worker {worker}"
@@ -27,4 +28,6 @@ def describe(read: FrameType) -> str:
     batch = f"batch {step}" if source.repeats else f"the batch of step {step}"
     if sample == NO_SAMPLE:
         return f"{who} hangs while it puts together {batch} of {data}, and not in any one sample"
+    if sample == WHOLE_BATCH:
+        return f"{who} hangs in __getitems__ of {data}, for {batch}"
     return f"{who} hangs in sample {sample} of {data}, for {batch}"

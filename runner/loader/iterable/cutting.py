@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch.utils.data import default_collate
 from torch.utils.data._utils import worker
 
 from runner import seeding
 from runner.errors import ConfigError
+from runner.loader.items import NO_SAMPLE
 from runner.loader.iterable.stream import Mark, Place, Reading, Stream
-from runner.loader.source import NO_SAMPLE, Source
+from runner.loader.source import Source
 from runner.protocols import Batch
 from runner.seeding import derive, reseed
 
@@ -169,15 +168,8 @@ class StreamSource(Source):
     def _cut(self, samples: list[Any], place: Place) -> Cut:
         start, parts = place.offset - len(samples), []
         for span in self.order.spans(len(samples)):
-            items = samples[span.start : span.stop]
-            if self.augment:
-                draws = self.augment.draws(place.seed, place.epoch, start + np.arange(span.start, span.stop))
-                items = [
-                    (self.augment(torch.as_tensor(image)[None], draw[None])[0], *rest)
-                    for (image, *rest), draw in zip(items, draws, strict=True)
-                ]
-            reseed(
-                derive(place.seed, seeding.Stream.ORDER, place.epoch, start + span.start)
-            )  # for the collate function
-            parts.append(((self.collate or default_collate)(items), span.samples))
+            places, key = start + np.arange(span.start, span.stop), (place.seed, place.epoch)
+            draws = self.augment.draws(*key, places) if self.augment else None
+            reseed(derive(place.seed, seeding.Stream.ORDER, place.epoch, start + span.start))  # A collate may draw.
+            parts.append((self._put_together(samples[span.start : span.stop], draws), span.samples))
         return Cut(Batch(parts, len(samples)), place)

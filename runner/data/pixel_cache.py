@@ -1,0 +1,89 @@
+"""Decoded images on disk, a memory-mapped file for each, for all ranks, workers and jobs on a machine. Internal.
+
+It fills as images are first read. A file is named by its source's stamp and by what was done to it, so splits, folds
+and seeds share it, and a changed image is decoded anew.
+"""
+
+import logging
+import mmap
+import os
+import shutil
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from runner.data.cache import stamp
+from runner.data.digests import digest
+from runner.data.download import cache_dir
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+log = logging.getLogger(__name__)
+_TRAILER = struct.Struct("<IIQ")  # width, height, and the sum of the pixels' 64-bit words
+_SHARE = 0.1  # of the free space that `auto` may take
+
+
+class PixelCache:
+    def __init__(self, mode: Literal[True, "auto"], images: int) -> None:
+        """`auto` keeps the JPEGs that were reduced, if as many as there are `images` would fit."""
+        import PIL
+
+        self.mode, self.images, self.version = mode, images, PIL.__version__
+        self.root, self.is_writable = cache_dir("images").absolute(), True
+
+    def read(self, path: Path, treatment: object, decode: Callable[[], tuple["Image", bool]]) -> "Image":
+        try:
+            name = digest((stamp(path), treatment, self.version))
+        except OSError:  # The decoder says what is wrong with the file.
+            return decode()[0]
+        entry = self.root / name[:2] / name[2:]
+        if (image := _load(entry)) is not None:
+            return image
+        image, is_reduced = decode()
+        if self.is_writable and (self.mode is True or is_reduced):
+            try:
+                self._store(entry, image)
+            except OSError as error:
+                self.is_writable = False
+                log.warning(
+                    f"data.cache: cannot write to {self.root} ({error.strerror}), so further images are decoded each "
+                    "time. Set XDG_CACHE_HOME to a folder that has room, or data.cache=false."
+                )
+        return image
+
+    def _store(self, entry: Path, image: "Image") -> None:
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        pixels = image.tobytes()
+        if self.mode == "auto" and self.images * len(pixels) > _SHARE * shutil.disk_usage(self.root).free:
+            return
+        # Not synced, which would take longer than decoding. The sum shows what a power cut has torn.
+        temporary = entry.with_suffix(f".{os.getpid()}.partial")
+        try:
+            with temporary.open("wb") as file:
+                file.writelines([pixels, _TRAILER.pack(*image.size, _sum(pixels, len(pixels)))])
+            temporary.replace(entry)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def _load(entry: Path) -> "Image | None":
+    from PIL import Image
+
+    with (
+        suppress(OSError, ValueError, struct.error),
+        entry.open("rb", buffering=0) as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+    ):
+        width, height, total = _TRAILER.unpack(content[-_TRAILER.size :])
+        if 0 < (size := 3 * width * height) == len(content) - _TRAILER.size and _sum(content, size) == total:
+            return Image.frombytes("RGB", (width, height), content)  # type: ignore[arg-type]
+    return None
+
+
+def _sum(pixels: bytes | mmap.mmap, size: int) -> int:
+    return int(np.frombuffer(pixels, np.uint64, size // 8).sum())
