@@ -30,18 +30,19 @@ class Damaged(ConfigError):
     """A file that should hold tensors does not read."""
 
 
-def snapshot(value: Any, where: str) -> Any:
+def snapshot(value: Any, where: str, to_host: Callable[[torch.Tensor], torch.Tensor] | None = None) -> Any:
     """A copy on the host that `weights_only=True` can read back, and that training cannot change."""
     if isinstance(value, torch.Tensor):
-        return whole(value.detach()).to("cpu", copy=True)
+        tensor = whole(value.detach())
+        return to_host(tensor) if to_host else tensor.to("cpu", copy=True)
     if isinstance(value, Mapping):
-        copy = OrderedDict((snapshot(k, where), snapshot(v, f"{where}.{k}")) for k, v in value.items())
+        copy = OrderedDict((snapshot(k, where), snapshot(v, f"{where}.{k}", to_host)) for k, v in value.items())
         if not hasattr(value, "_metadata"):
             return dict(copy)
         copy._metadata = value._metadata  # type: ignore[attr-defined]  # the versions of a model's layers
         return copy
     if type(value) in (list, tuple, set):
-        return type(value)(snapshot(entry, where) for entry in value)
+        return type(value)(snapshot(entry, where, to_host) for entry in value)
     if isinstance(value, np.generic):
         return value.item()
     if type(value) in _PLAIN:

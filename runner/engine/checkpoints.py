@@ -15,6 +15,7 @@ from runner.config.settings import CheckpointSettings
 from runner.distributed import Group
 from runner.engine.best_files import drop_unneeded, keep_beaten
 from runner.engine.checkpoint_files import snapshot, write_checkpoint
+from runner.engine.host_copies import HostCopies
 from runner.engine.shards.folders import drop_unnamed
 from runner.engine.shards.unread import is_large
 from runner.errors import ConfigError, Diverged
@@ -41,6 +42,7 @@ class Checkpoints:
         self.for_good: set[int] = set()  # the steps that `checkpoint.keep_every` has kept, whatever it is now
         self.best_step: int | None = None  # of best.pt
         self.watch: ChangeWatch | None = None  # None: the files are whole, and need no base
+        self._copies = HostCopies()
         self._writer = ThreadPoolExecutor(1)
         self._writes: list[Future[None]] = []
 
@@ -78,8 +80,11 @@ class Checkpoints:
         if self.watch:
             self.watch.look()
             content["base"] = asdict(self.watch.base)
-        content["model"] = self._kept("model", self.model.state_dict())
-        content["state"] = {name: self._kept(name, part.state_dict()) for name, part in self.parts.items()}
+        try:
+            content["model"] = self._kept("model", self.model.state_dict())
+            content["state"] = {name: self._kept(name, part.state_dict()) for name, part in self.parts.items()}
+        finally:
+            self._copies.finish()
         if self.in_shards:
             from runner.engine.shards.writing import write_shards
 
@@ -126,10 +131,11 @@ class Checkpoints:
 
     def close(self) -> None:
         self._writer.shutdown()
+        self._copies = HostCopies()
 
     def _kept(self, name: str, state: dict[str, Any]) -> dict[str, Any]:
         state = self.watch.changed(state) if self.watch and name in ("model", "ema") else state
-        return state if self.in_shards else snapshot(state, name)
+        return state if self.in_shards else snapshot(state, name, self._copies if self.group.leader else None)
 
     def _submit(self, write: Callable[[], None]) -> None:
         if self.group.leader:
@@ -141,8 +147,10 @@ class Checkpoints:
             for name, value in self.model.state_dict().items()
             if torch.is_tensor(value) and value.is_floating_point()
         }
-        finite = torch.stack([t.isfinite().all() for t in tensors.values()]).tolist() if tensors else []
-        return [name for name, is_finite in zip(tensors, finite, strict=True) if not is_finite]
+        # A sum takes a fraction of the time of `isfinite`, but may also overflow.
+        sums = torch.stack([t.sum().isfinite() for t in tensors.values()]).tolist() if tensors else []
+        doubtful = [name for name, is_finite in zip(tensors, sums, strict=True) if not is_finite]
+        return [name for name in doubtful if not tensors[name].isfinite().all()]
 
 
 def _size(model: nn.Module) -> int:
