@@ -26,6 +26,7 @@ MOVED: dict[str, dict[str, str]] = {
     "runner.data.sheet": _at("runner.data.text_sheet", "Sheet", "read_sheet")
     | _at("runner.data.tables.files", "MAX_MIB"),
     "runner.data.table": _at("runner.compat.tables", "encode"),
+    "runner.engine.compiled": _at("runner.engine.compiling.model_alone", "compile_for_updates"),
     "runner.engine.evaluation": {"Means": "runner.tasks.means", "new_evaluator": "runner.compat.evaluation"},
     "runner.engine.export": _at("runner.inference.exporter", "Call", "Exporter"),
     "runner.engine.fold": _at("runner.tasks.fold", "Fold"),

@@ -22,6 +22,8 @@ from runner.build.first_weights import (
     for_stored_run,
     lazy_names,
 )
+from runner.build.flops import make_throughput
+from runner.build.image_sets import say_how_images_are_read
 from runner.build.metrics import make_metrics
 from runner.build.preview import Preview
 from runner.build.probe import Probe, make_monitor
@@ -139,6 +141,7 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
             _question(experiment, {}, nproc if isinstance(nproc, int) else 1)
             return Assembly(experiment, probe)
         choose_benchmark(experiment, group.device)
+        throughput = make_throughput(experiment, group, start.step, sharded)
         preview = Preview(probe) if start.step == 0 else None
         layers = _prepare_sharding(experiment, probe, start) if sharded else []
 
@@ -147,8 +150,11 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
 
     with group.together():
         # The optimizer, and the loop around it.
+        if settings.trainer.compile:
+            experiment.facts.remember("pass_graphs", lambda: not start.checkpoint or start.checkpoint["format"] >= 3)
         trainer = build_trainer(experiment, parallel, monitor, group, RunDir(start.directory))
         cleanup.callback(trainer.close)
+        trainer.stats.throughput = throughput
         trainer.checkpoints.watch = ChangeWatch(experiment.model, first.base) if first.base else None
         _question(experiment, trainer.callbacks.named, group.size)
         if settings.debug.mode == "anomaly":
@@ -219,6 +225,7 @@ def _question(experiment: Experiment, callbacks: Mapping[str, object], ranks: in
     components |= {key: ("task", task) for key, task in tasks.items()}
     for warning in idle_members(components | {f"callbacks.{k}": ("callback", c) for k, c in callbacks.items()}):
         log.warning(warning)
+    say_how_images_are_read(experiment.blueprint.data["train"], experiment.train)
     for concern in concerns(experiment, ranks):
         log.warning(concern)
     for where in (found for key, task in tasks.items() for found in stray_parameters(task, experiment.model, key)):

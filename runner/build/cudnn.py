@@ -1,7 +1,7 @@
 """`trainer.cudnn_benchmark=auto`. cuDNN times its kernels anew for each shape, which pays only if shapes recur."""
 
 import logging
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch.nn.modules.conv import _ConvNd
@@ -26,22 +26,24 @@ def choose_benchmark(subject: Subject, device: torch.device) -> None:
     trainer = subject.settings.trainer
     if trainer.cudnn_benchmark != "auto" or trainer.deterministic or device.type != "cuda":
         return
-    varies = any(isinstance(layer, _ConvNd) for layer in subject.model.modules()) and _shapes_vary(subject)
+    varies = any(isinstance(layer, _ConvNd) for layer in subject.model.modules()) and shapes_vary(subject)
     torch.backends.cudnn.benchmark = not varies
     if varies:
         log.info("cuDNN's benchmark is off: the samples differ in shape. trainer.cudnn_benchmark=true turns it on.")
 
 
-def _shapes_vary(subject: Subject) -> bool:
+def shapes_vary(subject: Subject) -> bool:
     """Judged by each batch's largest tensor, since a target may vary (as boxes do) where the input does not."""
-    dataset, seed, shapes = subject.train, subject.settings.seed, set()
+    batches = ([leaf for leaf in tree_leaves(batch) if torch.is_tensor(leaf)] for batch, _ in training_pairs(subject))
+    return len({max(tensors, key=torch.numel).shape if tensors else None for tensors in batches}) > 1
+
+
+def training_pairs(subject: Subject) -> list[tuple[Any, int]]:
+    """A few batches, each with its size. That is 2, because a collate function may mix samples."""
+    dataset, seed = subject.train, subject.settings.seed
     with random_state_kept(CPU):
         if isinstance(dataset, IterableDataset):
             dataset = cast("Stream", dataset).first(_SAMPLES, seed)
-        # In pairs, because a collate function may mix samples.
         order = Order(len(dataset), 2, seed, drop_last=True)
         source = Source(dataset, order, subject.collate)
-        for step in range(min(order.steps_per_epoch, _SAMPLES // 2)):
-            tensors = [leaf for leaf in tree_leaves(source[step].parts[0][0]) if torch.is_tensor(leaf)]
-            shapes.add(max(tensors, key=torch.numel).shape if tensors else None)
-    return len(shapes) > 1
+        return [source[step].parts[0] for step in range(min(order.steps_per_epoch, _SAMPLES // 2))]

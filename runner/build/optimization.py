@@ -76,14 +76,13 @@ def _one(experiment: Experiment, each: list[Rates], parallel: Local, group: Grou
     if trainer.compile:
         from runner.engine.compiled import CompiledStep
 
-        size, guarded = order_for(experiment, group).fixed_batch_size, bool(settings.guard)
-        varying = bool(experiment.values.sets or read(PolicyMembers, experiment.policy).momentum_at)
         step: TrainStep = CompiledStep(
             *arguments,
-            batch_size=size,
+            batch_size=order_for(experiment, group).fixed_batch_size,
             accumulate=trainer.accumulate,
-            guarded=guarded,
-            varying=varying,
+            guarded=bool(settings.guard),
+            varying=bool(experiment.values.sets or read(PolicyMembers, experiment.policy).momentum_at),
+            pass_graphs=experiment.facts.get("pass_graphs", True),
             sliced=bool(trainer.slices),
             recomputes=trainer.activation_checkpointing is not None,
         )
@@ -103,7 +102,7 @@ def _several(experiment: Experiment, each: list[Rates], parallel: Local, group: 
     passes = [Pass(name, task, updates, parallel.another()) for name, (task, updates) in by_pass.items()]
     step = Updates(passes, group, settings.seed, trainer.precision, trainer.clip_grad_norm)
     if trainer.compile:
-        from runner.engine.compiled import compile_for_updates
+        from runner.engine.compiling.model_alone import compile_for_updates
 
         compile_for_updates(model, in_parts=any(by_pass))
     return step, parts | {f"updates.{one.name}.scaler": one.scaler for one in passes}

@@ -1,25 +1,30 @@
-"""`trainer.compile`: forward, backward and update as one graph where that can be, else the model alone."""
+"""`trainer.compile`: one graph for a small model's whole step, else one for each pass, else the model alone."""
 
 import logging
-from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import torch
 import torch._dynamo
-from torch import Tensor, nn
-from torch.func import functional_call, grad_and_value
-from torch.utils._pytree import tree_leaves
+from torch import Tensor
 
-from runner.engine.step import TrainStep, autocast
-from runner.engine.update_rules import initial_state, rule_for
+from runner.engine.compiling.averaged import Averaged
+from runner.engine.compiling.model_alone import compile_for_training
+from runner.engine.compiling.pass_graph import PassGraph
+from runner.engine.compiling.shapes import shapes_of
+from runner.engine.compiling.step_graph import StepGraph
+from runner.engine.compiling.tracing import Unfit
+from runner.engine.parallel import Local, Replicated, Sharded
+from runner.engine.step import TrainStep
+from runner.engine.update_rules import rule_for
 from runner.errors import RunError
-from runner.layer_summary import untouched
 from runner.protocols import Batch
 from runner.stats.training import Measured
 
 log = logging.getLogger(__name__)
-_MOST_BATCH_SIZES = 4  # the uneven passes of a full batch, and of an epoch's last
-_MOST_GRAPHS = 64  # each of those for each frozen set
+_BUCKET = 25 * 2**20  # DDP's, in bytes. With more, it sends some gradients while a GPU computes the others.
+_SMALL = 2**20  # parameters. With more, the update is better left out, so that jobs with other options share the graph.
+_TRACING = (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit, Unfit)
 
 
 class CompiledStep(TrainStep):
@@ -27,169 +32,112 @@ class CompiledStep(TrainStep):
         self,
         *arguments: Any,
         batch_size: int | None,
-        accumulate: int,
+        accumulate: int = 1,
         guarded: bool = False,
         varying: bool = False,
         sliced: bool = False,
         recomputes: bool = False,
+        pass_graphs: bool = True,  # False for a run that began without them, whose bits they would change
     ) -> None:
         super().__init__(*arguments)
         self.batch_size = batch_size
-        self.lr = torch.zeros(len(self.optimizer.param_groups), device=self.group.device)
-        self.graph: Callable[[Any], Any] | None = None
+        self.step_graph: StepGraph | None = None
+        self.shapes: object = None  # of the batches that it has had
+        is_plain = not (self.group.size > 1 or accumulate > 1 or guarded or varying or self.scaler or not batch_size)
+        is_small = sum(parameter.numel() for parameter in self.parameters) <= _SMALL
+        self.with_update = is_plain and bool(rule_for(self.optimizer)) and (is_small or not pass_graphs)
+        self.graph: PassGraph | None = None
         self.whole = True
+        parallel, is_ddp = self.parallel, isinstance(self.parallel, Replicated)
+        is_large = self.group.device.type == "cuda" and sum(p.nbytes for p in self.parameters) > _BUCKET
         obstacles = {
             "trainer.slices splits the step": sliced,
-            "several ranks average their gradients": self.group.size > 1,
-            "trainer.accumulate splits the step": accumulate > 1,
-            "the sampler's batches vary in size": batch_size is None,
-            "the task takes `run`, which changes with every step": self.parallel.unit.task.wants_run,
-            "the guard looks at the loss before the update": guarded,
-            "a schedule or the policy sets the optimizer's options": varying,
+            "FSDP gathers the weights block by block": isinstance(parallel, Sharded),
+            "DDP averages a large model's gradients during the backward pass": is_ddp and is_large,
+            "DDP looks for unused parameters": isinstance(parallel, Replicated) and parallel.find_unused_parameters,
+            "some gradients are sparse": any(getattr(layer, "sparse", False) for layer in self.model.modules()),
+            "batch norm is synchronised": is_ddp and _has(self.model, torch.nn.SyncBatchNorm),
+            "the task takes `run`, which changes with every step": self.wants_run,
             "trainer.activation_checkpointing recomputes": recomputes,
-            "fp16 scales the loss": self.scaler is not None,
-            f"{type(self.optimizer).__name__} with these options has no compiled update": not rule_for(self.optimizer),
+            "the run began with an earlier release, which did so": not (pass_graphs or self.with_update),
         }
         if reason := next((reason for reason, applies in obstacles.items() if applies), None):
             self._model_alone(reason)
+        elif is_ddp:
+            self.parallel = Averaged(parallel.unit, self.group)
 
     def rewire(self) -> None:
         super().rewire()
-        self.graph = None
+        self.graph = self.step_graph = None
 
     def update(self, batch: Batch) -> list[Measured]:
         # An epoch's short last batch is not worth a graph of its own.
-        if not self.whole or batch.samples != self.batch_size or batch.samples == 1:
-            try:
-                return super().update(batch)
-            except torch._dynamo.exc.BackendCompilerFailed as error:
-                raise RunError(f"torch.compile failed: {_reason(error)}\nSet trainer.compile=false.") from error
-        ((part, samples),) = batch.parts
-        self._set_rates()
-        fresh = self.graph is None
+        if self.with_update and 1 < batch.samples == self.batch_size and (measured := self._step(*batch.parts[0])):
+            return [measured]
+        if isinstance(self.parallel, Averaged):
+            self.parallel.share_buffers()
         try:
-            self.graph = self.graph or self._compile(part)
-            values, count, self.norm = self.graph(part)
-        except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit, _Unused) as error:
-            self._model_alone(_reason(error))  # Nothing has run yet: these come from tracing.
-            return self.update(batch)
-        if fresh:
+            return super().update(batch)
+        except torch._dynamo.exc.BackendCompilerFailed as error:
+            raise RunError(f"torch.compile failed: {_reason(error)}\nSet trainer.compile=false.") from error
+
+    def _step(self, part: Any, samples: int) -> Measured | None:
+        """None if the step is still to do."""
+        shapes, is_new = shapes_of((part,)), self.step_graph is None
+        if self.shapes not in (None, shapes):
+            self.with_update = False
+            return None
+        try:
+            arguments = (self.parallel.unit, self.optimizer, part, self.group.device, self.precision, self.clip)
+            self.shapes, self.step_graph = shapes, self.step_graph or StepGraph(*arguments)
+            values, count, self.norm = self.step_graph(part)
+        except _TRACING as error:  # Nothing has run yet.
+            self._model_alone(_reason(error))
+            return None
+        if is_new:
             log.info("Compiled the whole step as one graph.")
-        if self.group.device.type == "cuda":  # A CUDA graph writes its next results over these.
-            values = {name: v.clone() if torch.is_tensor(v) else v for name, v in values.items()}
-            self.norm = self.norm.clone() if self.clip and self.norm is not None else self.norm
-            count = count.clone() if torch.is_tensor(count) else count
-        return [(values, samples if count is None else count)]
+        return values, samples if count is None else count
 
-    def _set_rates(self) -> None:
-        # The rates are a tensor, so that changing them compiles nothing.
-        rates = [group["lr"] for group in self.optimizer.param_groups]
-        if len(rates) == 1:
-            self.lr.fill_(rates[0])
-        else:
-            self.lr.copy_(torch.tensor(rates), non_blocking=True)
-
-    def _compile(self, example: Any) -> Callable[[Any], Any]:
-        unit, rule, device = self.parallel.unit, rule_for(self.optimizer), self.group.device
-        assert rule
-        self._refuse_unused(example)
-        names = {parameter: name for name, parameter in unit.named_parameters()}
-        weights, updates = {}, []
-        for index, group in enumerate(self.optimizer.param_groups):
-            for parameter in group["params"]:
-                if parameter.requires_grad:
-                    weights[names[parameter]] = parameter.detach()
-                    updates.append((names[parameter], initial_state(self.optimizer, parameter), index, group))
-        buffers, lr, precision, clip = dict(unit.named_buffers()), self.lr, self.precision, self.clip
-
-        def loss_of(weights: dict[str, Tensor], buffers: dict[str, Tensor], batch: Any) -> Any:
-            with autocast(device, precision):
-                loss, values, count = functional_call(unit, (weights, buffers), (batch,))
-            extras = values if count is None else values | {"": count}
-            return loss, {name: torch.as_tensor(value) for name, value in extras.items()}
-
-        def step(batch: Any) -> Any:
-            with torch.no_grad():  # In here it is traced away, and costs a step nothing.
-                gradients, (_, values) = grad_and_value(loss_of, has_aux=True)(weights, buffers, batch)
-                norm = sum(gradient.square().sum() for gradient in gradients.values()) ** 0.5
-                scale = (clip / (norm + 1e-6)).clamp(max=1.0) if clip else 1.0
-                for name, state, index, options in updates:
-                    rule(weights[name], gradients[name] * scale, state, lr[index], options)
-            return values, values.pop("", None), norm
-
-        on_gpu = device.type == "cuda"
-        if on_gpu:  # CUDA graphs may write only to tensors that are known to stay where they are.
-            states = [tensor for _, state, _, _ in updates for tensor in state.values()]
-            for tensor in (*weights.values(), *buffers.values(), lr, *states):
-                torch._dynamo.mark_static_address(tensor)
-        else:  # The C++ build would warn that it finds no CUDA runtime.
-            logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
-        backend: dict[str, Any] = {
-            "fallback_random": True,  # Dropout draws as it does in eager mode.
-            "triton.cudagraphs": on_gpu,
-            "cpp_wrapper": device.type == "cpu",
-            "guard_filter_fn": _guards_worth_checking,
-        }
-        torch._dynamo.reset_code(step.__code__)  # or each change of the frozen set would count as a recompilation
-        return torch.compile(step, fullgraph=True, options=backend)
-
-    def _refuse_unused(self, example: Any) -> None:
-        """The graph would give a parameter outside the loss a gradient of zero, and decay it. Eager leaves it be."""
-        modes = [(layer, layer.training) for layer in self.model.modules()]
-        with untouched(self.model), torch.enable_grad(), autocast(self.group.device, self.precision):
-            for layer, training in modes:
-                layer.training = training
-            trainable = [parameter for parameter in self.parameters if parameter.requires_grad]
-            gradients = torch.autograd.grad(self.parallel.unit(example)[0], trainable, allow_unused=True)
-        if any(gradient is None for gradient in gradients):
-            raise _Unused("some parameters take no part in the loss")
+    def _pass(
+        self,
+        parallel: Local,
+        scaler: torch.amp.GradScaler | None,
+        total: int,
+        averaged: int,
+        whole_batch: bool,
+        part: Any,
+        samples: int,
+    ) -> Measured:
+        if self.whole and samples > 1 and self.batch_size in (total, None):
+            device, is_new = self.group.device, self.graph is None
+            try:
+                graph = self.graph = self.graph or PassGraph(parallel.unit, part, device, self.precision)
+                scale = scaler.scale(_constant(1.0, device)) if scaler else None
+                share = None if whole_batch else _constant((1 if graph.counts else samples) * averaged / total, device)
+                values, count = graph(part, scale, share)
+            except _TRACING as error:  # Nothing has run yet.
+                self._model_alone(_reason(error))
+            else:
+                if is_new:
+                    log.info("Compiled the forward and backward pass as one graph.")
+                self._counts = count is not None
+                return values, samples if count is None else count
+        return super()._pass(parallel, scaler, total, averaged, whole_batch, part, samples)
 
     def _model_alone(self, reason: str) -> None:
         log.info(f"Compiling the model alone, not the whole step: {reason}.")
-        self.whole = False
-        _compile_for_training(self.model)
+        self.whole = self.with_update = False
+        compile_for_training(self.model)
 
 
-def _guards_worth_checking(guards: list[Any]) -> list[bool]:
-    """All on the model, the task and the batch. Half of them only check that torch's own code is unchanged."""
-    return [not guard.name.startswith(("G['__import_torch", "__import__('torch")) for guard in guards]
+@lru_cache(maxsize=256)
+def _constant(value: float, device: torch.device) -> Tensor:
+    """As a tensor, so that another value compiles nothing."""
+    return torch.tensor(value, device=device)
 
 
-class _Unused(Exception):
-    pass
-
-
-def compile_for_updates(model: nn.Module, in_parts: bool) -> None:
-    """`in_parts`: some tasks are an update's own, and those call the model's children rather than the model."""
-    children = [child for child in model.children() if next(child.parameters(), None) is not None]
-    what = "each child of the model" if in_parts and children else "the model"
-    log.info(f"Compiling {what} alone, not the whole step: it has several updates.")
-    for module in children if in_parts and children else [model]:
-        _compile_for_training(module)
-
-
-def _compile_for_training(model: nn.Module) -> None:
-    """Validation stays eager, so that it gives what `runner eval` gives."""
-    eager = model.forward
-    options: dict[str, Any] = {"fallback_random": True}
-    # Left to itself, torch turns to kernels for any size once it has seen two. Which a step gets would then depend
-    # on where the process began, and so would its bits. They are kept for samples that differ in shape.
-    fixed, flexible = torch.compile(eager, dynamic=False, options=options), torch.compile(eager, options=options)
-    sample_shapes: set[tuple[torch.Size, ...]] = set()
-    batch_sizes: set[tuple[torch.Size, ...]] = set()
-
-    def forward(*args: Any, **kwargs: Any) -> Any:
-        if not model.training:
-            return eager(*args, **kwargs)
-        if len(sample_shapes) > 1 or len(batch_sizes) > _MOST_BATCH_SIZES:
-            return flexible(*args, **kwargs)
-        shapes = [leaf.shape for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
-        sample_shapes.add(tuple(shape[1:] for shape in shapes))
-        batch_sizes.add(tuple(shape[:1] for shape in shapes))
-        with torch._dynamo.config.patch(recompile_limit=_MOST_GRAPHS):
-            return fixed(*args, **kwargs)
-
-    model.forward = forward
+def _has(model: torch.nn.Module, kind: type) -> bool:
+    return any(isinstance(layer, kind) for layer in model.modules())
 
 
 def _reason(error: Exception) -> str:

@@ -13,8 +13,10 @@ import torch
 
 from runner.distributed import Group
 from runner.errors import Diverged
+from runner.protocols import Batch
 from runner.sharded import whole
 from runner.stats.smoothing import SmoothedValue, Timer, clock_time
+from runner.stats.throughput import Throughput
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -33,6 +35,7 @@ class TrainingStats:
         self.timer = Timer()
         self.memory = 0.0
         self.tokens: Callable[[int], tuple[int, int]] | None = None  # of a step: all so far, and a batch's
+        self.throughput: Throughput | None = None
         self._pending: list[tuple[int, list[Measured]]] = []
         self._norms: list[torch.Tensor] = []
         self._largest: dict[str, float] = {}  # loss and gradient norm, since the last line
@@ -44,6 +47,8 @@ class TrainingStats:
         began = time.perf_counter()
         batch = next(batches)
         self._waited += time.perf_counter() - began
+        if self.throughput and isinstance(batch, Batch):
+            self.throughput.count(batch.samples)
         return batch
 
     def add(self, step: int, passes: list[Measured], grad_norm: torch.Tensor | None = None) -> None:
@@ -95,6 +100,7 @@ class TrainingStats:
         return (
             peak
             | ({"tokens": tokens[0], "tokens_per_s": tokens[1] / (self.timer.mean or math.inf)} if tokens else {})
+            | (self.throughput.row(step, self.timer.mean) if self.throughput else {})
             | {name: series.median for name, series in self.series.items()}
             | {
                 "iter": step,

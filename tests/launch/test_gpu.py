@@ -1,8 +1,17 @@
+from pathlib import Path
+
 import pytest
 import torch
 
+from runner.data.image_folder import ImageFolder
+from runner.data.preprocessing import Preprocessing
+from runner.loader.augment import Augment
+from runner.loader.multi_epoch import MultiEpoch
+from runner.loader.order import Order
+from runner.loader.source import Source
 from tests.support.plain import PLAIN, plain_loop
 from tests.support.runs import EVERYTHING, TINY, assert_close, assert_same_run, callback, record, rows, weights
+from tests.support.samples import write_folder
 
 pytestmark = pytest.mark.gpu
 CUDA = ["trainer.device=cuda", "launcher.nproc=1"]
@@ -42,3 +51,19 @@ def test_nccl_gives_the_weights_of_a_plain_loop(spawn, extra):
     norm = "batch_norm" in extra
     spawn(*TINY, *CUDA, *PLAIN, extra, f"+model.batch_norm={norm}", "launcher.nproc=2", "hydra.run.dir=run").wait(0)
     assert_close(weights("run"), plain_loop(batch_norm=norm)[0].state_dict(), 1e-3)
+
+
+def test_compiled_passes_accumulate_and_the_log_has_the_throughput(train):
+    run = train(*CUDA, *PLAIN, "trainer.compile=true", "trainer.accumulate=3", "trainer.clip_grad_norm=0.5")
+    assert "as one graph" in train.result.out and rows(run, "samples_per_s")
+    assert_close(weights(run), plain_loop(clip=0.5)[0].state_dict(), 1e-4)
+
+
+@pytest.mark.parametrize("augment", [Augment(True), Augment(True, 2)])
+def test_images_that_are_finished_on_the_device_have_the_hosts_bits(augment):
+    write_folder(Path("photos"))
+    data = ImageFolder("photos", "all", size=8)
+    data.use_preprocessing(Preprocessing(8, mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.7)))
+    source = Source(data, Order(len(data), 8), augment=augment)
+    (batch,) = MultiEpoch(source, torch.device("cuda", 0), 0).batches(0, 1)
+    assert torch.equal(batch.parts[0][0][0].cpu(), source[0].parts[0][0][0])

@@ -66,7 +66,7 @@ def test_scheduled_options_are_not_compiled_into_the_step(train, monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda function, **options: function)
     config = [sets("optimizer.momentum", 0, 0.9), *PLAIN]
     compiled = train(*config, "trainer.compile=true")
-    assert "a schedule or the policy sets" in (compiled / "train.log").read_text()
+    assert "as one graph" in (compiled / "train.log").read_text()
     assert_close(weights(compiled), weights(train(*config)), 0)
 
 

@@ -95,6 +95,31 @@ class Branching(Net):
         return super().forward(images if images.sum() > 0 else images * 0.5)
 
 
+class Replacing(Net):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("seen", torch.zeros(()))
+
+    def forward(self, images):
+        if self.training:
+            self.seen = self.seen + 1
+        return super().forward(images)
+
+
+class Hooked(Net):
+    def __init__(self):
+        super().__init__()
+        self.head.weight.register_hook(lambda gradient: gradient / 2)
+
+
+class TracingOnly:
+    """Leaves out torch.compile's slow code generation, in a process of the run's own."""
+
+    def at_start(self, run):
+        compile_ = torch.compile
+        torch.compile = lambda function, options, **rest: compile_(function, backend="aot_eager", **rest)
+
+
 def two_losses(model, batch):
     """It calls the model's parts, and draws from NumPy."""
     images, labels = batch

@@ -77,7 +77,7 @@ def assert_same_run(found, expected):
     """The same bits, and the same rows but for time and memory."""
 
     def history(directory):
-        volatile = ("time", "eta", "mem", "mb_qsize", "tokens_per_s")
+        volatile = ("time", "eta", "mem", "mb_qsize", "tokens_per_s", "samples_per_s", "mfu")
         return [{k: v for k, v in row.items() if k not in volatile} for row in rows(directory, "iter")]
 
     assert record(found)["status"] == "finished"

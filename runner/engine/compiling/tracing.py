@@ -1,0 +1,58 @@
+"""What both kinds of graph need before they are traced."""
+
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+import torch._dynamo
+from torch import Tensor
+
+from runner.engine.step import autocast
+from runner.engine.unit import Unit
+from runner.layer_summary import untouched
+
+
+class Unfit(Exception):
+    """The graph would not do what an eager pass does."""
+
+
+def one_graph(function: Callable[..., Any], device: torch.device, static: Iterable[Tensor]) -> Callable[..., Any]:
+    """With kernels for each shape. `static` are the tensors that stay where they are, which a CUDA graph must know."""
+    on_gpu = device.type == "cuda"
+    for tensor in static if on_gpu else ():
+        torch._dynamo.mark_static_address(tensor)
+    if not on_gpu:  # The C++ build would warn that it finds no CUDA runtime.
+        logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
+    options: dict[str, Any] = {
+        "fallback_random": True,  # Dropout draws as it does in eager mode.
+        "triton.cudagraphs": on_gpu,
+        "cpp_wrapper": device.type == "cpu",
+        "guard_filter_fn": _guards_worth_checking,
+    }
+    torch._dynamo.reset_code(function.__code__)  # or each change of the frozen set would count as a recompilation
+    return torch.compile(function, fullgraph=True, dynamic=False, options=options)
+
+
+def try_eagerly(unit: Unit, example: Any, trainable: list[Any], device: torch.device, precision: str) -> bool:
+    """Whether the task gives a count."""
+    if any(parameter._backward_hooks or parameter._post_accumulate_grad_hooks for parameter in trainable):
+        raise Unfit("a parameter has a hook on its gradient")
+    modes, buffers = [(layer, layer.training) for layer in unit.modules()], dict(unit.named_buffers())
+    with untouched(unit.model), unit.task.memory_kept(), torch.enable_grad(), autocast(device, precision):
+        for layer, training in modes:
+            layer.training = training
+        loss, _, count = unit(example)
+        gradients = torch.autograd.grad(loss, trainable, allow_unused=True)
+        if replaced := [name for name, buffer in unit.named_buffers() if buffer is not buffers.get(name)]:
+            raise Unfit(f"the buffer {replaced[0].removeprefix('model.')} is replaced, not changed in place")
+    if any(gradient is None for gradient in gradients):  # The graph would give it zero, and decay it.
+        raise Unfit("some parameters take no part in the loss")
+    if any(gradient.is_sparse for gradient in gradients):
+        raise Unfit("some gradients are sparse")
+    return count is not None
+
+
+def _guards_worth_checking(guards: list[Any]) -> list[bool]:
+    """All on the model, the task and the batch. Half of them only check that torch's own code is unchanged."""
+    return [not guard.name.startswith(("G['__import_torch", "__import__('torch")) for guard in guards]
