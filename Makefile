@@ -2,12 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt -e
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench gpu-check
 
 run: .venv/core.stamp
 	$(BIN)/python -m runner optimizer=sgd lr_policy=warmup_cosine $(ARGS)
 
 test: .venv/test.stamp
+	$(BIN)/python -m compileall -q runner tests/support
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/lint.stamp
@@ -17,6 +18,9 @@ lint: .venv/lint.stamp
 
 bench: .venv/bench.stamp
 	$(BIN)/python -m benchmarks $(ARGS)
+
+gpu-check: .venv/test.stamp
+	$(BIN)/python -m benchmarks.gpu_check
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
