@@ -79,7 +79,10 @@ class CompiledStep(TrainStep):
         try:
             return super().update(batch)
         except torch._dynamo.exc.BackendCompilerFailed as error:
-            raise RunError(f"torch.compile failed: {_reason(error)}\nSet trainer.compile=false.") from error
+            raise RunError(
+                f"torch.compile failed: {_reason(error)}\n"
+                "On a CPU it needs a C++ compiler, such as g++. trainer.compile=false does without."
+            ) from error
 
     def _step(self, part: Any, samples: int) -> Measured | None:
         """None if the step is still to do."""

@@ -31,6 +31,7 @@ _HINTS = {
         "Under FSDP a block's weights are shards outside its own forward. "
         'Use `weight.full_tensor(grad_placements=[Partial("avg")])`, with Partial from torch.distributed.tensor.'
     ),
+    "stack expects each tensor to be equal size": "If items differ in shape, set data.collate to pad them.",
     "out of memory": "Raise trainer.accumulate to split each batch into smaller passes.",
 }
 

@@ -4,8 +4,10 @@ Seeding three generators takes longer than reading a cheap item. The first batch
 from. The others are only watched from then on, and a batch that does draw from one is read again.
 """
 
+import logging
 import random
 from collections.abc import Callable, Mapping, MutableSequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from torch.utils.data import Subset
 
 from runner.seeding import own_generators, reseed, seed_numpy
 
+log = logging.getLogger(__name__)
 NO_SAMPLE, WHOLE_BATCH = -1, -2  # what is being read, in place of a sample's index
 _FEWEST = 4  # samples in a batch for which watching pays
 
@@ -77,6 +80,8 @@ class ItemReader:
             together = None
         items = self._observed(dataset, indices, keys, reading)
         self.at_once = not self.drawn and _same(together, items)
+        if not self.at_once and together is not None and _same(items, items):  # or they cannot be compared
+            _say_unused(type(dataset).__name__)
         return items
 
     def _watched(self, dataset: Any, indices: list[int], keys: list[int], reading: MutableSequence[int]) -> list[Any]:
@@ -105,6 +110,11 @@ class ItemReader:
         for generator in watched.values():
             generator.seed(keys[-1])
         return items
+
+
+@cache  # so that it is said once
+def _say_unused(name: str) -> None:
+    log.warning(f"{name}.__getitems__ gives other items than __getitem__, so only __getitem__ is used.")
 
 
 def _reads_batches(dataset: object) -> bool:

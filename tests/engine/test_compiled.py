@@ -64,7 +64,7 @@ def tracing_only(monkeypatch):
     """Leave out the slow code generation, where tracing decides the result."""
     compile_ = torch.compile
     monkeypatch.setattr(
-        torch, "compile", lambda function, options, **rest: compile_(function, backend="aot_eager", **rest)
+        torch, "compile", lambda function, options, **rest: compile_(function, **rest | {"backend": "aot_eager"})
     )
 
 
@@ -147,3 +147,10 @@ def test_a_run_of_an_earlier_release_stays_compiled_as_it_was(train, cli, tracin
     (run / "run.json").write_text(json.dumps(content))
     assert "an earlier release" in cli("resume", run).out
     assert "an earlier release" in cli("resume", run, "trainer.epochs=4").out
+
+
+def test_a_draw_from_pythons_random_gives_eagers_weights(train):
+    config = [f"model._target_={PARTS}.Jittering", "trainer.max_steps=4"]
+    compiled = train(*config, "trainer.compile=true")
+    assert "leaves a graph eager" in train.result.err
+    assert_close(weights(compiled), weights(train(*config)))

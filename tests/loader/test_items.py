@@ -127,3 +127,14 @@ def test_workers_build_no_order_of_their_own():
         )
     finally:
         loader.close()
+
+
+def test_a_batch_reader_that_gives_other_items_is_named(caplog):
+    class Noisy(Drawing):
+        def __getitems__(self, indices):
+            return [self[0] for _ in indices]
+
+    source = Source(Noisy(), ORDER, noisy)
+    for step in range(3):
+        source[step]
+    assert caplog.text.count("Noisy.__getitems__ gives other items") == 1

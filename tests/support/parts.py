@@ -75,6 +75,11 @@ class ByRank(Net):
         return logits if self.skips and rank else self.paths[rank](logits)
 
 
+class Jittering(Net):
+    def forward(self, images):
+        return super().forward(images * random.uniform(0.2, 1.8) if self.training else images)
+
+
 class Viewing(nn.Module):
     def __init__(self):
         super().__init__()
@@ -117,7 +122,7 @@ class TracingOnly:
 
     def at_start(self, run):
         compile_ = torch.compile
-        torch.compile = lambda function, options, **rest: compile_(function, backend="aot_eager", **rest)
+        torch.compile = lambda function, options, **rest: compile_(function, **rest | {"backend": "aot_eager"})
 
 
 def two_losses(model, batch):

@@ -8,6 +8,7 @@ import torch._dynamo
 from torch import nn
 
 from runner.engine.compiling.shapes import ByShape
+from runner.engine.compiling.tracing import forward_graphs
 
 log = logging.getLogger(__name__)
 _MOST_GRAPHS = 64  # each size of pass for each frozen set
@@ -25,8 +26,7 @@ def compile_for_updates(model: nn.Module, in_parts: bool) -> None:
 def compile_for_training(model: nn.Module) -> None:
     """Validation stays eager, so that it gives what `runner eval` gives."""
     eager = model.forward
-    options: dict[str, Any] = {"fallback_random": True}
-    compiled = ByShape(torch.compile(eager, dynamic=False, options=options), torch.compile(eager, options=options))
+    compiled = ByShape(forward_graphs(eager, dynamic=False), forward_graphs(eager))
 
     def forward(*args: Any, **kwargs: Any) -> Any:
         if not model.training:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.func import functional_call, grad_and_value
 
 from runner.engine.compiling.shapes import ByShape
-from runner.engine.compiling.tracing import one_graph, try_eagerly
+from runner.engine.compiling.tracing import forward_graphs, one_graph, try_eagerly
 from runner.engine.step import autocast
 from runner.engine.unit import Unit
 
@@ -60,7 +60,7 @@ class PassGraph:
             return finished(list(gradients), loss.detach(), {name: value.detach() for name, value in values.items()})
 
         torch._dynamo.reset_code(forward.__code__)
-        compiled_forward = torch.compile(forward, fullgraph=True, options={"fallback_random": True})
+        compiled_forward = forward_graphs(forward, fullgraph=True)
         self.run = ByShape(one_graph(run, device, [*weights.values(), *buffers.values()]), run_any_shape)
 
     def __call__(self, batch: Any, scale: Tensor | None, share: Tensor | None) -> tuple[dict[str, Any], Any]:

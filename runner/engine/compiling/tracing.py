@@ -1,7 +1,9 @@
-"""What both kinds of graph need before they are traced."""
+"""How graphs are compiled, and the trial that comes first."""
 
 import logging
+import random
 from collections.abc import Callable, Iterable
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -12,9 +14,26 @@ from runner.engine.step import autocast
 from runner.engine.unit import Unit
 from runner.layer_summary import untouched
 
+log = logging.getLogger(__name__)
+
 
 class Unfit(Exception):
     """The graph would not do what an eager pass does."""
+
+
+def forward_graphs(function: Callable[..., Any], **more: Any) -> Callable[..., Any]:
+    """Autograd runs their backward graphs."""
+    return torch.compile(function, backend=_inductor, options={"fallback_random": True}, **more)
+
+
+def _inductor(graph: torch.fx.GraphModule, inputs: list[Any], options: dict[str, Any]) -> Any:
+    if any(node.op == "placeholder" and node.name.startswith("random_value") for node in graph.graph.nodes):
+        log.warning(
+            "trainer.compile leaves a graph eager: it takes a number from Python's `random`, which torch's "
+            "kernels misread. Draw it with torch."
+        )
+        return graph.forward
+    return import_module("torch._inductor").compile(graph, inputs, options)
 
 
 def one_graph(function: Callable[..., Any], device: torch.device, static: Iterable[Tensor]) -> Callable[..., Any]:
@@ -42,7 +61,10 @@ def try_eagerly(unit: Unit, example: Any, trainable: list[Any], device: torch.de
     with untouched(unit.model), unit.task.memory_kept(), torch.enable_grad(), autocast(device, precision):
         for layer, training in modes:
             layer.training = training
+        before = random.getstate()
         loss, _, count = unit(example)
+        if random.getstate() != before:
+            raise Unfit("the pass draws from Python's `random`")
         gradients = torch.autograd.grad(loss, trainable, allow_unused=True)
         if replaced := [name for name, buffer in unit.named_buffers() if buffer is not buffers.get(name)]:
             raise Unfit(f"the buffer {replaced[0].removeprefix('model.')} is replaced, not changed in place")
