@@ -118,7 +118,7 @@ def lightning(work: Workload) -> Result:
             return loss
 
         def train_dataloader(self) -> DataLoader[Any]:
-            return DataLoader(loader.dataset, work.batch // work.ranks, True) if work.ranks > 1 else loader
+            return DataLoader(loader.dataset, work.batch // work.ranks, shuffle=True) if work.ranks > 1 else loader
 
         def on_train_batch_end(self, *_: Any) -> None:
             watch.tick()
