@@ -194,17 +194,11 @@ def finetune(repeats: int, device: str = "cpu") -> None:
 
 
 def reduction(repeats: int, device: str = "cpu") -> None:
-    """`experiment=finetune`, with its pretrained ResNet-18, for three epochs. Both ways run at once."""
+    """`experiment=finetune`, with its pretrained ResNet-18 and its 80 steps. Both ways run at once."""
     print("| seed | decoded whole | reduced |\n|---|---|---|")
     with made_up_photos(160, 400, garments=True) as root, _empty_cache():
-        recipe = ["experiment=finetune", f"data.root={root}", "trainer.epochs=3", "trainer.val_every_steps=30"]
-        recipe += [
-            "data.cache=true",
-            "trainer.threads=1",
-            f"trainer.device={device}",
-            "launcher.nproc=1",
-            "logger=none",
-        ]
+        recipe = ["experiment=finetune", f"data.root={root}", "trainer.val_every_steps=80", "data.cache=true"]
+        recipe += ["trainer.threads=1", f"trainer.device={device}", "launcher.nproc=1", "logger=none"]
         for seed in range(min(repeats, 3)):
             runs = {way: f"{root}/.run-{seed}-{way}" for way in ("false", "true")}
             command = [sys.executable, "-m", "runner", *recipe, f"seed={seed}"]
