@@ -5,12 +5,14 @@ import multiprocessing
 import os
 import random
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
+from functools import reduce
 from itertools import product
 from pathlib import Path
 
@@ -24,21 +26,21 @@ _WSD += ["trainer.val_every_steps=500", "checkpoint.every_steps=500"]
 
 
 def pruning(repeats: int) -> None:
+    """Each seed is a sweep of its own. Then they are the repeats of one sweep, whose winner has the best mean."""
     print("| seed | | steps | seconds | the winner's accuracy |\n|---|---|---|---|---|")
     grid = [f"{key}={','.join(map(str, values))}" for key, values in _GRID.items()]
-    for seed in range(min(repeats, 3)):
+    seeds = [str(seed) for seed in range(min(repeats, 3))]
+    ways = [*product(seeds, ("full grid", "halving", "Optuna's Hyperband"))]
+    ways += product([",".join(seeds)], ("full grid", "halving")) if len(seeds) > 1 else []
+    for seed, name in ways:
         with tempfile.TemporaryDirectory() as scratch:
-            for name in ("full grid", "halving", "Optuna's Hyperband"):
-                folder, began = Path(scratch, name[0]), time.perf_counter()
-                if name.startswith("Optuna"):
-                    _hyperband(folder, seed)
-                else:
-                    prune = ["sweep.prune=halving"] if name == "halving" else []
-                    _sweep(folder, *_RECIPE, *grid, f"seed={seed}", *prune)
-                seconds, records = time.perf_counter() - began, _records(folder)
-                best = max(record["metrics"]["val/accuracy"] for record in records if record["step"] == _STEPS)
-                steps = sum(record["step"] for record in records)
-                print(f"| {seed} | {name} | {steps:,} | {seconds:.0f} | {best:.4f} |", flush=True)
+            folder, began = Path(scratch, "sweep"), time.perf_counter()
+            if name.startswith("Optuna"):
+                _hyperband(folder, int(seed))
+            else:
+                _sweep(folder, *_RECIPE, *grid, f"seed={seed}", *(["sweep.prune=halving"] if name == "halving" else []))
+            seconds, steps = time.perf_counter() - began, sum(record["step"] for record in _records(folder))
+            print(f"| {seed} | {name} | {steps:,} | {seconds:.0f} | {_best_mean(folder):.4f} |", flush=True)
 
 
 def sharing(_: int) -> None:
@@ -71,6 +73,15 @@ def _sweep(folder: Path, *overrides: str) -> None:
 
 def _records(folder: Path) -> list[dict]:
     return [json.loads(path.read_text()) for path in folder.glob("*/run.json")]
+
+
+def _best_mean(folder: Path) -> float:
+    scores: dict[tuple[float, ...], list[float]] = {}
+    for record in _records(folder):
+        if record["step"] == _STEPS:
+            setting = tuple(reduce(dict.get, key.split("."), record["config"]) for key in _GRID)
+            scores.setdefault(setting, []).append(record["metrics"]["val/accuracy"])
+    return max(map(statistics.fmean, scores.values()))
 
 
 def _hyperband(folder: Path, seed: int) -> None:
