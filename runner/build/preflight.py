@@ -57,6 +57,7 @@ class Preflight:
     def __init__(self) -> None:
         self._built: set[str] = set()
         self._has_rules: dict[str, bool] = {}  # by the nodes of the freezer and the multiplier
+        self._modes: dict[str, str] = {}  # by all that decides the monitor of a built-in task
         self.mode: str | None = None  # of the latest job's monitor
 
     def __call__(self, config: dict[str, Any], build_too: bool = True) -> None:
@@ -69,7 +70,10 @@ class Preflight:
         if (nodes := repr([part.node for part in parts])) not in self._has_rules:
             made = [part.make({"clock": any_length}) for part in parts]
             self._has_rules[nodes] = any(getattr(component, "rules", None) for component in made)
-        self._check_monitor(blueprint)
+        decisive = repr([blueprint.settings.monitor, blueprint.task.node, config["data"], ours(config, "metrics")])
+        if decisive not in self._modes or not is_builtin(blueprint.task.node):
+            self._modes[decisive] = self._monitor_mode(blueprint)
+        self.mode = self._modes[decisive]
         own = not all(is_builtin(part.node) for part in (blueprint.model, blueprint.data["train"]))
         # The user's model may be huge, so it is built only when there are names to match against it.
         has_names = config["init_from"] or read_updates(config) or self._has_rules[nodes]
@@ -81,7 +85,7 @@ class Preflight:
             self._built.add(text)
             assemble(blueprint, Group(), Start())
 
-    def _check_monitor(self, blueprint: Blueprint) -> None:
+    def _monitor_mode(self, blueprint: Blueprint) -> str:
         monitor = blueprint.settings.monitor
         modes = dict(read(TaskMembers, blueprint.task.make_callable()).metric_modes)
         metric = monitor.metric or next(iter(modes), "val/loss")
@@ -90,4 +94,4 @@ class Preflight:
         if metrics := make_metrics(blueprint.config, ANY_FACTS):
             names, stated = [], metrics.mode(metric)
             modes |= {set_and_metric(metric, sets)[1]: stated} if stated else {}
-        self.mode = resolve_metric("monitor", metric, monitor.mode, names, modes, sets)[1]
+        return resolve_metric("monitor", metric, monitor.mode, names, modes, sets)[1]

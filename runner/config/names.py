@@ -7,6 +7,7 @@ import copy
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from runner.config.checks import Auto, Count, Positive, Range, Whole, fits
@@ -125,6 +126,7 @@ def is_own(config: Mapping[str, Any], key: str) -> bool:
     return under(key, *config.get(OWN, ()))
 
 
+@lru_cache(maxsize=4096)
 def name_of(key: str) -> str | None:
     return next((name for name in NAMES if under(key, name)), None)
 

@@ -57,3 +57,8 @@ def test_a_grid_reads_its_files_once(cli, monkeypatch):
     monkeypatch.setattr(_Composition, "__init__", lambda self, *a, **k: (made.append(1), real(self, *a, **k))[1])
     assert "lrr" in cli("--multirun", "seed=range(10)", "+optimizer.lrr=1,2", code=2).err
     assert len(made) == 2  # the sweep's own config, and its jobs'
+
+
+def test_a_later_jobs_monitor_is_checked_too(cli):
+    error = cli("--multirun", "monitor.metric=val/loss,val/lost", "seed=0,1", code=2).err
+    assert "job 2 " in error and "val/lost" in error
