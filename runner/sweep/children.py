@@ -1,6 +1,5 @@
 """The sweep's child processes. The sweep imports torch once and never works with it, so they can be forks."""
 
-import gc
 import multiprocessing
 import os
 import sys
@@ -114,7 +113,6 @@ def _job(parent: int, spec: RunSpec, gpus: list[str] | None) -> None:
 @contextmanager
 def _silent(parent: int) -> Iterator[None]:
     die_with_parent(parent)
-    gc.freeze()  # Or each full collection would walk through torch and the configs of all the jobs.
     with (
         open(os.devnull, "w") as nowhere,
         redirect_stdout(nowhere),

@@ -1,11 +1,10 @@
 """The Hydra launcher: it composes, checks and records a batch of jobs, then runs them."""
 
-import gc
 import logging
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -93,7 +92,7 @@ class SweepLauncher:
 
     def compose_all(self, job_overrides: Sequence[Sequence[str]], first: int) -> tuple[list[DictConfig], list[RunSpec]]:
         configs, jobs, to_yaml = [], [], YamlWriter()
-        with reusing(self.context.config_loader), _collecting_seldom():
+        with reusing(self.context.config_loader):
             for index in counted(len(job_overrides), "Composing the jobs' configs"):
                 configs.append(self.compose(job_overrides[index], first + index))
                 jobs.append(self.spec(configs[-1], to_yaml))
@@ -181,14 +180,3 @@ class Delegating(SweepLauncher):
         for number, result in enumerate(results, first):
             if result.status is JobStatus.FAILED:  # `return_value` would print the overrides, with their secrets.
                 log.warning(f"{kind.__name__} reports of job {number}: {result._return_value}")
-
-
-@contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """A config is thousands of objects that stay. At Python's own pace, its collector walks them again and again."""
-    before = gc.get_threshold()
-    gc.set_threshold(100_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
