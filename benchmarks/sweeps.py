@@ -12,9 +12,10 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
-from functools import reduce
 from itertools import product
 from pathlib import Path
+
+from runner.config.tree import select
 
 _MACHINE = ["trainer.threads=1", "trainer.device=cpu", "logger=none", "log.period=100"]
 _STEPS, _PERIOD = 1800, 200
@@ -79,7 +80,7 @@ def _best_mean(folder: Path) -> float:
     scores: dict[tuple[float, ...], list[float]] = {}
     for record in _records(folder):
         if record["step"] == _STEPS:
-            setting = tuple(reduce(dict.get, key.split("."), record["config"]) for key in _GRID)
+            setting = tuple(select(record["config"], key) for key in _GRID)
             scores.setdefault(setting, []).append(record["metrics"]["val/accuracy"])
     return max(map(statistics.fmean, scores.values()))
 
