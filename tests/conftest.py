@@ -1,5 +1,7 @@
 import gc
 import json
+import os
+import sys
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -8,6 +10,7 @@ import pytest
 import torch
 
 from runner.cli import main
+from tests.support import stand_in
 from tests.support.processes import Command
 from tests.support.runs import ROOT, TINY
 from tests.support.spawning import child_without_fork
@@ -15,6 +18,19 @@ from tests.support.spawning import child_without_fork
 
 def pytest_addoption(parser):
     parser.addoption("--spawn", action="store_true", help="start workers, ranks and jobs as macOS does, with no fork")
+    parser.addoption("--device", help="the accelerator for tests/device: stand-in, or a real one such as cuda")
+
+
+def pytest_configure(config):
+    wanted, path = config.getoption("--device"), [ROOT]
+    if wanted == "stand-in":
+        if stand_in.FILE.exists():
+            stand_in.load()
+            path.append(stand_in.SITE)
+            sys.path.append(str(stand_in.SITE))  # multiprocessing gives its children this, not PYTHONPATH.
+    elif wanted and wanted != getattr(torch.accelerator.current_accelerator(check_available=True), "type", None):
+        raise pytest.UsageError(f"--device: torch finds no {wanted} device here. --device=stand-in needs no hardware.")
+    os.environ["PYTHONPATH"] = os.pathsep.join(map(str, path))
 
 
 def pytest_collection_finish():
@@ -30,7 +46,6 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
 
 
 @pytest.fixture
