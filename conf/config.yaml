@@ -25,12 +25,13 @@ trainer:
   max_steps: null  # when set, the length of the run in place of epochs
   max_tokens: null  # the same, for windows of text; with max_steps too, the shorter holds
   max_minutes: null  # saves and stops after this long, with exit code 75
-  accumulate: 1
+  accumulate: 1  # passes in a step; auto: as few as fit the device's memory
   slices: null  # cuts each batch into so many fixed parts, which gives the same bits on any number of ranks
   clip_grad_norm: null
-  precision: fp32  # fp32, bf16, fp16
+  precision: fp32  # fp32, tf32, bf16, fp16
   compile: false
-  device: auto  # auto, cpu, cuda, mps
+  cuda_graphs: auto  # with compile; auto: where a pass needs little memory
+  device: auto  # auto, cpu, or torch's accelerator: cuda, mps, xpu
   threads: auto
   deterministic: false
   val_every_steps: null  # null: after each epoch

@@ -10,9 +10,9 @@ import torch
 import torch.distributed as dist
 
 from runner.errors import ConfigError
+from runner.system.devices import CPU
 
 T = TypeVar("T")
-CPU = torch.device("cpu")
 _ENVELOPE = 4096  # bytes
 
 

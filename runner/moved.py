@@ -19,7 +19,8 @@ MOVED: dict[str, dict[str, str]] = {
     ),
     "runner.build.preflight": _at("runner.compat.build", "check_components"),
     "runner.build.stored": {"stored_spec": "runner.inference.load", "restored": "runner.compat.launch"},
-    "runner.build.trainer": {"build_tracker": "runner.compat.build", "loader_node": "runner.build.blueprint"},
+    "runner.build.trainer": {"build_tracker": "runner.compat.build", "loader_node": "runner.build.blueprint"}
+    | _at("runner.build.placing", "build_parallel", "pass_size", "place"),
     "runner.data.cells": _at("runner.compat.tables", "is_numeric", "read_numbers")
     | _at("runner.data.tables.cells", "MISSING"),
     "runner.data.doubts": _at("runner.compat.tables", "question_categories", "refuse_total"),
@@ -38,7 +39,7 @@ MOVED: dict[str, dict[str, str]] = {
     ),
     "runner.launch.inference": _at("runner.compat.launch", "loaded"),
     "runner.launch.torchrun": _at("runner.compat.launch", "run_ranks"),
-    "runner.loader.source": _at("runner.protocols", "Loader"),
+    "runner.loader.source": _at("runner.protocols", "Loader") | _at("runner.system.devices", "to_device"),
 }
 
 

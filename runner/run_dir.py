@@ -21,7 +21,7 @@ from runner.files import atomic, write_json
 from runner.record import RunRecord
 
 log = logging.getLogger(__name__)
-FORMAT = 3
+FORMAT = 4
 SWEEP_FILE = "sweep.json"
 
 

@@ -9,6 +9,8 @@ from typing import TypeVar
 import numpy as np
 import torch
 
+from runner.system.devices import backend
+
 Counter = TypeVar("Counter", int, np.ndarray)
 Generator = torch.Generator | np.random.Generator | np.random.RandomState | random.Random
 _MASK = 2**64 - 1
@@ -54,12 +56,8 @@ def reseed(key: int, device: torch.device | None = None) -> None:
     torch.default_generator.manual_seed(key)
     seed_numpy(key)
     random.seed(key)
-    if device is None or device.type == "cpu":
-        return
-    if device.type == "cuda":
-        torch.cuda.default_generators[device.index].manual_seed(key)
-    else:
-        torch.mps.manual_seed(key)
+    if device is not None and device.type != "cpu":
+        backend(device.type).seed(device, key)
 
 
 def seed_numpy(key: int) -> None:

@@ -28,7 +28,8 @@ from runner.build.metrics import make_metrics
 from runner.build.preview import Preview
 from runner.build.probe import Probe, make_monitor
 from runner.build.sampling import order_data, require_one_order
-from runner.build.trainer import build_parallel, build_trainer, place
+from runner.build.trainer import build_trainer
+from runner.build.placing import build_parallel, place
 from runner.build.updates import plan_updates
 from runner.config.names import ours
 from runner.distributed import Group
@@ -85,7 +86,7 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
     with group.together(), trial_runs():
         clock = order_data(subject, start.step)
         _check_start(subject, start, clock.total_steps)
-        run = Run(subject.model, None, clock, group, start.directory, start.step, passes=settings.trainer.accumulate)
+        run = Run(subject.model, None, clock, group, start.directory, start.step, passes=settings.trainer.passes)
         run.clock = watched(clock, RunDir(start.directory).length_mark) if start.is_shared else clock
         run.values = read_values(ours(blueprint.config, "schedules"), clock, start.step)
         subject.bound_task.run = run

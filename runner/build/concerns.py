@@ -8,7 +8,7 @@ from torch import nn
 
 from runner.build.blueprint import Config
 from runner.build.experiment import Experiment
-from runner.build.trainer import pass_size
+from runner.build.placing import pass_size
 from runner.config.names import ours
 from runner.errors import ConfigError
 from runner.run_dir import RunDir

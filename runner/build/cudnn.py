@@ -9,7 +9,8 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.data import IterableDataset
 
 from runner.build.experiment import Subject
-from runner.distributed import CPU
+from runner.system.devices import CPU, backend
+from runner.system.cuda import tune_convolutions
 from runner.loader.order import Order
 from runner.loader.source import Source
 from runner.seeding import random_state_kept
@@ -24,10 +25,10 @@ _SAMPLES = 16
 def choose_benchmark(subject: Subject, device: torch.device) -> None:
     """Call it inside `hardware.configured`, which puts the switch back."""
     trainer = subject.settings.trainer
-    if trainer.cudnn_benchmark != "auto" or trainer.deterministic or device.type != "cuda":
+    if trainer.cudnn_benchmark != "auto" or trainer.deterministic or not backend(device.type).tunes_convolutions:
         return
     varies = any(isinstance(layer, _ConvNd) for layer in subject.model.modules()) and shapes_vary(subject)
-    torch.backends.cudnn.benchmark = not varies
+    tune_convolutions(not varies)
     if varies:
         log.info("cuDNN's benchmark is off: the samples differ in shape. trainer.cudnn_benchmark=true turns it on.")
 

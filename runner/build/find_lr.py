@@ -15,7 +15,7 @@ from runner.config.settings import GuardSettings
 from runner.distributed import Group
 from runner.engine.loop import Trainer
 from runner.errors import ConfigError, Diverged
-from runner.hardware import check_ranks, choose_threads, configured, device_type, open_device
+from runner.hardware import check_ranks, choose_threads, configured_for, device_type, open_device
 from runner.optim.curves import exponential
 
 log = logging.getLogger(__name__)
@@ -71,9 +71,7 @@ def find_lr(config: dict[str, Any], start: float, end: float, steps: int) -> Sea
     settings = replace(settings, guard=GuardSettings(), trainer=replace(settings.trainer, compile=False))
     group = Group(device=open_device(device_type(settings), 0))
     with (
-        configured(
-            choose_threads(settings, group, None), settings.trainer.deterministic, settings.trainer.cudnn_benchmark
-        ),
+        configured_for(settings.trainer, choose_threads(settings, group, None)),
         TemporaryDirectory() as scratch,
         ExitStack() as cleanup,
     ):

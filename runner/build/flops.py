@@ -9,7 +9,7 @@ from runner.build.experiment import Experiment
 from runner.distributed import Group
 from runner.engine.step import autocast
 from runner.layer_summary import untouched
-from runner.loader.source import to_device
+from runner.system.devices import backend, to_device
 from runner.optim.schedule import freeze, stage_at
 from runner.stats.throughput import Throughput, peak_flops
 from runner.tasks.means import measure
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def gpu_name(device: torch.device) -> str | None:
-    return torch.cuda.get_device_name(device) if device.type == "cuda" else None
+    return backend(device.type).product_name(device)
 
 
 def make_throughput(experiment: Experiment, group: Group, start: int, sharded: bool) -> Throughput | None:

@@ -79,7 +79,7 @@ def _one(experiment: Experiment, each: list[Rates], parallel: Local, group: Grou
         step: TrainStep = CompiledStep(
             *arguments,
             batch_size=order_for(experiment, group).fixed_batch_size,
-            accumulate=trainer.accumulate,
+            accumulate=trainer.passes,
             guarded=bool(settings.guard),
             varying=bool(experiment.values.sets or read(PolicyMembers, experiment.policy).momentum_at),
             pass_graphs=experiment.facts.get("pass_graphs", True),

@@ -16,13 +16,13 @@ from runner.config.metrics import guess_mode
 from runner.config.names import ours
 from runner.engine.bound_task import BoundEvaluator, BoundTask
 from runner.engine.evaluation import named
-from runner.engine.gathering import slice_pass
+from runner.engine.gathering import fitting_pass, slice_pass
 from runner.engine.monitor import Monitor
 from runner.engine.named_sets import on_set, set_and_metric
-from runner.engine.step import autocast
+from runner.engine.step import HALF, autocast
 from runner.errors import ConfigError, RunError, suggestion
 from runner.layer_summary import Summary, parameters_only, summarise, untouched
-from runner.loader.source import to_device
+from runner.system.devices import backend, to_device
 from runner.protocols import PolicyMembers
 from runner.tasks.means import measure
 
@@ -68,7 +68,7 @@ class Probe:
 
     def try_gathering(self, task: BoundTask) -> None:
         trainer = self.subject.settings.trainer
-        if task.wants_run and (trainer.accumulate > 1 or trainer.slices):
+        if task.wants_run and (trainer.accumulate != 1 or trainer.slices):
             try:
                 with untouched(self.model), torch.enable_grad(), task.memory_kept(), self._as_a_pass():
                     task(self.model, self.sample[0])
@@ -113,7 +113,8 @@ class Probe:
         return own[0] if own and "val/loss" not in own else "val/loss"
 
     def _as_a_pass(self) -> AbstractContextManager[None]:
-        return slice_pass() if self.subject.settings.trainer.slices else nullcontext()
+        trainer = self.subject.settings.trainer
+        return slice_pass() if trainer.slices else fitting_pass() if trainer.accumulate == "auto" else nullcontext()
 
     def _validate(self, strict: bool = True) -> None:
         self._names = []
@@ -158,7 +159,7 @@ class Probe:
 
     def suits_channels_last(self, precision: str) -> bool:
         """Convolutions are faster so on a CPU and in half precision on a GPU, if the model can take it."""
-        wins = self.device.type == "cpu" or (self.device.type == "cuda" and precision != "fp32")
+        wins = self.device.type == "cpu" or (backend(self.device.type).likes_channels_last and precision in HALF)
         if not wins or not any(isinstance(layer, nn.Conv2d) for layer in self.model.modules()):
             return False
         try:

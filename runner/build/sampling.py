@@ -20,7 +20,8 @@ from runner.config.names import ours
 from runner.config.tree import flatten
 from runner.data.digests import digest
 from runner.data.folds import View
-from runner.distributed import CPU, Group
+from runner.distributed import Group
+from runner.system.devices import CPU
 from runner.errors import ConfigError
 from runner.loader.order import Order
 from runner.protocols import DatasetMembers
@@ -83,7 +84,7 @@ def order_for(subject: Subject, group: Group) -> Order:
     """This rank's view of the order."""
     order = subject.order or _plain(subject)
     trainer = subject.settings.trainer
-    return replace(order, rank=group.rank, ranks=group.size, accumulate=trainer.accumulate, slices=trainer.slices)
+    return replace(order, rank=group.rank, ranks=group.size, accumulate=trainer.passes, slices=trainer.slices)
 
 
 def require_one_order(subject: Subject, group: Group) -> None:

@@ -1,4 +1,4 @@
-"""Putting an experiment on its device and wiring the loop around it."""
+"""Wiring the loop around an experiment that is on its device."""
 
 import logging
 import math
@@ -14,7 +14,7 @@ from runner.build.blueprint import Part
 from runner.build.experiment import Experiment, Subject
 from runner.build.length import token_counter
 from runner.build.optimization import build_optimization
-from runner.build.probe import Probe
+from runner.build.placing import pass_size
 from runner.build.sampling import order_for
 from runner.distributed import Group
 from runner.engine.callbacks import Callbacks
@@ -42,43 +42,6 @@ if TYPE_CHECKING:
     from runner.loader.iterable.stream import Stream
 
 log = logging.getLogger(__name__)
-
-
-def pass_size(subject: Subject, ranks: int) -> int:
-    """The samples in one forward pass of one rank."""
-    trainer = subject.settings.trainer
-    return math.ceil(subject.settings.loader.batch_size / (trainer.slices or ranks * trainer.accumulate))
-
-
-def place(subject: Subject, group: Group, sharded: bool = False) -> Probe:
-    """Move the model to its device and layout. One that is to be sharded stays on the host until then."""
-    trainer = subject.settings.trainer
-    device = torch.device("cpu") if sharded else group.device
-    subject.model.to(device)
-    if isinstance(subject.task, nn.Module):
-        subject.task.to(device)
-    probe = Probe(subject, pass_size(subject, group.size), device)
-    channels_last = trainer.channels_last
-    if channels_last == "auto":
-        suits = f"channels_last/{device.type}/{trainer.precision}"
-        channels_last = not sharded and subject.facts.remember(
-            suits, lambda: probe.suits_channels_last(trainer.precision)
-        )
-    if channels_last:
-        subject.model.to(memory_format=torch.channels_last)
-    return probe
-
-
-def build_parallel(experiment: Experiment, group: Group, layers: Sequence[str] = ()) -> Local:
-    trainer = experiment.settings.trainer
-    unit = Unit(experiment.model, experiment.bound_task)
-    if group.size == 1 or trainer.slices:
-        return Local(unit)
-    if trainer.parallel == "ddp":
-        return Replicated(unit, trainer.find_unused_parameters)
-    if isinstance(experiment.task, nn.Module):
-        experiment.task.to(group.device)
-    return Sharded(unit, group, layers)
 
 
 def build_trainer(

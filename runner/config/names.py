@@ -90,6 +90,7 @@ NAMES = {
     "trainer.max_tokens": Name(None, Positive | None, since=3),
     "trainer.activation_checkpointing": Name(None, str | None, since=3),
     "trainer.cudnn_benchmark": Name("auto", bool | Auto, since=3),
+    "trainer.cuda_graphs": Name("auto", bool | Auto, since=4),
     "sweep.over": Name(["seed", "data.fold"], Sequence[str], since=3),
     "sweep.prune": Name(None, Literal["halving"] | None, since=3),
     "sweep.prune_factor": Name(3, PruneFactor, since=3),

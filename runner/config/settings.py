@@ -11,16 +11,18 @@ from runner.config.names import NAMES, DebugMode, PruneFactor, ours
 from runner.config.tree import put
 from runner.errors import ConfigError
 
+DeviceType = Annotated[str, Range("such as auto, cpu or cuda, with no number after a colon", str.isidentifier)]
+
 
 @dataclass(frozen=True)
 class TrainerSettings:
     epochs: Count = 20
     max_steps: Count | None = None
-    accumulate: Count = 1
+    accumulate: Count | Auto = 1
     clip_grad_norm: Positive | None = None
-    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    precision: Literal["fp32", "tf32", "bf16", "fp16"] = "fp32"
     compile: bool = False
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    device: DeviceType = "auto"
     threads: Count | Auto = "auto"
     deterministic: bool = False
     val_every_steps: Count | None = None
@@ -35,17 +37,32 @@ class TrainerSettings:
     slices: Count | None = None
     activation_checkpointing: str | None = None
     cudnn_benchmark: bool | Auto = "auto"
+    cuda_graphs: bool | Auto = "auto"
 
     def __post_init__(self) -> None:
         if self.deterministic and self.cudnn_benchmark is True:
             raise ConfigError("trainer.cudnn_benchmark=true would undo trainer.deterministic. Set it to auto.")
         for applies, other, why in (
-            (self.accumulate > 1, "accumulate=1", "a rank already runs its slices one after another"),
+            (self.accumulate != 1, "accumulate=1", "a rank already runs its slices one after another"),
             (self.parallel == "fsdp", "parallel=ddp", "FSDP sums gradients in an order that depends on the ranks"),
             (self.sync_batch_norm, "sync_batch_norm=false", "each slice has norm statistics of its own"),
         ):
             if self.slices and applies:
                 raise ConfigError(f"trainer.slices: {why}. Set trainer.{other}, or trainer.slices=null.")
+        for applies, other, what in (
+            (self.parallel == "fsdp", "parallel=ddp", "FSDP exchanges weights"),
+            (self.sync_batch_norm, "sync_batch_norm=false", "synchronised batch norm exchanges statistics"),
+        ):
+            if self.accumulate == "auto" and applies:
+                raise ConfigError(
+                    f"trainer.accumulate=auto: {what} during a pass, so the other ranks would wait for ever for one "
+                    f"that runs out of memory. Give trainer.accumulate a number, or set trainer.{other}."
+                )
+
+    @property
+    def passes(self) -> int:
+        """The forward and backward passes of a rank in one step; with `accumulate=auto`, at first."""
+        return 1 if self.accumulate == "auto" else self.accumulate
 
     @property
     def length_key(self) -> str:

@@ -13,6 +13,7 @@ from runner.errors import ConfigError, RunError
 
 _in_filler = ContextVar("in_filler", default=False)
 _in_slice = ContextVar("in_slice", default=False)
+_in_fitting = ContextVar("in_fitting", default=False)
 
 
 def filler_pass() -> AbstractContextManager[None]:
@@ -22,6 +23,11 @@ def filler_pass() -> AbstractContextManager[None]:
 
 def slice_pass() -> AbstractContextManager[None]:
     return _marked(_in_slice)
+
+
+def fitting_pass() -> AbstractContextManager[None]:
+    """Under `trainer.accumulate=auto`, a pass that may run out of memory on this rank alone."""
+    return _marked(_in_fitting)
 
 
 @contextmanager
@@ -42,6 +48,11 @@ def gather_rows(tensor: Tensor, group: Group) -> Tensor:
         raise ConfigError(
             "trainer.slices: a rank runs its slices one after another, so run.gather in a task or an evaluator cannot "
             "see the other slices' rows. Set trainer.slices=null."
+        )
+    if _in_fitting.get():
+        raise ConfigError(
+            "trainer.accumulate=auto may cut a batch into passes, and run.gather in a task or an evaluator needs all "
+            "ranks' rows at once. Set trainer.accumulate=1."
         )
     rows = tensor if tensor.ndim else tensor[None]
     if group.size == 1:

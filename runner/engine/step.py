@@ -23,11 +23,11 @@ from runner.stats.training import Measured
 if TYPE_CHECKING:
     from runner.engine.slices.passes import Slices
 
-_HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
+HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def autocast(device: torch.device, precision: str) -> AbstractContextManager[Any]:
-    return torch.autocast(device.type, _HALF[precision]) if precision in _HALF else nullcontext()
+    return torch.autocast(device.type, HALF[precision]) if precision in HALF else nullcontext()
 
 
 def new_scaler(group: Group, precision: str) -> torch.amp.GradScaler | None:

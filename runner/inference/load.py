@@ -23,7 +23,7 @@ from runner.distributed import Group
 from runner.engine.run import Run
 from runner.engine.weights import folded, run_weights
 from runner.errors import ConfigError
-from runner.hardware import choose_threads, configured, device_type, open_device
+from runner.hardware import choose_threads, configured_for, device_type, open_device
 from runner.inference.task_state import restore_task
 from runner.optim.values import read_values
 from runner.origins import caveats
@@ -69,7 +69,7 @@ def opened(stored: Stored, splits: Sequence[str] = ()) -> Iterator[tuple[Subject
     threads = choose_threads(spec.settings, group, record.get("threads"))
     with (
         logging_to_console(to_stderr=True),
-        configured(threads, spec.settings.trainer.deterministic, spec.settings.trainer.cudnn_benchmark),
+        configured_for(spec.settings.trainer, threads),
         rebuilt(run, spec, record, stored.best, splits, group) as subject,
     ):
         yield subject, group

@@ -11,13 +11,14 @@ import torch
 from runner.border import read
 from runner.build.experiment import Subject, make_dataset
 from runner.build.splits import target_of
-from runner.build.trainer import pass_size
+from runner.build.placing import pass_size
 from runner.config.checks import read_as
 from runner.errors import ConfigError
 from runner.inference.batching import InMemory, can_stack, through_collate
 from runner.inference.load import Stored, opened
 from runner.loader.order import Order
-from runner.loader.source import Source, to_device
+from runner.loader.source import Source
+from runner.system.devices import to_device
 from runner.protocols import Dataset, InputMembers, Row
 from runner.run_dir import RunDir
 from runner.tasks.language_model import LanguageModel

@@ -20,6 +20,7 @@ from runner.distributed import Group
 from runner.errors import ConfigError, RunError
 from runner.hardware import check_ranks, device_type, open_device
 from runner.processes import under_torchrun
+from runner.system.devices import backend
 
 # In the directory of a torchrun agent, which outlasts the restarts of its ranks.
 DIRECTORY_NOTE = "runner_directory"
@@ -73,7 +74,7 @@ def joined(settings: Settings) -> Iterator[Group]:
     elif "gloo" not in dist.get_backend():
         raise ConfigError(
             f'The process group that this script began has the backend "{dist.get_backend()}", and runner needs gloo '
-            'too. Give init_process_group "cpu:gloo,cuda:nccl", or leave the call out.'
+            f'too. Give init_process_group "{backend(kind).collectives}", or leave the call out.'
         )
     rank = dist.get_rank()
     hosts = Group(rank, size).gather(socket.gethostname())
@@ -88,8 +89,7 @@ def _connect(settings: Settings, kind: str, size: int, local_size: int) -> None:
     store, rank, _ = next(dist.rendezvous("env://", timeout=timeout))
     store.set_timeout(timeout)
     dist.init_process_group(
-        # Gloo carries the small messages between hosts, which must not wait for a GPU.
-        "cpu:gloo,cuda:nccl" if kind == "cuda" else "gloo",
+        backend(kind).collectives,
         store=dist.PrefixStore(_attempt(store, rank, size, timeout), store),
         rank=rank,
         world_size=size,

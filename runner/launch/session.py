@@ -29,7 +29,7 @@ from runner.engine.weights import write_weights
 from runner.errors import ConfigError, own_frames
 from runner.files import write_text
 from runner.given import GIVEN
-from runner.hardware import choose_threads, configured, device_name
+from runner.hardware import choose_threads, configured_for, device_name
 from runner.launch.announce import announce_start, how_to_resume
 from runner.launch.ownership import record_start, set_aside
 from runner.launch.signals import StopSignals
@@ -70,8 +70,7 @@ class Session:
             fixed = self.record.get("threads")
         self.devices = group.gather(device_name(group.device))
         self.threads = group.gather(choose_threads(settings, group, fixed))[0]
-        switches = configured(self.threads, settings.trainer.deterministic, settings.trainer.cudnn_benchmark)
-        with switches, ExitStack() as cleanup:
+        with configured_for(settings.trainer, self.threads), ExitStack() as cleanup:
             assembly = self._assemble(cleanup)
             trainer = assembly.trainer
             assert trainer

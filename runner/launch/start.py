@@ -5,11 +5,12 @@ import os
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key
 from runner.errors import ConfigError
-from runner.hardware import check_cuda, check_ranks, device_type, ranks_per_node
+from runner.hardware import check_ranks, device_type, ranks_per_node
 from runner.launch.outcome import Outcome
 from runner.launch.outside import check_outside_range
 from runner.launch.rank import run_rank
 from runner.processes import die_with_parent, under_torchrun
+from runner.system.devices import backend
 
 
 def start(spec: RunSpec, supervised: bool = False) -> int:
@@ -40,8 +41,7 @@ def launch(spec: RunSpec, supervised: bool = False, guest: bool = False) -> Outc
         from runner.launch.fresh import launch_afresh
 
         return launch_afresh(spec)
-    if device_type(settings) == "cuda":
-        check_cuda(nproc)
+    backend(device_type(settings)).check(nproc)
     if settings.launcher.elastic:
         from runner.launch.elastic import launch_elastic
 

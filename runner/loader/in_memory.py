@@ -8,7 +8,8 @@ from torch.utils.data import TensorDataset
 
 from runner.errors import ConfigError
 from runner.loader.packed import Packed
-from runner.loader.source import Source, to_device
+from runner.loader.source import Source
+from runner.system.devices import backend, to_device
 from runner.protocols import Batch
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,8 @@ def _held(source: Source) -> tuple[torch.Tensor, ...]:
 def fits(source: Source, device: torch.device) -> bool:
     """Whether the arrays leave most of a GPU to the model."""
     size = sum(tensor.nbytes for tensor in _held(source))
-    return device.type != "cuda" or size < torch.cuda.get_device_properties(device).total_memory / 4
+    total = backend(device.type).total_memory(device)
+    return total is None or size < total / 4
 
 
 class InMemory:
@@ -54,9 +56,9 @@ class InMemory:
             epoch, offset, samples, spans = order.locate(step)
             if epoch != current:
                 current, (shuffled, seeds) = epoch, order.draws(epoch)
-                indices = torch.from_numpy(shuffled).to(self.device)
+                indices = to_device(torch.from_numpy(shuffled), self.device)
                 if augment:
-                    draws = augment.draws(order.seed, epoch, seeds).to(self.device)
+                    draws = to_device(augment.draws(order.seed, epoch, seeds), self.device)
             parts = []
             for span in spans:
                 window = slice(offset + span.start, offset + span.stop)

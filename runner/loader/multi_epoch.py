@@ -12,7 +12,6 @@ from pickle import PicklingError
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader, get_worker_info
 from torch.utils.data._utils.signal_handling import _remove_worker_pids
 
@@ -20,7 +19,8 @@ from runner.config.checks import Count
 from runner.errors import ConfigError, RunError
 from runner.loader.byte_images import ByteSource, in_bytes
 from runner.loader.items import NO_SAMPLE
-from runner.loader.source import Plan, Source, to_device
+from runner.loader.source import Plan, Source
+from runner.system.devices import backend, map_tensors, to_device
 from runner.processes import cores, die_with_parent, ignore_stop_signals, stop_signals_held
 from runner.protocols import Batch
 
@@ -38,7 +38,7 @@ class MultiEpoch:
             num_workers = 0 if device.type == "cpu" else min(8, max(cores() // ranks - 1, 0))
         self.source, self.device, self.num_workers, self.prefetch = source, device, num_workers, prefetch
         self.reader = in_bytes(source)  # internal
-        self._copies = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._copies = torch.Stream(device) if backend(device.type).has_streams else None
         self._workers: Any = None
         self._first = self._next = 0
         self.reading: list[Any] = []  # each worker's `Source.reading`
@@ -109,7 +109,7 @@ class MultiEpoch:
                 collate_fn=_unchanged,
                 num_workers=self.num_workers,
                 prefetch_factor=self.prefetch,
-                pin_memory=self.device.type == "cuda",
+                pin_memory=self._copies is not None,
                 multiprocessing_context=START_METHOD,
                 worker_init_fn=partial(_start_worker, os.getpid(), self.reading),
                 generator=torch.Generator(),  # or it would draw from the model's stream
@@ -128,16 +128,14 @@ class MultiEpoch:
         if self._copies is None:
             return to_device(part, self.device)
         # The host runs ahead of the GPU, so a copy on its own stream overlaps the step before.
-        compute = torch.cuda.current_stream(self.device)
-        with torch.cuda.stream(self._copies):
+        compute = torch.accelerator.current_stream(self.device)
+        with self._copies:
             moved = to_device(part, self.device)
         compute.wait_stream(self._copies)
-        leaves = tree_leaves(moved)
-        for leaf in leaves:
-            if torch.is_tensor(leaf):
-                leaf.record_stream(compute)
-        if any(hasattr(leaf, "to") and not torch.is_tensor(leaf) for leaf in leaves):
-            self._copies.wait_stream(compute)  # Its tensors are hidden, so their memory is guarded this way.
+        hidden: list[object] = []
+        map_tensors(lambda tensor: tensor.record_stream(compute) or tensor, moved, hidden.append)
+        if hidden:
+            self._copies.wait_stream(compute)  # Their tensors cannot be seen, so their memory is guarded this way.
         return moved
 
 

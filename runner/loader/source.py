@@ -1,14 +1,11 @@
 """What a loader is given: a data set as a function of the step."""
 
-import logging
 from collections.abc import Callable, MutableSequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map_only
 from torch.utils.data import default_collate
 
 from runner.loader.augment import Augment
@@ -16,9 +13,6 @@ from runner.loader.items import NO_SAMPLE, ItemReader
 from runner.loader.order import Order
 from runner.protocols import Batch
 from runner.seeding import Stream, derive, mix
-
-log = logging.getLogger(__name__)
-_SINGLE = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 
 
 class Plan(NamedTuple):
@@ -73,24 +67,3 @@ class Source:
             return [images, *default_collate([tuple(item[1:]) for item in items])]
         augmented = [(image, *item[1:]) for image, item in zip(images, items, strict=True)]
         return (self.collate or default_collate)(augmented)
-
-
-def to_device(value: Any, device: torch.device) -> Any:
-    """Move the tensors in `value`. A batch of the user's own class is moved by its `to` method."""
-    if device.type == "cpu":
-        return value
-
-    def move(leaf: Any) -> Any:
-        if not torch.is_tensor(leaf):
-            return leaf.to(device)
-        if device.type == "mps" and leaf.dtype in _SINGLE:
-            leaf = leaf.to(_narrower(leaf.dtype))
-        return leaf.to(device, non_blocking=device.type == "cuda")
-
-    return tree_map_only(lambda leaf: hasattr(leaf, "to"), move, value)
-
-
-@cache  # so that it is said once
-def _narrower(dtype: torch.dtype) -> torch.dtype:
-    log.warning(f"MPS has no {dtype}, so such data is rounded to {_SINGLE[dtype]}. trainer.device=cpu keeps it.")
-    return _SINGLE[dtype]

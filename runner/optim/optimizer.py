@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 from runner.config.checks import signature
 from runner.optim.lr_multiplier import ParameterGroup
 from runner.sharded import is_sharded, placed_like
+from runner.system.devices import backend
 
 
 def make_optimizer(factory: "partial[Optimizer]", groups: list[ParameterGroup], model: nn.Module) -> Optimizer:
@@ -34,7 +35,11 @@ def _can_fuse(factory: "partial[Optimizer]", model: nn.Module) -> bool:
         return False  # Its fused kernel takes no shards.
     if any(getattr(layer, "sparse", False) is True for layer in model.modules()):
         return False
-    return all(p.dtype == torch.float32 and p.device.type in ("cpu", "cuda") for p in model.parameters())
+    return all(p.dtype == torch.float32 and _has_kernels(p.device) for p in model.parameters())
+
+
+def _has_kernels(device: torch.device) -> bool:
+    return device.type != "meta" and backend(device.type).has_fused_optimizers
 
 
 def needs_closure(optimizer: Optimizer) -> bool:

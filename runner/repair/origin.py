@@ -51,9 +51,10 @@ def _from_hydra(run: RunDir, folder: Path, version: int | None) -> dict[str, Any
     for key, value in flatten(written, lists=True).items():
         if isinstance(value, str) and _RESOLVER.search(value):
             raise ConfigError(f"{key} is {value} in {folder.name}/config.yaml, which may give another value today")
-    # Format 1 had no such key, and no command could leave it out of a later run.
-    is_first = "val_batches" not in written["trainer"] or version == 1
-    is_second = "max_tokens" not in written["trainer"] or version == 2
+    # Each format's successor added such a key, and no command could leave it out of a later run.
+    added = {1: "val_batches", 2: "max_tokens", 3: "cuda_graphs"}
+    version = next((old for old, key in added.items() if key not in written["trainer"] or version == old), FORMAT)
+    is_first = version == 1
     config, links = resolve(OmegaConf.create(written))
     runtime = hydra["runtime"]
     sources = [source["path"] for source in runtime["config_sources"] if source["schema"] == "file"]
@@ -71,4 +72,4 @@ def _from_hydra(run: RunDir, folder: Path, version: int | None) -> dict[str, Any
     )
     if any("${" in value for value in spec.env.values()):
         raise ConfigError("hydra.job.env_set has an interpolation, which may give another value today")
-    return {**spec.new_record(), "format": 1 if is_first else 2 if is_second else FORMAT}
+    return {**spec.new_record(), "format": version}

@@ -17,6 +17,7 @@ from runner.protocols import Batch
 from runner.sharded import whole
 from runner.stats.smoothing import SmoothedValue, Timer, clock_time
 from runner.stats.throughput import Throughput
+from runner.system.devices import backend
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -135,9 +136,9 @@ class TrainingStats:
 
 
 def peak_memory(device: torch.device) -> float:
-    """In MiB: the GPU memory allocated, or else the resident memory of the process."""
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device) / 2**20
+    """In MiB: the memory allocated on the device, or where it gives no figure the resident memory of the process."""
+    if (peak := backend(device.type).peak_memory(device)) is not None:
+        return peak / 2**20
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 

@@ -95,7 +95,9 @@ def _job(parent: int, spec: RunSpec, gpus: list[str] | None) -> None:
     die_with_parent(parent)
     allow_fork()
     if gpus is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        from runner.system.cuda import show_only
+
+        show_only(gpus)
     Path(spec.directory).mkdir(parents=True, exist_ok=True)
     output = Path(spec.directory, OUTPUT).open("a", encoding="utf-8", buffering=1)  # noqa: SIM115
     for descriptor in (1, 2):

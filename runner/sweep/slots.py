@@ -2,7 +2,6 @@
 
 import logging
 import multiprocessing
-import os
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
@@ -25,25 +24,24 @@ class Slot:
 def machine_slots(jobs: list[RunSpec], parallel: int | str) -> list[Slot]:
     import torch
 
-    gpus = _visible_gpus() if any(job.settings.trainer.device in ("auto", "cuda") for job in jobs) else []
+    from runner.system.cuda import may_be_chosen
+
+    gpus = _visible_gpus() if any(may_be_chosen(job.settings.trainer.device) for job in jobs) else []
     counts = [job.settings.launcher.nproc for job in jobs]
     ranks = max((count for count in counts if isinstance(count, int)), default=1)
     return divide(min(cores(), torch.get_num_threads()), gpus, ranks, parallel)
 
 
 def _visible_gpus() -> list[str]:
-    """Their names for CUDA_VISIBLE_DEVICES, found without touching CUDA here: the jobs are forks of this process."""
-    from runner.hardware import gpu_count
+    """Their names, found without touching CUDA here: the jobs are forks of this process."""
+    from runner.system.cuda import gpu_count, visible_gpus
 
     if start_method() == "fork":
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
             count = child.submit(gpu_count).result()
     else:
         count = gpu_count()
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if count and listed and listed.startswith("MIG-"):  # CUDA shows one process only some of them.
-        return listed.split(",")
-    return (listed.split(",") if listed else list(map(str, range(count))))[:count]
+    return visible_gpus(count)
 
 
 def divide(cores: int, gpus: list[str], ranks: int, parallel: int | str) -> list[Slot]:

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.utils.data import TensorDataset
 
-from runner.distributed import CPU
+from runner.system.devices import CPU
 from runner.loader.augment import Augment
 from runner.loader.choose import choose
 from runner.loader.in_memory import InMemory

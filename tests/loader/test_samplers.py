@@ -16,7 +16,8 @@ from runner.cli import main
 from runner.config.compose import composer, make_spec
 from runner.config.names import OWN, ours
 from runner.config.resume import resume_spec
-from runner.distributed import CPU, Group
+from runner.distributed import Group
+from runner.system.devices import CPU
 from runner.errors import ConfigError
 from runner.loader.augment import Augment
 from runner.loader.in_memory import InMemory

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from runner.config.checks import Count
-from runner.distributed import CPU, Group
+from runner.distributed import Group
+from runner.system.devices import CPU
 from runner.errors import ConfigError, RunError
 from runner.loader.iterable.cutting import Arrived, Cut, Message, Note, Replayed, StreamSource
 from runner.loader.iterable.stream import Mark, Place

@@ -15,7 +15,7 @@ from torch.utils.data import IterableDataset
 
 from runner import seeding
 from runner.border import methods, read
-from runner.distributed import CPU
+from runner.system.devices import CPU
 from runner.errors import ConfigError
 from runner.loader.iterable.checksum import checksum
 from runner.loader.iterable.copies import fresh_copy
