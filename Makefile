@@ -2,14 +2,26 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt -e
 
-.PHONY: run test lint bench gpu-check
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
+# A device is registered for a whole process, so tests/device has a run of its own. Both run, and either can fail.
+# pytest exits with 5 when ARGS leave it no test.
+part = $(PYTEST) -m "$(1)" $(2) $(ARGS) $(if $(ARGS),|| [ $$? = 5 ]) || failed=1
+suite = failed=0; $(call part,$(1),--ignore=tests/device); $(call part,$(1),--device=stand-in tests/device); exit $$failed
+
+.PHONY: run test test-slow test-oldest lint bench gpu-check
 
 run: .venv/core.stamp
 	$(BIN)/python -m runner optimizer=sgd lr_policy=warmup_cosine $(ARGS)
 
 test: .venv/test.stamp
 	$(BIN)/python -m compileall -q runner tests/support
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+	$(call suite,not slow)
+
+test-slow: .venv/test.stamp
+	$(call suite,slow)
+
+test-oldest:
+	bash .ci/oldest
 
 lint: .venv/lint.stamp
 	$(BIN)/ruff check .

@@ -1,20 +1,11 @@
-"""Killing a run at random moments until it has finished. As a script: `python -m tests.support.kills`."""
+"""Killing a run at random moments until it has finished."""
 
-import argparse
 import contextlib
 import itertools
-import random
 import signal
-import tempfile
 import time
 
 from tests.support.processes import Command, alive, pids_of, wait_for
-from tests.support.runs import EVERYTHING, TINY, assert_same_run, callback
-
-
-def config(ranks, epochs):
-    extras = ["loader.num_workers=1", "checkpoint.every_steps=3", callback("Census"), callback("Pace", seconds=0.01)]
-    return [*TINY, *EVERYTHING, *extras, f"launcher.nproc={ranks}", f"trainer.epochs={epochs}"]
 
 
 def run_with_kills(arguments, directory, ranks, rng, most):
@@ -35,22 +26,3 @@ def run_with_kills(arguments, directory, ranks, rng, most):
             wait_for(lambda: not alive(pids_of(directory)))
         finally:
             command.end()
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=100)
-    total, rng = parser.parse_args().kills, random.Random(0)
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        for ranks, share in ((1, total - 2 * (total // 3)), (2, total // 3), (3, total // 3)):
-            Command(*config(ranks, 20), f"hydra.run.dir=whole{ranks}").wait(expect=0)
-            kills = runs = 0
-            while kills < share:
-                kills += run_with_kills(config(ranks, 20), f"run{ranks}-{runs}", ranks, rng, share - kills)
-                assert_same_run(f"run{ranks}-{runs}", f"whole{ranks}")
-                runs += 1
-            print(f"{ranks} ranks: {kills} kills in {runs} runs, each equal to the unbroken run", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,7 +1,6 @@
-"""The script and the sweep of docs/slurm.md on a real SLURM: `python -m tests.support.slurm [CHECK ...]`.
+"""The script and the sweep of docs/slurm.md on a real SLURM. tests/sweep/test_slurm.py calls `main`.
 
-It needs root and Debian's slurm-wlm, and takes some minutes. The cluster has one node, with its config, key and state
-in a temporary folder. It lives in a network namespace with only loopback, as srun would listen on every interface.
+The cluster has one node, with its config, key and state in a temporary folder.
 """
 
 import os
@@ -181,11 +180,7 @@ def cancelling():
         print(f"{run}: saved at scancel, and stayed cancelled", flush=True)
 
 
-CHECKS = {check.__name__: check for check in (time_limit, preemption, preemption_with_grace, cancelling)}
-
-
-def main(names):
-    checks = [CHECKS[name] for name in names or CHECKS]
+def main():
     folder = Path(tempfile.mkdtemp(prefix="slurm-"))
     folder.chmod(0o755)  # munged insists that its socket can be reached.
     print(f"{call('slurmd', '-V')} in {folder}, which is kept if a check fails", flush=True)
@@ -199,13 +194,6 @@ def main(names):
     os.environ.update(PYTHONPATH=str(ROOT), PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     with cluster(folder):
         call("python", "-m", "runner", *RECIPE, "hydra.run.dir=whole")
-        for check in checks:
+        for check in (time_limit, preemption, preemption_with_grace, cancelling):
             check()
     shutil.rmtree(folder)
-
-
-if __name__ == "__main__":
-    if sys.argv[1:2] != ["--inside"]:
-        inside = [sys.executable, "-m", "tests.support.slurm", "--inside", *sys.argv[1:]]
-        os.execvp("unshare", ["unshare", "--net", "--uts", *inside])
-    main(sys.argv[2:])

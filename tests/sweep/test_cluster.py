@@ -1,4 +1,4 @@
-"""Signals under submitit and in the docs' batch script, with a mock `scontrol`. See also tests/support/slurm.py."""
+"""Signals under submitit and in the docs' batch script, with a mock `scontrol`. See also test_slurm.py."""
 
 import os
 import signal

@@ -1,12 +1,13 @@
-"""Slower checks of building in pieces. Run them by name: pytest tests/support/pieces_checks.py"""
-
 from pathlib import Path
+
+import pytest
 
 from tests.build.test_sharding import FSDP
 from tests.support.corpora import CORPUS, write_corpus
 from tests.support.runs import assert_close, assert_same_run, callback, record, weights
 
 
+@pytest.mark.slow
 def test_a_model_built_in_pieces_trains_as_one_built_whole_and_resumes_to_its_bits(spawn):
     write_corpus()
     pieces = [*CORPUS, *FSDP, "model._target_=tests.support.pieces.tiny_gpt"]

@@ -1,4 +1,4 @@
-"""Adapters with what is too slow for the suite: python -m pytest tests/support/lora_checks.py"""
+"""Adapters together with ranks, compiling, sweeps and other features."""
 
 import pytest
 import torch
@@ -6,6 +6,8 @@ from safetensors.torch import load_file
 
 from tests.adapters.test_lora import LORA, THAW_BIAS
 from tests.support.runs import TINY, assert_close, callback, record, weights
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("parallel", ["ddp", "fsdp"])

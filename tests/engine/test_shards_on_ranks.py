@@ -1,4 +1,4 @@
-"""Sharded checkpoints on several ranks. Too slow for the suite: python -m pytest tests/support/sharded_checks.py"""
+"""Sharded checkpoints on several ranks."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ import pytest
 from tests.engine.test_updates import ADVERSARIAL, FREE, LATE
 from tests.support.runs import EVERYTHING, TINY, assert_close, assert_same_run, callback, record, weights
 
+pytestmark = pytest.mark.slow
 FSDP = ["launcher.nproc=2", "trainer.parallel=fsdp", "checkpoint.every_steps=4"]
 SHARDED = "checkpoint.sharded=true"
 
