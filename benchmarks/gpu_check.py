@@ -1,4 +1,4 @@
-"""`make gpu-check`: the GPU tests, then a short form of the suites on made-up data, as tables for docs/speed.md."""
+"""`make gpu-check`: tests/device on CUDA, then short benchmarks on made-up data, as tables for docs/speed.md."""
 
 import subprocess
 import sys
@@ -10,7 +10,7 @@ from benchmarks.loops import COMPILED, EAGER
 from benchmarks.race import race
 from benchmarks.workload import Workload
 
-_SECONDS = 465  # What has not ended by then is stopped, so that all of it takes under eight minutes.
+_SECONDS = 465  # for the suites. What has not ended by then is stopped.
 
 
 def tables(device: str, devices: int, deadline: float | None, tiny: bool = False) -> None:
@@ -38,14 +38,15 @@ def tables(device: str, devices: int, deadline: float | None, tiny: bool = False
 def main() -> int:
     import torch
 
-    deadline = time.monotonic() + _SECONDS
     if not torch.cuda.is_available():
         print("make gpu-check needs a CUDA device, and torch finds none. `make bench` runs on a CPU.", file=sys.stderr)
         return 2
-    tests = subprocess.run([sys.executable, "-m", "pytest", "-q", "-n", "4", "tests/launch/test_gpu.py"])
+    tests = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-n", "4", "--device=cuda", "-m", "not slow", "tests/device"]
+    )
     print(f"\n## {torch.cuda.get_device_name()}, torch {torch.__version__}")
     print(f"\nThe GPU tests {'FAILED' if tests.returncode else 'passed'}.")
-    tables("cuda", torch.cuda.device_count(), deadline)
+    tables("cuda", torch.cuda.device_count(), time.monotonic() + _SECONDS)
     return tests.returncode
 
 

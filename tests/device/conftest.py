@@ -28,3 +28,15 @@ def waits(request, device):
     counter = stand_in.load().waits
     counter.clear()
     return counter
+
+
+@pytest.fixture
+def need_devices(request, device, monkeypatch):
+    """Call it with the number of ranks. The stand-in then shows so many devices, and a machine with fewer skips."""
+
+    def need(count):
+        monkeypatch.setenv(stand_in.COUNT, str(count))
+        if request.config.getoption("--device") != "stand-in" and torch.accelerator.device_count() < count:
+            pytest.skip(f"needs {count} devices")
+
+    return need

@@ -11,17 +11,20 @@ from pathlib import Path
 
 import psutil
 
+from tests.support import stand_in
+
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["tests.support.warm"])
 
 
-def _child(arguments, directory, output, file_limit):
+def _child(arguments, directory, output, file_limit, devices):
     import resource
 
     from runner.cli import entry
 
     os.setsid()
     os.chdir(directory)
+    os.environ[stand_in.COUNT] = str(devices)  # The server has the environment of the test that started it.
     descriptor = os.open(output, os.O_WRONLY | os.O_APPEND)
     for stream in (1, 2):
         os.dup2(descriptor, stream)
@@ -35,7 +38,8 @@ class Command:
     def __init__(self, *arguments, file_limit=None):
         self._output = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self.process = _CONTEXT.Process(
-            target=_child, args=(list(map(str, arguments)), os.getcwd(), self._output.name, file_limit)
+            target=_child,
+            args=(list(map(str, arguments)), os.getcwd(), self._output.name, file_limit, stand_in.count()),
         )
         self.process.start()
 

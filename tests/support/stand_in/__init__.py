@@ -4,17 +4,29 @@
 back end. That is how commands, ranks and workers get the stand-in. So this module must not import torch.
 """
 
+import os
 import sys
 from pathlib import Path
 from types import ModuleType
 
 FILE = Path(__file__).parents[4] / "shared/device/stand_in.py"
 SITE = Path(__file__).with_name("site")
+COUNT = "STAND_IN_DEVICES"
+
+
+def count():
+    """One, unless a test asks for more: `launcher.nproc=auto` would start a rank for each."""
+    return int(os.environ.get(COUNT, 1))
 
 
 def load():
-    """The file as the module `stand_in`. A process can register the device only once."""
+    """The file as the module `stand_in`, with this folder's additions. A process can register the device only once."""
     if "stand_in" not in sys.modules:
         module = sys.modules["stand_in"] = ModuleType("stand_in")
         exec(compile(FILE.read_text(), FILE, "exec"), vars(module))  # An import would write __pycache__ beside it.
+        from tests.support.stand_in import autocast, compiling, ranks
+
+        autocast.install()
+        compiling.install(module)
+        ranks.install(module)
     return sys.modules["stand_in"]
