@@ -17,6 +17,12 @@ def test_tensors_on_the_device_do_not_mix_with_the_hosts(device):
         torch.ones(2, device=device) + torch.ones(2)
 
 
+def test_a_default_device_still_applies_to_new_tensors():
+    """transformers relies on it, and otherwise leaves a pretrained model's buffers and new head uninitialised."""
+    with torch.device("meta"):
+        assert torch.tensor([]).is_meta
+
+
 def test_reading_a_value_counts_as_a_wait(device, waits):
     total = torch.ones(2, device=device).sum()
     assert not waits

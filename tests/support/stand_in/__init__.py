@@ -22,6 +22,10 @@ def count():
 def load():
     """The file as the module `stand_in`, with this folder's additions. A process can register the device only once."""
     if "stand_in" not in sys.modules:
+        from torch.utils._device import _device_constructors
+
+        # The file replaces `torch.tensor`. `with torch.device(...)` must have cached the original by then.
+        _device_constructors()
         module = sys.modules["stand_in"] = ModuleType("stand_in")
         exec(compile(FILE.read_text(), FILE, "exec"), vars(module))  # An import would write __pycache__ beside it.
         from tests.support.stand_in import autocast, compiling, ranks
