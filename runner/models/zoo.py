@@ -3,7 +3,8 @@
 import logging
 from typing import Any, Literal
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from runner.config.checks import Count
 from runner.data.preprocessing import Preprocessing
@@ -61,12 +62,29 @@ def torchvision_model(name: str, num_outputs: Count, pretrained: bool = True, **
             raise _no_weights(name, error) from error
         own = model.state_dict()
         model.load_state_dict({k: v for k, v in trained.items() if k in own and v.shape == own[k].shape}, strict=False)
+    if torch.are_deterministic_algorithms_enabled() and isinstance(model, models.VGG | models.AlexNet):
+        model.avgpool = _DeterministicPool(model.avgpool.output_size)
     preset = weights.transforms()
     crop, resize = preset.crop_size[0], preset.resize_size[0]
     model.preprocessing = Preprocessing(
         crop, crop / resize, preset.interpolation.value, tuple(preset.mean), tuple(preset.std)
     )
     return model
+
+
+class _DeterministicPool(nn.AdaptiveAvgPool2d):
+    """On CUDA, torch's layer has a deterministic backward pass only for an output of one pixel."""
+
+    output_size: tuple[int, int]
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.is_cpu:
+            return super().forward(input)
+        for axis, size in zip((-2, -1), self.output_size, strict=True):
+            length = input.shape[axis]
+            windows = [(n * length // size, -(-(n + 1) * length // size)) for n in range(size)]
+            input = torch.stack([input.narrow(axis, start, end - start).mean(axis) for start, end in windows], axis)
+        return input
 
 
 def _no_weights(name: str, error: Exception) -> ConfigError:

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from runner.config.checks import Fraction, NonNegative
 from runner.errors import ConfigError
 from runner.protocols import Output
 from runner.tasks.conventions import IGNORED, forward, pair, precise, require_task, unlabelled
-from runner.tasks.labels import ClassWeights, CrossEntropy, check_labels, labelled, training_targets
+from runner.tasks.labels import ClassWeights, CrossEntropy, check_labels, cross_entropy, labelled, training_targets
 from runner.tasks.means import Means
 from runner.tasks.mixing import check_mixable, mixed, mixed_labels
 
@@ -70,7 +69,7 @@ class Classification:
             self.__check(inputs, logits, labels)
         if self._criterion:
             return self._criterion(logits, labels if share is None else mixed_labels(labels, share, logits.shape[1]))
-        loss = F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
+        loss = cross_entropy(logits, labels, smoothing=self.label_smoothing)
         return Output(
             {"loss": loss}, {"accuracy": _hits(logits, labels).mean(dtype=torch.float32)}, None, logits, labels
         )
@@ -94,10 +93,10 @@ class Classification:
             self.__check(inputs, logits, labels)
         scores, hits = precise(logits), _hits(logits, labels)
         if labels.is_floating_point():
-            loss, count = F.cross_entropy(scores, precise(labels)), None
+            loss, count = cross_entropy(scores, precise(labels)), None
             accuracy = hits.mean(dtype=scores.dtype)
         else:
-            loss, count = F.cross_entropy(scores, labels), (labels != IGNORED).sum()
+            loss, count = cross_entropy(scores, labels), (labels != IGNORED).sum()
             accuracy = hits.sum(dtype=scores.dtype) / count
         return Output({"loss": loss}, {"accuracy": accuracy}, count, logits, labels)
 

@@ -92,6 +92,28 @@ def labelled(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     return scores.movedim(1, -1)[kept].float().softmax(1), labels[kept]
 
 
+def cross_entropy(
+    logits: Tensor,
+    labels: Tensor,
+    weights: Tensor | None = None,
+    smoothing: float = 0.0,
+    reduction: Literal["mean", "sum"] = "mean",
+) -> Tensor:
+    """torch's own, except that it also runs in deterministic mode on a device with a label for each pixel or token."""
+    by_position = logits.ndim > 2 and not labels.is_floating_point()
+    if not by_position or logits.is_cpu or not torch.are_deterministic_algorithms_enabled():
+        return F.cross_entropy(logits, labels, weights, reduction=reduction, label_smoothing=smoothing)
+    # CUDA's kernel for these shapes adds up in any order, so it is refused unless it has nothing to add.
+    losses = F.cross_entropy(logits, labels, weights, reduction="none", label_smoothing=smoothing)
+    total = losses.sum(dtype=torch.promote_types(losses.dtype, torch.float32))
+    return total if reduction == "sum" else total / _shares(labels, weights).sum()
+
+
+def _shares(labels: Tensor, weights: Tensor | None) -> Tensor:
+    """How much each label counts in a mean."""
+    return labels != IGNORED if weights is None else (labels != IGNORED) * weights[labels.clamp(min=0)]
+
+
 class CrossEntropy:
     """With weights or an ignored label the loss is no mean over samples, so it states what it is a mean over."""
 
@@ -136,8 +158,8 @@ class CrossEntropy:
             loss = F.cross_entropy(scores, labels.to(scores.dtype), weights, label_smoothing=self.smoothing)
             hits = logits.argmax(1) == labels.argmax(1)
             return Output({"loss": loss}, {"accuracy": hits.mean(dtype=torch.float32)}, None, logits, labels)
-        total = F.cross_entropy(scores, labels, weights, reduction="sum", label_smoothing=self.smoothing)
-        shares = labels != IGNORED if weights is None else (labels != IGNORED) * weights[labels.clamp(min=0)]
+        total = cross_entropy(scores, labels, weights, self.smoothing, "sum")
+        shares = _shares(labels, weights)
         count = shares.sum()
         divisor = count + (count == 0)
         accuracy = ((logits.argmax(1) == labels) * shares).sum() / divisor
