@@ -1,6 +1,5 @@
 """Weights that leave out what is as it was at the start, and say what that was. Internal."""
 
-import zlib
 from collections import OrderedDict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from runner.adapters.checksum import crc32
 from runner.errors import ConfigError
 from runner.optim.adapted import Adapted
 from runner.sharded import whole
@@ -80,6 +80,6 @@ def _is_dense(value: object) -> bool:
 
 def _fingerprint(tensor: Tensor) -> str:
     """A checksum, for speed: it is taken at every save, and has only accidents to find."""
-    values = whole(tensor.detach()).cpu().contiguous()
-    content = values.as_strided((values.numel(),), (1,)).view(torch.uint8).numpy()
-    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)} {zlib.crc32(content.data):08x}"
+    values = whole(tensor.detach()).contiguous()
+    content = values.as_strided((values.numel(),), (1,)).view(torch.uint8)
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)} {crc32(content):08x}"
