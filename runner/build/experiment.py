@@ -27,6 +27,7 @@ from runner.layer_summary import untouched
 from runner.loader.augment import Augment
 from runner.loader.order import Order
 from runner.loader.source import Source
+from runner.models.hub_kernels import settle_hub_kernels
 from runner.optim.freezer import Stage
 from runner.optim.lr_multiplier import ParameterGroup, spare_from_decay
 from runner.optim.schedule import rate_at
@@ -130,6 +131,7 @@ def create(
         model = seeded()
     if not isinstance(model, nn.Module):
         raise ConfigError(f"model: {blueprint.model.name} gives a {type(model).__name__}, not an nn.Module.")
+    settle_hub_kernels(model, blueprint.model.node.get("use_kernels") is True)
     for dataset in sets.values():
         adapt(dataset, model)
     collate = blueprint.collate.make_callable() if blueprint.collate else task.members.collate

@@ -52,7 +52,7 @@ def export_folder(stored: Stored, folder: Path, merge: bool = False) -> dict[Pat
         subject.bound_task.release(model)
         _complete_config(model, subject)
         with _in_place_of(folder) as scratch, _quiet():
-            options: dict[str, Any] = {"dtype": model.dtype}
+            options: dict[str, Any] = {"dtype": model.dtype, "use_kernels": False}
             if adapter and not merge:
                 _write_adapter(adapter, subject, run_weights(RunDir(stored.directory), stored.best), scratch)
                 what = f"the adapter for {model.name_or_path}"

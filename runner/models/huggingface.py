@@ -14,6 +14,7 @@ from runner.config.checks import Auto, Count, Fraction, Whole
 from runner.data.tokenizers import HuggingFace, load_tokenizer
 from runner.deferred.files import files_deferred
 from runner.errors import ConfigError, require, suggestion
+from runner.models.hub_kernels import use_hub_kernels
 
 if TYPE_CHECKING:
     from transformers import PretrainedConfig, PreTrainedModel
@@ -36,8 +37,9 @@ def huggingface_model(
     vocab_size: Count | Auto = "auto",
     context: Count | Auto = "auto",
     pad_token: Whole | Auto = "auto",
+    use_kernels: bool = False,
 ) -> nn.Module:
-    """The arguments from `task` on are facts of the data. One that the data does not state stays "auto"."""
+    """The arguments from `task` to `pad_token` are facts of the data. One that the data does not state stays "auto"."""
     transformers = require("transformers", "huggingface")
     name, kind = os.path.expanduser(name), _kind_for(task, tokenizer) if kind == "auto" else kind
     kinds = [entry.removeprefix(_PREFIX) for entry in dir(transformers) if entry.startswith(_PREFIX)]
@@ -54,9 +56,8 @@ def huggingface_model(
     options = {"dtype": getattr(torch, dtype), "trust_remote_code": False}
     with _loading(name), files_deferred("transformers.modeling_utils"):
         if pretrained:
-            model, report = maker.from_pretrained(
-                name, config=settings, ignore_mismatched_sizes=True, output_loading_info=True, **options
-            )
+            options |= {"ignore_mismatched_sizes": True, "output_loading_info": True, "use_kernels": False}
+            model, report = maker.from_pretrained(name, config=settings, **options)
             _check_weights(name, model, report["missing_keys"], [entry[0] for entry in report["mismatched_keys"]])
         else:
             model = maker.from_config(settings, **options)
@@ -72,7 +73,10 @@ def huggingface_model(
         raise ConfigError(f"data.context: {context} is more than the {limit} positions of {name}. Lower it.")
     if hasattr(model.config, "use_cache") and "use_cache" not in (config or {}):
         model.config.use_cache = False  # It only serves generation, which asks for it.
-    return model.train()
+    model.train()
+    if use_kernels:
+        use_hub_kernels(model)
+    return model
 
 
 def positions(model: nn.Module) -> int | None:

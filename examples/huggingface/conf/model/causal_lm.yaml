@@ -1,3 +1,4 @@
 _target_: transformers.AutoModelForCausalLM.from_pretrained
 pretrained_model_name_or_path: distilbert/distilgpt2
 use_cache: false
+use_kernels: false
