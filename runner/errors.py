@@ -1,5 +1,6 @@
 """Errors that are shown as a message, without a traceback."""
 
+import re
 import sysconfig
 import traceback
 from collections.abc import Iterable
@@ -7,6 +8,9 @@ from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+
+# The lower bounds of pyproject.toml, which pip does not apply to what was installed without runner's extra.
+OLDEST = {"transformers": "5.0.0", "peft": "0.18.1"}
 
 
 class ConfigError(Exception):
@@ -37,14 +41,21 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
 
 
 def require(module: str, extra: str) -> Any:
-    """Import a module of an optional extra, or say how to install it."""
+    """Import a module of an optional extra, or say how to install it or a version that is new enough."""
+    advice = f'Install it from runner\'s source directory: pip install ".[{extra}]"'
     try:
-        return import_module(module)
+        imported = import_module(module)
     except ImportError as error:
-        raise ConfigError(
-            f"This needs {module}, which cannot be imported ({error}).\n"
-            f'Install it from runner\'s source directory: pip install ".[{extra}]"'
-        ) from error
+        raise ConfigError(f"This needs {module}, which cannot be imported ({error}).\n{advice}") from error
+    if oldest := OLDEST.get(package := module.partition(".")[0]):
+        found = import_module(package).__version__
+        if _numbers(found) < _numbers(oldest):
+            raise ConfigError(f"This needs {package} {oldest} or later, and {found} is installed.\n{advice}")
+    return imported
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
 
 
 def own_frames(error: BaseException, package: str = "") -> str:

@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from runner.errors import ConfigError
+from runner.errors import OLDEST, ConfigError
 from runner.models.huggingface import huggingface_model, positions
 from runner.tasks.language_model import LanguageModel
-from tests.support.language import save_bert, save_gpt2, save_tokenizer
-from tests.support.runs import assert_close
+from tests.support.language import CAUSAL, save_bert, save_gpt2, save_tokenizer, sums
+from tests.support.runs import ROOT, assert_close
 
 
 def test_the_model_is_transformers_own_in_train_mode_and_single_precision():
@@ -65,3 +65,16 @@ def test_half_precision_logits_give_a_precise_loss():
     task.prepare(torch.nn.Identity(), {"tokenizer": "bytes"})
     loss = task(lambda _: logits, (targets, targets)).losses["loss"]
     assert float(loss) == pytest.approx(1.945910, abs=1e-5)  # log 7
+
+
+@pytest.mark.parametrize(("package", "version"), [("transformers", "4.57.6"), ("peft", "0.9.0")])
+def test_a_library_below_its_lower_bound_is_refused(train, monkeypatch, package, version):
+    save_gpt2()
+    pytest.importorskip(package)
+    monkeypatch.setattr(f"{package}.__version__", version)
+    train("adapter=lora", base=[*CAUSAL, *sums()], code=2)
+    assert f"needs {package} {OLDEST[package]} or later, and {version} is installed" in train.result.err
+
+
+def test_the_bounds_that_are_checked_are_those_of_the_package():
+    assert all(f'"{name}>={version}"' in (ROOT / "pyproject.toml").read_text() for name, version in OLDEST.items())
