@@ -1,7 +1,7 @@
 """The ranks of a run. With one rank every operation here is local."""
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -14,6 +14,21 @@ from runner.system.devices import CPU
 
 T = TypeVar("T")
 _ENVELOPE = 4096  # bytes
+BUCKET_BYTES = 25 * 2**20  # as in DDP
+
+
+def buckets(tensors: Iterable[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
+    """The tensors in lists of one type and device, each small enough to copy and send as one message."""
+    lists: dict[object, tuple[list[torch.Tensor], int]] = {}
+    for tensor in tensors:
+        kind = tensor.dtype, tensor.device
+        bucket, size = lists.pop(kind, ([], 0))
+        bucket.append(tensor)
+        if size + tensor.nbytes >= BUCKET_BYTES:
+            yield bucket
+        else:
+            lists[kind] = bucket, size + tensor.nbytes
+    yield from (bucket for bucket, _ in lists.values())
 
 
 @dataclass(frozen=True)
@@ -46,6 +61,7 @@ class Group:
         """Every rank's `tensor`, along a new first dimension."""
         if self.size == 1:
             return tensor[None]
+        tensor = tensor.contiguous()
         parts = [torch.empty_like(tensor) for _ in range(self.size)]
         dist.all_gather(parts, tensor)
         return torch.stack(parts)
@@ -57,9 +73,17 @@ class Group:
 
     def share_buffers(self, model: torch.nn.Module) -> None:
         """Give every rank the leader's buffers, such as batch-norm statistics."""
-        if self.size > 1:
-            for buffer in model.buffers():
-                dist.broadcast(buffer, 0)
+        self.broadcast(model.buffers())
+
+    @torch.no_grad()
+    def broadcast(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Give every rank the leader's values. They travel as flat copies, since NCCL takes only contiguous tensors."""
+        for bucket in buckets(tensors) if self.size > 1 else ():
+            flat = torch.cat([tensor.reshape(-1) for tensor in bucket])
+            dist.broadcast(flat, 0)
+            if not self.leader:
+                for tensor, piece in zip(bucket, flat.split([t.numel() for t in bucket]), strict=True):
+                    tensor.copy_(piece.view(tensor.shape))
 
     @contextmanager
     def together(self) -> Iterator[None]:

@@ -151,12 +151,7 @@ def parameters_only(model: nn.Module, note: str = "", called: Sequence[tuple[str
 def untouched(model: nn.Module) -> Iterator[None]:
     """Run `model` in eval mode, then give back its modes, its buffers and the random state."""
     modes = [(layer, layer.training) for layer in model.modules()]
-    buffers = [
-        (layer, name, buffer, buffer.clone())
-        for layer in model.modules()
-        for name, buffer in layer.named_buffers(recurse=False)
-        if not is_lazy(buffer)
-    ]
+    restore_buffers = remember_buffers(model)
     try:
         with random_state_kept(next(model.parameters(), torch.zeros(())).device), torch.no_grad():
             model.eval()
@@ -164,10 +159,25 @@ def untouched(model: nn.Module) -> Iterator[None]:
     finally:
         for layer, training in modes:
             layer.training = training
+        restore_buffers()
+
+
+def remember_buffers(model: nn.Module) -> Callable[[], None]:
+    """Returns a function that puts the model's buffers back as they are now."""
+    buffers = [
+        (layer, name, buffer, buffer.clone())
+        for layer in model.modules()
+        for name, buffer in layer.named_buffers(recurse=False)
+        if not is_lazy(buffer)
+    ]
+
+    def restore() -> None:
         for layer, name, buffer, value in buffers:
             # Through `data`, so that a graph which has saved this buffer stays valid.
             buffer.data.copy_(value)
             setattr(layer, name, buffer)
+
+    return restore
 
 
 def _summarise_call(model: nn.Module, inputs: Any) -> Summary:

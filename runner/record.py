@@ -102,7 +102,11 @@ class Progress(TypedDict, total=False):
     stop_reason: str | None  # why it finished before its last step
 
 
-class Shape(Progress, total=False):
+class Findings(Progress, total=False):
+    facts: dict[str, Any]
+
+
+class Shape(Findings, total=False):
     """What is known once the run is assembled."""
 
     total_steps: int
@@ -112,7 +116,6 @@ class Shape(Progress, total=False):
     threads: int
     stages: list[tuple[int, int, int]]  # each change of the frozen set: its step, trainable and frozen elements
     frozen: list[FrozenLayers]  # empty if nothing is ever frozen
-    facts: dict[str, Any]
     data: DataRecord
     samples: dict[str, int]  # that the metrics of each split are measured on
 

@@ -2,7 +2,7 @@
 
 from typing import Unpack
 
-from runner.record import Code, Machine, Progress, Resume, RunRecord, Shape, Status
+from runner.record import Code, Findings, Machine, Progress, Resume, RunRecord, Shape, Status
 from runner.redaction import redact
 from runner.run_dir import FORMAT, RunDir, timestamp
 
@@ -32,7 +32,7 @@ class Recorder:
             {**record, **settings, **shape, "format": FORMAT, "status": "running", "error": None, "ended": None}
         )
 
-    def progressed(self, **progress: Unpack[Progress]) -> None:
+    def progressed(self, **progress: Unpack[Findings]) -> None:
         self.run.update(**progress)
 
     def ended(self, status: Status, error: str | None = None, **progress: Unpack[Progress]) -> None:

@@ -1,7 +1,7 @@
 """Random streams as pure functions of the seed and a position in the run."""
 
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import IntEnum
 from typing import TypeVar
@@ -72,16 +72,28 @@ def seed_everything(seed: int) -> None:
     random.seed(seed)
 
 
+def remember_random_state(device: torch.device) -> Callable[[], None]:
+    """Returns a function that puts torch's, NumPy's and Python's generators back as they are now."""
+    module = None if device.type in ("cpu", "meta") else backend(device.type).module
+    states = torch.get_rng_state(), np.random.get_state(), random.getstate(), module and module.get_rng_state(device)
+
+    def restore() -> None:
+        torch.set_rng_state(states[0])
+        np.random.set_state(states[1])
+        random.setstate(states[2])
+        if module:
+            module.set_rng_state(states[3], device)
+
+    return restore
+
+
 @contextmanager
 def random_state_kept(device: torch.device) -> Iterator[None]:
-    numpy_state, python_state = np.random.get_state(), random.getstate()
-    accelerated = device.type not in ("cpu", "meta")
-    with torch.random.fork_rng([device] if accelerated else [], device_type=device.type if accelerated else "cpu"):
-        try:
-            yield
-        finally:
-            np.random.set_state(numpy_state)
-            random.setstate(python_state)
+    restore = remember_random_state(device)
+    try:
+        yield
+    finally:
+        restore()
 
 
 def own_generators(dataset: object) -> list[Generator]:

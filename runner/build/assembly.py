@@ -25,11 +25,11 @@ from runner.build.first_weights import (
 from runner.build.flops import make_throughput
 from runner.build.image_sets import say_how_images_are_read
 from runner.build.metrics import make_metrics
+from runner.build.placing import build_parallel, place
 from runner.build.preview import Preview
 from runner.build.probe import Probe, make_monitor
 from runner.build.sampling import order_data, require_one_order
 from runner.build.trainer import build_trainer
-from runner.build.placing import build_parallel, place
 from runner.build.updates import plan_updates
 from runner.config.names import ours
 from runner.distributed import Group

@@ -9,11 +9,11 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.data import IterableDataset
 
 from runner.build.experiment import Subject
-from runner.system.devices import CPU, backend
-from runner.system.cuda import tune_convolutions
 from runner.loader.order import Order
 from runner.loader.source import Source
 from runner.seeding import random_state_kept
+from runner.system.cuda import tune_convolutions
+from runner.system.devices import CPU, backend
 
 if TYPE_CHECKING:
     from runner.loader.iterable.stream import Stream

@@ -9,9 +9,9 @@ from runner.build.experiment import Experiment
 from runner.distributed import Group
 from runner.engine.step import autocast
 from runner.layer_summary import untouched
-from runner.system.devices import backend, to_device
 from runner.optim.schedule import freeze, stage_at
 from runner.stats.throughput import Throughput, peak_flops
+from runner.system.devices import backend, to_device
 from runner.tasks.means import measure
 
 log = logging.getLogger(__name__)

@@ -96,15 +96,16 @@ def training_loader(subject: Subject, order: Order, augment: Augment, group: Gro
     return loader
 
 
-def scoring_loader(subject: Subject, stream: Stream, size: int, limit: int | None, group: Group) -> StreamLoader:
-    """It gives the stream's samples, or the first `limit`, in global batches of `size`."""
+def scored_end(subject: Subject, stream: Stream, limit: int | None) -> Place:
+    """Where validation stops: at the stream's end, or after `limit` samples."""
     _check_loader(subject, stream)
     end = _scored(subject, stream, limit)
     if not (end.offset and stream.count(1).offset):
         raise stream.used_up()
-    order = Order(
-        end.offset, size, end.seed, False, rank=group.rank, ranks=group.size, slices=subject.settings.trainer.slices
-    )
+    return end
+
+
+def scoring_loader(subject: Subject, stream: Stream, order: Order, end: Place, group: Group) -> StreamLoader:
     return _loader(subject, StreamSource(stream, order, subject.collate, repeats=True, end=end), group)
 
 

@@ -58,8 +58,15 @@ def build_optimization(experiment: Experiment, parallel: Local, group: Group) ->
     if settings.trainer.slices:
         from runner.engine.slices.passes import Slices
 
-        _refuse_sparse(model)
+        _refuse_sparse(model, "trainer.slices")
         step.slices = Slices(settings.trainer.slices, model, group, settings.seed)
+    if settings.trainer.accumulate == "auto" and group.size > 1:
+        _refuse_sparse(model, "trainer.accumulate=auto on several ranks")
+        for name in (name for name, layer in model.named_modules() if isinstance(layer, nn.SyncBatchNorm)):
+            raise ConfigError(
+                f"trainer.accumulate=auto: {name} is a SyncBatchNorm, which would wait for ever for a rank that runs "
+                "out of memory. Give trainer.accumulate a number."
+            )
     if settings.guard:
         step.guard = Guard(settings.guard, model, group, order_for(experiment, group).batch_size)
     for rates in each:
@@ -79,7 +86,8 @@ def _one(experiment: Experiment, each: list[Rates], parallel: Local, group: Grou
         step: TrainStep = CompiledStep(
             *arguments,
             batch_size=order_for(experiment, group).fixed_batch_size,
-            accumulate=trainer.passes,
+            accumulate=trainer.accumulate,
+            cuda_graphs=trainer.cuda_graphs,
             guarded=bool(settings.guard),
             varying=bool(experiment.values.sets or read(PolicyMembers, experiment.policy).momentum_at),
             pass_graphs=experiment.facts.get("pass_graphs", True),
@@ -108,10 +116,10 @@ def _several(experiment: Experiment, each: list[Rates], parallel: Local, group: 
     return step, parts | {f"updates.{one.name}.scaler": one.scaler for one in passes}
 
 
-def _refuse_sparse(model: nn.Module) -> None:
+def _refuse_sparse(model: nn.Module, what: str) -> None:
     for name, layer in model.named_modules():
         if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.sparse:
-            raise ConfigError(f"trainer.slices cannot sum the sparse gradients of {name}. Make it with sparse=False.")
+            raise ConfigError(f"{what} cannot sum the sparse gradients of {name}. Make it with sparse=False.")
 
 
 def _check_line_search(experiment: Experiment, kind: str) -> None:

@@ -9,6 +9,7 @@ from torch import nn
 from runner.build.experiment import Experiment, Subject
 from runner.build.probe import Probe
 from runner.distributed import Group
+from runner.engine.averaged import Averaged
 from runner.engine.parallel import Local, Replicated, Sharded
 from runner.engine.unit import Unit
 
@@ -43,6 +44,8 @@ def build_parallel(experiment: Experiment, group: Group, layers: Sequence[str] =
     unit = Unit(experiment.model, experiment.bound_task)
     if group.size == 1 or trainer.slices:
         return Local(unit)
+    if trainer.accumulate == "auto":
+        return Averaged(unit, group, trainer.find_unused_parameters)
     if trainer.parallel == "ddp":
         return Replicated(unit, trainer.find_unused_parameters)
     if isinstance(experiment.task, nn.Module):

@@ -9,14 +9,14 @@ from runner.build.blueprint import read_blueprint
 from runner.build.experiment import Experiment
 from runner.build.mixing import source_plans
 from runner.build.optimization import make_schedule
+from runner.build.placing import pass_size
 from runner.build.preflight import checked
 from runner.build.probe import Probe
-from runner.build.placing import pass_size
 from runner.distributed import Group
-from runner.system.devices import CPU
 from runner.layer_summary import Summary
 from runner.optim.schedule import count_elements, rate_at, stage_at
 from runner.protocols import PolicyMembers
+from runner.system.devices import CPU
 
 
 @dataclass

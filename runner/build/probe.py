@@ -22,8 +22,8 @@ from runner.engine.named_sets import on_set, set_and_metric
 from runner.engine.step import HALF, autocast
 from runner.errors import ConfigError, RunError, suggestion
 from runner.layer_summary import Summary, parameters_only, summarise, untouched
-from runner.system.devices import backend, to_device
 from runner.protocols import PolicyMembers
+from runner.system.devices import backend, to_device
 from runner.tasks.means import measure
 
 log = logging.getLogger(__name__)

@@ -21,11 +21,11 @@ from runner.config.tree import flatten
 from runner.data.digests import digest
 from runner.data.folds import View
 from runner.distributed import Group
-from runner.system.devices import CPU
 from runner.errors import ConfigError
 from runner.loader.order import Order
 from runner.protocols import DatasetMembers
 from runner.seeding import Stream, derive, random_state_kept, reseed
+from runner.system.devices import CPU
 
 if TYPE_CHECKING:
     from runner.loader.sampled import Epochs

@@ -1,11 +1,11 @@
 """Wiring the loop around an experiment that is on its device."""
 
+import copy
 import logging
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
-import torch
 from torch import nn
 from torch.utils.data import IterableDataset
 
@@ -26,7 +26,7 @@ from runner.engine.follow_up import FollowUp
 from runner.engine.loop import Trainer
 from runner.engine.monitor import Monitor
 from runner.engine.named_sets import NamedSets
-from runner.engine.parallel import Local, Replicated, Sharded
+from runner.engine.parallel import Local
 from runner.engine.profiler import Profiler
 from runner.engine.run import Run
 from runner.engine.unit import Unit
@@ -39,6 +39,8 @@ from runner.stats.reporter import RunInfo, Tracker
 from runner.stats.training import TrainingStats
 
 if TYPE_CHECKING:
+    from runner.engine.fitting import Fitting
+    from runner.loader.iterable.loader import StreamLoader
     from runner.loader.iterable.stream import Stream
 
 log = logging.getLogger(__name__)
@@ -67,31 +69,41 @@ def build_trainer(
         if update.task and isinstance(update.task.source, nn.Module):
             update.task.source.to(group.device)
     parts = {"run": run, "stats": stats, "monitor": monitor, "follow_up": follow_up}
-    parts |= optimization.parts | _stateful(users)
+    users = _stateful(users)
+    parts |= optimization.parts | users
     order = order_for(experiment, group)
     stats.tokens = token_counter(order, experiment.train)
     debug, unit = settings.debug.mode, parallel.unit
-    batches: Loader
-    if isinstance(experiment.train, IterableDataset):
-        from runner.build.iterable import training_loader
 
-        batches = stream = training_loader(experiment, order, experiment.augment, group)
-        samples_of, parts["stream"] = stream.samples, None if debug == "overfit" else stream
-    else:
-        source = Source(experiment.train, order, experiment.collate, experiment.augment)
-        batches, samples_of = build_loader(experiment, source, group), order.samples
+    def make_loader(passes: int) -> Loader:
+        cut = replace(order, accumulate=passes) if passes != order.accumulate else order
+        if isinstance(experiment.train, IterableDataset):
+            from runner.build.iterable import training_loader
+
+            return training_loader(experiment, cut, experiment.augment, group)
+        return build_loader(experiment, Source(experiment.train, cut, experiment.collate, experiment.augment), group)
+
+    def make_training_loader(passes: int) -> Loader:
+        return FirstBatch(make_loader(passes)) if debug == "overfit" else make_loader(passes)
+
+    batches, optimization.step.fitting = _fitted(experiment, "train", make_training_loader, order, group)
+    samples_of = order.samples
+    if isinstance(experiment.train, IterableDataset):
+        stream = cast("StreamLoader", batches)
+        if debug != "overfit":
+            samples_of, parts["stream"] = stream.samples, stream
     val_batches, test_batches = settings.trainer.val_batches, SMOKE_BATCHES if debug == "smoke" else None
     trainer = Trainer(
         settings=settings,
         run=run,
         schedule=optimization.schedule,
-        loader=FirstBatch(batches) if debug == "overfit" else batches,
+        loader=batches,
         train_step=optimization.step,
         stats=stats,
         validator=None if experiment.val is None else build_validator(experiment, unit, group, batches=val_batches),
         monitor=monitor,
         ema=optimization.average,
-        checkpoints=Checkpoints(directory, settings.checkpoint, group, model, _present(parts)),
+        checkpoints=Checkpoints(directory, settings.checkpoint, group, model, _present(parts), users),
         callbacks=called,
         follow_up=follow_up,
         samples_of=(lambda step: samples_of(0)) if debug == "overfit" else samples_of,
@@ -99,6 +111,8 @@ def build_trainer(
     )
     if experiment.test is not None:
         trainer.tester = build_validator(experiment, unit, group, split="test", batches=test_batches)
+    for fitting in _fittings(trainer) if directory.exists() else ():
+        fitting.on_change = lambda: trainer.checkpoints.record(facts=copy.deepcopy(experiment.facts.known))
     if debug == "smoke":
         called.add("debug.smoke", Smoke(trainer.save_and_restore))
     return trainer
@@ -123,25 +137,50 @@ def _validator(
     if subject.bound_task.wants_run and not (settings.loader.val_batch_size or slices):
         total = pass_size(subject, 1)  # A loss over gathered rows depends on the batch, so the ranks must not shape it.
     limit = batches * (settings.loader.val_batch_size or settings.loader.batch_size) if batches else None
-    loader: Loader
+    order = Order(0, total, settings.seed, False, rank=group.rank, ranks=group.size, slices=slices)
     if isinstance(dataset, IterableDataset):
-        from runner.build.iterable import scoring_loader
+        from runner.build.iterable import scored_end, scoring_loader
 
-        loader = stream = scoring_loader(subject, cast("Stream", dataset), total, limit, group)
-        order = stream.source.order
+        stream = cast("Stream", dataset)
+        end = scored_end(subject, stream, limit)
+        order = replace(order, size=end.offset, seed=end.seed)
     else:
-        samples = min(len(dataset), limit or len(dataset))
-        order = Order(samples, total, settings.seed, False, rank=group.rank, ranks=group.size, slices=slices)
-        loader = build_loader(subject, Source(dataset, order, subject.collate, repeats=True), group)
+        order = replace(order, size=min(len(dataset), limit or len(dataset)))
+
+    def make_loader(passes: int) -> Loader:
+        cut = replace(order, accumulate=passes)
+        if isinstance(dataset, IterableDataset):
+            return scoring_loader(subject, stream, cut, end, group)
+        return build_loader(subject, Source(dataset, cut, subject.collate, repeats=True), group)
+
+    loader, fitting = _fitted(subject, split, make_loader, order, group)
     seed, precision = settings.seed, settings.trainer.precision
     arguments = (unit, subject.bound_task, loader, order.steps_per_epoch, group, seed, precision, split, order.size)
     if not slices:
-        return Validator(*arguments)
+        return Validator(*arguments, fitting)
     from runner.engine.slices.validation import SlicedValidator
 
     validator = SlicedValidator(*arguments)
     validator.slices = slices
     return validator
+
+
+def _fitted(
+    subject: Subject, split: str, make: Callable[[int], Loader], order: Order, group: Group
+) -> "tuple[Loader, Fitting | None]":
+    """`make` gives the loader for a number of passes."""
+    if subject.settings.trainer.accumulate != "auto":
+        return make(order.accumulate), None
+    from runner.build.fitting import make_fitting
+
+    fitting = make_fitting(subject, split, make, order.batch_size, group)
+    return fitting.loader, fitting
+
+
+def _fittings(trainer: Trainer) -> "Iterator[Fitting]":
+    scorers = trainer.validator.validators if isinstance(trainer.validator, NamedSets) else [trainer.validator]
+    assert not isinstance(trainer.tester, NamedSets)
+    return (part.fitting for part in (trainer.train_step, *scorers, trainer.tester) if part and part.fitting)
 
 
 def build_loader(subject: Subject, source: Source, group: Group) -> Loader:

@@ -52,6 +52,8 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
         reasons["trainer.epochs"] = f"{length} sets the length. Change that, or set it to null."
     if spec.settings.trainer.slices and spec.settings.trainer.find_unused_parameters:
         reasons["trainer.find_unused_parameters"] = "trainer.slices allows for unused parameters anyway."
+    if "trainer.cuda_graphs" in typed and not spec.settings.trainer.compile:
+        reasons["trainer.cuda_graphs"] = "trainer.compile is off."
     if "sweep.prune_factor" in typed and not spec.settings.sweep.prune:
         reasons["sweep.prune_factor"] = "sweep.prune is not set."
     if any(ours(config, "init_rename").values()) and not config["init_from"]:

@@ -56,16 +56,20 @@ class BoundTask:
         """Whether a lower or a higher value is better, if a name such as "val/f1" is from the config's `metrics`."""
         return self.metrics.mode(name) if self.metrics else None
 
+    def remember_state(self) -> Callable[[], None]:
+        """Returns a function that puts a task with a `state_dict` back as it is now. Call that once."""
+        memory = methods(Stateful, self.source)
+        state = copy.deepcopy(memory["state_dict"]()) if len(memory) == 2 else None
+        return partial(memory["load_state_dict"], state) if state else lambda: None
+
     @contextmanager
     def memory_kept(self) -> Iterator[None]:
         """For calls that are no part of the run, which a task with a `state_dict` must forget."""
-        memory = methods(Stateful, self.source)
-        state = copy.deepcopy(memory["state_dict"]()) if len(memory) == 2 else None
+        restore = self.remember_state()
         try:
             yield
         finally:
-            if state:
-                memory["load_state_dict"](state)
+            restore()
 
     def with_run(self, function: Callable[..., T]) -> Callable[..., T]:
         return partial(self._pass_run, function) if asks_for_run(function) else function

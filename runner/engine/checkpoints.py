@@ -1,7 +1,7 @@
 """Saving the run in the background, and restoring it."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
@@ -18,9 +18,10 @@ from runner.engine.checkpoint_files import snapshot, write_checkpoint
 from runner.engine.host_copies import HostCopies
 from runner.engine.shards.folders import drop_unnamed
 from runner.engine.shards.unread import is_large
+from runner.engine.state_devices import ON_HOST, host_paths, load_on_device
 from runner.errors import ConfigError, Diverged
 from runner.protocols import Stateful
-from runner.record import Progress
+from runner.record import Findings
 from runner.recorder import Recorder
 from runner.run_dir import FORMAT, RunDir
 from runner.sharded import is_sharded, local, placed_like
@@ -30,8 +31,16 @@ class Checkpoints:
     """Every rank calls the same methods; the leader writes, all but the other ranks' shards."""
 
     def __init__(
-        self, run: RunDir, settings: CheckpointSettings, group: Group, model: nn.Module, parts: dict[str, Stateful]
+        self,
+        run: RunDir,
+        settings: CheckpointSettings,
+        group: Group,
+        model: nn.Module,
+        parts: dict[str, Stateful],
+        users: Collection[str] = (),
     ) -> None:
+        """`users` names the parts that are users' code, whose tensors go back to the device they were on."""
+        self.users = users
         self.run, self.settings, self.group, self.model, self.parts = run, settings, group, model, parts
         self._sharded = any(map(is_sharded, model.parameters()))
         self.in_shards = settings.sharded is True or (
@@ -60,7 +69,9 @@ class Checkpoints:
         except RuntimeError as error:
             raise ConfigError(f"The checkpoint does not fit the model. Has its code changed?\n{error}") from error
         for name, part in self.parts.items():
-            if name in content["state"]:
+            if name in content["state"] and name in self.users:
+                load_on_device(part, name, content, self.group.device)
+            elif name in content["state"]:
                 part.load_state_dict(content["state"][name])
 
     def save(self, step: int, numbered: bool, best: bool, before: Callable[[], None]) -> None:
@@ -82,7 +93,10 @@ class Checkpoints:
             content["base"] = asdict(self.watch.base)
         try:
             content["model"] = self._kept("model", self.model.state_dict())
-            content["state"] = {name: self._kept(name, part.state_dict()) for name, part in self.parts.items()}
+            states = {name: part.state_dict() for name, part in self.parts.items()}
+            content["state"] = {name: self._kept(name, state) for name, state in states.items()}
+            if self.group.device.type != "cpu":
+                content[ON_HOST] = {name: host_paths(states[name]) for name in self.users}
         finally:
             self._copies.finish()
         if self.in_shards:
@@ -109,7 +123,7 @@ class Checkpoints:
 
         self._submit(write)
 
-    def record(self, **changes: Unpack[Progress]) -> None:
+    def record(self, **changes: Unpack[Findings]) -> None:
         """Update run.json, after the writes that are under way."""
         best_step = self.best_step
 

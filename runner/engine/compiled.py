@@ -8,7 +8,9 @@ import torch
 import torch._dynamo
 from torch import Tensor
 
-from runner.engine.compiling.averaged import Averaged
+from runner.config.checks import Auto
+from runner.distributed import BUCKET_BYTES
+from runner.engine.averaged import Averaged
 from runner.engine.compiling.model_alone import compile_for_training
 from runner.engine.compiling.pass_graph import PassGraph
 from runner.engine.compiling.shapes import shapes_of
@@ -22,7 +24,6 @@ from runner.protocols import Batch
 from runner.stats.training import Measured
 
 log = logging.getLogger(__name__)
-_BUCKET = 25 * 2**20  # DDP's, in bytes. With more, it sends some gradients while a GPU computes the others.
 _SMALL = 2**20  # parameters. With more, the update is better left out, so that jobs with other options share the graph.
 _TRACING = (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit, Unfit)
 
@@ -32,24 +33,27 @@ class CompiledStep(TrainStep):
         self,
         *arguments: Any,
         batch_size: int | None,
-        accumulate: int = 1,
+        accumulate: int | Auto = 1,
         guarded: bool = False,
         varying: bool = False,
         sliced: bool = False,
         recomputes: bool = False,
         pass_graphs: bool = True,  # False for a run that began without them, whose bits they would change
+        cuda_graphs: bool | Auto = "auto",
     ) -> None:
         super().__init__(*arguments)
-        self.batch_size = batch_size
+        self.batch_size, self.cuda_graphs = batch_size, cuda_graphs
         self.step_graph: StepGraph | None = None
         self.shapes: object = None  # of the batches that it has had
-        is_plain = not (self.group.size > 1 or accumulate > 1 or guarded or varying or self.scaler or not batch_size)
+        is_plain = not (self.group.size > 1 or accumulate != 1 or guarded or varying or self.scaler or not batch_size)
         is_small = sum(parameter.numel() for parameter in self.parameters) <= _SMALL
         self.with_update = is_plain and bool(rule_for(self.optimizer)) and (is_small or not pass_graphs)
         self.graph: PassGraph | None = None
         self.whole = True
         parallel, is_ddp = self.parallel, isinstance(self.parallel, Replicated)
-        is_large = self.group.device.type == "cuda" and sum(p.nbytes for p in self.parameters) > _BUCKET
+        # With more than one bucket, DDP sends some gradients while an accelerator computes the others.
+        is_large = self.group.device.type != "cpu" and sum(p.nbytes for p in self.parameters) > BUCKET_BYTES
+        is_ddp = is_ddp and not isinstance(parallel, Averaged)
         obstacles = {
             "trainer.slices splits the step": sliced,
             "FSDP gathers the weights block by block": isinstance(parallel, Sharded),
@@ -74,8 +78,6 @@ class CompiledStep(TrainStep):
         # An epoch's short last batch is not worth a graph of its own.
         if self.with_update and 1 < batch.samples == self.batch_size and (measured := self._step(*batch.parts[0])):
             return [measured]
-        if isinstance(self.parallel, Averaged):
-            self.parallel.share_buffers()
         try:
             return super().update(batch)
         except torch._dynamo.exc.BackendCompilerFailed as error:
@@ -92,7 +94,7 @@ class CompiledStep(TrainStep):
             return None
         try:
             arguments = (self.parallel.unit, self.optimizer, part, self.group.device, self.precision, self.clip)
-            self.shapes, self.step_graph = shapes, self.step_graph or StepGraph(*arguments)
+            self.shapes, self.step_graph = shapes, self.step_graph or StepGraph(*arguments, self.cuda_graphs)
             values, count, self.norm = self.step_graph(part)
         except _TRACING as error:  # Nothing has run yet.
             self._model_alone(_reason(error))
@@ -114,7 +116,9 @@ class CompiledStep(TrainStep):
         if self.whole and samples > 1 and self.batch_size in (total, None):
             device, is_new = self.group.device, self.graph is None
             try:
-                graph = self.graph = self.graph or PassGraph(parallel.unit, part, device, self.precision)
+                graph = self.graph = self.graph or PassGraph(
+                    parallel.unit, part, device, self.precision, self.cuda_graphs
+                )
                 scale = scaler.scale(_constant(1.0, device)) if scaler else None
                 share = None if whole_batch else _constant((1 if graph.counts else samples) * averaged / total, device)
                 values, count = graph(part, scale, share)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -17,6 +17,9 @@ from runner.errors import RunError
 from runner.files import write_text
 from runner.protocols import Batch, Loader, Task
 from runner.seeding import Stream, derive, reseed
+
+if TYPE_CHECKING:
+    from runner.engine.fitting import Fitting
 
 ARRAYS = "arrays"  # the folder of a run with the metrics that are vectors or matrices
 
@@ -48,7 +51,9 @@ class Validator:
         precision: str,
         split: str = "val",
         samples: int = 0,
+        fitting: "Fitting | None" = None,
     ) -> None:
+        self.fitting = fitting
         self.unit, self.task, self.loader, self.batches = unit, bound(task), loader, batches
         self.group, self.seed, self.precision = group, seed, precision
         self.split, self.samples = split, samples
@@ -62,7 +67,13 @@ class Validator:
         self.unit.model.eval()
         self.group.share_buffers(self.unit.model)
         start, self.position = self.position, self.position + self.batches
-        evaluator, states = self._collect(self.loader.batches(start, self.position), after_batch)
+
+        def collect() -> tuple[BoundEvaluator, list[object]]:
+            return self._collect(self.loader.batches(start, self.position), after_batch)
+
+        if self.fitting:
+            self.fitting.begin(self.task.run.step if self.task.run else 0)
+        evaluator, states = self.fitting.repeat(self.task, collect) if self.fitting else collect()
         self.pictures = list(evaluator.members.pictures)
         metrics = named(evaluator.compute(states), self.split)
         if self.task.metrics:
@@ -78,11 +89,14 @@ class Validator:
         evaluator = self.task.evaluator()
         for index, batch in enumerate(batches):
             reseed(derive(self.seed, Stream.VALIDATION, self.group.rank, index), self.group.device)
-            for part, samples in batch.parts:
-                with autocast(self.group.device, self.precision), nullcontext() if samples else filler_pass():
-                    # A filler keeps a sharded model's ranks in step, and its result is thrown away.
-                    self.unit(part, evaluator if samples else self.task.evaluator(), samples)
+            with self.fitting.watching() if self.fitting else nullcontext():
+                for part, samples in batch.parts:
+                    with autocast(self.group.device, self.precision), nullcontext() if samples else filler_pass():
+                        # A filler keeps a sharded model's ranks in step, and its result is thrown away.
+                        self.unit(part, evaluator if samples else self.task.evaluator(), samples)
             after_batch()
+            if self.fitting:
+                self.fitting.require_fit()
         return evaluator, self.group.gather(evaluator.state())
 
     def _keep_arrays(self) -> None:

@@ -13,7 +13,7 @@ from runner.errors import ConfigError, RunError
 
 _in_filler = ContextVar("in_filler", default=False)
 _in_slice = ContextVar("in_slice", default=False)
-_in_fitting = ContextVar("in_fitting", default=False)
+_pass_limit = ContextVar("pass_limit", default=0)
 
 
 def filler_pass() -> AbstractContextManager[None]:
@@ -25,14 +25,19 @@ def slice_pass() -> AbstractContextManager[None]:
     return _marked(_in_slice)
 
 
-def fitting_pass() -> AbstractContextManager[None]:
-    """Under `trainer.accumulate=auto`, a pass that may run out of memory on this rank alone."""
-    return _marked(_in_fitting)
+def fitting_pass(limit: int = 1) -> AbstractContextManager[None]:
+    """Under `trainer.accumulate=auto`, passes of up to `limit` samples, which may run out of memory on one rank."""
+    return _marked(_pass_limit, limit)
+
+
+def pass_limit() -> int:
+    """The `limit` of the `fitting_pass` that is running, or 0."""
+    return _pass_limit.get()
 
 
 @contextmanager
-def _marked(flag: ContextVar[bool]) -> Iterator[None]:
-    token = flag.set(True)
+def _marked(flag: ContextVar[Any], value: int = True) -> Iterator[None]:
+    token = flag.set(value)
     try:
         yield
     finally:
@@ -49,7 +54,7 @@ def gather_rows(tensor: Tensor, group: Group) -> Tensor:
             "trainer.slices: a rank runs its slices one after another, so run.gather in a task or an evaluator cannot "
             "see the other slices' rows. Set trainer.slices=null."
         )
-    if _in_fitting.get():
+    if pass_limit():
         raise ConfigError(
             "trainer.accumulate=auto may cut a batch into passes, and run.gather in a task or an evaluator needs all "
             "ranks' rows at once. Set trainer.accumulate=1."

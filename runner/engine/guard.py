@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from runner.config.settings import GuardSettings
 from runner.distributed import Group
+from runner.layer_summary import remember_buffers
 from runner.stats.training import Measured
 
 WINDOW = 100  # steps that a spike is measured against
@@ -24,14 +24,10 @@ class Guard:
         self.recent: dict[str, deque[float]] = {}  # the losses of each update's pass
         self.skipped = self.in_a_row = 0
         self.loss, self.reason = 0.0, ""  # of the latest step that was left out
-        self._buffers: list[tuple[nn.Module, str, Tensor]] = []
+        self._restore_buffers: Callable[[], None] = lambda: None
 
     def before_passes(self) -> None:
-        self._buffers = [
-            (layer, name, buffer.clone())
-            for layer in self.model.modules()
-            for name, buffer in layer.named_buffers(recurse=False)
-        ]
+        self._restore_buffers = remember_buffers(self.model)
 
     def rejects(
         self, passes: Sequence[Measured], samples: int, grad_norm: Callable[[], float] | None, update: str = ""
@@ -53,9 +49,7 @@ class Guard:
             return False
         self.loss, self.reason = loss, reason + (f" in {update}" if update else "")
         self.skipped, self.in_a_row = self.skipped + 1, self.in_a_row + 1
-        with torch.no_grad():
-            for layer, name, value in self._buffers:
-                getattr(layer, name).copy_(value)
+        self._restore_buffers()
         return True
 
     def step_taken(self) -> None:

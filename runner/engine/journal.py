@@ -61,6 +61,15 @@ class Journal:
         finally:
             self.prefix = ""
 
+    def remember(self) -> Callable[[], None]:
+        """Returns a function that forgets what is logged from now on."""
+        numbers, calls = len(self.numbers), len(self.media.calls)
+
+        def restore() -> None:
+            del self.numbers[numbers:], self.media.calls[calls:]
+
+        return restore
+
     def drop_unfinished(self) -> None:
         """Forget what a call that failed has logged, since a resume makes it again. All ranks call this."""
         reached = self.step, self.group.gather(len(self.follow_up.done))[0]

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torchmetrics import Metric, MetricCollection
 
-from runner.system.devices import CPU
 from runner.errors import ConfigError
+from runner.system.devices import CPU
 
 State = dict[str, dict[str, Any]]  # by the path of each `Metric`, since one may wrap others
 

@@ -26,6 +26,9 @@ class Local:
     def rewire(self) -> None:
         """Follow a change of the frozen set."""
 
+    def before_passes(self) -> None:
+        """Called once before the passes whose gradients are averaged together."""
+
     def accumulating(self) -> AbstractContextManager[Any]:
         """Keep the gradients of a pass on this rank."""
         return nullcontext()

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from runner.distributed import Group
+from runner.engine.bound_task import BoundTask
+from runner.engine.empty_pass import no_gradient_if_empty
 from runner.engine.gathering import filler_pass
 from runner.engine.guard import Guard
 from runner.engine.parallel import Local
@@ -21,6 +23,7 @@ from runner.sharded import whole
 from runner.stats.training import Measured
 
 if TYPE_CHECKING:
+    from runner.engine.fitting import Fitting
     from runner.engine.slices.passes import Slices
 
 HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -71,6 +74,7 @@ class TrainStep:
         self.norm: Tensor | None = None
         self.guard: Guard | None = None
         self.slices: Slices | None = None
+        self.fitting: Fitting | None = None
         self.wants_run = parallel.unit.task.wants_run
 
     @property
@@ -89,6 +93,8 @@ class TrainStep:
             self.slices.begin(step)
         else:
             reseed(mix(self.key, step), self.group.device)
+        if self.fitting:
+            self.fitting.begin(step)
         return self.update(batch)
 
     def update(self, batch: Batch) -> list[Measured]:
@@ -116,7 +122,7 @@ class TrainStep:
 
     def _gradients(self, batch: Batch) -> list[Measured]:
         """Leave the gradients in the parameters, ready for the optimizer."""
-        passes = self._backward(batch, self.parallel, self.parameters, self.scaler, self.parallel.unit.task.source)
+        passes = self._backward(batch, self.parallel, self.parameters, self.scaler, self.parallel.unit.task)
         if self.scaler:
             self.scaler.unscale_(self.optimizer)
         self.norm = nn.utils.clip_grad_norm_(self.parameters, self.clip) if self.clip else None
@@ -128,12 +134,23 @@ class TrainStep:
         parallel: Local,
         parameters: Sequence[Tensor],
         scaler: torch.amp.GradScaler | None,
-        task: object = None,
+        task: BoundTask,
     ) -> list[Measured]:
         """Leave the gradient of the global batch's mean loss in the parameters, scaled by `scaler`."""
         if self.slices:
             run_pass = partial(self._pass, parallel, scaler, batch.samples, 1, False)
-            return self.slices.backward(batch, run_pass, parameters, task)
+            return self.slices.backward(batch, run_pass, parameters, task.source)
+        parallel.before_passes()
+        run_passes = partial(self._passes, batch, parallel, parameters, scaler)
+        passes = self.fitting.passes_over(batch, task, run_passes) if self.fitting else run_passes()
+        parallel.check_gradients()
+        if self._counts and (len(passes) > 1 or self.group.size > 1):
+            self._normalise(batch.samples, passes, parameters)
+        return passes
+
+    def _passes(
+        self, batch: Batch, parallel: Local, parameters: Sequence[Tensor], scaler: torch.amp.GradScaler | None
+    ) -> list[Measured]:
         for parameter in parameters:
             parameter.grad = None
         whole_batch = len(batch.parts) == 1 and self.group.size == 1
@@ -141,9 +158,6 @@ class TrainStep:
         for index, part in enumerate(batch.parts, 1):
             with parallel.accumulating() if index < len(batch.parts) else nullcontext():
                 passes.append(self._pass(parallel, scaler, batch.samples, self.group.size, whole_batch, *part))
-        parallel.check_gradients()
-        if self._counts and not whole_batch:
-            self._normalise(batch.samples, passes, parameters)
         return passes
 
     def _pass(
@@ -162,10 +176,8 @@ class TrainStep:
         weight, self._counts = samples if count is None or not samples else count, count is not None
         if not whole_batch and (torch.is_tensor(weight) or weight * averaged != total):
             loss = loss * (weight * (averaged / total))
-        # Asking a GPU would make every step wait for it, and one whole batch is seldom empty.
-        ask = count is not None and (not whole_batch or loss.is_cpu)
-        empty = (ask or not samples) and weight == 0 and not loss.isfinite()
-        with _no_gradient_from(loss) if empty else nullcontext():
+        may_be_empty = not samples or (count is not None and not parallel.unit.is_finite_when_empty)
+        with no_gradient_if_empty(loss, weight) if may_be_empty else nullcontext():
             (scaler.scale(loss) if scaler else loss).backward()
         return values, weight
 
@@ -203,26 +215,6 @@ class TrainStep:
 
         self.optimizer.step(closure)
         return trials[0]
-
-
-@contextmanager
-def _no_gradient_from(loss: Tensor) -> Iterator[None]:
-    """A mean over nothing is NaN, and so is its gradient times 0. The pass must still run, for the other ranks."""
-    nodes, seen, hooks = [loss.grad_fn], set(), []
-    while nodes:
-        if (node := nodes.pop()) is not None and node not in seen:
-            seen.add(node)
-            nodes += [following for following, _ in node.next_functions]
-            hooks.append(node.register_prehook(_zeros))
-    try:
-        yield
-    finally:
-        for hook in hooks:
-            hook.remove()
-
-
-def _zeros(gradients: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
-    return tuple(None if gradient is None else torch.zeros_like(gradient) for gradient in gradients)
 
 
 @contextmanager

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from runner.engine.bound_task import bound
+from runner.engine.bound_task import BoundTask, bound
 from runner.protocols import Evaluator, Task
+from runner.tasks.language_model import LanguageModel
 from runner.tasks.means import measure
 
 
@@ -15,7 +16,13 @@ class Unit(nn.Module):
         super().__init__()
         self.model = model
         self.task = bound(task)  # A task that is a module must not become a child.
-        self.run_task = self.task.call
+        self.use(self.task)
+
+    def use(self, task: BoundTask) -> None:
+        """Train on `task` from now on, as an update with a task of its own does."""
+        self.run_task = task.call
+        # It spares a device the kernels of `no_gradient_if_empty`. A subclass may compute its loss another way.
+        self.is_finite_when_empty = type(task.source) is LanguageModel
 
     def forward(self, batch: Any, evaluator: Evaluator | None = None, samples: int = 0) -> Any:
         """The total loss, the values to log and the task's count; or with an evaluator, its update."""

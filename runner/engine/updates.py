@@ -103,11 +103,11 @@ class Updates(TrainStep):
 
     def _run(self, each: Pass, due: list[Update], batch: Batch, norms: list[Tensor]) -> list[Measured] | None:
         scaler = each.scaler
-        each.parallel.unit.run_task = each.task.call
+        each.parallel.unit.use(each.task)
         if self.guard:
             self.guard.before_passes()
         with each.alone():
-            found = self._backward(batch, each.parallel, each.parameters, scaler, each.task.source)
+            found = self._backward(batch, each.parallel, each.parameters, scaler, each.task)
         for update in due:
             if scaler:
                 scaler.unscale_(update.optimizer)

@@ -9,8 +9,8 @@ from typing import Any
 from runner.build.blueprint import Part, read_blueprint
 from runner.build.experiment import make_dataset
 from runner.build.metrics import make_metrics
-from runner.build.splits import set_names
 from runner.build.placing import pass_size, place
+from runner.build.splits import set_names
 from runner.build.trainer import build_validator
 from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec

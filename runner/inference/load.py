@@ -104,7 +104,7 @@ def rebuilt(
                 load_tensors(subject.model, weights)
             except RuntimeError as error:
                 raise ConfigError(f"The weights of {run.path} do not fit the model.\n{error}") from error
-            restore_task(subject.task, run, best)
+            restore_task(subject.task, run, best, group.device)
             subject.model.eval()
             yield subject
         finally:

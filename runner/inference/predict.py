@@ -10,17 +10,17 @@ import torch
 
 from runner.border import read
 from runner.build.experiment import Subject, make_dataset
-from runner.build.splits import target_of
 from runner.build.placing import pass_size
+from runner.build.splits import target_of
 from runner.config.checks import read_as
 from runner.errors import ConfigError
 from runner.inference.batching import InMemory, can_stack, through_collate
 from runner.inference.load import Stored, opened
 from runner.loader.order import Order
 from runner.loader.source import Source
-from runner.system.devices import to_device
 from runner.protocols import Dataset, InputMembers, Row
 from runner.run_dir import RunDir
+from runner.system.devices import to_device
 from runner.tasks.language_model import LanguageModel
 
 Inputs = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Dataset | torch.Tensor
@@ -51,6 +51,10 @@ def predict(
     with opened(stored) as (subject, group), torch.no_grad():
         # One rank's share of the batch is what is known to fit on a device.
         size = subject.settings.loader.val_batch_size or pass_size(subject, ranks)
+        if subject.settings.trainer.accumulate == "auto":
+            from runner.build.fitting import known_to_fit
+
+            size = known_to_fit(subject, size)
         if _generates(subject):
             from runner.inference.generation import Sampling, generate
 

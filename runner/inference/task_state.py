@@ -3,23 +3,25 @@
 import logging
 from typing import Any
 
+import torch
 from torch import nn
 
 from runner.border import methods
 from runner.engine.checkpoint_files import Damaged, newest_checkpoint, read_checkpoint
+from runner.engine.state_devices import load_on_device
 from runner.protocols import Stateful
 from runner.run_dir import RunDir
 
 log = logging.getLogger(__name__)
 
 
-def restore_task(task: Any, run: RunDir, best: bool) -> None:
+def restore_task(task: Any, run: RunDir, best: bool, device: torch.device) -> None:
     """Call it after `prepare`, as a resume does. A task without a memory costs no read."""
     if "load_state_dict" not in methods(Stateful, task) or (isinstance(task, nn.Module) and not task.state_dict()):
         return
     content = _checkpoint(run, best)
     if content is not None and "task" in content["state"]:
-        task.load_state_dict(content["state"]["task"])
+        load_on_device(task, "task", content, device)
     else:
         log.warning(
             f"{run.checkpoints} holds no state of the task for these weights, so the task is as new. "

@@ -16,6 +16,7 @@ from runner.launch.ownership import versions
 from runner.provenance.changes import code_notice, last_code
 from runner.record import RunRecord
 from runner.run_dir import resume_command
+from runner.system.devices import backend
 from runner.terminal import printable
 
 log = logging.getLogger(__name__)
@@ -29,10 +30,11 @@ _DEBUG = {
 
 def announce_start(spec: RunSpec, before: RunRecord, now: RunRecord, experiment: Experiment, trainer: Trainer) -> None:
     log.info(f"Run directory: {trainer.run.directory}")
-    device = (now["resumes"][-1] if now["resumes"] else now["provenance"])["devices"][0]
+    loader = fitting.loader.loader if (fitting := trainer.train_step.fitting) else trainer.loader
+    first = (now["resumes"][-1] if now["resumes"] else now["provenance"])["devices"][0]
     log.info(
-        f"{now['total_steps']} steps, {now['steps_per_epoch']} an epoch; {now['world_size']} x {device}, "
-        f"{now['threads']} threads each; {type(trainer.loader).__name__} loader"
+        f"{now['total_steps']} steps, {now['steps_per_epoch']} an epoch; {now['world_size']} x {first}, "
+        f"{now['threads']} threads each; {type(loader).__name__} loader"
     )
     if counts := class_counts(experiment):
         for line in counts.lines(_CLASSES_NAMED):
@@ -51,8 +53,16 @@ def announce_start(spec: RunSpec, before: RunRecord, now: RunRecord, experiment:
             f"{key} looks like a secret and is written in clear, so run.json and the checkpoints hold it. "
             f"Put it in an environment variable: '{key}=${{oc.env:NAME}}'."
         )
+    device = trainer.run.group.device
+    if spec.settings.trainer.precision == "tf32" and not backend(device.type).has_tf32(device):
+        log.info(f"trainer.precision=tf32: {device.type} is not known to have TF32 here, and without it this is fp32.")
     if "total_steps" in before:
         _explain_resume(spec, before, now)
+        if now["step"] and device.type != "cpu" and not spec.settings.trainer.deterministic:
+            log.info(
+                "On a GPU, a resume gives the same bits as an unbroken run only if both have "
+                "trainer.deterministic=true. The samples and the schedule are the same without it."
+            )
 
 
 def how_to_resume(spec: RunSpec, directory: Path) -> str:

@@ -7,6 +7,9 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 
+import torch
+
+from runner.config.settings import TrainerSettings
 from runner.config.spec import RunSpec
 from runner.engine.consensus import FailedElsewhere
 from runner.errors import ConfigError, Diverged, RunError, own_frames, traceback_text
@@ -32,7 +35,6 @@ _HINTS = {
         'Use `weight.full_tensor(grad_placements=[Partial("avg")])`, with Partial from torch.distributed.tensor.'
     ),
     "stack expects each tensor to be equal size": "If items differ in shape, set data.collate to pad them.",
-    "out of memory": "Raise trainer.accumulate to split each batch into smaller passes.",
 }
 
 
@@ -130,6 +132,8 @@ def _report(session: Session, error: BaseException) -> str:
     known = isinstance(error, ConfigError | RunError)
     text = f"{error}{own_frames(error)}" if known else traceback_text(error)
     text += "".join(f"\n{hint}" for symptom, hint in _HINTS.items() if symptom in str(error) and not known)
+    if not known and (isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)):
+        text += f"\n{_memory_hint(session.spec.settings.trainer)}"
     if group.size > 1:
         text = f"rank {group.rank}: {text}"
         lost = _lost_peer(error)
@@ -149,6 +153,16 @@ def _report(session: Session, error: BaseException) -> str:
             log.info(f"Saved after {session.saved_step} steps. Once that is fixed, to continue:")
             log.info(how_to_resume(session.spec, run.path))
     return text
+
+
+def _memory_hint(trainer: TrainerSettings) -> str:
+    from runner.engine.fitting import SMALLER_PASS, SMALLER_STATE
+
+    if trainer.accumulate == "auto":
+        return f"Smaller passes would not help here, since this is outside them. Try {SMALLER_STATE}."
+    more = "Raise trainer.slices" if trainer.slices else "Raise trainer.accumulate"
+    auto = "" if trainer.slices or trainer.parallel == "fsdp" or trainer.sync_batch_norm else ", or set it to auto,"
+    return f"{more}{auto} to split each batch into smaller passes. Or try {SMALLER_PASS}."
 
 
 def _show(session: Session, text: str) -> None:

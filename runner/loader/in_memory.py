@@ -9,8 +9,8 @@ from torch.utils.data import TensorDataset
 from runner.errors import ConfigError
 from runner.loader.packed import Packed
 from runner.loader.source import Source
-from runner.system.devices import backend, to_device
 from runner.protocols import Batch
+from runner.system.devices import backend, to_device
 
 log = logging.getLogger(__name__)
 

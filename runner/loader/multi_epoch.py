@@ -12,6 +12,7 @@ from pickle import PicklingError
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils.data import DataLoader, get_worker_info
 from torch.utils.data._utils.signal_handling import _remove_worker_pids
 
@@ -20,9 +21,9 @@ from runner.errors import ConfigError, RunError
 from runner.loader.byte_images import ByteSource, in_bytes
 from runner.loader.items import NO_SAMPLE
 from runner.loader.source import Plan, Source
-from runner.system.devices import backend, map_tensors, to_device
 from runner.processes import cores, die_with_parent, ignore_stop_signals, stop_signals_held
 from runner.protocols import Batch
+from runner.system.devices import backend, map_tensors, to_device
 
 # Whatever Python's default: a fork starts at once, and has this process for its parent. Only Linux's is safe.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
@@ -133,7 +134,13 @@ class MultiEpoch:
             moved = to_device(part, self.device)
         compute.wait_stream(self._copies)
         hidden: list[object] = []
-        map_tensors(lambda tensor: tensor.record_stream(compute) or tensor, moved, hidden.append)
+
+        def note_use(tensor: Tensor) -> Tensor:
+            if not tensor.is_cpu:
+                tensor.record_stream(compute)
+            return tensor
+
+        map_tensors(note_use, moved, hidden.append)
         if hidden:
             self._copies.wait_stream(compute)  # Their tensors cannot be seen, so their memory is guarded this way.
         return moved

@@ -5,7 +5,6 @@ import pytest
 import torch
 from torch.utils.data import TensorDataset
 
-from runner.system.devices import CPU
 from runner.loader.augment import Augment
 from runner.loader.choose import choose
 from runner.loader.in_memory import InMemory
@@ -13,6 +12,7 @@ from runner.loader.multi_epoch import MultiEpoch
 from runner.loader.order import Order
 from runner.loader.source import Source
 from runner.seeding import mix
+from runner.system.devices import CPU
 from tests.support.parts import Blobs, blobs
 from tests.support.runs import PARTS, assert_same_run, weights
 

@@ -4,13 +4,12 @@ import pytest
 import torch
 from torch.utils.data import TensorDataset
 
-from runner.system.devices import CPU
 from runner.errors import ConfigError
 from runner.loader.in_memory import InMemory
 from runner.loader.multi_epoch import MultiEpoch
 from runner.loader.order import Order
 from runner.loader.source import Source
-from runner.system.devices import to_device
+from runner.system.devices import CPU, to_device
 from tests.support.parts import Blobs
 from tests.support.runs import TINY, assert_close, weights
 

@@ -17,7 +17,6 @@ from runner.config.compose import composer, make_spec
 from runner.config.names import OWN, ours
 from runner.config.resume import resume_spec
 from runner.distributed import Group
-from runner.system.devices import CPU
 from runner.errors import ConfigError
 from runner.loader.augment import Augment
 from runner.loader.in_memory import InMemory
@@ -25,6 +24,7 @@ from runner.loader.multi_epoch import MultiEpoch
 from runner.loader.order import Order
 from runner.loader.per_sample import labels, numbers
 from runner.loader.source import Source
+from runner.system.devices import CPU
 from tests.support.runs import EVERYTHING, TINY, assert_close, assert_same_run, record, rows, weights
 from tests.support.samplers import Numbered, rare_digits
 

@@ -10,6 +10,7 @@ import torch._dynamo
 from torch import Tensor
 from torch.func import functional_call, grad_and_value
 
+from runner.config.checks import Auto
 from runner.engine.compiling.shapes import ByShape
 from runner.engine.compiling.tracing import forward_graphs, one_graph, try_eagerly
 from runner.engine.step import autocast
@@ -19,10 +20,13 @@ from runner.engine.unit import Unit
 class PassGraph:
     """For one frozen set."""
 
-    def __init__(self, unit: Unit, example: Any, device: torch.device, precision: str) -> None:
+    def __init__(
+        self, unit: Unit, example: Any, device: torch.device, precision: str, cuda_graphs: bool | Auto
+    ) -> None:
         named = {name: parameter for name, parameter in unit.named_parameters() if parameter.requires_grad}
-        self.parameters, self.on_gpu = list(named.values()), device.type == "cuda"
-        self.counts = try_eagerly(unit, example, self.parameters, device, precision)
+        self.parameters = list(named.values())
+        trial = try_eagerly(unit, example, self.parameters, device, precision)
+        self.counts, self.replays = trial.has_count, trial.wants_replay(cuda_graphs, device)
         weights, buffers = {name: p.detach() for name, p in named.items()}, dict(unit.named_buffers())
 
         def weighed(output: Any, scale: Tensor | None, share: Tensor | None) -> Any:
@@ -61,7 +65,7 @@ class PassGraph:
 
         torch._dynamo.reset_code(forward.__code__)
         compiled_forward = forward_graphs(forward, fullgraph=True)
-        self.run = ByShape(one_graph(run, device, [*weights.values(), *buffers.values()]), run_any_shape)
+        self.run = ByShape(one_graph(run, device, [*weights.values(), *buffers.values()], self.replays), run_any_shape)
 
     def __call__(self, batch: Any, scale: Tensor | None, share: Tensor | None) -> tuple[dict[str, Any], Any]:
         """Add the gradients of the loss times both factors, and give the values to log and the task's count.
@@ -70,12 +74,12 @@ class PassGraph:
         """
         gradients, values, count = self.run(batch, scale, share)
         earlier: list[Any] = [parameter.grad for parameter in self.parameters]
-        if self.on_gpu:  # A CUDA graph writes its next results over these.
+        if self.replays:  # A CUDA graph writes its next results over these.
             values = {name: value.clone() for name, value in values.items()}
             count = None if count is None else count.clone()
         if earlier[0] is not None:
             torch._foreach_add_(earlier, gradients)
             return values, count
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
-            parameter.grad = gradient.clone() if self.on_gpu and share is not None else gradient
+            parameter.grad = gradient.clone() if self.replays and share is not None else gradient
         return values, count

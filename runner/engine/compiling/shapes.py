@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from runner.engine.gathering import pass_limit
+
 _MOST_BATCH_SIZES = 4  # the uneven passes of a full batch, and of an epoch's last
 
 
@@ -18,9 +20,11 @@ class ByShape:
     def __init__(self, fixed: Callable[..., Any], flexible: Callable[..., Any]) -> None:
         self.fixed, self.flexible = fixed, flexible
         self.seen: set[tuple[torch.Size, ...]] = set()
-        self.varies = False
+        self.varies, self.limit = False, 0
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.limit != pass_limit():  # A resume never sees the sizes that `accumulate=auto` has given up.
+            self.seen, self.varies, self.limit = set(), False, pass_limit()
         if not self.varies:
             shapes = shapes_of((*args, *kwargs.values()))
             if shapes in self.seen:

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.func import functional_call, grad_and_value
 from torch.optim import Optimizer
 
+from runner.config.checks import Auto
 from runner.engine.compiling.tracing import one_graph, try_eagerly
 from runner.engine.step import autocast
 from runner.engine.unit import Unit
@@ -17,12 +18,19 @@ class StepGraph:
     """For one frozen set."""
 
     def __init__(
-        self, unit: Unit, optimizer: Optimizer, example: Any, device: torch.device, precision: str, clip: float | None
+        self,
+        unit: Unit,
+        optimizer: Optimizer,
+        example: Any,
+        device: torch.device,
+        precision: str,
+        clip: float | None,
+        cuda_graphs: bool | Auto,
     ) -> None:
         rule, names = rule_for(optimizer), {parameter: name for name, parameter in unit.named_parameters()}
         assert rule
-        try_eagerly(unit, example, [parameter for parameter in names if parameter.requires_grad], device, precision)
-        self.groups, self.on_gpu = optimizer.param_groups, device.type == "cuda"
+        trial = try_eagerly(unit, example, [p for p in names if p.requires_grad], device, precision)
+        self.groups, self.replays = optimizer.param_groups, trial.wants_replay(cuda_graphs, device)
         lr = self.lr = torch.zeros(len(self.groups), device=device)  # A tensor, so that a change compiles nothing.
         self.rates: list[float] = []
         weights, updates, buffers = {}, [], dict(unit.named_buffers())
@@ -48,7 +56,7 @@ class StepGraph:
             return values, values.pop("", None), norm
 
         states = [tensor for _, state, _, _ in updates for tensor in state.values()]
-        self.run = one_graph(step, device, [*weights.values(), *buffers.values(), lr, *states])
+        self.run = one_graph(step, device, [*weights.values(), *buffers.values(), lr, *states], self.replays)
 
     def __call__(self, batch: Any) -> tuple[dict[str, Any], Any, Tensor]:
         """The values to log, the task's count and the gradient's norm."""
@@ -59,7 +67,7 @@ class StepGraph:
             else:
                 self.lr.copy_(torch.tensor(rates), non_blocking=True)
         values, count, norm = self.run(batch)
-        if self.on_gpu:  # A CUDA graph writes its next results over these.
+        if self.replays:  # A CUDA graph writes its next results over these.
             values, norm = {name: value.clone() for name, value in values.items()}, norm.clone()
             count = None if count is None else count.clone()
         return values, count, norm

@@ -4,21 +4,37 @@ import logging
 import random
 from collections.abc import Callable, Iterable
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch._dynamo
-from torch import Tensor
+from torch import Tensor, nn
 
+from runner.config.checks import Auto
 from runner.engine.step import autocast
 from runner.engine.unit import Unit
 from runner.layer_summary import untouched
+from runner.system.cuda import graph_options
+from runner.system.devices import backend
 
 log = logging.getLogger(__name__)
+_SMALL_PASS = 256 * 2**20  # bytes
 
 
 class Unfit(Exception):
     """The graph would not do what an eager pass does."""
+
+
+class Trial(NamedTuple):
+    """What one eager pass has shown."""
+
+    has_count: bool  # The task gives a count.
+    memory: int  # bytes of gradients and of tensors saved for the backward pass
+
+    def wants_replay(self, cuda_graphs: bool | Auto, device: torch.device) -> bool:
+        """A CUDA graph saves launches, which only a small pass feels, and keeps that pass's memory for itself."""
+        wanted = self.memory <= _SMALL_PASS if cuda_graphs == "auto" else cuda_graphs
+        return wanted and backend(device.type).has_graphs
 
 
 def forward_graphs(function: Callable[..., Any], **more: Any) -> Callable[..., Any]:
@@ -36,16 +52,17 @@ def _inductor(graph: torch.fx.GraphModule, inputs: list[Any], options: dict[str,
     return import_module("torch._inductor").compile(graph, inputs, options)
 
 
-def one_graph(function: Callable[..., Any], device: torch.device, static: Iterable[Tensor]) -> Callable[..., Any]:
-    """With kernels for each shape. `static` are the tensors that stay where they are, which a CUDA graph must know."""
-    on_gpu = device.type == "cuda"
-    for tensor in static if on_gpu else ():
+def one_graph(
+    function: Callable[..., Any], device: torch.device, static: Iterable[Tensor], replays: bool
+) -> Callable[..., Any]:
+    """With kernels for each shape. `replays`: as a CUDA graph, which must know the tensors that stay where they are."""
+    for tensor in static if replays else ():
         torch._dynamo.mark_static_address(tensor)
-    if not on_gpu:  # The C++ build would warn that it finds no CUDA runtime.
+    if device.type == "cpu":  # The C++ build would warn that it finds no CUDA runtime.
         logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
     options: dict[str, Any] = {
         "fallback_random": True,  # Dropout draws as it does in eager mode.
-        "triton.cudagraphs": on_gpu,
+        **graph_options(replays),
         "cpp_wrapper": device.type == "cpu",
         "guard_filter_fn": _guards_worth_checking,
     }
@@ -53,16 +70,23 @@ def one_graph(function: Callable[..., Any], device: torch.device, static: Iterab
     return torch.compile(function, fullgraph=True, dynamic=False, options=options)
 
 
-def try_eagerly(unit: Unit, example: Any, trainable: list[Any], device: torch.device, precision: str) -> bool:
-    """Whether the task gives a count."""
+def try_eagerly(unit: Unit, example: Any, trainable: list[Any], device: torch.device, precision: str) -> Trial:
     if any(parameter._backward_hooks or parameter._post_accumulate_grad_hooks for parameter in trainable):
         raise Unfit("a parameter has a hook on its gradient")
+    sizes = [parameter.nbytes for parameter in trainable]
+
+    def measured(tensor: Tensor) -> Tensor:
+        if not isinstance(tensor, nn.Parameter) and not tensor.is_sparse:
+            sizes.append(tensor.nbytes)
+        return tensor.detach()
+
     modes, buffers = [(layer, layer.training) for layer in unit.modules()], dict(unit.named_buffers())
     with untouched(unit.model), unit.task.memory_kept(), torch.enable_grad(), autocast(device, precision):
         for layer, training in modes:
             layer.training = training
         before = random.getstate()
-        loss, _, count = unit(example)
+        with torch.autograd.graph.saved_tensors_hooks(measured, lambda tensor: tensor):
+            loss, _, count = unit(example)
         if random.getstate() != before:
             raise Unfit("the pass draws from Python's `random`")
         gradients = torch.autograd.grad(loss, trainable, allow_unused=True)
@@ -72,7 +96,7 @@ def try_eagerly(unit: Unit, example: Any, trainable: list[Any], device: torch.de
         raise Unfit("some parameters take no part in the loss")
     if any(gradient.is_sparse for gradient in gradients):
         raise Unfit("some gradients are sparse")
-    return count is not None
+    return Trial(count is not None, sum(sizes))
 
 
 def _guards_worth_checking(guards: list[Any]) -> list[bool]:

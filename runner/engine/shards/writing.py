@@ -63,6 +63,7 @@ def write_shards(checkpoints: Path, content: dict[str, Any], group: Group) -> di
 def _save(tensors: dict[str, Tensor], folder: Path, group: Group) -> set[str]:
     """Gives the names of this rank's files."""
     writer = _Writer(str(folder), _file_numbers(tensors), save_distributed=True)
+    writer.per_thread_copy_ahead = 0  # Or it asks for a stream of the machine's accelerator, also in a run on the CPU.
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "torch.distributed is")  # One process is meant to.

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from runner.border import methods
 from runner.distributed import Group
 from runner.engine.checkpoint_files import snapshot
+from runner.engine.state_devices import host_paths, placed
 from runner.errors import RunError
 from runner.protocols import Stateful
 
@@ -39,7 +40,7 @@ class Memory:
             if work and message is not None:
                 work.wait()
                 torch._foreach_copy_(raw, message.split(list(map(len, raw))))
-            self._put(self.kept, self.group.gather(self.kept_state)[0] if self.task else None)
+            self._put(self.kept, self._leaders_state() if self.task and self.group.size > 1 else self.kept_state)
 
         return finish
 
@@ -58,7 +59,11 @@ class Memory:
         return copies
 
     def _task_state(self) -> object:
-        return snapshot(self.task["state_dict"](), "task") if self.task else None
+        return _cloned(self.task["state_dict"]()) if self.task else None
+
+    def _leaders_state(self) -> object:
+        state, on_host = self.group.gather((snapshot(self.kept_state, "task"), host_paths(self.kept_state)))[0]
+        return placed(state, on_host, self.group.device)
 
     @torch.no_grad()
     def _put(self, values: list[Tensor], state: object) -> None:
@@ -67,4 +72,8 @@ class Memory:
         if values:
             torch._foreach_copy_(self.buffers, values)
         if self.task:
-            self.task["load_state_dict"](snapshot(state, "task"))
+            self.task["load_state_dict"](_cloned(state))
+
+
+def _cloned(state: object) -> object:
+    return snapshot(state, "task", Tensor.clone)

@@ -9,7 +9,6 @@ import torch
 
 from runner.config.checks import Count
 from runner.distributed import Group
-from runner.system.devices import CPU
 from runner.errors import ConfigError, RunError
 from runner.loader.iterable.cutting import Arrived, Cut, Message, Note, Replayed, StreamSource
 from runner.loader.iterable.stream import Mark, Place
@@ -17,6 +16,7 @@ from runner.loader.multi_epoch import MultiEpoch
 from runner.progress import counted
 from runner.protocols import Batch
 from runner.seeding import random_state_kept
+from runner.system.devices import CPU
 
 log = logging.getLogger(__name__)
 _COMPARE_STEPS = 50

@@ -15,13 +15,13 @@ from torch.utils.data import IterableDataset
 
 from runner import seeding
 from runner.border import methods, read
-from runner.system.devices import CPU
 from runner.errors import ConfigError
 from runner.loader.iterable.checksum import checksum
 from runner.loader.iterable.copies import fresh_copy
 from runner.progress import counted
 from runner.protocols import DatasetMembers, Stateful
 from runner.seeding import derive, mix, random_state_kept, reseed
+from runner.system.devices import CPU
 
 log = logging.getLogger(__name__)
 HEAD = 32  # samples that stand for the stream before it is read

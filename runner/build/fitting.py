@@ -1,0 +1,32 @@
+"""Setting up `trainer.accumulate=auto`. Imported only for it."""
+
+import math
+from collections.abc import Callable
+
+from runner.build.experiment import Subject
+from runner.distributed import Group
+from runner.engine.fitting import Changes, Fitting, limit_at
+from runner.errors import ConfigError
+from runner.loader.iterable.stream import Stream
+from runner.loader.resizable import Resizable
+from runner.protocols import Loader
+
+_FACT = "pass_sizes"  # the `Changes` of each split
+
+
+def make_fitting(subject: Subject, split: str, make: Callable[[int], Loader], batch: int, group: Group) -> Fitting:
+    """`make` gives the split's loader for a number of passes, and `batch` is its global batch."""
+    if split == "train" and isinstance(subject.train, Stream) and subject.train.repeats is False:
+        raise ConfigError(
+            "trainer.accumulate=auto reads a batch again when it does not fit, and data.train does not repeat itself. "
+            "Give trainer.accumulate a number, or give the stream's generators a fixed seed."
+        )
+    changes: Changes = subject.facts.remember(_FACT, dict).setdefault(split, [])
+    run = subject.bound_task.run
+    loader = Resizable(make, math.ceil(batch / group.size), limit_at(changes, [run.step if run else 0, 0]))
+    return Fitting(split, loader, subject.model, group, changes)
+
+
+def known_to_fit(subject: Subject, size: int) -> int:
+    """`size`, or the smallest pass that the run came down to."""
+    return min([size, *(limit for changes in subject.facts.get(_FACT, {}).values() for *_, limit in changes)])
