@@ -132,6 +132,8 @@ def _on_items(subject: Subject, device: torch.device, dataset: Dataset, size: in
 
 def _applied(subject: Subject, device: torch.device, dataset: Dataset, members: InputMembers, size: int) -> list[Row]:
     task, model = subject.bound_task, subject.model.to(device)
+    if isinstance(subject.task, torch.nn.Module):
+        subject.task.to(device)
     assert task.members.predict
     order = Order(len(dataset), size, shuffle=False)
     source, apply = Source(dataset, order, members.collate), task.with_run(task.members.predict)
