@@ -8,6 +8,7 @@ from pathlib import Path
 
 from runner.build.experiment import Subject, make_dataset
 from runner.build.probe import Probe
+from runner.errors import ConfigError
 from runner.files import atomic
 from runner.inference.description import describe
 from runner.inference.exporter import Exporter
@@ -19,6 +20,8 @@ from runner.inference.model_calls import Call
 def with_calls(stored: Stored) -> Iterator[tuple[Subject, list[Call | None]]]:
     """The run's model on the CPU, and how its task calls it. Internal."""
     with opened(replace(stored, overrides=["trainer.device=cpu", *stored.overrides]), ("val",)) as (subject, group):
+        if group.device.type != "cpu":
+            raise ConfigError("trainer.device: export works on the CPU, so that its files load anywhere. Leave it out.")
         if subject.val is None:
             subject.val = make_dataset(subject.blueprint.data["train"], subject.facts, model=subject.model)
         # Two sizes of batch, to check that the files take any.
