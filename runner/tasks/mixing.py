@@ -24,7 +24,8 @@ def mixed(inputs: Tensor, mixup: float, cutmix: float) -> tuple[Tensor, Tensor]:
     kept = _share(mixup) if not cutmix else _outside_box(_share(cutmix), *inputs.shape[-2:])
     if mixup and cutmix:
         kept = torch.where(torch.rand(()) < 0.5, _share(mixup), kept)
-    kept = kept.to(inputs.device)
+    # A blocking copy would make the host wait at every step. MPS may read the source after it is freed.
+    kept = kept.to(inputs.device, non_blocking=not inputs.is_mps)
     return torch.lerp(inputs.roll(1, 0), inputs, kept.to(inputs.dtype)), kept.mean()
 
 

@@ -51,7 +51,9 @@ class Regression(nn.Module):
                 self.offset = torch.tensor(self.fold.offset, dtype=torch.float64)
 
     def shifted(self, targets: Tensor) -> Tensor:
-        return targets if self.offset is None else targets.double() - self.offset.to(targets.device)
+        if self.offset is None:
+            return targets
+        return targets.double() - self.offset.to(targets.device, non_blocking=True)  # The host need not wait for it.
 
     def unshifted(self, values: Tensor) -> Tensor:
         return values if self.offset is None else values.double() + self.offset.to(values.device)
