@@ -1,23 +1,20 @@
 """Features in combination, each run held against a plain PyTorch loop or a clear refusal.
 
-`python -m tests.support.combinations` tries every pair of values. A new feature adds its line to FEATURES.
+`make test-slow` tries every pair of values, on the CPU and on a device. A new feature adds its line to FEATURES.
 """
 
 import copy
-import os
 import random
-import sys
-import tempfile
 from itertools import combinations
 from pathlib import Path
 
 import torch
 from torch.nn import functional as F
 
+from tests.support.cramped import CRAMPED
 from tests.support.parts import Net, blobs
 from tests.support.plain import PLAIN
-from tests.support.processes import Command
-from tests.support.runs import ROOT, TINY, assert_close, assert_same_run, callback, record, weights
+from tests.support.runs import TINY, assert_close, assert_same_run, callback, record, weights
 
 STEPS, THAW = 12, 6
 OPTIMIZERS = {
@@ -31,9 +28,9 @@ FEATURES = {
     "ranks": [1, 2, 3],
     "parallel": ["ddp", "fsdp"],
     "compile": [False, True],
-    "precision": ["fp32", "bf16", "fp16"],
+    "precision": ["fp32", "tf32", "bf16", "fp16"],
     "average": [None, 0.8],
-    "accumulate": [1, 2, 5],
+    "accumulate": [1, 2, 5, "auto"],
     "freezing": [False, True],
     "clip": [None, 0.5],
     "guard": [False, True],
@@ -42,20 +39,28 @@ FEATURES = {
     "sampler": [False, True],
     "stop": [None, "SIGTERM", "raise"],
 }
-# Half precision rounds each pass, so how the batch is cut shows.
-TOLERANCE = {"fp32": 2e-5, "fp16": 5e-3, "bf16": 3e-2}
+# Half precision rounds each pass, so how the batch is cut shows. TF32 has fp16's digits, where a device has it.
+TOLERANCE = {"fp32": 2e-5, "tf32": 2e-5, "fp16": 5e-3, "bf16": 3e-2}
+ON_HARDWARE = TOLERANCE | {"fp32": 1e-4, "tf32": TOLERANCE["fp16"]}
 
 
 def draw(rng, **fixed):
-    return {name: rng.choice(values) for name, values in FEATURES.items()} | fixed
+    """A case that is refused tries nothing else, so this gives one only if `fixed` leaves no other."""
+    for _ in range(20):
+        case = {name: rng.choice(values) for name, values in FEATURES.items()} | fixed
+        if not refusal(case):
+            break
+    return case
 
 
-def overrides(case):
+def overrides(case, device="cpu"):
     frozen = f"+freezer.rules={{early:{{regex:backbone}},late:{{regex:backbone,frozen:false,step:{THAW}}}}}"
     return [
         *(*TINY, *PLAIN, f"trainer.max_steps={STEPS}", f"optimizer={case['optimizer']}"),
         *(f"optimizer.{key}={value}" for key, value in OPTIMIZERS[case["optimizer"]][1].items()),
         f"launcher.nproc={case['ranks']}",
+        *([] if device == "cpu" else [f"trainer.device={device}", "trainer.deterministic=true"]),
+        *([CRAMPED] if case["accumulate"] == "auto" else []),
         *(f"trainer.{key}={case[key]}" for key in ("parallel", "compile", "precision", "accumulate")),
         f"trainer.clip_grad_norm={case['clip'] or 'null'}",
         f"ema.decay={case['average'] or 'null'}",
@@ -105,23 +110,32 @@ def expected(case):
 
 def refusal(case):
     """Words that the refusal must have, or None if the case must run."""
+    if case["accumulate"] == "auto":
+        return "trainer.accumulate=auto" if case["parallel"] == "fsdp" else None
     return "cannot be split" if case["ranks"] * case["accumulate"] > 12 else None
 
 
-def check(case, spawn):
-    whole = spawn(*overrides(case), "hydra.run.dir=whole")
+def check(case, spawn, device="cpu", tolerance=TOLERANCE):
+    """The plain loop runs on the CPU, wherever the case does."""
+    whole = spawn(*overrides(case, device), "hydra.run.dir=whole")
     if words := refusal(case):
         whole.wait(2)
         assert words in whole.output and not Path("whole").exists()
         return
     whole.wait(0, timeout=400)
-    assert_close(weights("whole"), expected(case), TOLERANCE[case["precision"]])
+    assert all(name.startswith(device) for name in record("whole")["provenance"]["devices"])
+    assert_close(weights("whole"), expected(case), tolerance[case["precision"]])
     if case["stop"]:
         trip = callback("Trip", at=7, action=case["stop"])
-        spawn(*overrides(case), trip, "hydra.run.dir=run").wait(1 if case["stop"] == "raise" else 143, timeout=400)
+        stopped = spawn(*overrides(case, device), trip, "hydra.run.dir=run")
+        stopped.wait(1 if case["stop"] == "raise" else 143, timeout=400)
         assert 0 < record("run")["step"] < STEPS
         spawn("resume", "run").wait(0, timeout=400)
         assert_same_run("run", "whole")
+
+
+def label(case):
+    return "-".join(name if value is True else f"{name}={value}" for name, value in case.items() if value)
 
 
 def covering_all_pairs(seed=0):
@@ -133,30 +147,7 @@ def covering_all_pairs(seed=0):
     left = {(first, second) for first, second in combinations(values, 2) if first[0] != second[0]}
     while left:
         fixed = dict(min(left, key=str))
-        # A case that is refused tries nothing else, so it counts only for the pair that it was drawn for.
-        drawn = [draw(rng, **fixed) for _ in range(200)]
-        case = max(drawn, key=lambda case: 0 if refusal(case) else len(pairs(case) & left))
+        case = max((draw(rng, **fixed) for _ in range(200)), key=lambda case: len(pairs(case) & left))
         left -= pairs(fixed) if refusal(case) else pairs(case)
         cases.append(case)
     return cases
-
-
-def main():
-    os.environ["PYTHONPATH"], failed = str(ROOT), 0
-    cases = covering_all_pairs()
-    for case in cases:
-        with tempfile.TemporaryDirectory() as directory:
-            os.chdir(directory)
-            try:
-                check(case, Command)
-                print("ok", case, flush=True)
-            except AssertionError as error:
-                failed += 1
-                print("FAILED", case, str(error)[-1500:], flush=True)
-            os.chdir(ROOT)
-    print(f"{len(cases) - failed} passed, {failed} failed")
-    return bool(failed)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
