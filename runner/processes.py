@@ -11,6 +11,7 @@ from contextlib import contextmanager
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
 EXIT_OUT_OF_TIME = 75  # of a run that `trainer.max_minutes` has stopped
 _PR_SET_PDEATHSIG = 1
+_JOBS = "RUNNER_PARALLEL_JOBS"  # In the environment, so that it reaches a job's ranks however they start.
 _fork_is_safe = False
 
 
@@ -26,6 +27,22 @@ def start_method() -> str:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def own_cores() -> int:
+    """This rank's share of the cores, beside its host's other ranks and a sweep's other jobs."""
+    return max(1, cores() // (int(os.environ.get("LOCAL_WORLD_SIZE", 1)) * int(os.environ.get(_JOBS, 1))))
+
+
+def share_cores(jobs: int) -> None:
+    """Declare this process one of `jobs` that run at once. This limits only what has no bearing on its bits."""
+    os.environ[_JOBS] = str(jobs)
+    if jobs == 1:
+        return
+    os.environ.setdefault("RAYON_NUM_THREADS", str(own_cores()))  # of Hugging Face's tokenizers
+    compilers = os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(min(32, own_cores())))
+    if inductor := sys.modules.get("torch._inductor.config"):  # It read the variable when the sweep imported it.
+        inductor.compile_threads = int(compilers)  # type: ignore[attr-defined]
 
 
 def die_with_parent(parent: int) -> None:

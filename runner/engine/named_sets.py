@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from torch import Tensor
 
 from runner.engine.evaluation import Validator
+from runner.loader.shared_workers import end_own_workers, share_workers
 from runner.protocols import Loader
 
 
@@ -29,11 +30,14 @@ class NamedSets:
 
     def __call__(self, after_batch: Callable[[], None] = lambda: None) -> dict[str, float]:
         metrics: dict[str, float] = {}
+        share_workers([validator.loader for validator in self.validators])
         for validator in self.validators:
             run = validator.task.run
             # Or what a task logs would be averaged over the sets.
             with run.journal.under(f"{validator.split}/") if run and run.journal else nullcontext():
                 metrics |= validator(after_batch)
+            if len(self.validators) > 1:
+                end_own_workers(validator.loader)
         return metrics
 
 

@@ -1,5 +1,6 @@
 """A loader whose workers start once and read ahead across epochs."""
 
+import logging
 import os
 import sys
 import warnings
@@ -9,7 +10,7 @@ from functools import partial
 from itertools import count
 from multiprocessing.sharedctypes import RawArray
 from pickle import PicklingError
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -19,12 +20,17 @@ from torch.utils.data._utils.signal_handling import _remove_worker_pids
 from runner.config.checks import Count
 from runner.errors import ConfigError, RunError
 from runner.loader.byte_images import ByteSource, in_bytes
+from runner.loader.device_data import uses_a_device
 from runner.loader.items import NO_SAMPLE
 from runner.loader.source import Plan, Source
-from runner.processes import cores, die_with_parent, ignore_stop_signals, stop_signals_held
+from runner.processes import die_with_parent, ignore_stop_signals, own_cores, stop_signals_held
 from runner.protocols import Batch
 from runner.system.devices import backend, map_tensors, to_device
 
+if TYPE_CHECKING:
+    from runner.loader.shared_workers import SharedWorkers
+
+log = logging.getLogger(__name__)
 # Whatever Python's default: a fork starts at once, and has this process for its parent. Only Linux's is safe.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
@@ -33,20 +39,28 @@ class MultiEpoch:
     def __init__(
         self, source: Source, device: torch.device, num_workers: int | None = None, prefetch: Count = 4
     ) -> None:
+        asked = num_workers
         if num_workers is None:
             # On a CPU the model needs every core. Beside an accelerator, the rank's share of them is free.
-            ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-            num_workers = 0 if device.type == "cpu" else min(8, max(cores() // ranks - 1, 0))
+            num_workers = 0 if device.type == "cpu" else min(8, own_cores() - 1)
+        if num_workers and uses_a_device(source):
+            num_workers = 0
+            if asked:
+                log.warning(
+                    f"loader.num_workers is ignored for the {'validation or test' if source.repeats else 'training'} "
+                    "data: it is on a device, which workers cannot use. Keep it on the CPU: runner moves each batch."
+                )
         self.source, self.device, self.num_workers, self.prefetch = source, device, num_workers, prefetch
         self.reader = in_bytes(source)  # internal
         self._copies = torch.Stream(device) if backend(device.type).has_streams else None
         self._workers: Any = None
         self._first = self._next = 0
         self.reading: list[Any] = []  # each worker's `Source.reading`
+        self.shared: SharedWorkers | None = None  # that read in the place of its own
 
     def batches(self, start: int, stop: int) -> Iterator[Batch]:
         for step in range(start, stop):
-            batch = self._read(step)
+            batch = self.shared.read(self, step) if self.shared else self._read(step)
             if isinstance(batch, ConfigError):
                 raise batch
             parts = [(self._move(part), samples) for part, samples in batch.parts]
@@ -70,6 +84,8 @@ class MultiEpoch:
         return self.source.dataset, step
 
     def close(self) -> None:
+        if self.shared:
+            self.shared.close()
         if self._workers is not None:
             workers, self._workers = self._workers, None
             workers._shutdown_workers()

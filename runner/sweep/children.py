@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from runner.config.spec import RunSpec
 from runner.errors import ComponentError, ConfigError
 from runner.launch.signals import StopSignals
-from runner.processes import allow_fork, die_with_parent, start_method, stop_signals_held
+from runner.processes import allow_fork, die_with_parent, share_cores, start_method, stop_signals_held
 from runner.progress import counted
 from runner.stats.console import logging_to_console
 
@@ -38,9 +38,10 @@ def warm_up() -> None:
             import_module(module)
 
 
-def start_job(spec: RunSpec, gpus: list[str] | None) -> BaseProcess:
+def start_job(spec: RunSpec, gpus: list[str] | None, jobs: int = 1) -> BaseProcess:
+    """`jobs`: how many run at once."""
     with stop_signals_held():
-        return _start(_job, spec, gpus)
+        return _start(_job, spec, gpus, jobs)
 
 
 def check_jobs(specs: list[RunSpec], labels: list[str], here: bool) -> str | None:
@@ -91,9 +92,10 @@ def _start(work: Callable[..., None], *arguments: Any) -> BaseProcess:
     return process
 
 
-def _job(parent: int, spec: RunSpec, gpus: list[str] | None) -> None:
+def _job(parent: int, spec: RunSpec, gpus: list[str] | None, jobs: int) -> None:
     die_with_parent(parent)
     allow_fork()
+    share_cores(jobs)
     if gpus is not None:
         from runner.system.cuda import show_only
 

@@ -36,7 +36,7 @@ def run_jobs(
     """
     warm_up()
     free = machine_slots(like, settings.parallel)
-    waiting = iter(jobs)
+    waiting, at_once = iter(jobs), len(free)
     running: dict[BaseProcess, tuple[RunSpec, Slot]] = {}
     told: set[BaseProcess] = set()
     failed = False
@@ -47,7 +47,7 @@ def run_jobs(
             while free and not stopping and (job := next(waiting, None)):
                 slot = free.pop(0)
                 spec = continued(job)
-                running[start_job(replace(spec, threads=slot.threads(spec)), slot.gpus)] = job, slot
+                running[start_job(replace(spec, threads=slot.threads(spec)), slot.gpus, at_once)] = job, slot
                 view.started(job)
             if not running:
                 break
