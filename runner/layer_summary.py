@@ -13,6 +13,7 @@ from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_leaves
 
 from runner.seeding import random_state_kept
+from runner.system.devices import device_of
 
 _MIB = 2**20
 
@@ -136,7 +137,8 @@ def parameters_only(model: nn.Module, note: str = "", called: Sequence[tuple[str
         own = [p for p in layer.parameters(recurse=leaves[name]) if id(p) not in counted]
         counted.update(map(id, own))
         if own or shapes is not None:
-            rows.append(Row(name, type(layer).__name__, sum(p.numel() for p in own), shapes))
+            kind = type(layer).__name__.removeprefix("FSDP")  # Sharding gives a layer a subclass.
+            rows.append(Row(name, kind, sum(p.numel() for p in own), shapes))
     parameters = list(model.parameters())
     return Summary(
         total_params=sum(p.numel() for p in parameters),
@@ -153,7 +155,7 @@ def untouched(model: nn.Module) -> Iterator[None]:
     modes = [(layer, layer.training) for layer in model.modules()]
     restore_buffers = remember_buffers(model)
     try:
-        with random_state_kept(next(model.parameters(), torch.zeros(())).device), torch.no_grad():
+        with random_state_kept(device_of(model)), torch.no_grad():
             model.eval()
             yield
     finally:

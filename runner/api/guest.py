@@ -8,17 +8,19 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from runner.seeding import random_state_kept
+from runner.system.devices import CPU, device_of
 
 
 @contextmanager
 def as_guest(objects: Mapping[str, object]) -> Iterator[None]:
     """Runs seed the global generators, and a script that then builds its next model must not get the same one."""
     with ExitStack() as stack:
-        stack.enter_context(random_state_kept(torch.device("cpu")))
+        modules = [component for component in objects.values() if isinstance(component, nn.Module)]
+        for device in {CPU, *map(device_of, modules)}:
+            stack.enter_context(random_state_kept(device))
         stack.enter_context(torch.enable_grad())
-        for component in objects.values():
-            if isinstance(component, nn.Module):
-                stack.enter_context(_borrowed(component))
+        for module in modules:
+            stack.enter_context(_borrowed(module))
         yield
 
 
@@ -38,6 +40,7 @@ def weights_kept(model: object) -> Iterator[None]:
 def _borrowed(model: nn.Module) -> Iterator[None]:
     """Give back all that a run changes but the values: devices, layouts, modes, what is frozen, a compiled forward."""
     places = {name: _place(tensor) for name, tensor in _tensors(model).items()}
+    devices = {tensor.device for tensor in (*model.parameters(), *model.buffers())}
     flags = [(parameter, parameter.requires_grad) for parameter in model.parameters()]
     modes = [(layer, layer.training, vars(layer).get("forward")) for layer in model.modules()]
     try:
@@ -50,6 +53,8 @@ def _borrowed(model: nn.Module) -> Iterator[None]:
             vars(layer).pop("forward", None)
             if forward:
                 layer.forward = forward
+        if len(devices) == 1:
+            model.to(devices.pop())  # This also takes lazy layers back, and lets an RNN lay out its weights.
         for name, tensor in _tensors(model).items():
             device, shape, stride = places.get(name, _place(tensor))
             if tensor.shape == shape and _place(tensor) != (device, shape, stride):

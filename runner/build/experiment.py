@@ -34,6 +34,7 @@ from runner.optim.schedule import rate_at
 from runner.optim.values import Values
 from runner.protocols import Collate, DatasetMembers, ModelMembers, Policy, PolicyMembers
 from runner.seeding import seed_everything
+from runner.system.devices import device_of, to_device
 from runner.tasks.fold import Fold
 
 if TYPE_CHECKING:
@@ -157,11 +158,16 @@ def make_task(part: Part) -> BoundTask:
 
 
 def complete(subject: Subject) -> None:
-    """Give lazy layers their sizes, and let the task prepare the model. This may run the task."""
-    task, model = subject.bound_task, subject.model
+    """Give lazy layers their sizes, and let the task prepare the model. This may run the task.
+
+    A model that was given on a device stays there, so the task and its inputs go to the model.
+    """
+    task, model, device = subject.bound_task, subject.model, device_of(subject.model)
+    if isinstance(subject.task, nn.Module):
+        subject.task.to(device)
     if any(map(is_lazy, model.parameters())) and (subject.train is not None or subject.val is not None):
         with untouched(model):
-            task.evaluator().update(model, *subject.sample(2))
+            task.evaluator().update(model, *to_device(subject.sample(2), device))
     task.tell(task.members.prepare, model, subject.facts)
 
 

@@ -83,16 +83,16 @@ class Facts(Mapping[str, Any]):
         return torch.cat(list(self.target_batches()))
 
     def target_batches(self, target_of: Callable[[Any], Any] | None = None) -> Iterator[torch.Tensor]:
-        """The targets, some at a time. Only a data set that keeps no array of them is read through."""
+        """The targets on the host, some at a time. Only a data set that keeps no array of them is read through."""
         train = self.train
         if isinstance(train, TensorDataset) and type(train).__getitem__ is TensorDataset.__getitem__:
-            yield train.tensors[1]
+            yield train.tensors[1].cpu()
         elif len(self.members.targets) == len(train) and not self.members.target_transform:
-            yield torch.as_tensor(self.members.targets)
+            yield torch.as_tensor(self.members.targets).cpu()
         else:
             for index in counted(len(train), "Reading the targets of data.train, which has no `targets`"):
                 target = target_of(train[index]) if target_of else self._item(index)[1]
-                yield torch.as_tensor(target)[None].clone()  # A view would keep all of its item in memory.
+                yield torch.as_tensor(target)[None].to("cpu", copy=True)  # A view would keep all of its item in memory.
 
     def _item(self, index: int) -> Any:
         item = self.train[index]

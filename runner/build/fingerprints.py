@@ -21,6 +21,7 @@ from runner.config.tree import under
 from runner.data.digests import digest
 from runner.data.folds import View
 from runner.errors import ConfigError
+from runner.loader.per_sample import as_array
 from runner.protocols import Dataset, DatasetMembers
 from runner.record import DataChange, DataRecord, Fingerprint
 
@@ -43,7 +44,7 @@ def fingerprint(dataset: Dataset, is_seeded: bool = False) -> Fingerprint:
         return {"samples": len(dataset), "items": items, "source": source, "is_cut": is_cut, "sampled": False}
     if isinstance(dataset, Subset):
         whole = fingerprint(dataset.dataset)  # type: ignore[arg-type]
-        source, items = whole["source"], digest(whole["items"], np.asarray(dataset.indices))
+        source, items = whole["source"], digest(whole["items"], as_array(dataset.indices))
     else:
         source = items = items_digest(dataset)
     known = None if is_seeded else source

@@ -30,7 +30,7 @@ class Augment:
     def __call__(self, images: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
         """Augment a batch of shape (N, C, H, W)."""
         _, _, height, width = images.shape
-        flipped, top, left = draws.unbind(1)
+        flipped, top, left = draws.to(images.device).unbind(1)
         # NumPy copies whole rows where torch indexes each value.
         in_numpy = images.is_cpu and images.dtype != torch.bfloat16 and not images.requires_grad
         if self.shift:

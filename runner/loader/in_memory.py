@@ -31,7 +31,7 @@ def _held(source: Source) -> tuple[torch.Tensor, ...]:
 
 def fits(source: Source, device: torch.device) -> bool:
     """Whether the arrays leave most of a GPU to the model."""
-    size = sum(tensor.nbytes for tensor in _held(source))
+    size = sum(tensor.nbytes for tensor in _held(source) if tensor.device != device)
     total = backend(device.type).total_memory(device)
     return total is None or size < total / 4
 

@@ -3,24 +3,32 @@
 from typing import Any, Literal
 
 import numpy as np
+from torch import Tensor
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 from runner.border import read
 from runner.errors import ConfigError
 from runner.progress import counted
 from runner.protocols import Dataset, DatasetMembers, SampleMembers
+from runner.system.devices import CPU, to_device
+
+
+def as_array(values: Any) -> np.ndarray:
+    """`np.asarray`, also for tensors that are on a device."""
+    is_tensors = isinstance(values, list | tuple) and values and isinstance(values[0], Tensor)
+    return np.asarray(to_device(values, CPU) if is_tensors or isinstance(values, Tensor) else values)
 
 
 def numbers(dataset: Any, name: Literal["sample_weights", "lengths"]) -> np.ndarray:
     stated = getattr(read(SampleMembers, dataset), name)
     if stated is None and isinstance(dataset, Subset):
-        return numbers(dataset.dataset, name)[np.asarray(dataset.indices)]
+        return numbers(dataset.dataset, name)[as_array(dataset.indices)]
     if stated is None and isinstance(dataset, ConcatDataset):
         return np.concatenate([numbers(part, name) for part in dataset.datasets])
     owner, size = type(dataset).__name__, len(dataset)
     if stated is None:
         raise ConfigError(f"sampler: {owner} has no `{name}`. Give it that attribute, with a number for each sample.")
-    values = np.asarray(stated)
+    values = as_array(stated)
     if values.shape != (size,) or values.dtype.kind not in "biuf":
         raise ConfigError(
             f"sampler: {owner}.{name} must be a list or array with a number for each of its {size} samples. "
@@ -39,12 +47,12 @@ def labels(dataset: Any) -> np.ndarray:
     elif len(members.targets) == len(dataset) and not members.target_transform:
         values = members.targets
     elif reads is Subset.__getitem__:
-        return labels(dataset.dataset)[np.asarray(dataset.indices)]
+        return labels(dataset.dataset)[as_array(dataset.indices)]
     elif reads is ConcatDataset.__getitem__:
         return np.concatenate([labels(part) for part in dataset.datasets])
     else:
         values = [_label(dataset, index) for index in counted(len(dataset), "sampler: reading the classes")]
-    found = np.asarray(values)
+    found = as_array(values)
     if found.size != len(dataset) or found.dtype.kind == "O" or (found.dtype.kind == "f" and (found % 1 != 0).any()):
         raise _no_classes(dataset)
     return found.reshape(-1)
@@ -52,9 +60,9 @@ def labels(dataset: Any) -> np.ndarray:
 
 def _label(dataset: Dataset, index: int) -> object:
     item = dataset[index]
-    if not (isinstance(item, tuple | list) and len(item) > 1 and np.asarray(item[1]).size == 1):
+    if not (isinstance(item, tuple | list) and len(item) > 1 and as_array(item[1]).size == 1):
         raise _no_classes(dataset)
-    return np.asarray(item[1]).item()
+    return as_array(item[1]).item()
 
 
 def _no_classes(dataset: Dataset) -> ConfigError:

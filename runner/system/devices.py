@@ -5,10 +5,11 @@ import dataclasses
 import logging
 from collections.abc import Callable, Mapping, MutableMapping
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from runner.system.backend import Backend
 from runner.system.cuda import Cuda
@@ -29,9 +30,13 @@ def accelerator() -> Backend | None:
     return backend(device.type) if device is not None and backend(device.type).count() else None
 
 
+def device_of(model: nn.Module) -> torch.device:
+    return next((tensor.device for tensor in chain(model.parameters(), model.buffers())), CPU)
+
+
 def to_device(value: Any, device: torch.device) -> Any:
     """Move the tensors in `value`, however they are nested. An object with a `to` method is moved by that."""
-    if device.type == "cpu":
+    if device.type == "cpu" and torch.accelerator.current_accelerator() is None:  # Nothing can be anywhere else.
         return value
     own = backend(device.type)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from runner.border import read
 from runner.layer_summary import untouched
 from runner.protocols import DatasetMembers
+from runner.system.devices import CPU, device_of, to_device
 from runner.tasks.fold import Fold
 
 LAYER = "roi_heads.box_predictor.bbox_pred"
@@ -30,7 +31,7 @@ def measure(model: Any, dataset: Any) -> dict[str, Any]:
     geometry = read(DatasetMembers, dataset).geometry or partial(_geometry, dataset)
     deltas, labels = [], []
     for index in range(0, len(dataset), math.ceil(len(dataset) / MOST_IMAGES)):
-        size, boxes, classes = geometry(index)
+        size, boxes, classes = to_device(geometry(index), CPU)
         if len(boxes):
             scale, anchors = anchors_for(size)
             candidates = torch.cat([anchors, boxes := boxes * scale])
@@ -82,7 +83,7 @@ class _Anchors:
     def __init__(self, model: Any) -> None:
         self.model = model
         with untouched(model):
-            features = model.backbone(torch.zeros(1, 3, 256, 256))
+            features = model.backbone(torch.zeros(1, 3, 256, 256, device=device_of(model)))
         maps = features.values() if isinstance(features, dict) else [features]
         self.strides = [256 // feature.shape[-1] for feature in maps]
 

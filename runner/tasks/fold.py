@@ -27,9 +27,9 @@ class Fold:
 
     def _affine(self, weights: dict[str, Tensor], scale: Tensor, shift: Tensor) -> dict[str, Tensor]:
         weight, bias = (f"{self.layer}.{name}".lstrip(".") for name in ("weight", "bias"))
-        return weights | {
-            weight: (weights[weight].double() * scale[:, None]).to(weights[weight].dtype),
-            bias: (weights[bias].double() * scale + shift).to(weights[bias].dtype),
+        return weights | {  # On the host, since not every device has double precision.
+            weight: (weights[weight].cpu().double() * scale[:, None]).to(weights[weight]),
+            bias: (weights[bias].cpu().double() * scale + shift).to(weights[bias]),
         }
 
 

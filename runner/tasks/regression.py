@@ -13,6 +13,7 @@ from torch.utils.data import default_collate
 from runner.errors import RunError
 from runner.layer_summary import untouched
 from runner.protocols import Output
+from runner.system.devices import device_of, to_device
 from runner.tasks.conventions import forward, pair, require_task, unlabelled
 from runner.tasks.fold import Fold, loses_differences
 from runner.tasks.labels import training_targets
@@ -126,7 +127,7 @@ def _measure(model: nn.Module, facts: Any, keep_offset: bool) -> dict[str, Any] 
         if isinstance(item, Mapping)
         else torch.stack([torch.as_tensor(item[0])] * 2)
     )
-    layer = _output_layer(model, two, width)
+    layer = _output_layer(model, to_device(two, device_of(model)), width)
     if layer is None:
         log.warning("Targets are not standardised: the model does not end in a Linear with a bias to fold that into.")
         return None
@@ -148,7 +149,7 @@ def _measure(model: nn.Module, facts: Any, keep_offset: bool) -> dict[str, Any] 
 
 def _output_layer(model: nn.Module, two_inputs: Any, width: int) -> str | None:
     """The linear layer whose output the model returns unchanged, found by planting values in it."""
-    planted = torch.linspace(-50, 70, 2 * width).view(2, width)
+    planted = torch.linspace(-50, 70, 2 * width).view(2, width).to(device_of(model))
     for name, layer in reversed(list(model.named_modules())):
         if isinstance(layer, nn.Linear) and layer.bias is not None and layer.out_features == width:
             with (
