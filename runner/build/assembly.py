@@ -25,7 +25,7 @@ from runner.build.first_weights import (
 from runner.build.flops import make_throughput
 from runner.build.image_sets import say_how_images_are_read
 from runner.build.metrics import make_metrics
-from runner.build.placing import build_parallel, place
+from runner.build.placing import REDUCES_EACH_PASS, build_parallel, place, trial_size
 from runner.build.preview import Preview
 from runner.build.probe import Probe, make_monitor
 from runner.build.sampling import order_data, require_one_order
@@ -37,6 +37,7 @@ from runner.engine.anomaly import watch_for_nan
 from runner.engine.debugging import breakpoints_off
 from runner.engine.init_from import warn_of_frozen
 from runner.engine.loop import Trainer
+from runner.engine.parallel import Sharded
 from runner.engine.run import Run
 from runner.engine.watched_clock import watched
 from runner.errors import ConfigError
@@ -125,9 +126,18 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
         if first.base and cleanup is not None and start.checkpoint is None:
             first.base = fingerprinted(experiment, first.base, lazy)
 
-    # Trial runs, before the model is sharded. All ranks make the same ones, because a task may communicate.
+    # Place or shard.
+    if not (start.facts or start.checkpoint):
+        experiment.facts.known[REDUCES_EACH_PASS] = True  # Also without FSDP, which a resume may turn on.
     with group.together(), trial_runs():
-        probe = place(experiment, group, sharded)
+        probe = place(experiment, group, in_pieces)
+        layers = _prepare_sharding(experiment, probe, start) if sharded else []
+    parallel = build_parallel(experiment, group, layers) if sharded else None
+    if isinstance(parallel, Sharded):
+        probe = Probe(experiment, trial_size(experiment, group.size), group.device, parallel)
+
+    # Trial runs. All ranks make the same ones, because FSDP communicates, and so may a task.
+    with group.together(), trial_runs():
         # Under `debug`, a failure is left for a real step, where a breakpoint can look at it.
         probe.try_out(strict=cleanup is not None and not settings.debug.mode)
         check_adapter(experiment, probe)
@@ -144,10 +154,9 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
         choose_benchmark(experiment, group.device)
         throughput = make_throughput(experiment, group, start.step, sharded)
         preview = Preview(probe) if start.step == 0 else None
-        layers = _prepare_sharding(experiment, probe, start) if sharded else []
 
-    # Shard.
-    parallel = build_parallel(experiment, group, layers)
+    # DDP comes only now, so that its hooks see no trial's backward pass.
+    parallel = parallel or build_parallel(experiment, group)
 
     with group.together():
         # The optimizer, and the loop around it.

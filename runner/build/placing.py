@@ -12,6 +12,9 @@ from runner.distributed import Group
 from runner.engine.averaged import Averaged
 from runner.engine.parallel import Local, Replicated, Sharded
 from runner.engine.unit import Unit
+from runner.system.devices import device_of
+
+REDUCES_EACH_PASS = "fsdp_reduces_each_pass"  # a fact, which runs of earlier releases lack
 
 
 def pass_size(subject: Subject, ranks: int) -> int:
@@ -20,14 +23,21 @@ def pass_size(subject: Subject, ranks: int) -> int:
     return math.ceil(subject.settings.loader.batch_size / (trainer.slices or ranks * trainer.passes))
 
 
+def trial_size(subject: Subject, ranks: int, in_pieces: bool = False) -> int:
+    """The samples of a trial batch. `in_pieces`: the model is FSDP's, and is run on the host without being sharded."""
+    if subject.settings.trainer.accumulate == "auto":
+        return 1
+    return min(2, pass_size(subject, ranks)) if in_pieces else pass_size(subject, ranks)
+
+
 def place(subject: Subject, group: Group, sharded: bool = False) -> Probe:
-    """Move the model to its device and layout. One that is to be sharded stays on the host until then."""
+    """Move the model to its device and layout. One that is to be sharded stays where it is until then."""
     trainer = subject.settings.trainer
-    device = torch.device("cpu") if sharded else group.device
+    device = device_of(subject.model) if sharded else group.device
     subject.model.to(device)
     if isinstance(subject.task, nn.Module):
         subject.task.to(device)
-    probe = Probe(subject, 1 if trainer.accumulate == "auto" else pass_size(subject, group.size), device)
+    probe = Probe(subject, trial_size(subject, group.size, sharded), device)
     channels_last = trainer.channels_last
     if channels_last == "auto":
         suits = f"channels_last/{device.type}/{trainer.precision}"
@@ -50,4 +60,4 @@ def build_parallel(experiment: Experiment, group: Group, layers: Sequence[str] =
         return Replicated(unit, trainer.find_unused_parameters)
     if isinstance(experiment.task, nn.Module):
         experiment.task.to(group.device)
-    return Sharded(unit, group, layers)
+    return Sharded(unit, group, layers, experiment.facts.get(REDUCES_EACH_PASS, False))

@@ -9,7 +9,7 @@ from runner.build.blueprint import read_blueprint
 from runner.build.experiment import Experiment
 from runner.build.mixing import source_plans
 from runner.build.optimization import make_schedule
-from runner.build.placing import pass_size
+from runner.build.placing import pass_size, trial_size
 from runner.build.preflight import checked
 from runner.build.probe import Probe
 from runner.distributed import Group
@@ -76,7 +76,8 @@ def make_plan(config: dict[str, Any], with_summary: bool = True) -> Plan:
     assembly = assemble(checked(read_blueprint(config)), Group(), Start())
     experiment, launcher = assembly.experiment, assembly.experiment.settings.launcher
     ranks = launcher.max_nodes * (launcher.nproc if isinstance(launcher.nproc, int) else 1)
-    probe = Probe(experiment, pass_size(experiment, ranks), CPU)
+    in_pieces = experiment.settings.trainer.parallel == "fsdp"
+    probe = Probe(experiment, trial_size(experiment, ranks, True) if in_pieces else pass_size(experiment, ranks), CPU)
     rates = [rate_at(experiment.policy, step) for step in range(experiment.clock.total_steps)]
     policies = [experiment.policy, *(update.policy for update in experiment.updates)]
     if experiment.values.sets or any(read(PolicyMembers, policy).momentum_at for policy in policies):

@@ -21,7 +21,7 @@ class Preview:
         self.summary = probe.summary()
         self.call = None if self.summary.note else probe.model_inputs()
         run = probe.task.run
-        self.needs_others = bool(self.call and run and run.group.size > 1 and self._communicates())
+        self.needs_others = bool(self.call and run and run.group.size > 1 and (probe.sharded or self._communicates()))
 
     def show(self, tracker: Tracker, graph: bool) -> None:
         if self.call is None:

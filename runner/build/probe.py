@@ -3,9 +3,9 @@
 import copy
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -19,6 +19,7 @@ from runner.engine.evaluation import named
 from runner.engine.gathering import fitting_pass, slice_pass
 from runner.engine.monitor import Monitor
 from runner.engine.named_sets import on_set, set_and_metric
+from runner.engine.parallel import Sharded
 from runner.engine.step import HALF, autocast
 from runner.errors import ConfigError, RunError, suggestion
 from runner.layer_summary import Summary, parameters_only, summarise, untouched
@@ -27,13 +28,14 @@ from runner.system.devices import backend, to_device
 from runner.tasks.means import measure
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 _WHERE = "It gives the single numbers of the task's Output, its evaluator and `metrics`, and nothing from run.log."
 
 
 class Probe:
-    def __init__(self, subject: Subject, batch_size: int, device: torch.device) -> None:
+    def __init__(self, subject: Subject, batch_size: int, device: torch.device, sharded: Sharded | None = None) -> None:
         self.subject, self.model, self.task = subject, subject.model, subject.bound_task
-        self.batch_size, self.device = batch_size, device
+        self.batch_size, self.device, self.sharded = batch_size, device, sharded
         self._sample: tuple[Any, int] | None = None
         self._names: list[str] | None = None  # that the evaluator gives
         self._means: list[str] = []  # that the task adds to them
@@ -48,7 +50,7 @@ class Probe:
     def run(self) -> BoundEvaluator:
         evaluator = self.task.evaluator(alone=True)
         with self.task.memory_kept(), self._as_a_pass():
-            evaluator.update(self.model, *self.sample)
+            self._pass(lambda: evaluator.update(self.model, *self.sample))
         return evaluator
 
     def try_out(self, strict: bool = True) -> None:
@@ -63,7 +65,7 @@ class Probe:
         for dataset in list(self.subject.val_sets.values())[1:]:
             other = copy.copy(self.subject)
             other.val = dataset
-            Probe(other, self.batch_size, self.device)._validate(strict)
+            Probe(other, self.batch_size, self.device, self.sharded)._validate(strict)
         self.try_gathering(self.task)
 
     def try_gathering(self, task: BoundTask) -> None:
@@ -71,7 +73,7 @@ class Probe:
         if task.wants_run and (trainer.accumulate != 1 or trainer.slices):
             try:
                 with untouched(self.model), torch.enable_grad(), task.memory_kept(), self._as_a_pass():
-                    task(self.model, self.sample[0])
+                    self._pass(lambda: task(self.model, self.sample[0]))
             except ConfigError:
                 raise
             except Exception:  # A task need not work in eval mode.
@@ -112,6 +114,9 @@ class Probe:
         own = [name for name in self._names or () if not (metrics and metrics.gives(name.removeprefix("val/")))]
         return own[0] if own and "val/loss" not in own else "val/loss"
 
+    def _pass(self, work: Callable[[], T]) -> T:
+        return self.sharded.trial(work) if self.sharded else work()
+
     def _as_a_pass(self) -> AbstractContextManager[None]:
         trainer = self.subject.settings.trainer
         return slice_pass() if trainer.slices else fitting_pass() if trainer.accumulate == "auto" else nullcontext()
@@ -145,7 +150,8 @@ class Probe:
             return False
         try:
             with untouched(self.model), self.task.memory_kept(), self._precision():
-                self._means = [f"val/{name}" for name in measure(self.task(self.model, self.sample[0]))[1]]
+                output = self._pass(lambda: self.task(self.model, self.sample[0]))
+                self._means = [f"val/{name}" for name in measure(output)[1]]
         except RunError:  # As with torchvision's detectors, which then give boxes.
             log.info("There is no val/loss: the task gives no loss in eval mode.")
             return False

@@ -1,9 +1,11 @@
 """Running the unit on one rank, replicated with DDP, or sharded with FSDP."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, TypeVar
 
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
@@ -12,6 +14,8 @@ from runner.distributed import Group
 from runner.engine.shards.lockstep import Lockstep
 from runner.engine.unit import Unit
 from runner.errors import RunError
+
+T = TypeVar("T")
 
 
 class Local:
@@ -75,10 +79,11 @@ class Replicated(Local):
 class Sharded(Local):
     """Replaces the model's parameters with their shards, so it must come before the optimizer.
 
-    `layers` names those that are gathered on their own, beside the blocks.
+    `layers` names those that are gathered on their own, beside the blocks. Without `reduces_each_pass`, every rank
+    adds up the whole gradient over a step's passes, which is the order of summation of runs of earlier releases.
     """
 
-    def __init__(self, unit: Unit, group: Group, layers: Sequence[str] = ()) -> None:
+    def __init__(self, unit: Unit, group: Group, layers: Sequence[str] = (), reduces_each_pass: bool = True) -> None:
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard
 
@@ -86,18 +91,49 @@ class Sharded(Local):
 
         super().__init__(unit)
         mesh = init_device_mesh(group.device.type, (group.size,))
-        lone = [layer for name, layer in unit.model.named_modules() if name in layers]
-        gathered = [*blocks(unit.model), *lone]
-        for module in (*gathered, unit):
+        self.reduces_each_pass = reduces_each_pass
+        self.lone: list[Any] = [layer for name, layer in unit.model.named_modules() if name in layers]
+        self.gathered: list[Any] = [*blocks(unit.model), *self.lone]
+        for module in (*self.gathered, unit):
             materialise(module, module.parameters(), sharding=True)
             fully_shard(module, mesh=mesh, reshard_after_forward=True)
-        Lockstep(unit, gathered, group.device)
+        Lockstep(unit, self.gathered, group.device)
+        if self.lone:
+            unit.register_forward_pre_hook(self._gather_lone_layers)
+            unit.register_forward_hook(self._drop_lone_layers)
 
     @contextmanager
     def accumulating(self) -> Iterator[None]:
-        self.forward.set_requires_gradient_sync(False)
+        self.forward.set_requires_gradient_sync(self.reduces_each_pass)
         yield
         self.forward.set_requires_gradient_sync(True)
+
+    def trial(self, work: Callable[[], T]) -> T:
+        """Call `work`, which uses the model, as a forward pass. If it fails, the model can still be trained."""
+        outcome = Future[T]()
+
+        def update(*_: object) -> None:
+            try:
+                outcome.set_result(work())
+            except Exception as error:  # FSDP must see the pass end.
+                outcome.set_exception(error)
+
+        self.unit(None, SimpleNamespace(update=update))
+        for module in self.gathered:
+            module.reshard()
+        return outcome.result()
+
+    def _gather_lone_layers(self, *_: object) -> None:
+        """Only training was tried with them. In eval mode they stay whole, so the model may read them anywhere."""
+        for layer in self.lone:
+            layer.set_reshard_after_forward(self.unit.model.training)
+            if not self.unit.model.training:
+                layer.unshard()
+
+    def _drop_lone_layers(self, *_: object) -> None:
+        for layer in self.lone:
+            layer.set_reshard_after_forward(True)
+            layer.reshard()
 
 
 def blocks(model: nn.Module) -> Iterator[nn.Module]:

@@ -3,10 +3,12 @@
 import numpy as np
 import torch
 from torch import nn
+from torch.distributed.fsdp import FSDPModule
 
 from runner.build.sharding import layers, pieces
 from runner.deferred import tensor
 from runner.models.gpt import GPT
+from tests.support.parts import Net
 
 LIMITS = ((tensor, "LARGE", 64), (pieces, "SMALL", 0), (layers, "LARGE", 64))
 
@@ -52,12 +54,13 @@ class Resized(nn.Module):
 
 
 def __getattr__(name):
-    """Only in a process that asks for `tiny_gpt` are the limits lowered."""
-    if name != "tiny_gpt":
+    """Only in a process that asks for one of these models are the limits lowered."""
+    models = {"tiny_gpt": GPT, "tiny_noting": Noting, "tiny_needs_sharding": NeedsSharding}
+    if name not in models:
         raise AttributeError(name)
     for module, limit, value in LIMITS:
         setattr(module, limit, value)
-    return GPT
+    return models[name]
 
 
 class Reads(GPT):
@@ -67,3 +70,35 @@ class Reads(GPT):
         logits = super().forward(tokens)
         logits /= 2
         return logits + self.tokens.weight.mean() if self.training else logits
+
+
+class NeedsSharding(GPT):
+    """Fails on the host, as a layer that needs a GPU does."""
+
+    def forward(self, tokens):
+        assert is_sharded(self), "no kernel for this device"
+        return super().forward(tokens)
+
+
+class Noting(GPT):
+    """Notes the samples of each pass that it makes before it is sharded. In eval mode it reads its head's weight."""
+
+    def forward(self, tokens):
+        if not is_sharded(self):
+            with open(f"whole{torch.distributed.get_rank()}.txt", "a") as file:
+                print(len(tokens), file=file)
+        return super().forward(tokens) + (0 if self.training else self.head.weight.mean())
+
+
+def is_sharded(model):
+    return any(isinstance(layer, FSDPModule) for layer in model.modules())
+
+
+class Accumulating(Net):
+    """Before each training pass it notes whether the passes so far have left their gradient in the shards."""
+
+    def forward(self, images):
+        if self.training:
+            with open(f"reduced{torch.distributed.get_rank()}.txt", "a") as file:
+                print(int(self.backbone[1].weight.grad is not None), end="", file=file)
+        return super().forward(images)

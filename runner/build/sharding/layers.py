@@ -1,5 +1,6 @@
 """Finding the large embeddings and heads that FSDP can gather on their own."""
 
+import logging
 from collections import Counter
 from contextlib import ExitStack
 from typing import Any
@@ -13,11 +14,12 @@ from runner.build.probe import Probe
 from runner.engine.parallel import blocks
 from runner.layer_summary import untouched
 
+log = logging.getLogger(__name__)
 LARGE = 2**22  # elements
 
 
 def lone_layers(experiment: Experiment, probe: Probe) -> list[str]:
-    """Those that no block has and that share no weight, if a trial in each mode shows that it is safe."""
+    """Those that no block has and that share no weight, if one training pass with one sample shows that it is safe."""
     model = experiment.model
     if experiment.updates and any(update.task for update in experiment.updates):
         return []
@@ -31,14 +33,11 @@ def lone_layers(experiment: Experiment, probe: Probe) -> list[str]:
         if name and isinstance(layer, nn.Embedding | nn.Linear) and layer not in taken and not list(layer.children())
         if layer.weight.numel() >= LARGE and all(uses[id(p)] == 1 for p in layer.parameters())
     }
-    for training in (True, False):
-        if layers:
-            safe = _safe(list(layers.values()), probe, training)
-            layers = {name: layer for name, layer in layers.items() if layer in safe}
-    return list(layers)
+    safe = _safe(list(layers.values()), Probe(experiment, 1, probe.device)) if layers else []
+    return [name for name, layer in layers.items() if layer in safe]
 
 
-def _safe(layers: list[Any], probe: Probe, training: bool) -> list[nn.Module]:
+def _safe(layers: list[Any], probe: Probe) -> list[nn.Module]:
     """Called once, with weights that nothing else reads, and an output that is not changed in place."""
     watch, outputs = _Watch(layers), {layer: list[tuple[Tensor, int]]() for layer in layers}
 
@@ -53,12 +52,18 @@ def _safe(layers: list[Any], probe: Probe, training: bool) -> list[nn.Module]:
         for layer in layers:
             hooks.enter_context(layer.register_forward_pre_hook(enter))
             hooks.enter_context(layer.register_forward_hook(leave))
-        probe.model.train(training)
+        for layer in probe.model.train().modules():
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+                layer.eval()  # It cannot take the statistics of one sample.
         try:
             batch = probe.sample[0]
             with watch:
                 probe.task(probe.model, batch)
-        except Exception:  # A task need not work in both modes, and then nothing is known.
+        except Exception as error:  # A layer may need a GPU, or more samples.
+            log.info(
+                "trainer.parallel=fsdp: large embeddings and heads stay gathered for a whole pass, because a trial "
+                f"with one sample before sharding fails ({type(error).__name__}: {str(error).partition(chr(10))[0]})."
+            )
             return []
     # Such a change would drop the hook that gathers the layer for the backward pass.
     intact = [layer for layer, seen in outputs.items() if len(seen) == 1 and seen[0][0]._version == seen[0][1]]

@@ -13,7 +13,7 @@ from torch import nn
 from runner.errors import RunError
 from runner.seeding import mix
 
-_CLOSELY = 32  # passes in which GPUs compare before every block; later, only when a pass ends
+_CLOSELY = 32  # training passes in which GPUs compare before every block; later, only when a pass ends
 
 
 class Lockstep:
@@ -34,7 +34,7 @@ class Lockstep:
 
     def _after(self, *_: object) -> None:
         self._compare("at the end of a pass")
-        self.path, self.passes = 0, self.passes + 1
+        self.path, self.passes = 0, self.passes + torch.is_grad_enabled()
 
     def _compare(self, where: str) -> None:
         ends = torch.tensor([self.path, -self.path])
