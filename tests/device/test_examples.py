@@ -1,0 +1,58 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.device.cases import Case, assert_trained_alike, fashion_files, slow_but
+from tests.support.language import save_gpt2
+from tests.support.runs import ROOT, record
+
+EXAMPLES = ROOT / "examples"
+
+
+def on_fashion(*overrides):
+    return lambda: Case([*fashion_files(), "optimizer.lr=1e-4", *overrides], draws=True)
+
+
+def huggingface():
+    save_gpt2()
+    Path("a.txt").write_text("A run resumes to the same bits. " * 10)
+    model = ["model.pretrained_model_name_or_path=gpt2", *(f"+model.{p}_pdrop=0" for p in ("attn", "embd", "resid"))]
+    return Case(["--config-dir=conf", "experiment=causal_lm", "data.path=a.txt", "data.context=8", *model])
+
+
+PROJECTS = {
+    "beta_vae": on_fashion("model.width=8"),
+    "byol": on_fashion(),
+    "dcgan": on_fashion("model.width=2"),
+    "huggingface": huggingface,
+    "own_model": lambda: Case(["--config-dir=conf", "model=mine", "data=mine"]),
+}
+
+
+def test_every_example_has_a_case():
+    assert {*PROJECTS, "notebook.ipynb", "README.md"} == {p.name for p in EXAMPLES.glob("[!._]*")} - {"outputs"}
+
+
+@pytest.mark.parametrize("name", slow_but(PROJECTS, "dcgan"))
+def test_an_example_trains_as_on_the_cpu(spawn, device, monkeypatch, name):
+    shutil.copytree(EXAMPLES / name, name, ignore=shutil.ignore_patterns("outputs"))
+    monkeypatch.chdir(name)
+    case = PROJECTS[name]()
+    for kind in (device, "cpu"):
+        spawn(*case.on(kind), f"hydra.run.dir={kind}").wait(0)
+    assert_trained_alike(device, "cpu", device, case.draws)
+
+
+@pytest.mark.slow
+def test_the_notebook_takes_the_device_and_learns(device, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    names = {}
+    for cell in json.loads((EXAMPLES / "notebook.ipynb").read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    result = names["result"]
+    assert record(result.directory)["provenance"]["devices"][0].startswith(device)
+    assert result.metrics["val/accuracy"] > 0.9
+    assert [row["class"] for row in result.predict(names["torch"].tensor([[0.1, 0.0], [2.0, 2.0]]))] == [0, 1]
