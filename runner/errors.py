@@ -9,8 +9,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-# The lower bounds of pyproject.toml, which pip does not apply to what was installed without runner's extra.
-OLDEST = {"transformers": "5.0.0", "peft": "0.18.1"}
+# The lower bounds of pyproject.toml, which pip does not apply to a package that is installed separately.
+OLDEST = {"torch": "2.11", "transformers": "5.10.1", "peft": "0.19.0"}
 
 
 class ConfigError(Exception):
@@ -42,16 +42,25 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
 
 def require(module: str, extra: str) -> Any:
     """Import a module of an optional extra, or say how to install it or a version that is new enough."""
-    advice = f'Install it from runner\'s source directory: pip install ".[{extra}]"'
     try:
         imported = import_module(module)
     except ImportError as error:
-        raise ConfigError(f"This needs {module}, which cannot be imported ({error}).\n{advice}") from error
-    if oldest := OLDEST.get(package := module.partition(".")[0]):
-        found = import_module(package).__version__
-        if _numbers(found) < _numbers(oldest):
-            raise ConfigError(f"This needs {package} {oldest} or later, and {found} is installed.\n{advice}")
+        raise ConfigError(
+            f"This needs {module}, which cannot be imported ({error}).\n"
+            f'Install it from runner\'s source directory: pip install ".[{extra}]"'
+        ) from error
+    if (package := module.partition(".")[0]) in OLDEST:
+        require_version(package)
     return imported
+
+
+def require_version(package: str) -> None:
+    found, oldest = import_module(package).__version__, OLDEST[package]
+    if _numbers(found) < _numbers(oldest):
+        raise ConfigError(
+            f"runner needs {package} {oldest} or later, and {found} is installed.\n"
+            f'Upgrade it: pip install "{package}>={oldest}"'
+        )
 
 
 def _numbers(version: str) -> list[int]:

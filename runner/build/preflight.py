@@ -18,7 +18,7 @@ from runner.clock import Clock
 from runner.config.names import ours
 from runner.distributed import Group
 from runner.engine.named_sets import set_and_metric
-from runner.errors import require
+from runner.errors import require, require_version
 from runner.optim.values import read_values
 from runner.protocols import TaskMembers
 
@@ -29,6 +29,7 @@ _SHALLOW = ("optimizer", "checkpoint", "log", "logger", "launcher", "sweep", "ca
 
 def checked(blueprint: Blueprint) -> Blueprint:
     """Find every target and check its arguments. This is quick, so it comes before any data is read."""
+    require_version("torch")
     blueprint.task.check(takes_call_arguments("task", blueprint.task.node))
     for part in (blueprint.model, *split_parts(blueprint).values(), *blueprint.callbacks.values()):
         part.check()

@@ -67,10 +67,12 @@ def test_half_precision_logits_give_a_precise_loss():
     assert float(loss) == pytest.approx(1.945910, abs=1e-5)  # log 7
 
 
-@pytest.mark.parametrize(("package", "version"), [("transformers", "4.57.6"), ("peft", "0.9.0")])
+@pytest.mark.parametrize(
+    ("package", "version"), [("torch", "2.9.1+cpu"), ("transformers", "4.57.6"), ("peft", "0.9.0")]
+)
 def test_a_library_below_its_lower_bound_is_refused(train, monkeypatch, package, version):
     save_gpt2()
-    pytest.importorskip(package)
+    pytest.importorskip("peft")  # It reads the versions as it is imported.
     monkeypatch.setattr(f"{package}.__version__", version)
     train("adapter=lora", base=[*CAUSAL, *sums()], code=2)
     assert f"needs {package} {OLDEST[package]} or later, and {version} is installed" in train.result.err
