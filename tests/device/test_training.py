@@ -33,9 +33,11 @@ def test_the_log_has_the_devices_peak_memory(train, on_device):
     assert 0 < rows(train(*on_device), "mem")[-1]["mem"] <= torch.accelerator.max_memory_allocated() / 2**20
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_resume_is_exact(train, cli, on_device, precision):
-    config = [*on_device, *EVERYTHING, "trainer.deterministic=true", f"trainer.precision={precision}"]
+@pytest.mark.parametrize(
+    "extra", ["checkpoint.sharded=true", *(f"trainer.precision={p}" for p in ("fp32", "bf16", "fp16"))]
+)
+def test_resume_is_exact(train, cli, on_device, extra):
+    config = [*on_device, *EVERYTHING, "trainer.deterministic=true", extra]
     run = train(*config, callback("Trip", at=8), code=143)
     cli("resume", run)
     assert_same_run(run, train(*config))

@@ -119,6 +119,8 @@ class _Planner(dcp.DefaultSavePlanner):
         """safetensors refuses strides and tied weights."""
         tensor = super().resolve_data(write_item)
         assert isinstance(tensor, Tensor)
+        if not tensor.is_cpu:  # The writer needs it on the host, and that copy is tied to nothing.
+            return tensor.to("cpu", memory_format=torch.contiguous_format)
         if (address := tensor.untyped_storage().data_ptr()) in self._seen:
             return tensor.clone(memory_format=torch.contiguous_format)
         self._seen.add(address)
