@@ -240,4 +240,5 @@ def check_no_waits(overrides, train, waits):
     few, many = (waits_in([*overrides, f"trainer.max_steps={steps}"], train, waits) for steps in (5, 25))
     assert many.pop(MASKS, 0) - few.pop(MASKS, 0) <= 20
     assert few, "not even the log lines were counted"
-    assert many == few, f"20 more steps wait at {many - few}"
+    # The first run may wait more, where it copies a constant that the process then keeps on the device.
+    assert many <= few, f"20 more steps wait at {many - few}"
