@@ -91,7 +91,7 @@ class Sharded(Local):
 
         super().__init__(unit)
         mesh = init_device_mesh(group.device.type, (group.size,))
-        self.reduces_each_pass = reduces_each_pass
+        self.group, self.reduces_each_pass, self.saved = group, reduces_each_pass, set(unit.state_dict())
         self.lone: list[Any] = [layer for name, layer in unit.model.named_modules() if name in layers]
         self.gathered: list[Any] = [*blocks(unit.model), *self.lone]
         for module in (*self.gathered, unit):
@@ -101,6 +101,10 @@ class Sharded(Local):
         if self.lone:
             unit.register_forward_pre_hook(self._gather_lone_layers)
             unit.register_forward_hook(self._drop_lone_layers)
+
+    def before_passes(self) -> None:
+        """A checkpoint holds the leader's buffers only, so every rank starts a step with those, as under DDP."""
+        self.group.broadcast(buffer for name, buffer in self.unit.named_buffers() if name in self.saved)
 
     @contextmanager
     def accumulating(self) -> Iterator[None]:

@@ -32,8 +32,7 @@ def test_synchronised_batch_norm_gives_the_weights_of_one_rank(spawn, two):
     ids=["ddp", "fsdp", "sharded"],
 )
 def test_resume_is_exact(spawn, two, way):
-    # With 50 samples the last batch leaves each rank one, and FSDP does not resume that exactly, even on the CPU.
-    config = [*two, *EVERYTHING, *way, *(["data.size=48"] if way else [])]
+    config = [*two, *EVERYTHING, *way]
     spawn(*config, "hydra.run.dir=whole").wait(0)
     spawn(*config, callback("Trip", at=8), "hydra.run.dir=run").wait(143)
     spawn("resume", "run").wait(0)

@@ -134,3 +134,12 @@ def test_two_runs_listen_on_loopback_only_and_do_not_collide(spawn):
 def test_more_ranks_than_gpus_is_refused_with_the_numbers(cli, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     assert "4 ranks need 4 GPUs, and this machine shows 2" in cli("launcher.nproc=4", code=2).err
+
+
+def test_fsdp_resumes_exactly_where_batch_norm_uses_its_running_statistics(spawn):
+    """The last batch of an epoch leaves each rank one sample."""
+    config = [*TINY, "+model.batch_norm=true", "launcher.nproc=2", "trainer.parallel=fsdp"]
+    spawn(*config, "hydra.run.dir=whole").wait(0)
+    spawn(*config, callback("Trip", at=7), "hydra.run.dir=run").wait(143)
+    spawn("resume", "run").wait(0)
+    assert_same_run("run", "whole")
