@@ -93,6 +93,7 @@ KINDS = {
     "corpus": ("run", "new.txt"),
     "adapter": ("run", "new.csv"),
     "stream": ("run", "new.png"),
+    "fitted": ("run", "new.png"),
     "pruned": ("run/1", "new.csv"),
     "shared": ("run/1", "new.csv"),
 }
@@ -147,7 +148,10 @@ def test_a_stored_run_opens_and_gives_the_released_answers(kind, cli):
 @pytest.mark.parametrize(
     ("kind", "stopped", "logged"),
     [
-        *((kind, 7, [0, 3, 6, 9, 11]) for kind in ("table", "forecast", "updates", "corpus", "adapter", "stream")),
+        *(
+            (kind, 7, [0, 3, 6, 9, 11])
+            for kind in ("table", "forecast", "updates", "corpus", "adapter", "stream", "fitted")
+        ),
         ("detector", 4, [0, 3, 6, 8]),
     ],
 )

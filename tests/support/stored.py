@@ -47,3 +47,15 @@ class Stream(torch.utils.data.IterableDataset):
         while True:
             image = torch.rand(1, 8, 8)
             yield image, int(image.flatten()[:10].argmax())
+
+
+class Cramped(nn.Sequential):
+    """A classifier of digits that runs out of memory above three samples, while the file `cramped` exists."""
+
+    def __init__(self):
+        super().__init__(nn.Flatten(), nn.Linear(64, 4), nn.BatchNorm1d(4), nn.Dropout(0.2), nn.Linear(4, 10))
+
+    def forward(self, images):
+        if len(images) > 3 and self.training and Path("cramped").exists():
+            raise torch.OutOfMemoryError
+        return super().forward(images)
