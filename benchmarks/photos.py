@@ -24,14 +24,14 @@ from benchmarks import contenders
 from benchmarks.loops import COMPILED, EAGER
 from benchmarks.race import race
 from benchmarks.workload import Batch, Workload, now
-from runner.data.fashion_mnist import FashionMNIST
-from runner.data.image_folder import ImageFolder
-from runner.data.preprocessing import Preprocessing
+from runner.data.images.fashion_mnist import FashionMNIST
+from runner.data.images.folder import ImageFolder
+from runner.data.images.preprocessing import Preprocessing
 from runner.loader.augment import Augment
 from runner.loader.multi_epoch import MultiEpoch
 from runner.loader.order import Order
 from runner.loader.source import Source
-from runner.processes import cores
+from runner.system.processes import cores
 
 _CLASSES, _AREA = 4, 0.6
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

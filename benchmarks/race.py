@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.contenders import Result
 from benchmarks.workload import Workload
-from runner.processes import allow_fork
+from runner.system.processes import allow_fork
 
 Contender = Callable[[Workload], Result]
 

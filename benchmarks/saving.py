@@ -9,11 +9,11 @@ from pathlib import Path
 import torch
 
 from benchmarks.workload import now
+from runner.checkpoint.saving import Checkpoints
 from runner.config.settings import CheckpointSettings
-from runner.distributed import Group
-from runner.engine.checkpoints import Checkpoints
 from runner.optim.optimizer import OptimizerState
-from runner.run_dir import RunDir
+from runner.parallel.group import Group
+from runner.store.run_dir import RunDir
 
 
 def saving(repeats: int, device: str = "cpu") -> None:

@@ -65,8 +65,8 @@ def _memory(folder: Path) -> None:
 def _windows(folder: Path, repeats: int) -> None:
     from unittest.mock import patch
 
-    from runner.data.corpus import Corpus
-    from runner.data.tokenizers import load_tokenizer
+    from runner.data.text.corpus import Corpus
+    from runner.data.text.tokenizers import load_tokenizer
 
     files, _ = str(folder / "shards/0[01].jsonl"), load_tokenizer(_TOKENIZER)
     with patch.dict(os.environ, XDG_CACHE_HOME=str(folder / "cache")):

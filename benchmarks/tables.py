@@ -35,7 +35,7 @@ def measure(path: Path, is_ours: bool) -> tuple[float, float, float]:
     """Seconds, seconds of CPU, and extra MB at the peak. It needs Linux, and a process of its own."""
     import polars as pl
 
-    from runner.data.table import Table
+    from runner.data.tables.table import Table
 
     import_module("charset_normalizer")
     Path("/proc/self/clear_refs").write_text("5")  # Forget the peak so far.

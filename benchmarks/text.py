@@ -20,7 +20,7 @@ from benchmarks import contenders
 from benchmarks.loops import COMPILED, EAGER
 from benchmarks.race import race
 from benchmarks.workload import Batch, Workload
-from runner.data.corpus import Corpus
+from runner.data.text.corpus import Corpus
 from runner.models.gpt import GPT
 
 PEERS = {"Trainer": contenders.transformers_trainer, "Lightning": contenders.lightning}

@@ -11,8 +11,8 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
-from runner.data.arrays import ImageArrays
-from runner.data.fashion_mnist import FashionMNIST
+from runner.data.images.arrays import ImageArrays
+from runner.data.images.fashion_mnist import FashionMNIST
 from runner.models.cnn import CNN
 from runner.models.mlp import MLP
 from runner.stats.reporter import Reporter

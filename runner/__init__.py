@@ -3,19 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from runner import moved
+from runner.compat.importer import install
 from runner.errors import ConfigError, RunError
+from runner.system.version import VERSION
 
 if TYPE_CHECKING:
     from runner.api import load, resume, train
     from runner.api.result import Result
     from runner.engine.run import Run
-    from runner.layer_summary import summary
+    from runner.introspection.layer_summary import summary
     from runner.protocols import Output
     from runner.stats.smoothing import SmoothedValue
 
 __all__ = ["ConfigError", "Output", "Result", "Run", "RunError", "SmoothedValue", "load", "resume", "summary", "train"]
-__version__ = "0.1.0"
+__version__ = VERSION
 
 _HOMES = {
     **dict.fromkeys(("load", "resume", "train"), "runner.api"),
@@ -23,10 +24,10 @@ _HOMES = {
     "Result": "runner.api.result",
     "Run": "runner.engine.run",
     "SmoothedValue": "runner.stats.smoothing",
-    "summary": "runner.layer_summary",
+    "summary": "runner.introspection.layer_summary",
 }
 
-moved.install()
+install()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,7 @@
 """All that users implement. Nothing here is a base class: an object that has the members is enough.
 
-A `Protocol` gives what a kind of component must have, and its `Members` what it may have as well. `runner.border`
-reads those once from a user's object, so that no other code has to ask what the object can do.
+A `Protocol` gives what a kind of component must have, and its `Members` what it may have as well.
+`runner.introspection.members` reads those once, so that no other code has to ask what a user's object can do.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 from torch import Tensor, nn
 
 if TYPE_CHECKING:
-    from runner.build.facts import Facts
+    from runner.assembly.data.facts import Facts
     from runner.data.digests import Digests
-    from runner.data.preprocessing import Preprocessing
+    from runner.data.images.preprocessing import Preprocessing
     from runner.engine.run import Run
     from runner.loader.order import Order
-    from runner.tasks.fold import Fold
+    from runner.tasks.target_scaling import TargetScaling
 
 Collate = Callable[[list[Any]], Any]
 Row = dict[str, Any]  # columns by name
@@ -65,7 +65,7 @@ class TaskMembers:
     prepare: "Callable[[nn.Module, Facts], None] | None" = None  # once it is
     release: Callable[[nn.Module], None] | None = None  # removes the hooks that `prepare` added
     predict: Callable[[nn.Module, Any], Sequence[Row | list[Row]]] | None = None  # for each input
-    folds: "Callable[[], Sequence[Fold]]" = list
+    folds: "Callable[[], Sequence[TargetScaling]]" = list
     infer: Callable[..., Any] | None = None  # with folds: the model's output in the target's units
     for_metrics: Callable[[Any, Any], tuple[Any, Any]] | None = None  # converts an Output's predictions and targets
 

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from runner.data.fashion_mnist import DEBIAN
+from runner.data.images.fashion_mnist import DEBIAN
 from tests.support.runs import ROOT, record
 
 pytestmark = pytest.mark.skipif(not DEBIAN.is_dir(), reason="needs Debian's dataset-fashion-mnist")

@@ -4,9 +4,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from hydra.utils import get_object
 
-from runner.moved import MOVED
-from tests.support.runs import ROOT
+from runner.store.moved import MODULES, NAMES, current_path
+from tests.support.runs import ROOT, assert_close, record, weights
 
 
 def test_imports_point_down():
@@ -20,21 +21,28 @@ def test_the_fronts_and_readers_of_directories_import_no_torch():
     subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'torch' not in sys.modules"], check=True)
 
 
-@pytest.mark.parametrize("old", MOVED)
+@pytest.mark.parametrize("old", sorted({*MODULES, *NAMES}))
 def test_moved_names_are_found_at_their_old_paths(old):
-    module = importlib.import_module(old)
-    for name, home in MOVED[old].items():
-        path, _, renamed = home.partition(":")
-        assert getattr(module, name) is getattr(importlib.import_module(path), renamed or name)
+    module, found = importlib.import_module(f"runner.{old}"), {}
+    exec(f"from runner.{old} import *", found)
+    for name in {*NAMES.get(old, ()), *found} - {"__builtins__"}:
+        assert getattr(module, name) is get_object(current_path(f"runner.{old}.{name}"))
     assert not hasattr(module, "never_there")
 
 
-def test_superseded_functions_still_build_and_load(train):
-    from runner.launch.inference import loaded
+def test_only_the_public_face_is_outside_a_folder():
+    assert {path.stem for path in (ROOT / "runner").glob("*.py")} == {"__init__", "__main__", "errors", "protocols"}
 
+
+def test_an_old_target_means_what_its_new_path_does(train):
+    old = train("data=digits", "model=mlp", "trainer.max_steps=2", "data.train._target_=runner.data.digits.Digits")
+    assert record(old)["config"]["data"]["train"]["_target_"] == "runner.data.images.digits.Digits"
+
+
+def test_superseded_functions_still_build_and_load(train):
     from runner.build.experiment import build_experiment
     from runner.build.preflight import check_components
-    from tests.support.runs import assert_close, record, weights
+    from runner.launch.inference import loaded
 
     run = train()
     check_components(record(run)["config"])

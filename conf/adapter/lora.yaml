@@ -1,4 +1,4 @@
-_target_: runner.adapters.lora.Lora
+_target_: runner.models.lora.Lora
 rank: 8
 alpha: 16  # the update is scaled by alpha / rank
 dropout: 0.0

@@ -1,15 +1,15 @@
 root: null  # null: ~/.cache/runner/torchvision
 download: true
 train:
-  _target_: runner.data.torchvision_sets.CIFAR10
+  _target_: runner.data.images.torchvision_sets.CIFAR10
   root: ${data.root}
   download: ${data.download}
   split: train
 val:
-  _target_: runner.data.torchvision_sets.CIFAR10
+  _target_: runner.data.images.torchvision_sets.CIFAR10
   root: ${data.root}
   download: ${data.download}
   split: val
 predict:
-  _target_: runner.data.image_files.SmallImageFiles
+  _target_: runner.data.images.files.SmallImageFiles
   input_shape: auto

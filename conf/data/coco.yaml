@@ -7,7 +7,7 @@ flip: true
 box_frame: auto  # for photos that EXIF turns, the pixels that boxes refer to: upright, stored
 # +data.val_share=0.2 is the share that the seed holds out where there is no validation set.
 train:
-  _target_: runner.data.coco.COCO
+  _target_: runner.data.detection.coco.COCO
   root: ${data.root}
   images: ${data.train_images}
   annotations: ${data.train_annotations}
@@ -19,7 +19,7 @@ train:
   flip: ${data.flip}
   box_frame: ${data.box_frame}
 val:
-  _target_: runner.data.coco.COCO
+  _target_: runner.data.detection.coco.COCO
   root: ${data.root}
   images: ${data.val_images}
   annotations: ${data.val_annotations}
@@ -31,4 +31,4 @@ val:
   classes: auto
   box_frame: ${data.box_frame}
 predict:
-  _target_: runner.data.image_files.WholeImages
+  _target_: runner.data.images.files.WholeImages

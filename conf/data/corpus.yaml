@@ -5,13 +5,13 @@ context: 256
 val_share: 0.01  # of each source's documents
 val_tokens: 1_000_000  # of each source, at most so many are scored; null: all that are held out
 train:
-  _target_: runner.data.corpus.Corpus
+  _target_: runner.data.text.corpus.Corpus
   sources: ${data.sources}
   tokenizer: ${data.tokenizer}
   context: ${data.context}
   val_share: ${data.val_share}
 val:  # a named set for each source
-  _target_: runner.data.corpus.HeldOut
+  _target_: runner.data.text.corpus.HeldOut
   sources: ${data.sources}
   tokenizer: ${data.tokenizer}
   context: ${data.context}

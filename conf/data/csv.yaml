@@ -8,7 +8,7 @@ drop: []
 decimal: null  # point, comma; null: as the file shows
 encoding: null  # null: UTF-8, UTF-16 or Windows-1252, as the file shows
 train:
-  _target_: runner.data.table.Table
+  _target_: runner.data.tables.table.Table
   split: train
   path: ${data.path}
   target: ${data.target}
@@ -25,7 +25,7 @@ train:
   ids: drop
   exact_targets: true  # double precision for targets whose differences single precision would lose
 val:
-  _target_: runner.data.table.Table
+  _target_: runner.data.tables.table.Table
   split: val
   path: ${data.path}
   target: ${data.target}
@@ -39,7 +39,7 @@ val:
   encoding: ${data.encoding}
   exact_targets: ${oc.select:data.train.exact_targets,false}
 predict:
-  _target_: runner.data.table.Rows
+  _target_: runner.data.tables.table.Rows
   columns: auto
   decimal: ${data.decimal}
   encoding: ${data.encoding}

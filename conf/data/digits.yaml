@@ -1,9 +1,9 @@
 train:
-  _target_: runner.data.digits.Digits
+  _target_: runner.data.images.digits.Digits
   split: train
 val:
-  _target_: runner.data.digits.Digits
+  _target_: runner.data.images.digits.Digits
   split: val
 predict:
-  _target_: runner.data.image_files.SmallImageFiles
+  _target_: runner.data.images.files.SmallImageFiles
   input_shape: auto

@@ -7,7 +7,7 @@ score_test: true  # score the final weights on test/, if that is beside train/
 verify: true  # look for broken and truncated images before training
 reduce_jpegs: true  # decode large JPEGs at the size that the model needs; false: whole
 train:
-  _target_: runner.data.image_folder.ImageFolder
+  _target_: runner.data.images.folder.ImageFolder
   root: ${data.root}
   split: train
   size: ${data.size}
@@ -18,7 +18,7 @@ train:
   verify: ${data.verify}
   reduce_jpegs: ${data.reduce_jpegs}
 val:
-  _target_: runner.data.image_folder.ImageFolder
+  _target_: runner.data.images.folder.ImageFolder
   root: ${data.root}
   split: val
   classes: auto
@@ -28,6 +28,6 @@ val:
   verify: ${data.verify}
   reduce_jpegs: ${data.reduce_jpegs}
 predict:
-  _target_: runner.data.image_files.ImageFiles
+  _target_: runner.data.images.files.ImageFiles
   size: ${data.size}
   reduce_jpegs: ${data.reduce_jpegs}

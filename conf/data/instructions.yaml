@@ -6,9 +6,9 @@ answer: answer
 tokenizer: ${oc.select:model.name,bytes}  # bytes, or a Hugging Face name or folder
 template: auto  # auto: the tokenizer's chat template, if it has one; plain: runner's
 context: 512  # tokens; a longer example loses its end
-collate: runner.data.language.padding.pad_tokens
+collate: runner.data.text.padding.pad_tokens
 train:
-  _target_: runner.data.language.instructions.Instructions
+  _target_: runner.data.text.instructions.Instructions
   split: train
   path: ${data.path}
   val_path: ${data.val_path}
@@ -20,7 +20,7 @@ train:
   template: ${data.template}
   context: ${data.context}
 val:
-  _target_: runner.data.language.instructions.Instructions
+  _target_: runner.data.text.instructions.Instructions
   split: val
   path: ${data.path}
   val_path: ${data.val_path}

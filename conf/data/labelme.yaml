@@ -3,7 +3,7 @@ flip: true
 box_frame: auto  # for photos that EXIF turns, the pixels that boxes refer to: upright, stored
 # +data.val_share=0.2 is the share that the seed holds out where there is no validation set.
 train:
-  _target_: runner.data.labelme.Labelme
+  _target_: runner.data.detection.labelme.Labelme
   root: ${data.root}
   split: train
   flip: ${data.flip}
@@ -11,7 +11,7 @@ train:
   val_share: ${oc.select:data.val_share,null}
   seed: ${seed}
 val:
-  _target_: runner.data.labelme.Labelme
+  _target_: runner.data.detection.labelme.Labelme
   root: ${data.root}
   split: val
   classes: auto
@@ -19,4 +19,4 @@ val:
   val_share: ${oc.select:data.val_share,null}
   seed: ${seed}
 predict:
-  _target_: runner.data.image_files.WholeImages
+  _target_: runner.data.images.files.WholeImages

@@ -7,7 +7,7 @@ flip: true  # left to right, in training
 min_crop_side: 0.7  # training takes a random crop of at least this share of each side
 val_share: 0.2  # where there is no val/ folder
 train:
-  _target_: runner.data.masks.Masks
+  _target_: runner.data.images.masks.Masks
   root: ${data.root}
   split: train
   classes: ${data.classes}
@@ -19,7 +19,7 @@ train:
   val_share: ${data.val_share}
   seed: ${seed}
 val:
-  _target_: runner.data.masks.Masks
+  _target_: runner.data.images.masks.Masks
   root: ${data.root}
   split: val
   classes: auto
@@ -29,5 +29,5 @@ val:
   val_share: ${data.val_share}
   seed: ${seed}
 predict:
-  _target_: runner.data.image_files.SmallImageFiles
+  _target_: runner.data.images.files.SmallImageFiles
   input_shape: auto

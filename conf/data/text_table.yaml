@@ -7,10 +7,10 @@ encoding: null  # null: UTF-8, UTF-16 or Windows-1252, as the file shows
 tokenizer: ${oc.select:model.name,bytes}  # bytes, or a Hugging Face name or folder
 context: 256  # tokens; a longer text loses its end
 collate:
-  _target_: runner.data.language.padding.PadTexts
+  _target_: runner.data.text.padding.PadTexts
   tokenizer: ${data.tokenizer}
 train:
-  _target_: runner.data.language.text_table.TextTable
+  _target_: runner.data.text.text_table.TextTable
   split: train
   path: ${data.path}
   text: ${data.text}
@@ -22,7 +22,7 @@ train:
   tokenizer: ${data.tokenizer}
   context: ${data.context}
 val:
-  _target_: runner.data.language.text_table.TextTable
+  _target_: runner.data.text.text_table.TextTable
   split: val
   path: ${data.path}
   text: ${data.text}

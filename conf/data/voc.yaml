@@ -6,7 +6,7 @@ keep_difficult: false  # true treats difficult objects like any other
 box_frame: auto  # for photos that EXIF turns, the pixels that boxes refer to: upright, stored
 # +data.val_share=0.2 is the share that the seed holds out where there is no validation set.
 train:
-  _target_: runner.data.voc.VOC
+  _target_: runner.data.detection.voc.VOC
   root: ${data.root}
   split: ${data.train_split}
   side: train
@@ -17,7 +17,7 @@ train:
   keep_difficult: ${data.keep_difficult}
   box_frame: ${data.box_frame}
 val:
-  _target_: runner.data.voc.VOC
+  _target_: runner.data.detection.voc.VOC
   root: ${data.root}
   split: ${data.val_split}
   side: val
@@ -28,4 +28,4 @@ val:
   keep_difficult: ${data.keep_difficult}
   box_frame: ${data.box_frame}
 predict:
-  _target_: runner.data.image_files.WholeImages
+  _target_: runner.data.images.files.WholeImages

@@ -1,4 +1,4 @@
-_target_: runner.build.torch_policy.TorchPolicy
+_target_: runner.assembly.torch_policy.TorchPolicy
 _recursive_: false
 clock: auto
 lr: ${optimizer.lr}

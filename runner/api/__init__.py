@@ -13,16 +13,16 @@ from torch import nn
 from runner.api.guest import as_guest
 from runner.api.result import Result
 from runner.api.specs import check_code, check_given, new_spec, resumed_spec
+from runner.config.python_objects import GivenCallbacks, by_key
 from runner.config.resume import is_open_to_nodes
 from runner.config.spec import CodeChoice, RunSpec
 from runner.errors import ConfigError, Diverged, RunError
-from runner.given import GivenCallbacks, by_key
 from runner.launch.announce import how_to_resume
+from runner.launch.repair import repair
 from runner.launch.start import launch
-from runner.processes import EXIT_OUT_OF_TIME, under_torchrun
 from runner.protocols import Collate, Dataset, Task
-from runner.repair import repair
-from runner.run_dir import RunDir, refuse_occupied, refuse_running
+from runner.store.run_dir import RunDir, refuse_occupied, refuse_running
+from runner.system.processes import EXIT_OUT_OF_TIME, under_torchrun
 
 Data = Dataset | Iterable[object]  # the latter: an IterableDataset
 Directory = str | os.PathLike[str]

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from runner.seeding import random_state_kept
 from runner.system.devices import CPU, device_of
+from runner.system.seeding import random_state_kept
 
 
 @contextmanager

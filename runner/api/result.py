@@ -17,7 +17,7 @@ from runner.inference.predict import Inputs, predict
 from runner.inference.scored_data import Split
 from runner.protocols import Dataset, Row
 from runner.report.runs import StoredRun
-from runner.run_dir import RunDir
+from runner.store.run_dir import RunDir
 
 
 class Result:

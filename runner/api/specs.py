@@ -12,13 +12,13 @@ import yaml
 
 from runner.config.compose import composer, make_spec
 from runner.config.names import is_own
+from runner.config.python_objects import GIVEN, argument_for, name_of, replaced_by
 from runner.config.resume import resume_spec
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key, put, select, under
 from runner.errors import ConfigError
-from runner.given import GIVEN, argument_for, name_of, replaced_by
-from runner.provenance.objects import given_code
-from runner.run_dir import RunDir
+from runner.store.provenance.objects import given_code
+from runner.store.run_dir import RunDir
 
 Objects = Mapping[str, object]
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from runner.errors import ConfigError, RunError, suggestion
-from runner.processes import allow_fork
-from runner.streams import discard, outlasting_reader
+from runner.system.processes import allow_fork
+from runner.system.streams import discard, outlasting_reader
 
 _COMMANDS = {
     "init": "init",
@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         module = _command(arguments)
         return import_module(f"runner.cli.{module}").main(arguments)
     except (ConfigError, RunError) as error:
-        from runner.terminal import printable
+        from runner.system.terminal import printable
 
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1

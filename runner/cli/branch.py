@@ -8,10 +8,10 @@ from pathlib import Path
 from runner.cli.arguments import add_code_flags, parser_for
 from runner.config.tree import override_key
 from runner.errors import ConfigError
-from runner.processes import under_torchrun
-from runner.run_dir import RunDir, resume_command
 from runner.stats.console import logging_to_console
-from runner.terminal import printable
+from runner.store.run_dir import RunDir, resume_command
+from runner.system.processes import under_torchrun
+from runner.system.terminal import printable
 
 _LATER = "Make the branch with --no-start, and then resume it"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from runner.terminal import console, printable
+from runner.system.terminal import console, printable
 
 _WIDTH, _HEIGHT = 60, 8
 _BLOCKS = " ▁▂▃▄▅▆▇█"

@@ -5,7 +5,7 @@ import json
 from runner.cli.arguments import ranking_parser
 from runner.report.leaderboard import Leaderboard
 from runner.report.runs import find_runs
-from runner.terminal import printable
+from runner.system.terminal import printable
 
 
 def main(arguments: list[str]) -> int:

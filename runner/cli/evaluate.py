@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 from runner.cli.arguments import stored_run_parser
-from runner.files import finite
-from runner.run_dir import RunDir
-from runner.terminal import printable
+from runner.store.run_dir import RunDir
+from runner.system.files import finite
+from runner.system.terminal import printable
 
 
 def main(arguments: list[str]) -> int:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from runner.cli.arguments import stored_run_parser
 from runner.errors import ConfigError, require
-from runner.run_dir import RunDir
-from runner.terminal import printable
+from runner.store.run_dir import RunDir
+from runner.system.terminal import printable
 
 
 def main(arguments: list[str]) -> int:

@@ -8,12 +8,12 @@ from runner.cli.arguments import parser_for
 from runner.cli.chart import chart, for_screen
 from runner.cli.plan import dry_run, dry_spec
 from runner.config.flags import add_config_flags
-from runner.config.names import ours
+from runner.config.names import builtin_value
 from runner.errors import ConfigError
-from runner.terminal import console
+from runner.system.terminal import console
 
 if TYPE_CHECKING:
-    from runner.build.find_lr import Search
+    from runner.assembly.trials.find_lr import Search
 
 
 def main(arguments: list[str]) -> int:
@@ -28,7 +28,7 @@ def main(arguments: list[str]) -> int:
     if not 0 < options.start < options.end < math.inf:
         raise ConfigError(f"--start {options.start:g} and --end {options.end:g}: the rates must rise, from above 0.")
     spec = dry_spec(options)
-    from runner.build.find_lr import FEWEST, find_lr
+    from runner.assembly.trials.find_lr import FEWEST, find_lr
 
     if options.steps < FEWEST:
         raise ConfigError(f"--steps: {options.steps} are too few to tell a fall from noise. Give {FEWEST} or more.")
@@ -39,7 +39,7 @@ def main(arguments: list[str]) -> int:
     else:
         console().print(for_screen(_described(search)), soft_wrap=True)
         if search.suggestion and any(
-            entry and entry.get("optimizer") for entry in ours(spec.config, "updates").values()
+            entry and entry.get("optimizer") for entry in builtin_value(spec.config, "updates").values()
         ):
             print("Updates with a rate of their own kept their proportion to optimizer.lr. Scale them with it.")
     return 0

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runner.cli.arguments import parser_for
 from runner.errors import ConfigError
-from runner.terminal import printable
+from runner.system.terminal import printable
 
 _TEMPLATE = Path(__file__).with_name("template")
 _FILES = ("conf/runner.yaml", "conf/model/mine.yaml", "conf/data/mine.yaml", "mine.py")

@@ -12,13 +12,13 @@ from omegaconf import DictConfig
 from runner.config.compose import Composer, hydra_callbacks, in_one_batch, opened
 from runner.config.hydra_state import hydra_state
 from runner.errors import ConfigError, require
-from runner.processes import under_torchrun
-from runner.run_dir import locked, refuse_occupied
 from runner.stats.console import logging_to_console
+from runner.store.run_dir import locked, refuse_occupied
 from runner.sweep.cluster import cluster_job
 from runner.sweep.directory import SweepDir
 from runner.sweep.ending import Stopped, conclude
 from runner.sweep.launcher import Delegating, SweepLauncher
+from runner.system.processes import under_torchrun
 
 log = logging.getLogger(__name__)
 

@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> int:
 
         return show_sweep(options)
     spec = dry_spec(options)
-    from runner.build.plan import make_plan
+    from runner.assembly.plan import make_plan
     from runner.cli.plan_view import show
 
     with dry_run(spec):

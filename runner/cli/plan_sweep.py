@@ -4,18 +4,18 @@ import argparse
 import json
 from collections.abc import Iterator
 
-from runner.clock import RUNGS, Rung
 from runner.config.amend import grid
+from runner.config.clock import RUNGS, Rung
 from runner.config.compose import composer, make_spec
 from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
 from runner.stats.console import logging_to_console
+from runner.store.sweep_record import SharedSteps
 from runner.sweep.children import check_jobs, outlines
 from runner.sweep.halving import check_prunable
 from runner.sweep.sharing import plan_tree, steps_saved
-from runner.sweep_record import SharedSteps
-from runner.terminal import plain_table, printable
+from runner.system.terminal import plain_table, printable
 
 
 def show_sweep(options: argparse.Namespace) -> int:

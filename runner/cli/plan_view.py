@@ -1,15 +1,15 @@
 """A plan, drawn in the terminal."""
 
-from runner.border import read
-from runner.build.class_counts import ClassCounts, class_counts
-from runner.build.mixing import source_plans
-from runner.build.plan import Plan
-from runner.build.sampling import order_for
+from runner.assembly.data.class_counts import ClassCounts, class_counts
+from runner.assembly.data.mixing import source_plans
+from runner.assembly.data.sampling import order_for
+from runner.assembly.plan import Plan
 from runner.cli.chart import chart, for_screen, sampled
-from runner.distributed import Group
+from runner.introspection.members import read
 from runner.optim.schedule import count_elements, stage_at
+from runner.parallel.group import Group
 from runner.protocols import PolicyMembers
-from runner.terminal import console, printable, table
+from runner.system.terminal import console, printable, table
 
 _CLASSES_SHOWN = 40
 

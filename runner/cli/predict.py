@@ -6,10 +6,10 @@ from pathlib import Path
 
 from runner.cli.arguments import stored_run_parser
 from runner.errors import ConfigError
-from runner.files import finite, write_text
 from runner.report.spreadsheet import csv_text
-from runner.run_dir import RunDir
-from runner.terminal import printable
+from runner.store.run_dir import RunDir
+from runner.system.files import finite, write_text
+from runner.system.terminal import printable
 
 
 def main(arguments: list[str]) -> int:

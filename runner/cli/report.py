@@ -4,10 +4,10 @@ from pathlib import Path
 
 from runner.cli.arguments import ranking_parser
 from runner.errors import ConfigError, require
-from runner.files import write_text
 from runner.report.leaderboard import Leaderboard
 from runner.report.runs import find_runs
-from runner.terminal import printable
+from runner.system.files import write_text
+from runner.system.terminal import printable
 
 
 def main(arguments: list[str]) -> int:

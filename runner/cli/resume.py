@@ -6,11 +6,11 @@ from pathlib import Path
 from runner.cli.arguments import add_code_flags, parser_for
 from runner.config.resume import is_open_to_nodes, resume_spec
 from runner.errors import ConfigError
-from runner.processes import under_torchrun
-from runner.repair import repair
-from runner.run_dir import SWEEP_FILE, RunDir, refuse_running
+from runner.launch.repair import repair
 from runner.stats.console import logging_to_console
-from runner.terminal import printable
+from runner.store.run_dir import SWEEP_FILE, RunDir, refuse_running
+from runner.system.processes import under_torchrun
+from runner.system.terminal import printable
 
 
 def main(arguments: list[str]) -> int:

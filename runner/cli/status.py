@@ -5,7 +5,7 @@ import os
 
 from runner.cli.arguments import parser_for
 from runner.report.status import State, duration, states
-from runner.terminal import plain_table, printable
+from runner.system.terminal import plain_table, printable
 
 
 def main(arguments: list[str]) -> int:

@@ -13,9 +13,9 @@ from runner.config.flags import hydra_parser
 from runner.config.hydra_state import hydra_state
 from runner.config.ignored import ignored_files
 from runner.errors import ConfigError
-from runner.processes import under_torchrun
-from runner.run_dir import refuse_occupied
-from runner.terminal import printable
+from runner.store.run_dir import refuse_occupied
+from runner.system.processes import under_torchrun
+from runner.system.terminal import printable
 
 
 def main(arguments: list[str]) -> int:

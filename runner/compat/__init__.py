@@ -1,1 +1,1 @@
-"""Released functions that others have superseded. Only `runner.moved` leads here."""
+"""Released names that others have superseded. Only the table in `runner.store.moved` leads here."""

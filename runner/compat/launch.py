@@ -2,13 +2,13 @@
 
 from contextlib import AbstractContextManager
 
-from runner.build.experiment import Subject
+from runner.assembly.experiment import Components
 from runner.config.spec import RunSpec
-from runner.distributed import Group
 from runner.inference.load import Stored, opened, rebuilt
 from runner.launch.torchrun import launch_ranks
-from runner.record import RunRecord
-from runner.run_dir import RunDir
+from runner.parallel.group import Group
+from runner.store.record import RunRecord
+from runner.store.run_dir import RunDir
 
 
 def run_ranks(spec: RunSpec, nproc: int, supervised: bool) -> int:
@@ -17,11 +17,11 @@ def run_ranks(spec: RunSpec, nproc: int, supervised: bool) -> int:
 
 def loaded(
     directory: str, overrides: list[str], best: bool, with_val: bool
-) -> AbstractContextManager[tuple[Subject, Group]]:
+) -> AbstractContextManager[tuple[Components, Group]]:
     return opened(Stored(directory, overrides, best), ("val",) if with_val else ())
 
 
 def restored(
     run: RunDir, spec: RunSpec, record: RunRecord, best: bool, with_val: bool
-) -> AbstractContextManager[Subject]:
+) -> AbstractContextManager[Components]:
     return rebuilt(run, spec, record, best, ("val",) if with_val else (), Group())

@@ -34,6 +34,7 @@ from runner.config.sources import CONF, project_conf
 from runner.config.spec import RunSpec
 from runner.config.tree import flatten, override_key
 from runner.errors import ConfigError
+from runner.store.moved import with_current_targets
 
 # Maps whose entries users name themselves, so that a new one needs no "+".
 _OPEN_MAPS = (
@@ -138,7 +139,7 @@ def resolve(config: DictConfig) -> tuple[dict[str, Any], dict[str, str]]:
     raw = flatten(OmegaConf.to_container(config), lists=True)
     # What a resolver gave (`${now:}`, `${oc.env:}`) must stay as it was when the run began.
     links = {k: v for k, v in raw.items() if isinstance(v, str) and "${" in v and ":" not in v}
-    return cast(dict[str, Any], resolved), links
+    return with_current_targets(cast(dict[str, Any], resolved)), links
 
 
 def make_spec(

@@ -20,7 +20,7 @@ from omegaconf import DictConfig, OmegaConf, flag_override, open_dict
 
 from runner.config.tree import escaped, put, select
 from runner.errors import ConfigError
-from runner.run_dir import SWEEP_FILE, read_record
+from runner.store.run_dir import SWEEP_FILE, read_record
 
 if TYPE_CHECKING:
     from runner.config.spec import RunSpec

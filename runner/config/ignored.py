@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner.config.checks import describe
 from runner.config.explain import GLOBAL_PACKAGE
-from runner.config.names import NAMES, OWN, TABLE_KEYS, is_own, ours
+from runner.config.names import NAMES, OWN, TABLE_KEYS, builtin_value, is_own
 from runner.config.options import is_newer
 from runner.config.settings import COMPONENTS, SECTIONS
 from runner.config.sources import CONF, NEW_GROUPS
@@ -42,11 +42,11 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
         reasons["experiment"] = f"the keys of {spec.choices['experiment']} are not at the top. {GLOBAL_PACKAGE}"
     if "optimizer.lr" in typed and not _linked(spec, "optimizer.lr", "lr_policy"):
         reasons["optimizer.lr"] = f"lr_policy={spec.choices.get('lr_policy')} has its own rates."
-    if ours(config, "data.folds"):
+    if builtin_value(config, "data.folds"):
         unread = [key for key in typed if under(key, "data.val", "data.val_share") and select(config, key, None)]
         reasons |= dict.fromkeys(unread, "data.folds validates on a fold of the training data.")
-    if select(config, "data.train._target_", None) != "runner.data.table.Table":
-        unread = [key for name in TABLE_KEYS if ours(config, key := f"data.{name}") is not None]
+    if select(config, "data.train._target_", None) != "runner.data.tables.table.Table":
+        unread = [key for name in TABLE_KEYS if builtin_value(config, key := f"data.{name}") is not None]
         reasons |= {key: "it is for tables (data=csv)." for key in unread if not _linked(spec, key)}
     if "trainer.epochs" in typed and (length := spec.settings.trainer.length_key) != "trainer.epochs":
         reasons["trainer.epochs"] = f"{length} sets the length. Change that, or set it to null."
@@ -56,11 +56,11 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
         reasons["trainer.cuda_graphs"] = "trainer.compile is off."
     if "sweep.prune_factor" in typed and not spec.settings.sweep.prune:
         reasons["sweep.prune_factor"] = "sweep.prune is not set."
-    if any(ours(config, "init_rename").values()) and not config["init_from"]:
+    if any(builtin_value(config, "init_rename").values()) and not config["init_from"]:
         reasons["init_rename"] = "init_from is not set."
     if config["launcher"]["nnodes"] in (1, "1:1") and config["launcher"]["rdzv_endpoint"]:
         reasons["launcher.rdzv_endpoint"] = "launcher.nnodes is 1."
-    scheduled = {entry.get("sets"): name for name, entry in ours(config, "schedules").items() if entry}
+    scheduled = {entry.get("sets"): name for name, entry in builtin_value(config, "schedules").items() if entry}
     reasons |= {key: f"schedules.{scheduled[key]} sets it." for key in typed & scheduled.keys()}
     cycles = str(select(config, "lr_policy.scheduler._target_", "")).endswith((".OneCycleLR", ".CyclicLR"))
     if "optimizer.lr" in typed and cycles and not _linked(spec, "optimizer.lr", "lr_policy.scheduler"):

@@ -31,8 +31,8 @@ TABLE_KEYS: dict[str, Any] = {
     "split_as": Literal["time", "group"],
 }
 _Node = Annotated[dict, Range("with a `_target_`", lambda node: "_target_" in node or "_given_" in node)]
-_LORA = "runner.adapters.lora.Lora"
-_Adapter = Annotated[dict, Range("of adapter=lora", lambda n: n == {"_target_": None} or n.get("_target_") == _LORA)]
+_LORA = ("runner.models.lora.Lora", "runner.adapters.lora.Lora")
+_Adapter = Annotated[dict, Range("of adapter=lora", lambda n: n == {"_target_": None} or n.get("_target_") in _LORA)]
 # `${a.b}`, `${..b}`, and a key as the first argument of one of OmegaConf's resolvers.
 _REFERENCE = re.compile(r"""\$\{\s*(oc\.(?:select|dict\.\w+|deprecated):\s*['"]?)?(\.*)([\w.]+)(?![\w.:])""")
 
@@ -111,7 +111,7 @@ NAMES = {
 }
 
 
-def ours(config: Mapping[str, Any], key: str) -> Any:
+def builtin_value(config: Mapping[str, Any], key: str) -> Any:
     """The value of a name, or of a key under one: the default where the config lacks it or it is the user's."""
     name = name_of(key)
     if name is None:
@@ -143,7 +143,7 @@ def with_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
     filled = copy.deepcopy({key: value for key, value in config.items() if key != OWN})
     for name in NAMES:
         if not is_own(config, name):
-            put(filled, name, ours(config, name))
+            put(filled, name, builtin_value(config, name))
     return filled
 
 

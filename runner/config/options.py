@@ -28,7 +28,7 @@ class _Gains:
     arguments: Mapping[str, object]
 
 
-_SETS, _TABLE = ("data.train", "data.val"), ("runner.data.table.Table",)
+_SETS, _TABLE = ("data.train", "data.val"), ("runner.data.tables.table.Table",)
 _CURVES = tuple(f"runner.optim.lr_policy.{name}" for name in ("Cosine", "Linear", "Exponential", "Step", "MultiStep"))
 _SPLIT = dict.fromkeys(("val_share", "seed"), _LINKED)
 _GAINED = (
@@ -41,15 +41,15 @@ _GAINED = (
     _Gains(("lr_policy",), _CURVES, {"warmup_first": False}),
     _Gains(("model",), ("runner.models.zoo.timm_model",), {"crop_mode": "weights"}),
     _Gains(("model",), ("runner.models.faster_rcnn.faster_rcnn",), {"freeze_norm": False}),
-    _Gains(_SETS, ("runner.data.voc.VOC",), _SPLIT | dict.fromkeys(("side", "paired"), _LINKED)),
+    _Gains(_SETS, ("runner.data.detection.voc.VOC",), _SPLIT | dict.fromkeys(("side", "paired"), _LINKED)),
     _Gains(
         _SETS,
-        ("runner.data.coco.COCO",),
+        ("runner.data.detection.coco.COCO",),
         _SPLIT | dict.fromkeys(("split", "paired_images", "paired_annotations"), _LINKED),
     ),
     _Gains(
         (*_SETS, "data.predict"),
-        ("runner.data.image_folder.ImageFolder", "runner.data.image_files.ImageFiles"),
+        ("runner.data.images.folder.ImageFolder", "runner.data.images.files.ImageFiles"),
         {"reduce_jpegs": _LINKED},
     ),
     _Gains(("data.train",), _TABLE, {"header": None, "dates": "numbers", "ids": "drop", "exact_targets": True}),

@@ -8,7 +8,7 @@ from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from runner.config.names import ours
+from runner.config.names import builtin_value
 from runner.config.tree import select
 from runner.errors import ConfigError
 
@@ -50,7 +50,7 @@ def anchored(config: dict[str, Any], home: str, former: str | None = None) -> di
         return {key: path(value) if key in paths else walk(value) for key, value in node.items()}
 
     config = walk(config)
-    if ours(config, "data.test_path"):
+    if builtin_value(config, "data.test_path"):
         config["data"]["test_path"] = path(config["data"]["test_path"])
     if "init_from" in config:
         config["init_from"] = path(config["init_from"])

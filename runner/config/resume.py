@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from runner.config.amend import amend, changes
 from runner.config.ignored import ignored_settings
-from runner.config.names import is_own, ours
+from runner.config.names import builtin_value, is_own
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key, under
 from runner.errors import ConfigError
-from runner.record import RunRecord
-from runner.run_dir import RunDir, is_locked
+from runner.store.record import RunRecord
+from runner.store.run_dir import RunDir, is_locked
 
 _FIXED = {
     ("model", "task"): "the checkpoint belongs to this model and task",
@@ -47,7 +47,7 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch:
                     f"{key} cannot change from {old!r} to {new!r} {when}: {reason}.\n"
                     f"Start a new run from these weights with init_from={directory}"
                 )
-    for name in set(str(spec.settings.monitor.metric).split("/")) & ours(stored.config, "metrics").keys():
+    for name in set(str(spec.settings.monitor.metric).split("/")) & builtin_value(stored.config, "metrics").keys():
         if any(under(key, f"metrics.{name}") for key in changed):
             raise ConfigError(f"metrics.{name} cannot change {when}: the best checkpoint so far was chosen by it.")
     # That option brings its updates, which choosing it anew would not.
@@ -59,7 +59,7 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch:
         )
     if spec.settings.debug != stored.settings.debug:
         raise ConfigError("debug cannot change once a run has begun. Start a new run with it.")
-    if ours(spec.config, "sampler") != ours(stored.config, "sampler"):
+    if builtin_value(spec.config, "sampler") != builtin_value(stored.config, "sampler"):
         raise ConfigError(
             f"sampler cannot change {when}: it decides which samples each step has.\n"
             f"Start a new run from these weights with init_from={directory}"
@@ -97,6 +97,6 @@ def _updates(spec: RunSpec) -> list[tuple[object, ...]]:
 
     return [
         (name, entry["params"], entry.get("task"), kind(entry.get("optimizer")), kind(entry.get("lr_policy")))
-        for name, entry in ours(spec.config, "updates").items()
+        for name, entry in builtin_value(spec.config, "updates").items()
         if entry
     ]

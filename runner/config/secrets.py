@@ -10,7 +10,7 @@ from omegaconf import DictConfig, OmegaConf, flag_override
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.tree import ABSENT, escaped, flatten, override_key
-from runner.redaction import MASK, redact, says_secret
+from runner.store.redaction import MASK, redact, says_secret
 
 ENV_SET = "hydra.job.env_set"
 References = Mapping[str, str]  # by key, an interpolation in which all but the secret variables is resolved

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Annotated, Any, Literal
 
 from runner.config.checks import Auto, Count, Fraction, Mode, Positive, Range, Whole, check_value, read_as
-from runner.config.names import NAMES, DebugMode, PruneFactor, ours
+from runner.config.names import NAMES, DebugMode, PruneFactor, builtin_value
 from runner.config.tree import put
 from runner.errors import ConfigError
 
@@ -231,7 +231,7 @@ COMPONENTS = ("task", "model", "optimizer", "lr_policy", "lr_multiplier", "freez
 def read_settings(config: dict[str, Any]) -> Settings:
     config = {key: copy.copy(value) for key, value in config.items()}
     for key, name in NAMES.items():
-        value = ours(config, key)
+        value = builtin_value(config, key)
         if key not in SECTIONS:
             check_value(key, value, name.form)
         if "." not in key or key.partition(".")[0] in config:

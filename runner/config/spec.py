@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import yaml
 
-from runner.clock import Rung
+from runner.config.clock import Rung
 from runner.config.names import as_stored
 from runner.config.paths import anchored, anchored_env, inside, inside_scratch
 from runner.config.secrets import (
@@ -30,12 +30,12 @@ from runner.config.settings import Settings, read_settings
 from runner.config.tree import flatten, select, under
 from runner.config.verbose import verbose
 from runner.errors import ConfigError
-from runner.provenance.copies import Copy, latest_copy
-from runner.provenance.importer import importing
-from runner.provenance.objects import GivenCode
-from runner.record import RunRecord
-from runner.redaction import MASK, redacting
-from runner.run_dir import FORMAT, SWEEP_FILE, timestamp
+from runner.store.provenance.copies import Copy, latest_copy
+from runner.store.provenance.importer import importing
+from runner.store.provenance.objects import GivenCode
+from runner.store.record import RunRecord
+from runner.store.redaction import MASK, redacting
+from runner.store.run_dir import FORMAT, SWEEP_FILE, timestamp
 
 CodeChoice = Literal["current", "stored"]
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from rich.progress import DownloadColumn, Progress
 
 from runner.errors import ConfigError
-from runner.files import atomic
-from runner.terminal import console
+from runner.system.files import atomic
+from runner.system.terminal import console
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
-from runner.border import read
 from runner.data.splitting import fold_indices
+from runner.introspection.members import read
 from runner.loader.byte_images import ByteForm, byte_form
-from runner.progress import counted
 from runner.protocols import Dataset, DatasetMembers
-from runner.seeding import random_state_kept
+from runner.system.progress import counted
+from runner.system.seeding import random_state_kept
 
 _PER_SAMPLE = ("targets", "sample_weights", "lengths")
 _SHARED = ("classes", "target_transform")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from runner.errors import ConfigError
-from runner.seeding import Stream, derive, permutation
+from runner.system.seeding import Stream, derive, permutation
 
 # Keys that no seed changes, so that runs of any seed are scored on the same samples. Stored runs depend on them.
 _FOLDS, _TEST = derive(0, Stream.SPLIT, 0, 1), derive(0, Stream.SPLIT, 0, 2)

@@ -1,1 +1,1 @@
-"""The loop, its step, evaluation and checkpoints. Nothing here knows of Hydra."""
+"""The training loop, its step, validation and callbacks. Nothing here knows of Hydra."""

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import torch
 import torch.distributed as dist
 
-from runner.distributed import Group
+from runner.parallel.group import Group
 
 Vote = tuple[int, int]  # two numbers below 256; the largest of each wins
 

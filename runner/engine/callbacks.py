@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from runner.border import methods, names_of
 from runner.engine.run import Run
 from runner.errors import ConfigError, suggestion
+from runner.introspection.members import methods, names_of
 from runner.protocols import Callback
 
 METHODS = tuple(names_of(Callback))

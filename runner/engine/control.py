@@ -4,8 +4,8 @@ import math
 import time
 from collections.abc import Callable
 
-from runner.distributed import Group
 from runner.engine.ballots import open_ballot
+from runner.parallel.group import Group
 
 OUT_OF_TIME = 255  # no signal's number
 PAUSED = 254  # nor is this

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from runner.sharded import local, placed_like
+from runner.tensors.sharded import local, placed_like
 
 
 class Ema:

@@ -10,15 +10,15 @@ from typing import TypeVar
 import torch
 from torch import nn
 
-from runner.distributed import Group
-from runner.engine.bound_task import BoundTask
-from runner.engine.gathering import fitting_pass
 from runner.errors import RunError
-from runner.layer_summary import remember_buffers
+from runner.introspection.layer_summary import remember_buffers
 from runner.loader.resizable import Resizable
+from runner.parallel.gathering import fitting_pass
+from runner.parallel.group import Group
 from runner.protocols import Batch
-from runner.seeding import random_state_kept, remember_random_state
 from runner.system.devices import backend
+from runner.system.seeding import random_state_kept, remember_random_state
+from runner.tasks.bound_task import BoundTask
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from typing import Any
 from torch import nn
 
 from runner.config.settings import GuardSettings
-from runner.distributed import Group
-from runner.layer_summary import remember_buffers
+from runner.introspection.layer_summary import remember_buffers
+from runner.parallel.group import Group
 from runner.stats.training import Measured
 
 WINDOW = 100  # steps that a spike is measured against

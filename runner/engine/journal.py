@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from runner.distributed import Group
 from runner.engine.follow_up import FollowUp
-from runner.engine.gathering import in_filler
 from runner.errors import RunError
+from runner.parallel.gathering import in_filler
+from runner.parallel.group import Group
 from runner.stats.reporter import Reporter, Tracker
 from runner.tasks.means import RESERVED
 

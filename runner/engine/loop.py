@@ -6,29 +6,29 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+from runner.checkpoint.files import read_checkpoint
+from runner.checkpoint.saving import Checkpoints
 from runner.config.settings import Settings
 from runner.engine.callbacks import Callbacks
-from runner.engine.checkpoint_files import read_checkpoint
-from runner.engine.checkpoints import Checkpoints
 from runner.engine.consensus import Consensus, FailedElsewhere
 from runner.engine.control import PAUSED, Control
+from runner.engine.debug.profiler import Profiler
 from runner.engine.ema import Ema
-from runner.engine.evaluation import Validator
 from runner.engine.follow_up import FollowUp
 from runner.engine.journal import Journal
-from runner.engine.monitor import Monitor, metric_value
-from runner.engine.named_sets import NamedSets
 from runner.engine.optimizer_modes import EvalWeights
-from runner.engine.profiler import Profiler
 from runner.engine.run import Run
 from runner.engine.step import TrainStep
+from runner.engine.validation.monitor import Monitor, metric_value
+from runner.engine.validation.named_sets import NamedSets
+from runner.engine.validation.validator import Validator
 from runner.errors import ConfigError, Diverged, RunError
-from runner.files import finite
 from runner.optim.schedule import Schedule
 from runner.protocols import Loader
-from runner.record import Progress
 from runner.stats.reporter import Reporter
 from runner.stats.training import TrainingStats
+from runner.store.record import Progress
+from runner.system.files import finite
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from runner.border import read
+from runner.introspection.members import read
 from runner.protocols import OptimizerMembers
-from runner.sharded import local
+from runner.tensors.sharded import local
 
 
 def has_modes(optimizer: Optimizer) -> bool:

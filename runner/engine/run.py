@@ -7,16 +7,16 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from runner.clock import Clock
-from runner.distributed import Group
-from runner.engine.checkpoint_files import snapshot
+from runner.config.clock import Clock
 from runner.engine.ema import Ema
-from runner.engine.gathering import gather_rows
 from runner.engine.guard import Guard
 from runner.engine.journal import Journal
 from runner.engine.optimizer_modes import EvalWeights
 from runner.errors import ConfigError
 from runner.optim.values import Values
+from runner.parallel.gathering import gather_rows
+from runner.parallel.group import Group
+from runner.tensors.copies import snapshot
 
 
 @dataclass

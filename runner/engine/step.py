@@ -9,22 +9,22 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from runner.distributed import Group
-from runner.engine.bound_task import BoundTask
 from runner.engine.empty_pass import no_gradient_if_empty
-from runner.engine.gathering import filler_pass
 from runner.engine.guard import Guard
-from runner.engine.parallel import Local
 from runner.optim.fused import direct_step, has_direct_kernel
 from runner.optim.optimizer import needs_closure
+from runner.parallel.gathering import filler_pass
+from runner.parallel.group import Group
+from runner.parallel.wrappers import Local
 from runner.protocols import Batch
-from runner.seeding import Stream, derive, mix, reseed
-from runner.sharded import whole
 from runner.stats.training import Measured
+from runner.system.seeding import Stream, derive, mix, reseed
+from runner.tasks.bound_task import BoundTask
+from runner.tensors.sharded import whole
 
 if TYPE_CHECKING:
     from runner.engine.fitting import Fitting
-    from runner.engine.slices.passes import Slices
+    from runner.parallel.slices.passes import Slices
 
 HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -68,14 +68,14 @@ class TrainStep:
         self.precision, self.clip = precision, clip_grad_norm
         self.scaler = new_scaler(group, precision)
         self.key = derive(seed, Stream.STEP, group.rank)
-        self.model = parallel.unit.model
+        self.model = parallel.task_module.model
         self.parameters = list(self.model.parameters())
         self.uses_closure, self.is_direct = needs_closure(optimizer), has_direct_kernel(optimizer)
         self.norm: Tensor | None = None
         self.guard: Guard | None = None
         self.slices: Slices | None = None
         self.fitting: Fitting | None = None
-        self.wants_run = parallel.unit.task.wants_run
+        self.wants_run = parallel.task_module.task.wants_run
 
     @property
     def clipped_norm(self) -> Tensor | None:
@@ -122,7 +122,7 @@ class TrainStep:
 
     def _gradients(self, batch: Batch) -> list[Measured]:
         """Leave the gradients in the parameters, ready for the optimizer."""
-        passes = self._backward(batch, self.parallel, self.parameters, self.scaler, self.parallel.unit.task)
+        passes = self._backward(batch, self.parallel, self.parameters, self.scaler, self.parallel.task_module.task)
         if self.scaler:
             self.scaler.unscale_(self.optimizer)
         self.norm = nn.utils.clip_grad_norm_(self.parameters, self.clip) if self.clip else None
@@ -176,7 +176,7 @@ class TrainStep:
         weight, self._counts = samples if count is None or not samples else count, count is not None
         if not whole_batch and (torch.is_tensor(weight) or weight * averaged != total):
             loss = loss * (weight * (averaged / total))
-        may_be_empty = not samples or (count is not None and not parallel.unit.is_finite_when_empty)
+        may_be_empty = not samples or (count is not None and not parallel.task_module.is_finite_when_empty)
         with no_gradient_if_empty(loss, weight) if may_be_empty else nullcontext():
             (scaler.scale(loss) if scaler else loss).backward()
         return values, weight

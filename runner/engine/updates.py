@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from runner.distributed import Group
-from runner.engine.bound_task import BoundTask
-from runner.engine.parallel import Local
 from runner.engine.step import TrainStep, gradient_norm, new_scaler, step_optimizer
 from runner.optim.fused import has_direct_kernel
+from runner.parallel.group import Group
+from runner.parallel.wrappers import Local
 from runner.protocols import Batch
-from runner.sharded import whole
 from runner.stats.training import Measured
+from runner.tasks.bound_task import BoundTask
+from runner.tensors.sharded import whole
 
 
 @dataclass
@@ -103,7 +103,7 @@ class Updates(TrainStep):
 
     def _run(self, each: Pass, due: list[Update], batch: Batch, norms: list[Tensor]) -> list[Measured] | None:
         scaler = each.scaler
-        each.parallel.unit.use(each.task)
+        each.parallel.task_module.use(each.task)
         if self.guard:
             self.guard.before_passes()
         with each.alone():

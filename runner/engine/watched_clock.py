@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from runner.clock import Clock
+from runner.config.clock import Clock
 
 
 def watched(clock: Clock, mark: Path) -> Clock:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from runner.build.experiment import Subject, check_dataset
+from runner.assembly.experiment import Components, check_dataset
 from runner.errors import ConfigError
 from runner.protocols import Collate, Dataset
 
@@ -58,9 +58,9 @@ class Collated:
         return batch[0] if isinstance(batch, tuple | list) and len(batch) == 2 else batch
 
 
-def through_collate(subject: Subject, items: Dataset, has_other_way: bool) -> Collated | None:
+def through_collate(components: Components, items: Dataset, has_other_way: bool) -> Collated | None:
     """None if the inputs are stacked as they are, which `has_other_way` says that they can be."""
-    collate = subject.collate
+    collate = components.collate
     if collate is None or getattr(collate, "__module__", "").startswith("runner.tasks."):
         return None
     collated, first = Collated(collate), items[0]
@@ -74,7 +74,7 @@ def through_collate(subject: Subject, items: Dataset, has_other_way: bool) -> Co
             ) from error
     else:
         # A predict method of one's own may be written for stacked inputs.
-        is_builtin = getattr(subject.bound_task.members.predict, "__module__", "").startswith("runner.tasks.")
+        is_builtin = getattr(components.bound_task.members.predict, "__module__", "").startswith("runner.tasks.")
         is_alike = isinstance(found, Mapping if isinstance(first, Mapping) else torch.Tensor)
         if is_builtin or is_alike or not has_other_way:
             return collated

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from runner.build.splits import COCO, VOC, YOLO
+from runner.assembly.data.splits import COCO, VOC, YOLO
 from runner.errors import ConfigError
 
 Node = dict[str, Any]
@@ -15,7 +15,7 @@ def as_test(node: Node) -> Node:
 
 def coco_at(node: Node, path: Path) -> Node:
     """A root laid out like the run's, an annotation file, or any export."""
-    from runner.data import coco
+    from runner.data.detection import coco
 
     if (path / node["annotations"]).is_file():
         return node | {"root": str(path)}
@@ -42,7 +42,7 @@ def coco_at(node: Node, path: Path) -> Node:
 
 def whole_boxes(node: Node, root: Path) -> Node:
     """All that is at `root`, unless that has a validation set of its own."""
-    from runner.data import coco, labelme, voc, yolo
+    from runner.data.detection import coco, labelme, voc, yolo
 
     kind = node["_target_"]
     if (node.get("side") if kind == VOC else node.get("split")) == "test":

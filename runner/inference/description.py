@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from runner.build.experiment import Subject, adapt
-from runner.data.image_files import ImageFiles, SmallImageFiles, WholeImages
-from runner.data.pipeline import Pipeline
-from runner.data.preprocessing import READ, SCALE, Step
+from runner.assembly.experiment import Components, adapt
+from runner.data.images.files import ImageFiles, SmallImageFiles, WholeImages
+from runner.data.images.pipeline import Pipeline
+from runner.data.images.preprocessing import READ, SCALE, Step
 
 _READERS = [f"{kind.__module__}.{kind.__name__}" for kind in (ImageFiles, SmallImageFiles, WholeImages)]
 
 
-def describe(subject: Subject) -> dict[str, Any]:
+def describe(components: Components) -> dict[str, Any]:
     """An entry is None where the run has no such thing, or where only the user's own code knows it."""
-    facts = subject.facts.known
-    classes, columns, alphabet = class_names(subject), facts.get("columns"), facts.get("alphabet")
+    facts = components.facts.known
+    classes, columns, alphabet = class_names(components), facts.get("columns"), facts.get("alphabet")
     if isinstance(columns, dict) and all(isinstance(column, dict) for column in columns.values()):
         columns = [{"name": name, **column} for name, column in columns.items()]  # Not every parser keeps an order.
     if isinstance(alphabet, list):
@@ -21,17 +21,17 @@ def describe(subject: Subject) -> dict[str, Any]:
     return {
         "classes": classes,
         "first_class": None if classes is None else int(facts.get("task") == "detection"),  # 0 is its background
-        "image": _image_steps(subject),
+        "image": _image_steps(components),
         "columns": columns,
         "alphabet": alphabet,
-        "target_offset": next((fold.offset for fold in subject.folds() if fold.offset), None),
+        "target_offset": next((fold.offset for fold in components.folds() if fold.offset), None),
     }
 
 
-def class_names(subject: Subject) -> list[str] | None:
-    facts = subject.facts.known
+def class_names(components: Components) -> list[str] | None:
+    facts = components.facts.known
     is_own = facts.get("classes") is None and facts.get("target_kind") == "class"
-    return _own_classes(subject.val) if is_own else facts.get("classes")
+    return _own_classes(components.val) if is_own else facts.get("classes")
 
 
 def _own_classes(dataset: object) -> list[str] | None:
@@ -39,16 +39,16 @@ def _own_classes(dataset: object) -> list[str] | None:
     return list(map(str, classes)) if isinstance(classes, list | tuple) else None
 
 
-def _image_steps(subject: Subject) -> list[Step] | None:
+def _image_steps(components: Components) -> list[Step] | None:
     """What `predict` does to an image file; for data given from Python, what validation does."""
-    part = subject.blueprint.data.get("predict")
+    part = components.blueprint.data.get("predict")
     if part is None:
-        pipeline = getattr(subject.val, "pipeline", None)
+        pipeline = getattr(components.val, "pipeline", None)
         return pipeline.steps() if isinstance(pipeline, Pipeline) and not pipeline.transforms else None
     if not isinstance(part.node, dict) or part.name not in _READERS:
         return None
-    reader = part.make(subject.facts, [])
-    adapt(reader, subject.model)
+    reader = part.make(components.facts, [])
+    adapt(reader, components.model)
     if isinstance(reader, ImageFiles):
         return reader.pipeline.steps()
     if isinstance(reader, WholeImages):

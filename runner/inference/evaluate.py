@@ -6,25 +6,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from runner.build.blueprint import Part, read_blueprint
-from runner.build.experiment import make_dataset
-from runner.build.metrics import make_metrics
-from runner.build.placing import pass_size, place
-from runner.build.splits import set_names
-from runner.build.trainer import build_validator
+from runner.assembly.blueprint import Part, read_blueprint
+from runner.assembly.data.splits import set_names
+from runner.assembly.experiment import make_dataset
+from runner.assembly.metrics import make_metrics
+from runner.assembly.placing import pass_size, place
+from runner.assembly.trainer import build_validator
+from runner.config.python_objects import GIVEN
 from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
 from runner.data.digests import digest
-from runner.engine.evaluation import as_lists
-from runner.engine.named_sets import NamedSets
-from runner.engine.unit import Unit
+from runner.engine.validation.named_sets import NamedSets
+from runner.engine.validation.validator import as_lists
 from runner.errors import ConfigError
-from runner.files import finite
-from runner.given import GIVEN
 from runner.inference.load import Stored, opened
 from runner.inference.scored_data import ScoredData, Split
 from runner.protocols import Dataset
-from runner.run_dir import RunDir, timestamp
+from runner.store.run_dir import RunDir, timestamp
+from runner.system.files import finite
+from runner.tasks.task_module import TaskModule
 
 log = logging.getLogger(__name__)
 RESULTS_FILE = "evaluations.jsonl"
@@ -51,32 +51,32 @@ def score(stored: Stored, data: Dataset | Path | None = None, split: Split = "va
     if isinstance(data, Path) and not (data := data.expanduser().absolute()).exists():
         raise ConfigError(f"--data: {data} does not exist.")
     record = RunDir(stored.directory).read()
-    with opened(stored) as (subject, group):
-        names = set_names(subject.blueprint) if split == "val" else []
+    with opened(stored) as (components, group):
+        names = set_names(components.blueprint) if split == "val" else []
         described: dict[str, Any]
         if data is None or isinstance(data, Path):
             trained = read_blueprint(RunSpec.from_record(stored.directory, record).config, stored.objects)
             # Other data is read as the first set is, and takes no set's name.
             keys = [f"val.{name}" for name in names[: 1 if data else None]] or [split]
-            chosen = [ScoredData(subject, trained, record, key).choose(data) for key in keys]
+            chosen = [ScoredData(components, trained, record, key).choose(data) for key in keys]
             dataset, described = chosen[0]
             if names and data is None:
-                subject.val_sets = {name: found for name, (found, _) in zip(names, chosen, strict=True)}
+                components.val_sets = {name: found for name, (found, _) in zip(names, chosen, strict=True)}
         else:
             part = Part("dataset", {GIVEN: "dataset"}, {"dataset": data})
-            dataset, described = make_dataset(part, subject.facts, model=subject.model), {}
-        subject.val = subject.test = dataset
-        place(subject, group)
-        subject.bound_task.metrics = make_metrics(subject.config, subject.facts)
+            dataset, described = make_dataset(part, components.facts, model=components.model), {}
+        components.val = components.test = dataset
+        place(components, group)
+        components.bound_task.metrics = make_metrics(components.config, components.facts)
         # One rank's share of the batch is what is known to fit on a device.
-        size = pass_size(subject, record.get("world_size", 1))
-        validator = build_validator(subject, Unit(subject.model, subject.bound_task), group, size, split)
+        size = pass_size(components, record.get("world_size", 1))
+        validator = build_validator(components, TaskModule(components.model, components.bound_task), group, size, split)
         try:
-            assert subject.bound_task.run
+            assert components.bound_task.run
             if isinstance(validator, NamedSets):
                 described = _of_sets(names, chosen, [each.samples for each in validator.validators])
             return Evaluation(
-                validator(), validator.samples, subject.bound_task.run.step, described, as_lists(validator.arrays)
+                validator(), validator.samples, components.bound_task.run.step, described, as_lists(validator.arrays)
             )
         finally:
             validator.loader.close()

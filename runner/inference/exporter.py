@@ -11,11 +11,8 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from runner.engine.bound_task import bound
-from runner.engine.checkpoint_files import snapshot
-from runner.engine.weights import folded, write_weights
+from runner.checkpoint.weights import folded, write_weights
 from runner.errors import RunError
-from runner.files import atomic
 from runner.inference.model_calls import (
     Call,
     named_inputs,
@@ -25,7 +22,10 @@ from runner.inference.model_calls import (
     tensors_in,
     without_labels,
 )
-from runner.tasks.fold import Fold
+from runner.system.files import atomic
+from runner.tasks.bound_task import bound
+from runner.tasks.target_scaling import TargetScaling
+from runner.tensors.copies import snapshot
 
 log = logging.getLogger(__name__)
 TOLERANCE = 1e-3  # relative to the largest output
@@ -38,7 +38,7 @@ class Exporter:
         self,
         model: nn.Module,
         task: Any,
-        folds: Sequence[Fold],
+        folds: Sequence[TargetScaling],
         calls: Sequence[Call | None],
         merge: Callable[[], None] | None = None,
     ) -> None:

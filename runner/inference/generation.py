@@ -9,15 +9,15 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from runner.build.experiment import Subject
+from runner.assembly.experiment import Components
 from runner.config.checks import Count, NonNegative, Whole
 from runner.data.digests import digest
-from runner.data.language.chat import chat_format
+from runner.data.text.chat import chat_format
 from runner.errors import ConfigError, RunError
 from runner.inference.texts import Text, read_texts, setting, tokenizer_of
 from runner.models.huggingface import positions
-from runner.progress import counted
 from runner.protocols import Row
+from runner.system.progress import counted
 from runner.tasks.conventions import logits_of
 
 log = logging.getLogger(__name__)
@@ -49,8 +49,8 @@ class _Characters:
 
 
 class _Tokens:
-    def __init__(self, subject: Subject) -> None:
-        self.tokenizer, template = tokenizer_of(subject), subject.facts.get("chat_template")
+    def __init__(self, components: Components) -> None:
+        self.tokenizer, template = tokenizer_of(components), components.facts.get("chat_template")
         self.chat = chat_format(self.tokenizer, template) if template else None
         self.size, self.stops = self.tokenizer.vocab_size, self.chat.stops if self.chat else {self.tokenizer.end}
 
@@ -69,22 +69,27 @@ class _Tokens:
 
 
 def generate(
-    subject: Subject, device: torch.device, paths: list[Path], typed: list[str], field: str | None, sampling: Sampling
+    components: Components,
+    device: torch.device,
+    paths: list[Path],
+    typed: list[str],
+    field: str | None,
+    sampling: Sampling,
 ) -> list[Row]:
-    facts, model = subject.facts, subject.model.to(device)
+    facts, model = components.facts, components.model.to(device)
     if "alphabet" not in facts and "tokenizer" not in facts:
         raise ConfigError(
             'predict: the run does not know its tokenizer. Have the training set\'s facts() name it as "tokenizer", '
             "or give the task a predict method."
         )
-    codec = _Characters(facts["alphabet"]) if "alphabet" in facts else _Tokens(subject)
-    fields = field or setting(subject, "prompt") or "prompt"
+    codec = _Characters(facts["alphabet"]) if "alphabet" in facts else _Tokens(components)
+    fields = field or setting(components, "prompt") or "prompt"
     fields = [fields] if isinstance(fields, str) else fields
-    texts = read_texts(paths, typed, fields, setting(subject, "encoding"), "chat_template" in facts)
+    texts = read_texts(paths, typed, fields, setting(components, "encoding"), "chat_template" in facts)
     prompts = [codec.encode(text) for text in texts]
     is_transformers = hasattr(model, "generation_config")
     # Positions that training never reached are only known to weights that came with them.
-    is_pretrained = is_transformers and subject.blueprint.model.node.get("pretrained", True)
+    is_pretrained = is_transformers and components.blueprint.model.node.get("pretrained", True)
     window = (positions(model) if is_pretrained else None) or facts.get("context")
     if long := [text.place for text, prompt in zip(texts, prompts, strict=True) if window and len(prompt) > window]:
         log.warning(f"The model sees only the last {window} tokens, and {len(long)} prompts have more: {long[0]}.")

@@ -10,27 +10,27 @@ from typing import Any
 import torch
 from torch import nn
 
-from runner.adapters.changes import Changes
-from runner.build.blueprint import read_blueprint
-from runner.build.experiment import Subject, complete, create
-from runner.build.first_weights import for_stored_run
-from runner.clock import Clock
+from runner.assembly.blueprint import read_blueprint
+from runner.assembly.experiment import Components, complete, create
+from runner.assembly.first_weights import for_stored_run
+from runner.checkpoint.changes import Changes
+from runner.checkpoint.weights import folded, run_weights
 from runner.config.amend import amend, changes
-from runner.config.names import ours
+from runner.config.clock import Clock
+from runner.config.names import builtin_value
+from runner.config.run_identity import caveats
 from runner.config.spec import CodeChoice, RunSpec
 from runner.config.tree import under
-from runner.distributed import Group
 from runner.engine.run import Run
-from runner.engine.weights import folded, run_weights
 from runner.errors import ConfigError
-from runner.hardware import choose_threads, configured_for, device_type, open_device
 from runner.inference.task_state import restore_task
 from runner.optim.values import read_values
-from runner.origins import caveats
-from runner.provenance.changes import code_notice
-from runner.record import RunRecord
-from runner.run_dir import RunDir
+from runner.parallel.group import Group
+from runner.parallel.hardware import choose_threads, configured_for, device_type, open_device
 from runner.stats.console import logging_to_console
+from runner.store.provenance.changes import code_notice
+from runner.store.record import RunRecord
+from runner.store.run_dir import RunDir
 
 log = logging.getLogger(__name__)
 _USED: tuple[str, ...] = ("data", "loader", "model", "task", "seed", "metrics")
@@ -60,7 +60,7 @@ def stored_spec(run: RunDir, overrides: list[str]) -> tuple[RunSpec, RunRecord]:
 
 
 @contextmanager
-def opened(stored: Stored, splits: Sequence[str] = ()) -> Iterator[tuple[Subject, Group]]:
+def opened(stored: Stored, splits: Sequence[str] = ()) -> Iterator[tuple[Components, Group]]:
     """The run's model, and the one device to use it on."""
     run = RunDir(stored.directory)
     spec, record = stored_spec(run, list(stored.overrides))
@@ -70,15 +70,15 @@ def opened(stored: Stored, splits: Sequence[str] = ()) -> Iterator[tuple[Subject
     with (
         logging_to_console(to_stderr=True),
         configured_for(spec.settings.trainer, threads),
-        rebuilt(run, spec, record, stored.best, splits, group) as subject,
+        rebuilt(run, spec, record, stored.best, splits, group) as components,
     ):
-        yield subject, group
+        yield components, group
 
 
 @contextmanager
 def rebuilt(
     run: RunDir, spec: RunSpec, record: RunRecord, best: bool, splits: Sequence[str], group: Group
-) -> Iterator[Subject]:
+) -> Iterator[Components]:
     """The run's model with its weights, in eval mode. Inside, what users' code prints goes to stderr."""
     weights = run_weights(run, best)
     for caveat in caveats(record, best):
@@ -88,35 +88,35 @@ def rebuilt(
     needs = ("model", "task", "loader", "data" if splits else "data.predict")
     with_base = ("init_from",) if spec.settings.needs_base else ()
     with spec.surroundings(needs=(*needs, *with_base)), redirect_stdout(sys.stderr):
-        subject = create(read_blueprint(spec.config, spec.objects), record["facts"], splits)
-        task, clock = subject.bound_task, Clock(record["total_steps"], record["steps_per_epoch"])
+        components = create(read_blueprint(spec.config, spec.objects), record["facts"], splits)
+        task, clock = components.bound_task, Clock(record["total_steps"], record["steps_per_epoch"])
         step = record["best"]["step"] if best and record["best"] else record["step"]
-        task.run = Run(subject.model, None, clock, group, run.path, step)
-        task.run.values = read_values(ours(spec.config, "schedules"), clock, step - 1)
-        complete(subject)
+        task.run = Run(components.model, None, clock, group, run.path, step)
+        task.run.values = read_values(builtin_value(spec.config, "schedules"), clock, step - 1)
+        complete(components)
         try:
             if isinstance(weights, Changes):
-                subject.adapter = for_stored_run(subject, weights.base).attached
+                components.adapter = for_stored_run(components, weights.base).attached
                 weights = {
-                    k: v for k, v in subject.model.state_dict().items() if k in weights.base.fingerprint
+                    k: v for k, v in components.model.state_dict().items() if k in weights.base.fingerprint
                 } | weights
             try:
-                load_tensors(subject.model, weights)
+                load_tensors(components.model, weights)
             except RuntimeError as error:
                 raise ConfigError(f"The weights of {run.path} do not fit the model.\n{error}") from error
-            restore_task(subject.task, run, best, group.device)
-            subject.model.eval()
-            yield subject
+            restore_task(components.task, run, best, group.device)
+            components.model.eval()
+            yield components
         finally:
-            task.release(subject.model)
+            task.release(components.model)
 
 
 def load_model(stored: Stored) -> nn.Module:
     """The model as model.safetensors has it: on its own, with no task to scale its outputs."""
-    with opened(stored) as (subject, _):
-        if folds := subject.folds():
-            load_tensors(subject.model, folded(subject.model.state_dict(), folds))
-        return subject.model
+    with opened(stored) as (components, _):
+        if folds := components.folds():
+            load_tensors(components.model, folded(components.model.state_dict(), folds))
+        return components.model
 
 
 def load_tensors(model: nn.Module, weights: Mapping[str, Any]) -> None:

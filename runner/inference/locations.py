@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from runner.build.image_sets import layout_of
-from runner.build.splits import BOXES, COCO, CUT, FOLDER, HELD_OUT, MASKS, ROWS, TEXT
+from runner.assembly.data.image_sets import layout_of
+from runner.assembly.data.splits import BOXES, COCO, CUT, FOLDER, HELD_OUT, MASKS, ROWS, TEXT
 from runner.errors import ConfigError
 from runner.inference.box_locations import coco_at, whole_boxes
 
@@ -47,11 +47,11 @@ def whole(node: Node) -> Node:
     kind, place = node.get("_target_"), location(node)
     assert place
     if kind == FOLDER:
-        from runner.data.image_folder import has_split
+        from runner.data.images.folder import has_split
 
         return node if has_split(place, node["split"], **layout_of(node)) else node | {"split": "all"}
     if kind == MASKS:
-        from runner.data.masks import mask_splits
+        from runner.data.images.masks import mask_splits
 
         return node if place.is_dir() and node["split"] in mask_splits(place) else node | {"split": "all"}
     if kind in BOXES:

@@ -8,23 +8,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from runner.border import read
-from runner.build.experiment import Subject, make_dataset
-from runner.build.placing import pass_size
-from runner.build.splits import target_of
+from runner.assembly.data.splits import target_of
+from runner.assembly.experiment import Components, make_dataset
+from runner.assembly.placing import pass_size
 from runner.config.checks import read_as
 from runner.errors import ConfigError
 from runner.inference.batching import InMemory, can_stack, through_collate
 from runner.inference.load import Stored, opened
+from runner.introspection.members import read
 from runner.loader.order import Order
 from runner.loader.source import Source
 from runner.protocols import Dataset, InputMembers, Row
-from runner.run_dir import RunDir
+from runner.store.run_dir import RunDir
 from runner.system.devices import to_device
 from runner.tasks.language_model import LanguageModel
 
 Inputs = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Dataset | torch.Tensor
-_TEXT_TABLE = "runner.data.language.text_table.TextTable"
+_TEXT_TABLE = "runner.data.text.text_table.TextTable"
 
 
 def predict(
@@ -48,44 +48,44 @@ def predict(
         raise ConfigError("predict: text= goes with files, not with other inputs. Make two calls.")
     here = Path.cwd()  # An opened run works in its own directory.
     ranks = RunDir(stored.directory).read().get("world_size", 1)
-    with opened(stored) as (subject, group), torch.no_grad():
+    with opened(stored) as (components, group), torch.no_grad():
         # One rank's share of the batch is what is known to fit on a device.
-        size = subject.settings.loader.val_batch_size or pass_size(subject, ranks)
-        if subject.settings.trainer.accumulate == "auto":
-            from runner.build.fitting import known_to_fit
+        size = components.settings.loader.val_batch_size or pass_size(components, ranks)
+        if components.settings.trainer.accumulate == "auto":
+            from runner.assembly.fitting import known_to_fit
 
-            size = known_to_fit(subject, size)
-        if _generates(subject):
+            size = known_to_fit(components, size)
+        if _generates(components):
             from runner.inference.generation import Sampling, generate
 
             if names is None:
                 raise ConfigError("predict: a language model takes prompts. Give strings, or files of them.")
             paths, texts = _paths_and_texts(here, names, typed, field)
-            return generate(subject, group.device, paths, texts, field, read_as("predict", Sampling, sampling))
-        if subject.bound_task.members.predict is None:
+            return generate(components, group.device, paths, texts, field, read_as("predict", Sampling, sampling))
+        if components.bound_task.members.predict is None:
             raise ConfigError(
                 "The task has no predict method; docs/extending.md shows how to add it. From Python, call result.model."
             )
         if sampling:
             raise ConfigError(f"predict: {min(sampling)} is for runner's own generation of text. Leave it out.")
-        if names is not None and target_of(subject.blueprint.data["train"]) == _TEXT_TABLE:
+        if names is not None and target_of(components.blueprint.data["train"]) == _TEXT_TABLE:
             from runner.inference.texts import ToClassify
 
-            dataset = ToClassify(subject, *_paths_and_texts(here, names, typed, field), field)
-            return _applied(subject, group.device, dataset, read(InputMembers, dataset), size)
+            dataset = ToClassify(components, *_paths_and_texts(here, names, typed, field), field)
+            return _applied(components, group.device, dataset, read(InputMembers, dataset), size)
         if field is not None:
             raise ConfigError("predict: field is for files of texts, and this run reads none. Leave it out.")
-        if typed and (names or subject.collate is None):
+        if typed and (names or components.collate is None):
             raise ConfigError(
                 "predict: this run has no tokenizer, so a text needs data.collate and no files beside it."
             )
-        items = _files(subject, here, names) if names else InMemory(typed or inputs)
-        return _on_items(subject, group.device, items, size)
+        items = _files(components, here, names) if names else InMemory(typed or inputs)
+        return _on_items(components, group.device, items, size)
 
 
-def _generates(subject: Subject) -> bool:
-    is_language = isinstance(subject.task, LanguageModel) or subject.facts.get("task") == "language_model"
-    return is_language and subject.bound_task.members.predict is None
+def _generates(components: Components) -> bool:
+    is_language = isinstance(components.task, LanguageModel) or components.facts.get("task") == "language_model"
+    return is_language and components.bound_task.members.predict is None
 
 
 def _names(inputs: Inputs) -> list[str | os.PathLike[str]] | None:
@@ -108,32 +108,34 @@ def _paths_and_texts(
     return paths, texts + typed
 
 
-def _files(subject: Subject, here: Path, names: list[str | os.PathLike[str]]) -> Dataset:
+def _files(components: Components, here: Path, names: list[str | os.PathLike[str]]) -> Dataset:
     paths = [here / Path(name).expanduser() for name in names]
     for path in paths:
         if not path.exists():
             raise ConfigError(f"{path} does not exist.")
-    if "predict" not in subject.blueprint.data:
+    if "predict" not in components.blueprint.data:
         raise ConfigError(
             "data.predict, which reads new files, is not defined for this run. docs/extending.md shows how to add it."
         )
-    return make_dataset(subject.blueprint.data["predict"], subject.facts, paths, model=subject.model)
+    return make_dataset(components.blueprint.data["predict"], components.facts, paths, model=components.model)
 
 
-def _on_items(subject: Subject, device: torch.device, dataset: Dataset, size: int) -> list[Row]:
+def _on_items(components: Components, device: torch.device, dataset: Dataset, size: int) -> list[Row]:
     """One tensor is a batch already, and a reader of files may have a collate function of its own."""
     members = read(InputMembers, dataset)
     items = dataset.inputs if isinstance(dataset, InMemory) else dataset
     is_ready = isinstance(items, torch.Tensor | np.ndarray) or (items is dataset and members.collate is not None)
-    if subject.collate and not is_ready and (collated := through_collate(subject, items, can_stack(dataset))):
-        return _applied(subject, device, items, InputMembers(members.origin, collated), size=1)
-    return _applied(subject, device, dataset, members, size)
+    if components.collate and not is_ready and (collated := through_collate(components, items, can_stack(dataset))):
+        return _applied(components, device, items, InputMembers(members.origin, collated), size=1)
+    return _applied(components, device, dataset, members, size)
 
 
-def _applied(subject: Subject, device: torch.device, dataset: Dataset, members: InputMembers, size: int) -> list[Row]:
-    task, model = subject.bound_task, subject.model.to(device)
-    if isinstance(subject.task, torch.nn.Module):
-        subject.task.to(device)
+def _applied(
+    components: Components, device: torch.device, dataset: Dataset, members: InputMembers, size: int
+) -> list[Row]:
+    task, model = components.bound_task, components.model.to(device)
+    if isinstance(components.task, torch.nn.Module):
+        components.task.to(device)
     assert task.members.predict
     order = Order(len(dataset), size, shuffle=False)
     source, apply = Source(dataset, order, members.collate), task.with_run(task.members.predict)

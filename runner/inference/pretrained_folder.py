@@ -15,20 +15,20 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from runner.adapters.changes import Changes
-from runner.adapters.lora import Attached
-from runner.build.experiment import Subject
-from runner.data.language.chat import Plain
-from runner.data.tokenizers import HuggingFace, load_tokenizer
-from runner.engine.weights import folded, run_weights, write_weights
+from runner.assembly.experiment import Components
+from runner.checkpoint.changes import Changes
+from runner.checkpoint.weights import folded, run_weights, write_weights
+from runner.data.text.chat import Plain
+from runner.data.text.tokenizers import HuggingFace, load_tokenizer
 from runner.errors import ConfigError, RunError, require
-from runner.files import write_error, write_json
 from runner.inference.description import class_names
 from runner.inference.export import with_calls
 from runner.inference.exporter import TOLERANCE, adapter_tolerance, compared
 from runner.inference.load import Stored, load_tensors
 from runner.inference.model_calls import Call, plain, tensors_in, without_labels
-from runner.run_dir import RunDir
+from runner.models.lora import Attached
+from runner.store.run_dir import RunDir
+from runner.system.files import write_error, write_json
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -42,21 +42,21 @@ _MERGE = "Add --merge for the whole model."
 def export_folder(stored: Stored, folder: Path, merge: bool = False) -> dict[Path, str]:
     """The folder, with what its check found."""
     _earlier_files(folder)
-    with with_calls(stored) as (subject, found):
-        model, adapter = _checked_model(subject, merge), subject.adapter
+    with with_calls(stored) as (components, found):
+        model, adapter = _checked_model(components, merge), components.adapter
         if not (calls := without_labels(model, [call for call in found if call])):
             raise ConfigError("--huggingface: the task calls only parts of the model, so nothing could check a folder.")
-        if folds := subject.folds():
+        if folds := components.folds():
             load_tensors(model, folded(model.state_dict(), folds))
         expected, tolerance = _outputs(model, calls), adapter_tolerance(model) if adapter else TOLERANCE
-        subject.bound_task.release(model)
-        _complete_config(model, subject)
+        components.bound_task.release(model)
+        _complete_config(model, components)
         with _in_place_of(folder) as scratch, _quiet():
             options: dict[str, Any] = {"dtype": model.dtype, "use_kernels": False}
             if adapter and not merge:
-                _write_adapter(adapter, subject, run_weights(RunDir(stored.directory), stored.best), scratch)
+                _write_adapter(adapter, components, run_weights(RunDir(stored.directory), stored.best), scratch)
                 what = f"the adapter for {model.name_or_path}"
-                if not model.can_generate() or subject.blueprint.model.node.get("config"):
+                if not model.can_generate() or components.blueprint.model.node.get("config"):
                     model.config.save_pretrained(scratch / _CONFIG)
                     config = type(model.config).from_pretrained(scratch / _CONFIG)
                     options |= {"config": config, "ignore_mismatched_sizes": True}
@@ -66,7 +66,7 @@ def export_folder(stored: Stored, folder: Path, merge: bool = False) -> dict[Pat
                     adapter.merge()
                 model.save_pretrained(scratch)
                 what = "the whole model"
-            what += _write_tokenizer(subject, scratch)
+            what += _write_tokenizer(components, scratch)
             try:
                 reopened = type(model).from_pretrained(str(scratch), **options)
                 worst = compared(folder, _outputs(reopened.eval(), calls), expected, tolerance)
@@ -79,31 +79,31 @@ def export_folder(stored: Stored, folder: Path, merge: bool = False) -> dict[Pat
     return {folder: f"{what}; outputs within {worst:.2g} of the model's"}
 
 
-def _checked_model(subject: Subject, merge: bool) -> "PreTrainedModel":
-    model: Any = subject.model
+def _checked_model(components: Components, merge: bool) -> "PreTrainedModel":
+    model: Any = components.model
     if "transformers" not in sys.modules or not isinstance(model, sys.modules["transformers"].PreTrainedModel):
         raise ConfigError(
             f"--huggingface: {type(model).__name__} is not a model of transformers. Leave it out, and export writes "
             "the whole weights, with any adapter merged."
         )
-    if merge and not subject.adapter:
+    if merge and not components.adapter:
         raise ConfigError("--merge: the run has no adapter. Leave it out.")
-    is_own = subject.settings.init_from or subject.blueprint.model.node.get("pretrained") is False
-    if subject.adapter and not merge and (is_own or not model.name_or_path):
+    is_own = components.settings.init_from or components.blueprint.model.node.get("pretrained") is False
+    if components.adapter and not merge and (is_own or not model.name_or_path):
         raise ConfigError(f"--huggingface: from_pretrained could not find the base that this adapter is for. {_MERGE}")
     return model
 
 
-def _complete_config(model: "PreTrainedModel", subject: Subject) -> None:
-    config, classes = model.config, class_names(subject)
+def _complete_config(model: "PreTrainedModel", components: Components) -> None:
+    config, classes = model.config, class_names(components)
     if classes and not model.can_generate() and len(classes) == config.num_labels:
         config.id2label = dict(enumerate(map(str, classes)))
         config.label2id = {name: number for number, name in config.id2label.items()}
-    if hasattr(config, "use_cache") and "use_cache" not in (subject.blueprint.model.node.get("config") or {}):
+    if hasattr(config, "use_cache") and "use_cache" not in (components.blueprint.model.node.get("config") or {}):
         config.use_cache = True  # It was off only for training.
 
 
-def _write_adapter(adapter: Attached, subject: Subject, stored: dict[str, Tensor], folder: Path) -> None:
+def _write_adapter(adapter: Attached, components: Components, stored: dict[str, Tensor], folder: Path) -> None:
     model: Any = adapter.model
     plan, state = adapter.plan, model.state_dict(keep_vars=True)
     assert isinstance(stored, Changes)
@@ -138,14 +138,14 @@ def _task_type(model: "PreTrainedModel") -> str | None:
     return next((kind for end, kind in kinds.items() if type(model).__name__.endswith(end)), None)
 
 
-def _write_tokenizer(subject: Subject, folder: Path) -> str:
-    name = subject.facts.known.get("tokenizer")
+def _write_tokenizer(components: Components, folder: Path) -> str:
+    name = components.facts.known.get("tokenizer")
     if not isinstance(name, str):
         return "; no tokenizer, as the data names none"
     if not isinstance(tokenizer := load_tokenizer(name), HuggingFace):
         return "; no tokenizer, as its tokens are bytes"
     tokenizer.save(folder)
-    if subject.facts.known.get("chat_template") == "plain":
+    if components.facts.known.get("chat_template") == "plain":
         (folder / "chat_template.jinja").write_text(Plain(tokenizer).as_jinja(), encoding="utf-8")
         return ", with its tokenizer and the chat template that its prompts need"
     return ", with its tokenizer"

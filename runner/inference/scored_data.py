@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 
 from torch.utils.data import IterableDataset
 
-from runner.build.blueprint import Blueprint, Part
-from runner.build.experiment import Subject, make_dataset
-from runner.build.facts import Facts
-from runner.build.fingerprints import fingerprint
-from runner.build.image_sets import with_layout
-from runner.build.splits import BOXES, CUT, FOLDER, HELD_OUT, MASKS, ROWS, FoldPart, split_parts, target_of
-from runner.config.names import ours
+from runner.assembly.blueprint import Blueprint, Part
+from runner.assembly.data.facts import Facts
+from runner.assembly.data.fingerprints import fingerprint
+from runner.assembly.data.image_sets import with_layout
+from runner.assembly.data.splits import BOXES, CUT, FOLDER, HELD_OUT, MASKS, ROWS, FoldPart, split_parts, target_of
+from runner.assembly.experiment import Components, make_dataset
+from runner.config.names import builtin_value
 from runner.errors import ConfigError
 from runner.inference.box_locations import as_test
 from runner.inference.locations import Node, location, pointed_at, source_with, whole
 from runner.protocols import Dataset
-from runner.record import Fingerprint, RunRecord
-from runner.seeding import seed_everything
+from runner.store.record import Fingerprint, RunRecord
+from runner.system.seeding import seed_everything
 
 if TYPE_CHECKING:
     from runner.loader.iterable.stream import Stream
@@ -37,9 +37,9 @@ def _plain_val(blueprint: Blueprint) -> Part | None:
 
 @dataclass
 class ScoredData:
-    """`subject` has the overrides of this command, and `trained` is the run as it was."""
+    """`components` has the overrides of this command, and `trained` is the run as it was."""
 
-    subject: Subject
+    components: Components
     trained: Blueprint
     record: RunRecord
     split: str  # val, val.<set> or test
@@ -48,11 +48,11 @@ class ScoredData:
     def choose(self, path: Path | None) -> tuple[Dataset, dict[str, Any]]:
         """The data set, and what to say of it."""
         self._keep_the_cut()
-        part, own = self._part(self.subject.blueprint), self._part(self.trained)
+        part, own = self._part(self.components.blueprint), self._part(self.trained)
         if isinstance(part, FoldPart) and isinstance(own, FoldPart):
             if fold := self._own_fold(part, own, path):
                 return fold
-            part, own = _plain_val(self.subject.blueprint), _plain_val(self.trained)
+            part, own = _plain_val(self.components.blueprint), _plain_val(self.trained)
         if part is None:
             fix = "Leave out --split." if path and self.split == "test" else "Name data that has it: data=<option>."
             raise ConfigError(f"data.{self.split} is not set for this run. {fix}")
@@ -69,7 +69,7 @@ class ScoredData:
         is_whole = node.get("_target_") == HELD_OUT and node.get("val_share") == 1
         if is_whole and path and source_with(self.trained.data["train"].node, path):
             log.warning(f"{path} holds the run's training data, and samples of that may be scored.")
-        is_own = self._question(found, node, is_named=bool(path) or node != before)
+        is_own = self.warn_about_setup(found, node, is_named=bool(path) or node != before)
         if isinstance(dataset, IterableDataset) and cast("Stream", dataset).repeats is False:
             is_own = None
         return dataset, {
@@ -84,9 +84,9 @@ class ScoredData:
         return self.split.partition(".")[0]
 
     def _keep_the_cut(self) -> None:
-        now, before = self.subject.blueprint, self.trained
+        now, before = self.components.blueprint, self.trained
         for key in ("data.folds", "data.fold", "data.test_share", "data.split_by", "data.split_as"):
-            new, old = ours(now.config, key), ours(before.config, key)
+            new, old = builtin_value(now.config, key), builtin_value(before.config, key)
             if new != old and (new is not None or now.data["train"].node == before.data["train"].node):
                 raise ConfigError(
                     f"{key}: the run had {'none' if old is None else old}, and another could score samples that it "
@@ -97,7 +97,7 @@ class ScoredData:
         """The run's fold, wherever its data has moved. None if the command names other data."""
         now, before = (
             (blueprint.config["data"].get("val") or {}) | {"seed": None}
-            for blueprint in (self.subject.blueprint, self.trained)
+            for blueprint in (self.components.blueprint, self.trained)
         )
         if path is None and part.node == own.node and now != before:
             return None
@@ -106,7 +106,7 @@ class ScoredData:
         is_elsewhere = bool(path) or place != location(own.node) or node.get("labels") != own.node.get("labels")
         seed_everything(self.trained.settings.seed)
         try:
-            dataset = make_dataset(replace(part, node=node), self.subject.facts, model=self.subject.model)
+            dataset = make_dataset(replace(part, node=node), self.components.facts, model=self.components.model)
         except ConfigError:
             if is_elsewhere:  # It is not laid out as the training data was.
                 return None
@@ -157,8 +157,8 @@ class ScoredData:
                 if earlier == "val" and isinstance(parts[earlier], FoldPart):  # It was made with the training set.
                     continue
                 with suppress(ConfigError, KeyError):  # If it is gone, the fingerprint shows whether that mattered.
-                    make_dataset(parts[earlier], self.subject.facts)
-        return make_dataset(replace(part, node=node), self.subject.facts, model=self.subject.model)
+                    make_dataset(parts[earlier], self.components.facts)
+        return make_dataset(replace(part, node=node), self.components.facts, model=self.components.model)
 
     @property
     def _draws_at_random(self) -> bool:
@@ -205,18 +205,18 @@ class ScoredData:
         known, train = self._known.get("train"), self.trained.data["train"]
         # A run from before fingerprints has its files if they are still there, or else what it noted of them.
         if not known and (place := location(train.node)) and place.exists():
-            known = fingerprint(make_dataset(train, self.subject.facts))
+            known = fingerprint(make_dataset(train, self.components.facts))
         if known:
             return (known["source"], known["is_cut"]) == (found["source"], is_cut)
         moved = replace(train, node=train.node | {key: node[key] for key in ("root", "path") if key in node})
         try:
-            Facts(self.record["facts"]).learn_from(make_dataset(moved, self.subject.facts))
+            Facts(self.record["facts"]).learn_from(make_dataset(moved, self.components.facts))
         except ConfigError:
             return False
         log.warning("The run has no fingerprint of its data. This data has the same size and facts, and counts as it.")
         return True
 
-    def _question(self, found: Fingerprint, node: Node, is_named: bool) -> bool | None:
+    def warn_about_setup(self, found: Fingerprint, node: Node, is_named: bool) -> bool | None:
         """Whether these are the samples that the run scored, if that is known. It says where they may be unfit."""
         known, key = self._known.get(self.split), f"data.{self.split}"
         if known and known["items"] == found["items"]:
@@ -230,7 +230,7 @@ class ScoredData:
         has_training = self._known and found["source"] and found["source"] == self._known["train"]["source"]
         if has_training or (node.get("split") == "all" and place == location(train) and not node.get("labels")):
             log.warning(f"{place or key} holds the run's training data, and samples of that may be scored.")
-        elif not place and self.subject.settings.seed != self.trained.settings.seed:
+        elif not place and self.components.settings.seed != self.trained.settings.seed:
             log.warning(f"If the seed decides the split of {key}, this one has samples that the run trained on.")
         elif known and not is_named:
             log.warning(f"{key} has changed since the run, so the result is not comparable with the run's.")

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from runner.border import methods
-from runner.engine.checkpoint_files import Damaged, newest_checkpoint, read_checkpoint
-from runner.engine.state_devices import load_on_device
+from runner.checkpoint.files import Damaged, newest_checkpoint, read_checkpoint
+from runner.introspection.members import methods
 from runner.protocols import Stateful
-from runner.run_dir import RunDir
+from runner.store.run_dir import RunDir
+from runner.tensors.copies import load_on_device
 
 log = logging.getLogger(__name__)
 

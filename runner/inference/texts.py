@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from runner.build.experiment import Subject
-from runner.data.language.conversations import Message, checked_text, conversation
-from runner.data.language.text_table import encoded, say_cut
+from runner.assembly.experiment import Components
 from runner.data.shards.records import read_records
+from runner.data.text.conversations import Message, checked_text, conversation
+from runner.data.text.text_table import encoded, say_cut
+from runner.data.text.tokenizers import Tokenizer, load_tokenizer
 from runner.data.text_files import read_text
-from runner.data.tokenizers import Tokenizer, load_tokenizer
 from runner.errors import ConfigError, require
 from runner.protocols import Row
 from runner.tasks.conventions import IGNORED
@@ -63,16 +63,16 @@ def read_texts(
     return texts + [Text({"input": n}, f"text {n}", checked_text(f"text {n}", text)) for n, text in enumerate(typed)]
 
 
-def setting(subject: Subject, name: str) -> Any:
+def setting(components: Components, name: str) -> Any:
     """An argument of the built-in reader that the run trained with, as this command's overrides leave it."""
-    node = subject.blueprint.data["train"].node
+    node = components.blueprint.data["train"].node
     return node.get(name) if str(node.get("_target_")).startswith("runner.data.") else None
 
 
-def tokenizer_of(subject: Subject) -> Tokenizer:
-    name = setting(subject, "tokenizer") or subject.facts["tokenizer"]
+def tokenizer_of(components: Components) -> Tokenizer:
+    name = setting(components, "tokenizer") or components.facts["tokenizer"]
     tokenizer = load_tokenizer(name)
-    if tokenizer.vocab_size != (size := subject.facts.get("vocab_size", tokenizer.vocab_size)):
+    if tokenizer.vocab_size != (size := components.facts.get("vocab_size", tokenizer.vocab_size)):
         raise ConfigError(
             f"data.tokenizer: {name} has {tokenizer.vocab_size} tokens, and the run's had {size}. Name the run's own."
         )
@@ -82,11 +82,13 @@ def tokenizer_of(subject: Subject) -> Tokenizer:
 class ToClassify:
     """Items like those of `data=text_table`, so that the run's collate function takes them."""
 
-    def __init__(self, subject: Subject, paths: Sequence[Path], typed: Sequence[str], field: str | None) -> None:
-        self.texts = read_texts(paths, typed, [field or str(setting(subject, "text"))], setting(subject, "encoding"))
+    def __init__(self, components: Components, paths: Sequence[Path], typed: Sequence[str], field: str | None) -> None:
+        self.texts = read_texts(
+            paths, typed, [field or str(setting(components, "text"))], setting(components, "encoding")
+        )
         as_cells = [unicodedata.normalize("NFC", str(text.content)).strip() for text in self.texts]
-        self.collate, context = subject.collate, setting(subject, "context") or subject.facts["context"]
-        self._rows, cut = encoded(as_cells, tokenizer_of(subject), context)
+        self.collate, context = components.collate, setting(components, "context") or components.facts["context"]
+        self._rows, cut = encoded(as_cells, tokenizer_of(components), context)
         if cut:
             say_cut(context, len(cut), len(self.texts), self.texts[cut[0]].place)
 

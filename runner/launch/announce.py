@@ -4,20 +4,20 @@ import logging
 from collections.abc import Sized
 from pathlib import Path
 
-from runner.build.class_counts import class_counts
-from runner.build.experiment import Experiment
+from runner.assembly.data.class_counts import class_counts
+from runner.assembly.experiment import Experiment
+from runner.config.python_objects import argument_for
 from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key, select
-from runner.engine.debugging import SMOKE_STEPS
+from runner.engine.debug.modes import SMOKE_STEPS
 from runner.engine.loop import Trainer
-from runner.given import argument_for
 from runner.launch.ownership import versions
-from runner.provenance.changes import code_notice, last_code
-from runner.record import RunRecord
-from runner.run_dir import resume_command
+from runner.store.provenance.changes import code_notice, last_code
+from runner.store.record import RunRecord
+from runner.store.run_dir import resume_command
 from runner.system.devices import backend
-from runner.terminal import printable
+from runner.system.terminal import printable
 
 log = logging.getLogger(__name__)
 _CLASSES_NAMED = 20

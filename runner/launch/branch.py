@@ -12,20 +12,20 @@ from typing import Any
 
 import yaml
 
+from runner.checkpoint.best_files import carry_best, carry_shards, file_of
+from runner.checkpoint.files import newest_checkpoint, read_checkpoint, write_checkpoint
 from runner.config.resume import resume_spec
 from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
 from runner.config.tree import escaped, override_key
-from runner.engine.best_files import carry_best, carry_shards, file_of
-from runner.engine.checkpoint_files import newest_checkpoint, read_checkpoint, write_checkpoint
-from runner.engine.monitor import Monitor
+from runner.engine.validation.monitor import Monitor
 from runner.errors import ConfigError
-from runner.files import finite, write_text
-from runner.provenance.copies import latest_copy
-from runner.record import RunRecord
-from runner.recorder import Recorder
-from runner.run_dir import FORMAT, RunDir, locked, refuse_occupied
 from runner.stats.reporter import rewind_logs
+from runner.store.provenance.copies import latest_copy
+from runner.store.record import RunRecord
+from runner.store.recorder import Recorder
+from runner.store.run_dir import FORMAT, RunDir, locked, refuse_occupied
+from runner.system.files import finite, write_text
 
 log = logging.getLogger(__name__)
 

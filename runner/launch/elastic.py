@@ -27,15 +27,15 @@ from runner.config.secrets import environment
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
 from runner.launch.announce import how_to_resume
-from runner.launch.meeting import STORE_ERRORS, Meeting
+from runner.launch.elastic_rendezvous import STORE_ERRORS, ElasticRendezvous
 from runner.launch.outcome import EXIT_BYSTANDER, Outcome, record_end
 from runner.launch.rendezvous import CONNECTION_HINT, UNSHARED_STORE
 from runner.launch.signals import StopSignals
 from runner.launch.torchrun import failure_of, noted_run, quiet_agent, rank_main, rank_start_method, watched
-from runner.record import Status
-from runner.run_dir import RunDir, locked
 from runner.stats.console import Log, logging_to_console
-from runner.streams import outlasting_reader
+from runner.store.record import Status
+from runner.store.run_dir import RunDir, locked
+from runner.system.streams import outlasting_reader
 
 log = logging.getLogger(__name__)
 _MOST_LOSSES = 3  # of contact among the same nodes, with no other cause
@@ -102,7 +102,7 @@ class _Node:
         while True:
             try:
                 self.waiting = True
-                return self._attend(Meeting(self.launcher))
+                return self._attend(ElasticRendezvous(self.launcher))
             except SignalException as error:  # SIGQUIT, which does not wait for a save.
                 return Outcome(128 + error.sigval)
             except RendezvousTimeoutError as error:
@@ -122,7 +122,7 @@ class _Node:
             self._interrupted()
         return self.waiting
 
-    def _attend(self, meeting: Meeting) -> Outcome:
+    def _attend(self, meeting: ElasticRendezvous) -> Outcome:
         try:
             while not (outcome := self._round(meeting)):
                 pass
@@ -135,7 +135,7 @@ class _Node:
         finally:
             meeting.leave()
 
-    def _round(self, meeting: Meeting) -> Outcome | None:
+    def _round(self, meeting: ElasticRendezvous) -> Outcome | None:
         """None if the run goes on, and this node with it."""
         agent = _Agent(
             WorkerSpec("runner", self.nproc, meeting.handler, entrypoint=rank_main),
@@ -164,7 +164,7 @@ class _Node:
             return self._leave(agent)
         return self._after_failure(meeting, members, result) if result and result.is_failed() else None
 
-    def _follow(self, agent: _Agent, meeting: Meeting, members: frozenset[str]) -> RunResult | None:
+    def _follow(self, agent: _Agent, meeting: ElasticRendezvous, members: frozenset[str]) -> RunResult | None:
         """Wait for the ranks to end, or return None when they never will, because a node is gone."""
         asked, gone = 0.0, None
         while not (result := agent.result()):
@@ -190,7 +190,7 @@ class _Node:
                 agent.ask_to_save()
         return result
 
-    def _share_directory(self, meeting: Meeting) -> None:
+    def _share_directory(self, meeting: ElasticRendezvous) -> None:
         """A node that has had no ranks yet may be the only one left, and a new store knows nothing."""
         self.run = self.run or noted_run(self.scratch)
         known = meeting.read("directory")
@@ -199,7 +199,7 @@ class _Node:
         elif known and not self.run:
             self.run = RunDir(known)
 
-    def _after_failure(self, meeting: Meeting, members: frozenset[str], result: RunResult) -> Outcome | None:
+    def _after_failure(self, meeting: ElasticRendezvous, members: frozenset[str], result: RunResult) -> Outcome | None:
         rank, failure = min(result.failures.items(), key=lambda item: item[1].timestamp)
         # SIGTERM kills only a rank that was asked to save before it could listen.
         if failure.exitcode in (EXIT_BYSTANDER, -signal.SIGTERM):
@@ -218,7 +218,7 @@ class _Node:
             meeting.close()
         return outcome
 
-    def _end(self, agent: _Agent, meeting: Meeting, members: frozenset[str], outcome: Outcome) -> Outcome:
+    def _end(self, agent: _Agent, meeting: ElasticRendezvous, members: frozenset[str], outcome: Outcome) -> Outcome:
         if outcome.code == 2 and not self.spec.resume:  # A later round was refused, perhaps for a new node's sake.
             self._record("failed", outcome.message)
         with suppress(*STORE_ERRORS):

@@ -19,13 +19,13 @@ from typing import IO, TextIO
 
 import cloudpickle
 
+from runner.config.python_objects import argument_for
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
-from runner.given import argument_for
 from runner.launch.outcome import Outcome
 from runner.launch.signals import StopSignals
-from runner.processes import allow_fork, describe_exit, die_with_parent, stop_signals_held
-from runner.streams import outlasting_reader
+from runner.system.processes import allow_fork, describe_exit, die_with_parent, stop_signals_held
+from runner.system.streams import outlasting_reader
 
 _MAIN = "from runner.launch.fresh import serve; serve()"
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from runner.errors import ConfigError, RunError
-from runner.record import Status
-from runner.recorder import Recorder
-from runner.run_dir import RunDir
+from runner.store.record import Status
+from runner.store.recorder import Recorder
+from runner.store.run_dir import RunDir
 
 EXIT_REPORTED = 97  # of a rank that has told its own story
 EXIT_BYSTANDER = 98  # of a rank of an elastic run that has lost another, and has nothing to tell

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.config.settings import Settings
-from runner.hardware import check_ranks
 from runner.launch.rendezvous import UNSHARED_STORE
+from runner.parallel.hardware import check_ranks
 
 
 def check_outside_range(settings: Settings, per_node: int) -> None:

@@ -13,18 +13,18 @@ import hydra
 import numpy
 import torch
 
-import runner
 from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
-from runner.files import TEMPORARY, write_text
-from runner.provenance.copies import Copy, digest, latest_copy, name_of, write_copy
-from runner.provenance.importer import active_importer
-from runner.provenance.snapshot import git, snapshot
-from runner.provenance.usage import code_hash, named_in, used_files
-from runner.record import Code, Machine, RunRecord, Shape
-from runner.recorder import Recorder
-from runner.run_dir import RunDir, is_locked, lock_host, locked, refuse_occupied
+from runner.store.provenance.copies import Copy, digest, latest_copy, name_of, write_copy
+from runner.store.provenance.importer import active_importer
+from runner.store.provenance.snapshot import git, snapshot
+from runner.store.provenance.usage import code_hash, named_in, used_files
+from runner.store.record import Code, Machine, RunRecord, Shape
+from runner.store.recorder import Recorder
+from runner.store.run_dir import RunDir, is_locked, lock_host, locked, refuse_occupied
+from runner.system.files import TEMPORARY, write_text
+from runner.system.version import VERSION
 
 log = logging.getLogger(__name__)
 
@@ -102,8 +102,8 @@ def _holds(copy: Copy, files: dict[str, str]) -> bool:
 
 
 def versions() -> dict[str, str]:
-    modules = (runner, torch, numpy, hydra)
-    return {"python": platform.python_version()} | {m.__name__: str(m.__version__) for m in modules}
+    modules = (torch, numpy, hydra)
+    return {"python": platform.python_version(), "runner": VERSION} | {m.__name__: str(m.__version__) for m in modules}
 
 
 def git_commit(directory: str = ".") -> str | None:

@@ -20,10 +20,10 @@ from runner.launch.rendezvous import NotConnected, agree_on_directory, joined, l
 from runner.launch.session import Session
 from runner.launch.signals import StopSignals
 from runner.launch.watchdog import Watchdog
-from runner.processes import EXIT_OUT_OF_TIME, under_torchrun
-from runner.run_dir import RunDir, show_life
 from runner.stats.console import logging_to_console
-from runner.streams import outlasting_reader
+from runner.store.run_dir import RunDir, show_life
+from runner.system.processes import EXIT_OUT_OF_TIME, under_torchrun
+from runner.system.streams import outlasting_reader
 
 log = logging.getLogger(__name__)
 _LOST_PEER = re.compile(r"gloo|NCCL|Connection (closed|reset)|Broken pipe", re.IGNORECASE)

@@ -16,11 +16,11 @@ from pathlib import Path
 import torch.distributed as dist
 
 from runner.config.settings import Settings
-from runner.distributed import Group
 from runner.errors import ConfigError, RunError
-from runner.hardware import check_ranks, device_type, open_device
-from runner.processes import under_torchrun
+from runner.parallel.group import Group
+from runner.parallel.hardware import check_ranks, device_type, open_device
 from runner.system.devices import backend
+from runner.system.processes import under_torchrun
 
 # In the directory of a torchrun agent, which outlasts the restarts of its ranks.
 DIRECTORY_NOTE = "runner_directory"

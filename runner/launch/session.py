@@ -8,41 +8,41 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from runner.build.assembly import Assembly, Start, assemble
-from runner.build.blueprint import read_blueprint
-from runner.build.fingerprints import DataCheck
-from runner.build.preflight import checked
-from runner.build.trainer import make_tracker
-from runner.clock import Rung
+from runner.assembly.assemble import Assembly, Start, assemble
+from runner.assembly.blueprint import read_blueprint
+from runner.assembly.data.fingerprints import DataCheck
+from runner.assembly.preflight import checked
+from runner.assembly.trainer import make_tracker
+from runner.checkpoint.best_files import file_of, reinstate
+from runner.checkpoint.files import newest_checkpoint
+from runner.checkpoint.shards.folders import drop_unnamed
+from runner.checkpoint.weights import write_weights
+from runner.config.clock import Rung
 from runner.config.ignored import ignored_settings
 from runner.config.names import is_own
+from runner.config.python_objects import GIVEN
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key, under
-from runner.distributed import Group
-from runner.engine.best_files import file_of, reinstate
-from runner.engine.checkpoint_files import newest_checkpoint
 from runner.engine.control import OUT_OF_TIME, PAUSED, Control
-from runner.engine.debugging import breakpoints_off
+from runner.engine.debug.modes import breakpoints_off
 from runner.engine.loop import Trainer
-from runner.engine.shards.folders import drop_unnamed
-from runner.engine.weights import write_weights
 from runner.errors import ConfigError, own_frames
-from runner.files import write_text
-from runner.given import GIVEN
-from runner.hardware import choose_threads, configured_for, device_name
 from runner.launch.announce import announce_start, how_to_resume
 from runner.launch.ownership import record_start, set_aside
 from runner.launch.signals import StopSignals
 from runner.optim.frozen_layers import frozen_layers
 from runner.optim.schedule import count_elements
-from runner.processes import EXIT_OUT_OF_TIME
-from runner.record import RunRecord, Status
-from runner.recorder import Recorder
-from runner.run_dir import RunDir
+from runner.parallel.group import Group
+from runner.parallel.hardware import choose_threads, configured_for, device_name
 from runner.stats.console import Log, ProgressBar
 from runner.stats.notebook import NotebookBar, in_notebook
 from runner.stats.reporter import Reporter, RunInfo, Tracker, rewind_logs
-from runner.tasks.fold import Fold
+from runner.store.record import RunRecord, Status
+from runner.store.recorder import Recorder
+from runner.store.run_dir import RunDir
+from runner.system.files import write_text
+from runner.system.processes import EXIT_OUT_OF_TIME
+from runner.tasks.target_scaling import TargetScaling
 
 log = logging.getLogger(__name__)
 # What still acts once the last step is done: on the test, and in `at_end`.
@@ -133,7 +133,7 @@ class Session:
         self._find_best(assembly.trainer)
         return assembly
 
-    def _write_weights(self, trainer: Trainer, folds: list[Fold]) -> None:
+    def _write_weights(self, trainer: Trainer, folds: list[TargetScaling]) -> None:
         run, watch = trainer.run, trainer.checkpoints.watch
         state, average = run.model.state_dict(), run.ema.average if run.ema else {}
         if watch:

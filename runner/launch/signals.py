@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from runner.processes import STOP_SIGNALS
+from runner.system.processes import STOP_SIGNALS
 
 
 class StopSignals:

@@ -5,12 +5,12 @@ import os
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key
 from runner.errors import ConfigError
-from runner.hardware import check_ranks, device_type, ranks_per_node
 from runner.launch.outcome import Outcome
 from runner.launch.outside import check_outside_range
 from runner.launch.rank import run_rank
-from runner.processes import die_with_parent, under_torchrun
+from runner.parallel.hardware import check_ranks, device_type, ranks_per_node
 from runner.system.devices import backend
+from runner.system.processes import die_with_parent, under_torchrun
 
 
 def start(spec: RunSpec, supervised: bool = False) -> int:

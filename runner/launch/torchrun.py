@@ -24,15 +24,15 @@ from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
-from runner.hardware import gpu_count
 from runner.launch.outcome import EXIT_BYSTANDER, EXIT_REPORTED, Outcome, record_end
 from runner.launch.rank import run_rank
 from runner.launch.rendezvous import DIRECTORY_NOTE, is_loopback
 from runner.launch.signals import StopSignals
-from runner.processes import describe_exit, die_with_parent, start_method
-from runner.run_dir import RunDir
+from runner.parallel.hardware import gpu_count
 from runner.stats.console import Log, logging_to_console
-from runner.streams import outlasting_reader
+from runner.store.run_dir import RunDir
+from runner.system.processes import describe_exit, die_with_parent, start_method
+from runner.system.streams import outlasting_reader
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from runner.config.checks import Whole
 from runner.errors import ConfigError
-from runner.seeding import Stream, derive, mix
+from runner.system.seeding import Stream, derive, mix
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from runner.loader.order import Order
-from runner.seeding import Stream, derive, permutation
+from runner.system.seeding import Stream, derive, permutation
 
 
 class BlockShuffle:

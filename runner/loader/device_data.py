@@ -11,8 +11,8 @@ from torch.utils.data import IterableDataset
 
 from runner.loader.order import Order
 from runner.loader.source import Source
-from runner.seeding import random_state_kept
 from runner.system.devices import CPU, accelerator, map_tensors
+from runner.system.seeding import random_state_kept
 
 
 def uses_a_device(source: Source) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch.utils.data import Subset
 
-from runner.seeding import own_generators, reseed, seed_numpy
+from runner.system.seeding import own_generators, reseed, seed_numpy
 
 log = logging.getLogger(__name__)
 NO_SAMPLE, WHOLE_BATCH = -1, -2  # what is being read, in place of a sample's index

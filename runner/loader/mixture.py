@@ -9,7 +9,7 @@ import numpy as np
 from runner.loader.blocks import BlockShuffle
 from runner.loader.order import Order
 from runner.protocols import MixedSource
-from runner.seeding import Stream, derive
+from runner.system.seeding import Stream, derive
 
 # From a first step and a last one's successor, an array with a row for each step and a column for each source.
 Weights = Callable[[int, int], np.ndarray]

@@ -23,9 +23,9 @@ from runner.loader.byte_images import ByteSource, in_bytes
 from runner.loader.device_data import uses_a_device
 from runner.loader.items import NO_SAMPLE
 from runner.loader.source import Plan, Source
-from runner.processes import die_with_parent, ignore_stop_signals, own_cores, stop_signals_held
 from runner.protocols import Batch
 from runner.system.devices import backend, map_tensors, to_device
+from runner.system.processes import die_with_parent, ignore_stop_signals, own_cores, stop_signals_held
 
 if TYPE_CHECKING:
     from runner.loader.shared_workers import SharedWorkers

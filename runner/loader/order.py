@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from runner.seeding import Stream, derive, permutation
+from runner.system.seeding import Stream, derive, permutation
 
 T = TypeVar("T")
 

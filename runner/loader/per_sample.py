@@ -6,11 +6,11 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
-from runner.border import read
 from runner.errors import ConfigError
-from runner.progress import counted
+from runner.introspection.members import read
 from runner.protocols import Dataset, DatasetMembers, SampleMembers
 from runner.system.devices import CPU, to_device
+from runner.system.progress import counted
 
 
 def as_array(values: Any) -> np.ndarray:

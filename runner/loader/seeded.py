@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import DistributedSampler
 
 from runner.errors import ConfigError
-from runner.seeding import Stream, derive, mix, random_state_kept, reseed
+from runner.system.seeding import Stream, derive, mix, random_state_kept, reseed
 
 
 def refuse_distributed(kind: object) -> None:

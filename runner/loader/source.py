@@ -12,7 +12,7 @@ from runner.loader.augment import Augment
 from runner.loader.items import NO_SAMPLE, ItemReader
 from runner.loader.order import Order
 from runner.protocols import Batch
-from runner.seeding import Stream, derive, mix
+from runner.system.seeding import Stream, derive, mix
 
 
 class Plan(NamedTuple):

@@ -11,10 +11,10 @@ import torch
 from torch import nn
 
 from runner.config.checks import Auto, Count, Fraction, Whole
-from runner.data.tokenizers import HuggingFace, load_tokenizer
-from runner.deferred.files import files_deferred
+from runner.data.text.tokenizers import HuggingFace, load_tokenizer
 from runner.errors import ConfigError, require, suggestion
 from runner.models.hub_kernels import use_hub_kernels
+from runner.tensors.deferred.files import files_deferred
 
 if TYPE_CHECKING:
     from transformers import PretrainedConfig, PreTrainedModel

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from runner.config.checks import Count
-from runner.data.preprocessing import Preprocessing
-from runner.deferred.files import files_deferred
+from runner.data.images.preprocessing import Preprocessing
 from runner.errors import ConfigError, require, suggestion
+from runner.tensors.deferred.files import files_deferred
 
 log = logging.getLogger(__name__)
 # These have extra heads for training, which the task would not know what to do with.

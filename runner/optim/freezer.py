@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from torch import nn
 
-from runner.clock import Clock
 from runner.config.checks import NonNegative, Whole
+from runner.config.clock import Clock
 from runner.errors import ConfigError
 from runner.optim.adapted import adapted
 from runner.optim.matching import check_regex, matching, matching_modules, read_rules

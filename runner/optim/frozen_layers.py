@@ -7,7 +7,7 @@ from itertools import accumulate, groupby
 from torch import nn
 
 from runner.optim.freezer import Stage
-from runner.record import FrozenLayers
+from runner.store.record import FrozenLayers
 
 _MOST_NAMES = 12
 History = tuple[bool, ...]  # whether it is frozen in each stage

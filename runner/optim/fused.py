@@ -7,7 +7,7 @@ import torch
 from torch.optim import Optimizer
 from torch.optim import optimizer as torch_optimizer
 
-from runner.sharded import is_sharded
+from runner.tensors.sharded import is_sharded
 
 
 def has_direct_kernel(optimizer: Optimizer) -> bool:

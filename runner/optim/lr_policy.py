@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
 
-from runner.clock import Clock
 from runner.config.checks import Count, Mode, NonNegative, Positive, Share, Whole
+from runner.config.clock import Clock
 from runner.errors import ConfigError
 from runner.optim import curves
 

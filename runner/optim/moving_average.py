@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from runner.config.checks import Share, check_arguments
 from runner.errors import ConfigError, suggestion
-from runner.sharded import local
+from runner.tensors.sharded import local
 
 if TYPE_CHECKING:
     from runner.engine.run import Run

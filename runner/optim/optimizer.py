@@ -10,8 +10,8 @@ from torch.utils._pytree import tree_map_only
 
 from runner.config.checks import signature
 from runner.optim.lr_multiplier import ParameterGroup
-from runner.sharded import is_sharded, placed_like
 from runner.system.devices import backend
+from runner.tensors.sharded import is_sharded, placed_like
 
 
 def make_optimizer(factory: "partial[Optimizer]", groups: list[ParameterGroup], model: nn.Module) -> Optimizer:

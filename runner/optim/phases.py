@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Literal
 
-from runner.clock import Clock
 from runner.config.checks import Count, NonNegative, Positive, Share, read_as
+from runner.config.clock import Clock
 from runner.errors import ConfigError
 from runner.optim.curves import CURVES
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from torch import nn
 from torch.optim import Optimizer
 
-from runner.border import read
 from runner.errors import ConfigError
+from runner.introspection.members import read
 from runner.optim.freezer import Stage
 from runner.optim.lr_multiplier import ParameterGroup
 from runner.optim.optimizer import prepare_state

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from runner.clock import Clock
 from runner.config.checks import NonNegative, Positive, check_value, read_as
+from runner.config.clock import Clock
 from runner.errors import ConfigError, suggestion
 from runner.optim.freezer import Freezer, FreezeRule
 from runner.optim.lr_multiplier import Multiplier, RatioRule

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from runner.clock import Clock
 from runner.config.checks import read_as
+from runner.config.clock import Clock
 from runner.errors import ConfigError, suggestion
 from runner.optim.phases import AbsolutePhase, Chain, read_pieces
 

@@ -10,7 +10,7 @@ from runner.report.curves import BROKEN, Curve, Point, averaged, read_curves, sp
 from runner.report.leaderboard import Leaderboard, Row, text
 from runner.report.panels.study import Study
 from runner.report.runs import StoredRun
-from runner.terminal import shown
+from runner.system.terminal import shown
 
 MOST_ROWS = 24  # settings whose curves are drawn
 _MOST_POINTS = 500

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runner.config.metrics import guess_mode
+from runner.config.run_identity import caveats
 from runner.errors import ConfigError, suggestion
-from runner.origins import caveats
 from runner.report.digits import kept_apart, rounded
 from runner.report.noise import LEVEL, Lead, lead
 from runner.report.runs import StoredRun, differences, identity
 from runner.report.spreadsheet import csv_text
-from runner.terminal import console, plain_table, printable, shown, table
+from runner.system.terminal import console, plain_table, printable, shown, table
 
 _STOPPED = ("pruned", "paused")  # by their sweep, which is no failure
 _MOST_STOPPED, _MOST_COLUMNS = 10, 4  # in a table

@@ -11,7 +11,7 @@ from runner.report.figures import MOST_ROWS, colour, figures, repeat_name, row_n
 from runner.report.leaderboard import Leaderboard, Row, text
 from runner.report.panels import panels
 from runner.report.runs import StoredRun
-from runner.terminal import shown
+from runner.system.terminal import shown
 
 _FIRST_ROWS = 12  # of the table, until all are asked for
 _MOST_COLUMNS = 2  # of test/ metrics

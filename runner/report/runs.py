@@ -9,14 +9,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from runner import origins
-from runner.config.names import ours, with_defaults
+from runner.config import run_identity
+from runner.config.names import builtin_value, with_defaults
 from runner.config.options import comparable
 from runner.config.secrets import masked
 from runner.config.tree import flatten, override_key, select, under
 from runner.errors import ConfigError
-from runner.run_dir import SWEEP_FILE, RunDir, is_locked, read_record
-from runner.sweep_record import StoredSweep
+from runner.store.run_dir import SWEEP_FILE, RunDir, is_locked, read_record
+from runner.store.sweep_record import StoredSweep
 
 
 @dataclass
@@ -52,7 +52,7 @@ class StoredRun:
     @cached_property
     def over(self) -> list[str]:
         """The keys of `sweep.over`, in which the repeats of this run's setting differ."""
-        keys = ours(self.record.get("config", {}) if self.record.get("format", 1) > 2 else {}, "sweep.over")
+        keys = builtin_value(self.record.get("config", {}) if self.record.get("format", 1) > 2 else {}, "sweep.over")
         return [key for key in keys if key != "data.fold" or self.fold is not None]
 
     @cached_property
@@ -72,7 +72,7 @@ class StoredRun:
     @property
     def fold(self) -> int | None:
         """None too where data.fold is the user's own key, as it is in every run of format 1."""
-        return ours(self.record.get("config", {}), "data.fold") if self.record.get("format", 1) > 1 else None
+        return builtin_value(self.record.get("config", {}), "data.fold") if self.record.get("format", 1) > 1 else None
 
     def is_copy_of(self, other: "StoredRun") -> bool:
         """Of two runs of one setting, seed and fold. The logged times tell a copy from a second run."""
@@ -128,7 +128,7 @@ def differences(runs: list[StoredRun]) -> list[dict[str, Any]]:
     A group with different options counts once (`optimizer`), not by every key in which the options differ.
     """
     known = [run for run in runs if "config" in run.record]
-    harmless = {key for run in known for key in origins.harmless_changes(run.record)}
+    harmless = {key for run in known for key in run_identity.harmless_changes(run.record)}
     groups = [group for group in _varying([run.choices for run in known]) if group not in harmless]
     typed = {override_key(override) for run in known for override in run.record["overrides"]}
     alike: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
@@ -160,9 +160,9 @@ def _add_origins(runs: list[StoredRun], configs: list[dict[str, Any]]) -> None:
         for config, repeat in zip(configs, repeats, strict=True)
     ]
     columns = {}
-    if any(histories := [origins.history(run.record) for run in runs]):
+    if any(histories := [run_identity.history(run.record) for run in runs]):
         columns["changed on the way"] = histories
-    codes, data = ([find(run.record) for run in runs] for find in (origins.code, origins.data))
+    codes, data = ([find(run.record) for run in runs] for find in (run_identity.code, run_identity.data))
     if len(set(codes) - {None}) > 1:
         columns["code hash"] = _filled(codes, settings)
     if any(len(found) > 1 for found in _known_by(data, data_settings).values()):

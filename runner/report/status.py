@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runner.config.run_identity import caveats
 from runner.errors import ConfigError
-from runner.origins import caveats
 from runner.report.runs import StoredRun, folders_under
-from runner.run_dir import SWEEP_FILE, RunDir, is_locked, lock_host, parse_row, resume_command
-from runner.sweep_record import StoredSweep
+from runner.store.run_dir import SWEEP_FILE, RunDir, is_locked, lock_host, parse_row, resume_command
+from runner.store.sweep_record import StoredSweep
 
 _TAILS = (2**13, 2**18, 2**24)  # bytes; rows from `run.log` can lie between the last loss and the end
 

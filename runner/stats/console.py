@@ -11,9 +11,9 @@ from typing import Any, TextIO
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from runner.config.verbose import is_named, is_verbose, levels
-from runner.files import write_error
-from runner.streams import discard
-from runner.terminal import console, printable, table
+from runner.system.files import write_error
+from runner.system.streams import discard
+from runner.system.terminal import console, printable, table
 
 # The lines that a terminal's progress bar stands in for.
 rows_log = logging.getLogger("runner.rows")

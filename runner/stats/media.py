@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from runner.errors import RunError
-from runner.sharded import is_sharded
 from runner.stats.pictures import stretched
 from runner.stats.reporter import Tracker
+from runner.tensors.sharded import is_sharded
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

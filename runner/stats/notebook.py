@@ -5,7 +5,7 @@ import time
 from html import escape
 from typing import Any
 
-from runner.terminal import plain_table, printable, shown
+from runner.system.terminal import plain_table, printable, shown
 
 _REDRAW_SECONDS = 0.5
 _NOT_RESULTS = ("iter", "eta", "mb_qsize", "lr")

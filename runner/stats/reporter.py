@@ -12,13 +12,13 @@ from typing import Any
 
 from torch import Tensor
 
-from runner.border import methods
 from runner.errors import own_frames
-from runner.files import finite, write_error, write_text
+from runner.introspection.members import methods
 from runner.protocols import Logger
-from runner.run_dir import RunDir, row_kind
 from runner.stats.console import ProgressBar, rows_log
 from runner.stats.notebook import NotebookBar
+from runner.store.run_dir import RunDir, row_kind
+from runner.system.files import finite, write_error, write_text
 
 log = logging.getLogger(__name__)
 _ROW_LINE = re.compile(r'(json_stats|val|test|freezer|guard): (?:iter |.*?"iter": )(\d+)')

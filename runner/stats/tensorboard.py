@@ -18,9 +18,9 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from runner.files import atomic
 from runner.stats.pictures import arranged, heat_map
 from runner.stats.reporter import RunInfo
+from runner.system.files import atomic
 
 log = logging.getLogger(__name__)
 _HEADER, _FOOTER = 12, 4  # bytes around each record: its length and two checksums

@@ -21,9 +21,9 @@ from torch import Tensor
 
 from runner.config.tree import flatten
 from runner.errors import require
-from runner.files import write_text
 from runner.stats.pictures import arranged, heat_map
 from runner.stats.reporter import RunInfo
+from runner.system.files import write_text
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -7,17 +7,19 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
-from runner.distributed import Group
 from runner.errors import Diverged
 from runner.protocols import Batch
-from runner.sharded import whole
 from runner.stats.smoothing import SmoothedValue, Timer, clock_time
 from runner.stats.throughput import Throughput
 from runner.system.devices import backend
+from runner.tensors.sharded import whole
+
+if TYPE_CHECKING:
+    from runner.parallel.group import Group
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -29,7 +31,7 @@ _WAIT_SAMPLE_SECONDS = 5
 
 
 class TrainingStats:
-    def __init__(self, total_steps: int, window: int, group: Group, totals: Sequence[str] = ()) -> None:
+    def __init__(self, total_steps: int, window: int, group: "Group", totals: Sequence[str] = ()) -> None:
         """`totals` name the losses of updates with passes of their own, which are a part of the step's loss."""
         self.total_steps, self.window, self.group, self.totals = total_steps, window, group, totals
         self.series: dict[str, SmoothedValue] = {}

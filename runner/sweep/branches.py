@@ -14,8 +14,8 @@ from runner.config.spec import CodeChoice
 from runner.config.tree import override_key, under
 from runner.errors import ConfigError
 from runner.launch.branch import Fork
-from runner.provenance.copies import latest_copy
-from runner.run_dir import locked
+from runner.store.provenance.copies import latest_copy
+from runner.store.run_dir import locked
 from runner.sweep.children import check_jobs
 from runner.sweep.code import todays_code
 from runner.sweep.directory import SweepDir

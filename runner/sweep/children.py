@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 from runner.config.spec import RunSpec
 from runner.errors import ComponentError, ConfigError
 from runner.launch.signals import StopSignals
-from runner.processes import allow_fork, die_with_parent, share_cores, start_method, stop_signals_held
-from runner.progress import counted
 from runner.stats.console import logging_to_console
+from runner.system.processes import allow_fork, die_with_parent, share_cores, start_method, stop_signals_held
+from runner.system.progress import counted
 
 if TYPE_CHECKING:
-    from runner.build.outline import Outline
+    from runner.assembly.outline import Outline
 
 OUTPUT = "output.log"
 # The first optimizer imports torch._dynamo, which takes as long as torch itself.
@@ -129,7 +129,7 @@ def _silent(parent: int) -> Iterator[None]:
 
 def _outline(parent: int, specs: list[RunSpec], answer: Connection) -> None:
     with _silent(parent):
-        from runner.build.outline import outline
+        from runner.assembly.outline import outline
 
         for spec in specs:
             try:
@@ -142,8 +142,8 @@ def _outline(parent: int, specs: list[RunSpec], answer: Connection) -> None:
 
 def _check(parent: int, specs: list[RunSpec], here: bool, answer: Any) -> None:
     with _silent(parent):
-        from runner.build.preflight import Preflight
-        from runner.hardware import check_ranks
+        from runner.assembly.preflight import Preflight
+        from runner.parallel.hardware import check_ranks
 
         preflight = Preflight()
         for index, spec in enumerate(specs):

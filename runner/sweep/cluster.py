@@ -19,8 +19,8 @@ from runner.config.secrets import concealed
 from runner.config.spec import RunSpec
 from runner.config.tree import escaped, flatten
 from runner.launch.signals import StopSignals
-from runner.processes import start_resource_tracker
 from runner.sweep.directory import SweepDir, continued, objective, status_of
+from runner.system.processes import start_resource_tracker
 
 
 def cluster_job(config: DictConfig) -> float:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from runner.config.spec import CodeChoice, RunSpec
 from runner.errors import ConfigError
-from runner.provenance.copies import changed_files, latest_copy, listed, write_copy
-from runner.provenance.importer import Importer
-from runner.provenance.snapshot import snapshot
-from runner.provenance.usage import named_in, used_files
+from runner.store.provenance.copies import changed_files, latest_copy, listed, write_copy
+from runner.store.provenance.importer import Importer
+from runner.store.provenance.snapshot import snapshot
+from runner.store.provenance.usage import named_in, used_files
 from runner.sweep.directory import SweepDir, continued, thaw
 
 log = logging.getLogger(__name__)

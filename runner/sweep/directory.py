@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from runner.config.spec import RunSpec
-from runner.files import write_json
-from runner.progress import counted
-from runner.run_dir import FORMAT, RunDir, timestamp
-from runner.sweep_record import StoredSweep
+from runner.store.run_dir import FORMAT, RunDir, timestamp
+from runner.store.sweep_record import StoredSweep
+from runner.system.files import write_json
+from runner.system.progress import counted
 
 
 class SweepDir(StoredSweep):

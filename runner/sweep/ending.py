@@ -4,13 +4,13 @@ import logging
 import os
 
 from runner.errors import ConfigError
-from runner.files import write_text
-from runner.processes import EXIT_OUT_OF_TIME
 from runner.report.leaderboard import Leaderboard
 from runner.report.runs import find_runs
-from runner.run_dir import RunDir, resume_command
-from runner.streams import outlasting_reader
+from runner.store.run_dir import RunDir, resume_command
 from runner.sweep.directory import SweepDir
+from runner.system.files import write_text
+from runner.system.processes import EXIT_OUT_OF_TIME
+from runner.system.streams import outlasting_reader
 
 log = logging.getLogger(__name__)
 

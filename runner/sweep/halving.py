@@ -9,16 +9,16 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from runner.clock import RUNGS, Clock, Rung
+from runner.config.clock import RUNGS, Clock, Rung
 from runner.config.settings import SweepSettings
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key
 from runner.errors import ConfigError
-from runner.recorder import Recorder
-from runner.run_dir import RunDir
+from runner.store.recorder import Recorder
+from runner.store.run_dir import RunDir
+from runner.store.sweep_record import Judgement
 from runner.sweep.children import outlines
 from runner.sweep.directory import SweepDir, continued, status_of
-from runner.sweep_record import Judgement
 
 log = logging.getLogger(__name__)
 Settings = dict[str, list[RunSpec]]  # each one's repeats, by the number of its first job

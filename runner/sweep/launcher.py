@@ -22,11 +22,11 @@ from runner.config.spec import RunSpec
 from runner.config.tree import ABSENT, flatten, select
 from runner.config.yaml_text import YamlWriter
 from runner.errors import ConfigError, suggestion
-from runner.files import write_text
-from runner.progress import counted
-from runner.provenance.copies import latest_copy
+from runner.store.provenance.copies import latest_copy
 from runner.sweep.code import todays_code
 from runner.sweep.directory import SweepDir, objective
+from runner.system.files import write_text
+from runner.system.progress import counted
 
 log = logging.getLogger(__name__)
 

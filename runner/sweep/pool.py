@@ -12,15 +12,15 @@ from runner.config.settings import SweepSettings
 from runner.config.spec import RunSpec
 from runner.launch.outcome import record_end
 from runner.launch.signals import StopSignals
-from runner.processes import EXIT_OUT_OF_TIME, describe_exit
-from runner.recorder import Recorder
-from runner.run_dir import RunDir
-from runner.streams import outlasting_reader
+from runner.store.recorder import Recorder
+from runner.store.run_dir import RunDir
 from runner.sweep.children import OUTPUT, start_job, warm_up
 from runner.sweep.directory import SweepDir, continued
 from runner.sweep.ending import Stopped
 from runner.sweep.slots import Slot, machine_slots
 from runner.sweep.view import JobView
+from runner.system.processes import EXIT_OUT_OF_TIME, describe_exit
+from runner.system.streams import outlasting_reader
 
 
 def run_jobs(

@@ -8,9 +8,9 @@ from runner.config.checks import Count, check_value, read_as
 from runner.config.settings import SweepSettings
 from runner.config.spec import CodeChoice
 from runner.errors import ConfigError
-from runner.repair import repaired
-from runner.run_dir import RunDir, locked, refuse_running
+from runner.launch.repair import repaired
 from runner.stats.console import logging_to_console
+from runner.store.run_dir import RunDir, locked, refuse_running
 from runner.sweep.code import take_up
 from runner.sweep.directory import SweepDir
 from runner.sweep.ending import Stopped, conclude

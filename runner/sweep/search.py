@@ -13,11 +13,11 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
-from runner.clock import Rung
 from runner.config.amend import amend
+from runner.config.clock import Rung
 from runner.config.spec import RunSpec
 from runner.config.tree import escaped
-from runner.run_dir import keep_damaged
+from runner.store.run_dir import keep_damaged
 from runner.sweep.directory import SweepDir, objective, status_of, thaw
 from runner.sweep.halving import has_reached, mean_of, score
 

@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.config.spec import RunSpec
-from runner.files import write_json, write_text
-from runner.record import RunRecord
-from runner.run_dir import RunDir
+from runner.store.record import RunRecord
+from runner.store.run_dir import RunDir
+from runner.store.sweep_record import SharedSteps
 from runner.sweep.children import OUTPUT
 from runner.sweep.directory import status_of
-from runner.sweep_record import SharedSteps
+from runner.system.files import write_json, write_text
 
 if TYPE_CHECKING:
-    from runner.build.outline import Outline
+    from runner.assembly.outline import Outline
 
 log = logging.getLogger(__name__)
 # Each job has its own of these.

@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 from runner.config.spec import RunSpec
-from runner.processes import cores, start_method
+from runner.system.processes import cores, start_method
 
 log = logging.getLogger(__name__)
 

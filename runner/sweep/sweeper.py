@@ -13,7 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from runner.config.amend import job_links
 from runner.config.checks import Count, Whole, check_arguments
-from runner.config.names import ours
+from runner.config.names import builtin_value
 from runner.config.tree import flatten, under
 from runner.errors import ConfigError, require
 from runner.sweep.code import todays_code
@@ -46,7 +46,7 @@ class SearchSweeper:
         overrides = {override.key_or_group: override for override in parsed}.values()
         fixed = [o.input_line for o in overrides if not o.is_sweep_override()]
         swept = [o for o in overrides if o.is_sweep_override()]
-        over = ours(OmegaConf.to_container(self.config), "sweep.over")  # type: ignore[arg-type]
+        over = builtin_value(OmegaConf.to_container(self.config), "sweep.over")  # type: ignore[arg-type]
         if swept and all(o.key_or_group in over for o in swept):
             names, over = ", ".join(o.key_or_group for o in swept), []
             log.warning(f"Nothing else is searched, so the trials draw {names}, which sweep.over would make repeats.")
@@ -70,7 +70,7 @@ class SearchSweeper:
             written = flatten(OmegaConf.to_container(composed), lists=True)
             links = job_links({key: value for key, value in written.items() if not under(key, "hydra")})
             bases[json.dumps(options)] = freeze(corners[-1]) | {"job_links": links}
-        if corners[0].config["data"].get("val") is None and not ours(corners[0].config, "data.folds"):
+        if corners[0].config["data"].get("val") is None and not builtin_value(corners[0].config, "data.folds"):
             raise ConfigError("A search needs a validation metric, and data.val is not set. Add a validation set.")
         settings = corners[0].settings.sweep
         if settings.share:

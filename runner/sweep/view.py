@@ -11,10 +11,10 @@ from rich.live import Live
 from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
-from runner.record import RunRecord
 from runner.report.runs import StoredRun
-from runner.run_dir import RunDir, Torn
-from runner.terminal import console, shown, table
+from runner.store.record import RunRecord
+from runner.store.run_dir import RunDir, Torn
+from runner.system.terminal import console, shown, table
 
 log = logging.getLogger(__name__)
 

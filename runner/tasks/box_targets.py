@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runner.border import read
-from runner.layer_summary import untouched
+from runner.introspection.layer_summary import untouched
+from runner.introspection.members import read
 from runner.protocols import DatasetMembers
 from runner.system.devices import CPU, device_of, to_device
-from runner.tasks.fold import Fold
+from runner.tasks.target_scaling import TargetScaling
 
 LAYER = "roi_heads.box_predictor.bbox_pred"
 MOST_IMAGES = 1000
@@ -52,7 +52,7 @@ def measure(model: Any, dataset: Any) -> dict[str, Any]:
 class Normalisation:
     """While installed, the box head trains on normalised targets and its predictions are scaled back."""
 
-    def __init__(self, model: Any, fold: Fold) -> None:
+    def __init__(self, model: Any, fold: TargetScaling) -> None:
         self.heads = model.roi_heads
         self.mean, self.std = torch.tensor(fold.mean), torch.tensor(fold.std)
         self.heads.box_coder = _plain_coder()

@@ -16,7 +16,7 @@ from runner.tasks.means import Means
 from runner.tasks.mixing import check_mixable, mixed, mixed_labels
 
 if TYPE_CHECKING:
-    from runner.build.facts import Facts
+    from runner.assembly.data.facts import Facts
 
 log = logging.getLogger(__name__)
 

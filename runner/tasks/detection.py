@@ -10,8 +10,8 @@ from runner.errors import ConfigError, require
 from runner.protocols import Output
 from runner.tasks import box_targets
 from runner.tasks.conventions import require_task
-from runner.tasks.fold import Fold
 from runner.tasks.mean_ap import MeanAP
+from runner.tasks.target_scaling import TargetScaling
 
 
 class Detection:
@@ -21,7 +21,7 @@ class Detection:
         require("pycocotools", "detection")
         self.normalize_boxes, self.min_score, self.plain_cocoeval = normalize_boxes, min_score, plain_cocoeval
         self.classes: list[str] | None = None
-        self.fold: Fold | None = None
+        self.fold: TargetScaling | None = None
         if type(self).collate is Detection.collate:  # A bound method would take the model into each spawned worker.
             vars(self)["collate"] = _as_lists
 
@@ -37,7 +37,7 @@ class Detection:
                 f"task.normalize_boxes needs the box head of a Faster R-CNN, which {type(model).__name__} lacks.\n"
                 "Use model=faster_rcnn, or set it to false for another detector."
             )
-        self.fold = Fold(**facts.remember("box_fold", lambda: box_targets.measure(model, facts.train)))
+        self.fold = TargetScaling(**facts.remember("box_fold", lambda: box_targets.measure(model, facts.train)))
         self.normalisation = box_targets.Normalisation(model, self.fold)
 
     def collate(self, items: list[Any]) -> Any:
@@ -49,7 +49,7 @@ class Detection:
     def evaluator(self) -> MeanAP:
         return MeanAP(self.classes, self.plain_cocoeval)
 
-    def folds(self) -> list[Fold]:
+    def folds(self) -> list[TargetScaling]:
         return [self.fold] if self.fold else []
 
     def infer(self, model: nn.Module, images: list[Tensor]) -> Any:

@@ -14,7 +14,7 @@ from runner.protocols import Output
 from runner.tasks.conventions import IGNORED, pair
 
 if TYPE_CHECKING:
-    from runner.build.facts import Facts
+    from runner.assembly.data.facts import Facts
 
 ClassWeights = Sequence[NonNegative] | Literal["balanced"] | None
 _SMALLEST_MARKER = 99

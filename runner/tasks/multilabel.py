@@ -16,7 +16,7 @@ from runner.tasks.conventions import forward, pair, precise, require_task, unlab
 from runner.tasks.tallies import Tallies
 
 if TYPE_CHECKING:
-    from runner.build.facts import Facts
+    from runner.assembly.data.facts import Facts
 
 
 class Multilabel:

@@ -11,12 +11,12 @@ from torch.nn import functional as F
 from torch.utils.data import default_collate
 
 from runner.errors import RunError
-from runner.layer_summary import untouched
+from runner.introspection.layer_summary import untouched
 from runner.protocols import Output
 from runner.system.devices import device_of, to_device
 from runner.tasks.conventions import forward, pair, require_task, unlabelled
-from runner.tasks.fold import Fold, loses_differences
 from runner.tasks.labels import training_targets
+from runner.tasks.target_scaling import TargetScaling, loses_differences
 
 log = logging.getLogger(__name__)
 _LOSSES: dict[str, Any] = {"mse": F.mse_loss, "mae": F.l1_loss, "huber": F.huber_loss}
@@ -34,7 +34,7 @@ class Regression(nn.Module):
         super().__init__()
         self.loss, self.standardize = _LOSSES[loss], standardize
         self.keep_offset = keep_offset
-        self.fold: Fold | None = None
+        self.fold: TargetScaling | None = None
         self.offset: Tensor | None = None  # No buffer, since not every device has double precision.
         self.register_buffer("mean", torch.zeros(()), persistent=False)
         self.register_buffer("std", torch.ones(()), persistent=False)
@@ -46,7 +46,7 @@ class Regression(nn.Module):
         if self.standardize and (
             fold := facts.remember("target_fold", lambda: _measure(model, facts, self.keep_offset))
         ):
-            self.fold = Fold(**fold)
+            self.fold = TargetScaling(**fold)
             self.mean, self.std = torch.tensor(self.fold.mean), torch.tensor(self.fold.std)
             if self.fold.offset:
                 self.offset = torch.tensor(self.fold.offset, dtype=torch.float64)
@@ -71,7 +71,7 @@ class Regression(nn.Module):
         values = self.unshifted(outputs.float() * self.std + self.mean)
         return values.squeeze(1), targets.to(values.dtype).squeeze(1)
 
-    def folds(self) -> list[Fold]:
+    def folds(self) -> list[TargetScaling]:
         return [self.fold] if self.fold else []
 
     def evaluator(self) -> "Errors":

@@ -11,14 +11,14 @@ from torch.nn import functional as F
 
 from runner.config.checks import Fraction
 from runner.errors import ConfigError
-from runner.progress import counted
 from runner.protocols import Output
+from runner.system.progress import counted
 from runner.tasks.conventions import IGNORED, forward, pair, precise, require_task, unlabelled
 from runner.tasks.labels import ClassWeights, CrossEntropy, check_labels, labelled
 from runner.tasks.tallies import Tallies
 
 if TYPE_CHECKING:
-    from runner.build.facts import Facts
+    from runner.assembly.data.facts import Facts
 
 
 class Segmentation:

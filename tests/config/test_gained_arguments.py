@@ -1,6 +1,6 @@
 import pytest
 
-from runner.build import components
+from runner.assembly import instantiate
 from runner.config.options import comparable
 from runner.config.tree import flatten, select
 
@@ -32,7 +32,7 @@ def named(warmup_first=None, **others):
 @pytest.mark.parametrize(("overrides", "key", "released"), RELEASED)
 def test_an_own_target_over_an_option_gets_no_argument_that_is_new(compose, overrides, key, released):
     node = select(compose(*overrides, f"{key}._target_={__name__}.anything").config, key)
-    arguments = components.build(key, node)
+    arguments = instantiate.build(key, node)
     assert len(arguments) < len(node) - 1
     assert not arguments.keys() & GAINED
     assert released is None or arguments.keys() >= released
@@ -41,7 +41,7 @@ def test_an_own_target_over_an_option_gets_no_argument_that_is_new(compose, over
 def test_it_gets_one_that_it_names_or_that_was_set(compose):
     def made(target, *overrides):
         config = compose("lr_policy=linear", f"lr_policy._target_={__name__}.{target}", *overrides).config
-        return components.build("lr_policy", config["lr_policy"])
+        return instantiate.build("lr_policy", config["lr_policy"])
 
     assert made("named") is False
     assert made("anything", "+lr_policy.warmup_first=true")["warmup_first"] is True
@@ -51,5 +51,5 @@ def test_it_gets_one_that_it_names_or_that_was_set(compose):
 def test_a_run_from_before_the_new_arguments_compares_as_equal(compose, overrides, key):
     config = compose(*overrides).config
     node = select(config, key)
-    older = components.build(key, node | {"_target_": f"{__name__}.anything"}) | {"_target_": node["_target_"]}
+    older = instantiate.build(key, node | {"_target_": f"{__name__}.anything"}) | {"_target_": node["_target_"]}
     assert comparable(flatten(older, key)) == comparable(flatten(node, key))

@@ -5,7 +5,7 @@ import pytest
 
 from runner.config.amend import amend, changes
 from runner.config.ignored import ignored_settings
-from runner.config.names import NAMES, OWN, ours, with_defaults
+from runner.config.names import NAMES, OWN, builtin_value, with_defaults
 from runner.config.resume import resume_spec
 from runner.config.spec import RunSpec
 from runner.config.tree import select
@@ -33,7 +33,7 @@ def test_the_table_has_the_defaults_of_conf(compose):
 def test_our_form_is_taken_with_or_without_a_plus(compose, plus):
     spec = compose(f"{plus}trainer.val_batches=3", plus + TYPED_NODE, f"{plus}debug=smoke")
     assert (spec.settings.trainer.val_batches, spec.settings.debug.mode) == (3, "smoke")
-    assert ours(spec.config, "data.test") == NODE
+    assert builtin_value(spec.config, "data.test") == NODE
     assert OWN not in spec.config and ignored_settings(spec, spec.overrides) == {}
 
 
@@ -41,7 +41,7 @@ def test_our_form_is_taken_from_a_file_and_through_an_interpolation(compose, wri
     write({"own/experiment/e.yaml": GLOBAL + "n: 4\ntrainer: {val_batches: '${n}'}\ndata: {test: '${data.val}'}"})
     spec = compose("experiment=e")
     assert spec.settings.trainer.val_batches == 4
-    assert ours(spec.config, "data.test") == spec.config["data"]["val"]
+    assert builtin_value(spec.config, "data.test") == spec.config["data"]["val"]
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_a_name_that_the_user_had_stays_theirs_and_inert(compose, write, recipe,
     spec = compose("experiment=e", *overrides.split())
     assert select(spec.config, key) == value
     assert spec.config[OWN] == [key]
-    assert ours(spec.config, key) == NAMES[key].default
+    assert builtin_value(spec.config, key) == NAMES[key].default
     assert (spec.settings.debug.mode, spec.settings.trainer.val_batches) == (None, None)
     assert (key in ignored_settings(spec, spec.overrides)) == ("$" not in recipe + overrides)
 
@@ -136,7 +136,7 @@ def test_every_name_of_a_format_1_run_or_plan_is_the_users():
 def test_a_format_1_run_takes_new_keys_and_lacking_them_is_no_change():
     stored = RunSpec.from_record("run", released())
     assert changes(stored, amend(stored, ["trainer.val_batches=3"])) == {"trainer.val_batches": (None, 3)}
-    assert ours(amend(stored, [TYPED_NODE]).config, "data.test") == NODE
+    assert builtin_value(amend(stored, [TYPED_NODE]).config, "data.test") == NODE
     assert changes(stored, amend(stored, ["trainer.val_batches=null", "debug.mode=null"])) == {}
     assert amend(stored, ["+data.test=foo.csv"]).config[OWN] == ["data.test"]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.redaction import says_secret
+from runner.store.redaction import says_secret
 from tests.support.runs import TINY, record
 
 VALUE = "s3cr3t-0123456789"

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 import torch
 
-from runner.data import fashion_mnist
-from runner.data.digits import Digits
-from runner.data.fashion_mnist import FashionMNIST
-from runner.data.torchvision_sets import CIFAR10
+from runner.data.images import fashion_mnist
+from runner.data.images.digits import Digits
+from runner.data.images.fashion_mnist import FashionMNIST
+from runner.data.images.torchvision_sets import CIFAR10
 from runner.errors import ConfigError
 from tests.support.runs import record
 

@@ -6,8 +6,8 @@ from itertools import pairwise
 import pytest
 import torch
 
-from runner.adapters.changes import fingerprints
-from runner.adapters.checksum import crc32
+from runner.checkpoint.changes import fingerprints
+from runner.checkpoint.checksum import crc32
 from tests.support.dispatched import Dispatched
 from tests.support.runs import assert_close, callback, weights
 

@@ -115,6 +115,6 @@ def test_data_that_uses_the_device_gets_no_workers(device):
 
 @pytest.mark.parametrize(("jobs", "workers"), [(1, 8), (4, 3), (16, 0)])
 def test_a_sweeps_jobs_divide_the_workers(device, monkeypatch, jobs, workers):
-    monkeypatch.setattr("runner.processes.cores", lambda: 16)
+    monkeypatch.setattr("runner.system.processes.cores", lambda: 16)
     monkeypatch.setenv("RUNNER_PARALLEL_JOBS", str(jobs))
     assert MultiEpoch(Source(Blobs(8), Order(8, 4)), torch.device(device)).num_workers == workers

@@ -3,7 +3,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from runner.config.compose import CONF
-from runner.data.digits import Digits
+from runner.data.images.digits import Digits
 from tests.device.cases import (
     RECIPES,
     assert_agree,

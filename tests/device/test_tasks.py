@@ -59,7 +59,7 @@ def segmentation(*overrides):
 
 def multilabel():
     Image.new("L", (4, 4), 200).save("new.png")
-    reader = "+data.predict={_target_:runner.data.image_files.SmallImageFiles,input_shape:[1,4,4]}"
+    reader = "+data.predict={_target_:runner.data.images.files.SmallImageFiles,input_shape:[1,4,4]}"
     scores = metric("ap", "AveragePrecision", "task:multilabel,num_labels:3")
     return Case([*TINY, "task=multilabel", "task.threshold=0.1", *data("hot"), reader, scores], ["new.png"])
 

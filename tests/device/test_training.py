@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from runner.data.image_folder import ImageFolder
-from runner.data.preprocessing import Preprocessing
+from runner.data.images.folder import ImageFolder
+from runner.data.images.preprocessing import Preprocessing
 from runner.loader.augment import Augment
 from runner.loader.multi_epoch import MultiEpoch
 from runner.loader.order import Order

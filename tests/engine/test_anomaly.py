@@ -9,17 +9,20 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from runner import Output
-from runner.engine.anomaly import watch_for_nan
-from runner.engine.unit import Unit
+from runner.engine.debug.anomaly import watch_for_nan
 from runner.errors import RunError
+from runner.tasks.task_module import TaskModule
 from tests.support.anomalies import Apply, Net, batch, rank, root_of_zero, task, trained
 
 
 def report(model, task=task, given=None, steps=1):
-    unit = Unit(model, task)
-    with pytest.raises(RunError, match=r"^NaN at step 7: ") as caught, watch_for_nan(unit, lambda: 7, backward=True):
-        unit(given) if given else trained(unit, unit, steps)
-    assert not any(layer._forward_hooks or layer._forward_pre_hooks for layer in unit.modules())
+    task_module = TaskModule(model, task)
+    with (
+        pytest.raises(RunError, match=r"^NaN at step 7: ") as caught,
+        watch_for_nan(task_module, lambda: 7, backward=True),
+    ):
+        task_module(given) if given else trained(task_module, task_module, steps)
+    assert not any(layer._forward_hooks or layer._forward_pre_hooks for layer in task_module.modules())
     return str(caught.value)
 
 
@@ -72,10 +75,10 @@ def test_a_backward_pass_is_named_unless_it_is_not_watched():
     assert "backward pass of the model (Net)" in report(Net(between=root_of_zero))
     in_loss = report(Net(), lambda model, batch: Output({"loss": root_of_zero(model(batch)["scores"][0]).sum()}))
     assert "backward pass of the task's loss" in in_loss
-    unit = Unit(Net(root_of_zero), task)
-    with watch_for_nan(unit, lambda: 7, backward=False):
-        unit(batch())[0].backward()
-    assert unit.model.body[0].weight.grad.isnan().any()
+    task_module = TaskModule(Net(root_of_zero), task)
+    with watch_for_nan(task_module, lambda: 7, backward=False):
+        task_module(batch())[0].backward()
+    assert task_module.model.body[0].weight.grad.isnan().any()
 
 
 def test_an_inf_gradient_is_traced_to_its_layer_when_a_later_node_or_the_optimizer_makes_the_nan():
@@ -89,13 +92,13 @@ def test_an_inf_gradient_is_traced_to_its_layer_when_a_later_node_or_the_optimiz
 
 
 def test_validation_is_watched():
-    unit = Unit(Net(negative_log), task)
+    task_module = TaskModule(Net(negative_log), task)
     evaluator = SimpleNamespace(update=lambda model, batch, samples: task(model, batch) and None)
-    with watch_for_nan(unit, lambda: 7, backward=True), torch.no_grad():
+    with watch_for_nan(task_module, lambda: 7, backward=True), torch.no_grad():
         with pytest.raises(RunError, match=r'"body\.2"'):
-            unit(batch(), evaluator, 6)
-        unit.model.body[2].function = torch.tanh
-        assert unit(batch(), evaluator=evaluator, samples=6) is None and unit(None) == 0
+            task_module(batch(), evaluator, 6)
+        task_module.model.body[2].function = torch.tanh
+        assert task_module(batch(), evaluator=evaluator, samples=6) is None and task_module(None) == 0
 
 
 class Masked(nn.Module):
@@ -130,11 +133,11 @@ class Indirect(nn.Module):
     ],
 )
 def test_a_sound_model_trains_to_the_same_weights(layer):
-    def unit():
+    def task_module():
         torch.manual_seed(0)
-        return Unit(Net(layer()), task)
+        return TaskModule(Net(layer()), task)
 
-    plain, watched = unit(), unit()
+    plain, watched = task_module(), task_module()
     with watch_for_nan(watched, lambda: 7, backward=True):
         found = trained(watched, watched)
     assert found == trained(plain, plain)

@@ -5,7 +5,7 @@ import torch
 import torch._dynamo
 
 import runner
-from runner.engine.update_rules import initial_state, rule_for
+from runner.engine.compiling.update_rules import initial_state, rule_for
 from tests.support.plain import PLAIN, plain_loop
 from tests.support.runs import PARTS, TINY, assert_close, assert_same_run, callback, rows, task, weights
 
@@ -132,7 +132,7 @@ def test_changing_lengths_stop_compiling_and_match_eager(tracing_only):
 
 
 def test_a_large_models_graph_leaves_the_update_out(train, tracing_only, monkeypatch):
-    monkeypatch.setattr("runner.engine.compiled._SMALL", 10)
+    monkeypatch.setattr("runner.engine.compiling.step._SMALL", 10)
     compiled = train("trainer.compile=true")
     assert "pass as one graph" in train.result.out
     assert_close(weights(compiled), weights(train()))

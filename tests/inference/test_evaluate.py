@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 import runner
-from runner.data.coco import COCO
+from runner.data.detection.coco import COCO
 from runner.inference.locations import pointed_at
 from tests.support.parts import Blobs, Net
 from tests.support.runs import ROOT, record
@@ -110,7 +110,7 @@ def test_a_coco_file_finds_its_images(file, images):
     content = {"images": [{"id": 1, "file_name": "a.png"}], "annotations": [], "categories": []}
     Path("new", file).write_text(json.dumps(content))
     for path in (Path("new"), Path("new", file)):
-        node = pointed_at({"_target_": "runner.data.coco.COCO", "annotations": "val.json"}, path.absolute())
+        node = pointed_at({"_target_": "runner.data.detection.coco.COCO", "annotations": "val.json"}, path.absolute())
         assert len(COCO(node["root"], node["images"], node["annotations"])) == 1
 
 

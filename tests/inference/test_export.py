@@ -10,7 +10,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import nn
 
-from runner.data.pipeline import Pipeline
+from runner.data.images.pipeline import Pipeline
 from runner.inference.exporter import Exporter
 from runner.models.zoo import timm_model
 from tests.support.runs import record, weights

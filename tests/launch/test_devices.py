@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from runner import processes
 from runner.config.settings import LauncherSettings
 from runner.launch import rendezvous, torchrun
 from runner.sweep import slots
+from runner.system import processes
 from tests.launch.test_nodes import free_port
 from tests.support.runs import TINY
 

@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 from torch.distributed.elastic.rendezvous import RendezvousTimeoutError
 
-from runner.launch import meeting as meeting_module
-from runner.launch import outside
+from runner.launch import elastic_rendezvous, outside
 from tests.launch.test_nodes import free_port
 from tests.support.elastic import CONFIG, SLOW, assert_ends_like_one_rank, meeting, the_run, trains_on
 from tests.support.runs import TINY
@@ -56,9 +55,9 @@ def test_a_node_that_cannot_serve_the_store_waits_for_it_and_then_gives_up(monke
     def elsewhere(host, port):
         raise OSError("Cannot assign requested address")
 
-    monkeypatch.setattr(meeting_module, "_listen", elsewhere)
+    monkeypatch.setattr(elastic_rendezvous, "_listen", elsewhere)
     with pytest.raises(RendezvousTimeoutError, match="Nothing answered"):
-        meeting_module._reach("127.0.0.1", free_port(), 0.3)
+        elastic_rendezvous._reach("127.0.0.1", free_port(), 0.3)
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from runner.loader.in_memory import InMemory
 from runner.loader.multi_epoch import MultiEpoch
 from runner.loader.order import Order
 from runner.loader.source import Source
-from runner.seeding import mix
 from runner.system.devices import CPU
+from runner.system.seeding import mix
 from tests.support.parts import Blobs, blobs
 from tests.support.runs import PARTS, assert_same_run, weights
 

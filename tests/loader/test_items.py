@@ -13,7 +13,7 @@ from runner.loader.augment import Augment
 from runner.loader.multi_epoch import MultiEpoch
 from runner.loader.order import Order
 from runner.loader.source import Source
-from runner.seeding import Stream, derive, mix, reseed
+from runner.system.seeding import Stream, derive, mix, reseed
 
 DRAWS = {
     "none": lambda: 0.0,

@@ -8,15 +8,14 @@ import torch
 from torch.utils.data import ConcatDataset, Subset, TensorDataset, WeightedRandomSampler
 
 import runner
-from runner.build.blueprint import read_blueprint
-from runner.build.experiment import Subject
-from runner.build.facts import Facts
-from runner.build.sampling import order_data, order_for
+from runner.assembly.blueprint import read_blueprint
+from runner.assembly.data.facts import Facts
+from runner.assembly.data.sampling import order_data, order_for
+from runner.assembly.experiment import Components
 from runner.cli import main
 from runner.config.compose import composer, make_spec
-from runner.config.names import OWN, ours
+from runner.config.names import OWN, builtin_value
 from runner.config.resume import resume_spec
-from runner.distributed import Group
 from runner.errors import ConfigError
 from runner.loader.augment import Augment
 from runner.loader.in_memory import InMemory
@@ -24,6 +23,7 @@ from runner.loader.multi_epoch import MultiEpoch
 from runner.loader.order import Order
 from runner.loader.per_sample import labels, numbers
 from runner.loader.source import Source
+from runner.parallel.group import Group
 from runner.system.devices import CPU
 from tests.support.runs import EVERYTHING, TINY, assert_close, assert_same_run, record, rows, weights
 from tests.support.samplers import Numbered, rare_digits
@@ -44,8 +44,8 @@ def compose(*overrides):
 
 def order_of(dataset, *overrides):
     blueprint = read_blueprint(compose("loader.batch_size=8", "trainer.epochs=4", *overrides).config)
-    subject = Subject(blueprint.config, blueprint.settings, print, None, Facts({}), dataset, None, None)
-    clock, order = order_data(subject), order_for(subject, Group())
+    components = Components(blueprint.config, blueprint.settings, print, None, Facts({}), dataset, None, None)
+    clock, order = order_data(components), order_for(components, Group())
     assert clock.total_steps == 4 * order.steps_per_epoch
     return order
 
@@ -194,7 +194,7 @@ def test_keys_beside_a_chosen_sampler_are_its_arguments(overrides):
     }.items():
         Path("own", name).parent.mkdir(parents=True)
         Path("own", f"{name}.yaml").write_text(text)
-    node = ours(compose(*overrides.split()).config, "sampler")
+    node = builtin_value(compose(*overrides.split()).config, "sampler")
     assert node["window"] == 3 and node["_target_"].endswith("ByLength")
 
 

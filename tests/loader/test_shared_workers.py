@@ -12,7 +12,7 @@ from runner.loader.multi_epoch import MultiEpoch
 from runner.loader.order import Order
 from runner.loader.shared_workers import share_workers
 from runner.loader.source import Source
-from runner.processes import own_cores
+from runner.system.processes import own_cores
 from tests.support.parts import Blobs, Net
 from tests.support.runs import PARTS, TINY, assert_same_run
 
@@ -78,7 +78,7 @@ def test_shared_workers_give_each_loader_its_own_batches_in_any_order():
 
 @pytest.mark.parametrize(("ranks", "jobs", "share"), [(1, 1, 32), (2, 4, 4), (8, 8, 1)])
 def test_ranks_and_jobs_divide_the_cores(monkeypatch, ranks, jobs, share):
-    monkeypatch.setattr("runner.processes.cores", lambda: 32)
+    monkeypatch.setattr("runner.system.processes.cores", lambda: 32)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
     monkeypatch.setenv("RUNNER_PARALLEL_JOBS", str(jobs))
     assert own_cores() == share

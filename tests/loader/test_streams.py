@@ -184,7 +184,7 @@ def test_its_draws_leave_the_model_alone(train):
 
 
 def test_validation_and_test_score_each_sample_once(train, cli, monkeypatch):
-    monkeypatch.setattr("runner.build.iterable.MOST_SCORED", 100)
+    monkeypatch.setattr("runner.assembly.data.iterable.MOST_SCORED", 100)
     sets = f"+data.val={{a:{{_target_:{STREAMS}.Plain,size:13}},b:{{_target_:{STREAMS}.Plain}}}}"
     options = [*NOTING, "~data.val", sets, stream("Plain", "test", size=41)[1], "loader.num_workers=1"]
     run = train(*options, "trainer.val_batches=2")

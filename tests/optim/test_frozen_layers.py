@@ -2,7 +2,7 @@ import json
 
 from torch import nn
 
-from runner.clock import Clock
+from runner.config.clock import Clock
 from runner.optim.freezer import Freezer
 from runner.optim.frozen_layers import frozen_layers
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from runner.clock import Clock
+from runner.config.clock import Clock
 from runner.errors import ConfigError
 from runner.models.gpt import GPT
 from runner.models.mlp import MLP

@@ -5,7 +5,7 @@ import random
 import pytest
 import torch
 
-from runner.clock import Clock
+from runner.config.clock import Clock
 from runner.optim.lr_policy import Cosine, Linear, MultiStep, Plateau, Step
 from runner.optim.phases import Phases
 from tests.support.runs import PARTS, TINY, rows, shared

@@ -4,7 +4,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from runner.clock import Clock
+from runner.config.clock import Clock
 from runner.optim import siamfcpp
 from runner.optim.freezer import Freezer
 from runner.optim.lr_multiplier import Multiplier, spare_from_decay

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.optim import lr_scheduler as theirs
 
-from runner.clock import Clock
+from runner.config.clock import Clock
 from runner.optim.lr_policy import Cosine
 from tests.support.runs import TINY
 

@@ -25,7 +25,7 @@ def test_a_gpus_log_has_samples_a_second_and_the_share_of_its_peak(train, monkey
     config = [*THAW, "+model.dropout=0.2", "+model.batch_norm=true", "loader.drop_last=true", "log.period=4"]
     plain = train(*config)
     assert not rows(plain, "samples_per_s")
-    monkeypatch.setattr("runner.build.flops.gpu_name", lambda device: "Tesla T4")
+    monkeypatch.setattr("runner.assembly.trials.flops.gpu_name", lambda device: "Tesla T4")
     run = train(*config)
     assert_same_run(run, plain)
     first, head = 2 * 16 * 8, 2 * 8 * 3
@@ -37,6 +37,6 @@ def test_a_gpus_log_has_samples_a_second_and_the_share_of_its_peak(train, monkey
 
 
 def test_an_unknown_gpu_has_no_share_and_the_log_says_why(train, monkeypatch):
-    monkeypatch.setattr("runner.build.flops.gpu_name", lambda device: "New")
+    monkeypatch.setattr("runner.assembly.trials.flops.gpu_name", lambda device: "New")
     run = train()
     assert rows(run, "samples_per_s") and not rows(run, "mfu") and "the peak of New is not known" in train.result.out

@@ -8,10 +8,10 @@ import torch
 from torch import distributed, nn
 
 from runner import Output
-from runner.engine.anomaly import watch_for_nan
-from runner.engine.parallel import Replicated, Sharded
-from runner.engine.unit import Unit
+from runner.engine.debug.anomaly import watch_for_nan
 from runner.errors import RunError
+from runner.parallel.wrappers import Replicated, Sharded
+from runner.tasks.task_module import TaskModule
 
 
 class Apply(nn.Module):
@@ -48,14 +48,14 @@ def root_of_zero(x):
     return (x - x.detach()).square().sqrt() + x
 
 
-def trained(unit, forward, steps=3):
+def trained(task_module, forward, steps=3):
     torch.manual_seed(1)
-    optimizer = torch.optim.Adam(unit.parameters(), 0.1)
+    optimizer = torch.optim.Adam(task_module.parameters(), 0.1)
     for _ in range(steps):
         optimizer.zero_grad()
         forward(batch())[0].backward()
         optimizer.step()
-    return torch.cat([getattr(p, "full_tensor", p.detach)().flatten() for p in unit.parameters()]).tolist()
+    return torch.cat([getattr(p, "full_tensor", p.detach)().flatten() for p in task_module.parameters()]).tolist()
 
 
 def rank(number):
@@ -65,19 +65,19 @@ def rank(number):
     for kind in ("ddp", "fsdp"):
 
         def wrapped(model, kind=kind):
-            unit = Unit(model, task)
+            task_module = TaskModule(model, task)
             group = SimpleNamespace(device=torch.device("cpu"), size=2)
-            return Replicated(unit, False) if kind == "ddp" else Sharded(unit, group)
+            return Replicated(task_module, False) if kind == "ddp" else Sharded(task_module, group)
 
         spoiled = Net()
         spoiled.body[0].weight.data[0, 0] = torch.nan  # in the shard of rank 0 alone
         (plain := wrapped(Net())).rewire()
-        expected, found[kind] = trained(plain.unit, plain.forward), []
+        expected, found[kind] = trained(plain.task_module, plain.forward), []
         for parallel in map(wrapped, (Net(), spoiled, Net(root_of_zero))):
             try:
-                with watch_for_nan(parallel.unit, lambda: 7, backward=True):
+                with watch_for_nan(parallel.task_module, lambda: 7, backward=True):
                     parallel.rewire()
-                    found[kind].append(trained(parallel.unit, parallel.forward) == expected)
+                    found[kind].append(trained(parallel.task_module, parallel.forward) == expected)
             except RunError as error:
                 found[kind].append(str(error))
     Path(f"{number}.json").write_text(json.dumps(found))

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch.nn import functional as F
 
 from runner import Output
-from runner.data.digits import Digits
+from runner.data.images.digits import Digits
 from tests.support.parts import Blobs, Net
 
 

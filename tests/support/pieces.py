@@ -5,9 +5,9 @@ import torch
 from torch import nn
 from torch.distributed.fsdp import FSDPModule
 
-from runner.build.sharding import layers, pieces
-from runner.deferred import tensor
+from runner.assembly.sharding import layers, pieces
 from runner.models.gpt import GPT
+from runner.tensors.deferred import tensor
 from tests.support.parts import Net
 
 LIMITS = ((tensor, "LARGE", 64), (pieces, "SMALL", 0), (layers, "LARGE", 64))

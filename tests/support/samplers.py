@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.utils.data import Subset
 
-from runner.data.digits import Digits
+from runner.data.images.digits import Digits
 
 
 def rare_digits():

@@ -2,8 +2,8 @@
 
 import sys
 
-from runner import processes
 from runner.loader import multi_epoch
+from runner.system import processes
 from tests.support.processes import _child
 
 

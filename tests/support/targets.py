@@ -6,7 +6,7 @@ from torch.nn import functional as F
 from torch.utils.data import TensorDataset
 
 from runner import Output
-from runner.data.digits import Digits
+from runner.data.images.digits import Digits
 from tests.support.parts import blobs
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.clock import Clock, Rung
+from runner.config.clock import Clock, Rung
 from tests.support.processes import alive, wait_for
 from tests.support.runs import TINY, assert_same_run, callback, record, rows
 

@@ -13,12 +13,12 @@ from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import box_convert, box_iou
 
-from runner.data.voc import VOC
+from runner.data.detection.voc import VOC
 from runner.models.faster_rcnn import faster_rcnn
 from runner.tasks import box_targets
 from runner.tasks.detection import Detection
-from runner.tasks.fold import Fold
 from runner.tasks.mean_ap import MeanAP
+from runner.tasks.target_scaling import TargetScaling
 from tests.support.boxes import voc_object, write_voc
 from tests.support.runs import assert_same_run, callback, record, rows, weights
 
@@ -78,7 +78,7 @@ def test_statistics_are_those_of_the_matched_anchors_and_training_uses_them(squa
 
     reds = [squares[index][1]["boxes"] for index in (0, 2)]
     deltas = torch.cat([delta(box, torch.cat([anchors[box_iou(anchors, box)[:, 0] >= 0.5], box])) for box in reds])
-    fold = Fold(**box_targets.measure(model, squares))
+    fold = TargetScaling(**box_targets.measure(model, squares))
     assert fold.mean[8:] + fold.std[8:] == pytest.approx(
         deltas.mean(0).tolist() + deltas.std(0, correction=0).tolist(), abs=1e-5
     )

@@ -38,7 +38,7 @@ def test_data_for_another_task_is_refused(cli):
 
 
 def test_a_text_is_encoded_the_same_in_pieces(monkeypatch, tmp_path):
-    from runner.data import text
+    from runner.data.text import characters as text
 
     words = "größer als 🙂 und kleiner\n" * 9
     (tmp_path / "t.txt").write_text(words)

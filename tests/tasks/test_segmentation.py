@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.utils.data import default_collate
 
 import runner
-from runner.data.masks import Masks
+from runner.data.images.masks import Masks
 from tests.support.runs import assert_close, record, weights
 
 BASE = ["task=segmentation", "model=unet", "model.channels=[8,8]", "data=masks", "data.root=set", "data.size=16"]

@@ -1,1 +1,1 @@
-"""What `runner.data.table` is made of. Internal. These import Polars, so import them only when a table is read."""
+"""Tables as data sets. Most modules here import Polars, so import them only when a table is read."""

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from runner.data.tables import doubts
+from runner.data.tables import cell_warnings
 from runner.data.tables.cells import Missing, Numbers, is_numeric
 from runner.data.tables.dates import ORDERS, is_dates, periods, read_dates
 from runner.data.tables.sheet import Sheet, is_filled
@@ -71,7 +71,7 @@ def fit(
     names = [name for name, cells in sheet.columns.items() if name not in skipped and is_filled(cells).any()]
     free, missing = [name for name in names if name not in as_text], spelling.missing
     dated = [name for name in free if spelling.dates != "text" and is_dates(sheet.columns[name], missing)]
-    ids = [name for name in free if drops_ids and name not in dated and doubts.is_codes(sheet.columns[name])]
+    ids = [name for name in free if drops_ids and name not in dated and cell_warnings.is_codes(sheet.columns[name])]
     amounts = [name for name in free if name not in (*dated, *ids) and is_numeric(sheet.columns[name], missing)]
     numbers = Numbers(sheet, amounts, spelling.mark, missing)
     columns: Columns = {}
@@ -80,14 +80,14 @@ def fit(
         if name in dated:
             seconds, order = read_dates(sheet, name, spelling.dates, missing)
             if is_random:
-                doubts.question_order(sheet, name, seconds)
+                cell_warnings.question_order(sheet, name, seconds)
             present = _present(seconds[rows])
             columns[name] = {"dates": order, **_statistics(present), "periods": periods(present), **marked}
         elif name in amounts:
             values = numbers[name]
-            if drops_ids and doubts.numbers_the_rows(name, values):
+            if drops_ids and cell_warnings.numbers_the_rows(name, values):
                 ids.append(name)
-            doubts.question_extremes(sheet, name, values)
+            cell_warnings.question_extremes(sheet, name, values)
             columns[name] = _statistics(_present(values[rows])) | marked
         elif name not in ids and (categories := _categories(sheet, name, rows, name in as_text)):
             columns[name] = {"categories": categories}
@@ -167,7 +167,7 @@ def _categories(sheet: Sheet, name: str, rows: np.ndarray, is_forced: bool) -> l
         )
         return []
     categories = sorted(distinct)
-    doubts.question_categories(sheet, name, categories)
+    cell_warnings.question_categories(sheet, name, categories)
     _report(sheet, name, rows[(cells == "").to_numpy()], "Empty cells form a category")
     return categories
 

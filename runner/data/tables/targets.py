@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from runner.data.tables.cell_warnings import question_categories
 from runner.data.tables.cells import Missing, is_numeric
 from runner.data.tables.columns import places
-from runner.data.tables.doubts import question_categories
 from runner.data.tables.sheet import Sheet
 from runner.errors import ConfigError, suggestion
-from runner.tasks.fold import loses_differences
+from runner.tasks.target_scaling import loses_differences
 
 
 def needs_double(values: np.ndarray) -> bool:

@@ -14,20 +14,20 @@ from runner.config.checks import Auto
 from runner.engine.compiling.shapes import ByShape
 from runner.engine.compiling.tracing import forward_graphs, one_graph, try_eagerly
 from runner.engine.step import autocast
-from runner.engine.unit import Unit
+from runner.tasks.task_module import TaskModule
 
 
 class PassGraph:
     """For one frozen set."""
 
     def __init__(
-        self, unit: Unit, example: Any, device: torch.device, precision: str, cuda_graphs: bool | Auto
+        self, task_module: TaskModule, example: Any, device: torch.device, precision: str, cuda_graphs: bool | Auto
     ) -> None:
-        named = {name: parameter for name, parameter in unit.named_parameters() if parameter.requires_grad}
+        named = {name: parameter for name, parameter in task_module.named_parameters() if parameter.requires_grad}
         self.parameters = list(named.values())
-        trial = try_eagerly(unit, example, self.parameters, device, precision)
+        trial = try_eagerly(task_module, example, self.parameters, device, precision)
         self.counts, self.replays = trial.has_count, trial.wants_replay(cuda_graphs, device)
-        weights, buffers = {name: p.detach() for name, p in named.items()}, dict(unit.named_buffers())
+        weights, buffers = {name: p.detach() for name, p in named.items()}, dict(task_module.named_buffers())
 
         def weighed(output: Any, scale: Tensor | None, share: Tensor | None) -> Any:
             loss, values, count = output
@@ -46,7 +46,7 @@ class PassGraph:
 
         def loss_of(weights: dict[str, Tensor], buffers: dict[str, Tensor], batch: Any, scale: Any, share: Any) -> Any:
             with autocast(device, precision):
-                return weighed(functional_call(unit, (weights, buffers), (batch,)), scale, share)
+                return weighed(functional_call(task_module, (weights, buffers), (batch,)), scale, share)
 
         def run(batch: Any, scale: Tensor | None, share: Tensor | None) -> Any:
             with torch.no_grad():  # In here it is traced away, and costs a step nothing.
@@ -55,7 +55,7 @@ class PassGraph:
 
         def forward(batch: Any, scale: Tensor | None, share: Tensor | None) -> Any:
             with autocast(device, precision):
-                return weighed(unit(batch), scale, share)
+                return weighed(task_module(batch), scale, share)
 
         def run_any_shape(batch: Any, scale: Tensor | None, share: Tensor | None) -> Any:
             """`torch.func` ties a graph to its sizes, so here autograd joins a forward and a backward graph."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from runner.engine.gathering import pass_limit
+from runner.parallel.gathering import pass_limit
 
 _MOST_BATCH_SIZES = 4  # the uneven passes of a full batch, and of an epoch's last
 

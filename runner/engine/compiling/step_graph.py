@@ -9,9 +9,9 @@ from torch.optim import Optimizer
 
 from runner.config.checks import Auto
 from runner.engine.compiling.tracing import one_graph, try_eagerly
+from runner.engine.compiling.update_rules import initial_state, rule_for
 from runner.engine.step import autocast
-from runner.engine.unit import Unit
-from runner.engine.update_rules import initial_state, rule_for
+from runner.tasks.task_module import TaskModule
 
 
 class StepGraph:
@@ -19,7 +19,7 @@ class StepGraph:
 
     def __init__(
         self,
-        unit: Unit,
+        task_module: TaskModule,
         optimizer: Optimizer,
         example: Any,
         device: torch.device,
@@ -27,13 +27,13 @@ class StepGraph:
         clip: float | None,
         cuda_graphs: bool | Auto,
     ) -> None:
-        rule, names = rule_for(optimizer), {parameter: name for name, parameter in unit.named_parameters()}
+        rule, names = rule_for(optimizer), {parameter: name for name, parameter in task_module.named_parameters()}
         assert rule
-        trial = try_eagerly(unit, example, [p for p in names if p.requires_grad], device, precision)
+        trial = try_eagerly(task_module, example, [p for p in names if p.requires_grad], device, precision)
         self.groups, self.replays = optimizer.param_groups, trial.wants_replay(cuda_graphs, device)
         lr = self.lr = torch.zeros(len(self.groups), device=device)  # A tensor, so that a change compiles nothing.
         self.rates: list[float] = []
-        weights, updates, buffers = {}, [], dict(unit.named_buffers())
+        weights, updates, buffers = {}, [], dict(task_module.named_buffers())
         for index, group in enumerate(self.groups):
             for parameter in group["params"]:
                 if parameter.requires_grad:
@@ -42,7 +42,7 @@ class StepGraph:
 
         def loss_of(weights: dict[str, Tensor], buffers: dict[str, Tensor], batch: Any) -> Any:
             with autocast(device, precision):
-                loss, values, count = functional_call(unit, (weights, buffers), (batch,))
+                loss, values, count = functional_call(task_module, (weights, buffers), (batch,))
             extras = values if count is None else values | {"": count}
             return loss, {name: torch.as_tensor(value) for name, value in extras.items()}
 

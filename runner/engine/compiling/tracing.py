@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from runner.config.checks import Auto
 from runner.engine.step import autocast
-from runner.engine.unit import Unit
-from runner.layer_summary import untouched
+from runner.introspection.layer_summary import untouched
 from runner.system.cuda import graph_options
 from runner.system.devices import backend
+from runner.tasks.task_module import TaskModule
 
 log = logging.getLogger(__name__)
 _SMALL_PASS = 256 * 2**20  # bytes
@@ -70,7 +70,9 @@ def one_graph(
     return torch.compile(function, fullgraph=True, dynamic=False, options=options)
 
 
-def try_eagerly(unit: Unit, example: Any, trainable: list[Any], device: torch.device, precision: str) -> Trial:
+def try_eagerly(
+    task_module: TaskModule, example: Any, trainable: list[Any], device: torch.device, precision: str
+) -> Trial:
     if any(parameter._backward_hooks or parameter._post_accumulate_grad_hooks for parameter in trainable):
         raise Unfit("a parameter has a hook on its gradient")
     sizes = [parameter.nbytes for parameter in trainable]
@@ -80,17 +82,17 @@ def try_eagerly(unit: Unit, example: Any, trainable: list[Any], device: torch.de
             sizes.append(tensor.nbytes)
         return tensor.detach()
 
-    modes, buffers = [(layer, layer.training) for layer in unit.modules()], dict(unit.named_buffers())
-    with untouched(unit.model), unit.task.memory_kept(), torch.enable_grad(), autocast(device, precision):
+    modes, buffers = [(layer, layer.training) for layer in task_module.modules()], dict(task_module.named_buffers())
+    with untouched(task_module.model), task_module.task.memory_kept(), torch.enable_grad(), autocast(device, precision):
         for layer, training in modes:
             layer.training = training
         before = random.getstate()
         with torch.autograd.graph.saved_tensors_hooks(measured, lambda tensor: tensor):
-            loss, _, count = unit(example)
+            loss, _, count = task_module(example)
         if random.getstate() != before:
             raise Unfit("the pass draws from Python's `random`")
         gradients = torch.autograd.grad(loss, trainable, allow_unused=True)
-        if replaced := [name for name, buffer in unit.named_buffers() if buffer is not buffers.get(name)]:
+        if replaced := [name for name, buffer in task_module.named_buffers() if buffer is not buffers.get(name)]:
             raise Unfit(f"the buffer {replaced[0].removeprefix('model.')} is replaced, not changed in place")
     if any(gradient is None for gradient in gradients):  # The graph would give it zero, and decay it.
         raise Unfit("some parameters take no part in the loss")

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data._utils import worker
 
-from runner import seeding
 from runner.errors import ConfigError
 from runner.loader.items import NO_SAMPLE
 from runner.loader.iterable.stream import Mark, Place, Reading, Stream
 from runner.loader.source import Source
 from runner.protocols import Batch
-from runner.seeding import derive, reseed
+from runner.system import seeding
+from runner.system.seeding import derive, reseed
 
 _CLOSEST, _FARTHEST = 32, 1024  # samples between two marks
 _BYTES_PER_SAMPLE = 1024  # A larger state is taken more rarely.

@@ -3,20 +3,19 @@
 import logging
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from runner.config.checks import Count
-from runner.distributed import Group
 from runner.errors import ConfigError, RunError
 from runner.loader.iterable.cutting import Arrived, Cut, Message, Note, Replayed, StreamSource
 from runner.loader.iterable.stream import Mark, Place
 from runner.loader.multi_epoch import MultiEpoch
-from runner.progress import counted
 from runner.protocols import Batch
-from runner.seeding import random_state_kept
 from runner.system.devices import CPU
+from runner.system.progress import counted
+from runner.system.seeding import random_state_kept
 
 log = logging.getLogger(__name__)
 _COMPARE_STEPS = 50
@@ -24,6 +23,9 @@ SAME_ON_ALL_RANKS = (
     "Every rank reads the whole stream and runner gives each its share, so take out any sharding by rank "
     "(such as split_dataset_by_node), and give the stream's own generators a fixed seed."
 )
+
+if TYPE_CHECKING:
+    from runner.parallel.group import Group
 
 
 class StreamLoader(MultiEpoch):

@@ -13,15 +13,15 @@ import torch
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import IterableDataset
 
-from runner import seeding
-from runner.border import methods, read
 from runner.errors import ConfigError
+from runner.introspection.members import methods, read
 from runner.loader.iterable.checksum import checksum
 from runner.loader.iterable.copies import fresh_copy
-from runner.progress import counted
 from runner.protocols import DatasetMembers, Stateful
-from runner.seeding import derive, mix, random_state_kept, reseed
+from runner.system import seeding
 from runner.system.devices import CPU
+from runner.system.progress import counted
+from runner.system.seeding import derive, mix, random_state_kept, reseed
 
 log = logging.getLogger(__name__)
 HEAD = 32  # samples that stand for the stream before it is read

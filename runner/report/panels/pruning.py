@@ -4,7 +4,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator
 
-from runner.clock import RUNGS
+from runner.config.clock import RUNGS
 from runner.report.panels import Panel
 from runner.report.panels.drawing import BLUE, PALE, Json, counted, end_mark, figure, hover, line, safe
 from runner.report.panels.study import Study, Sweep, last_step, monitor_of, rung_scores

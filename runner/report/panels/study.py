@@ -11,7 +11,7 @@ from typing import Any
 from runner.errors import ConfigError
 from runner.report.leaderboard import Leaderboard, Row, text
 from runner.report.runs import StoredRun
-from runner.sweep_record import StoredSweep, SweepRecord
+from runner.store.sweep_record import StoredSweep, SweepRecord
 
 
 @dataclass

@@ -1,0 +1,130 @@
+"""All that a run is made of, ready to be made: each part from its config node, or as an object given from Python."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from runner.assembly import instantiate
+from runner.assembly.data.table_keys import with_table_keys
+from runner.config.checks import NonNegative, check_value, read_as
+from runner.config.names import builtin_value
+from runner.config.python_objects import GIVEN, argument_for
+from runner.config.settings import SECTIONS, Settings, read_settings
+from runner.errors import ConfigError
+from runner.loader.augment import Augment
+
+Config = dict[str, Any]
+Auto = Mapping[str, Any]  # the values for arguments that are left as `auto`
+
+
+@dataclass(frozen=True)
+class Part:
+    key: str
+    node: Any
+    objects: Mapping[str, object]
+
+    @property
+    def is_given(self) -> bool:
+        return isinstance(self.node, dict) and GIVEN in self.node
+
+    @property
+    def name(self) -> str:
+        return self.node[GIVEN if self.is_given else "_target_"]
+
+    def check(self, supplied: int = 0) -> None:
+        if self.is_given:
+            self._object()
+        else:
+            instantiate.check(self.key, self.node, supplied=supplied)
+
+    def make(self, auto: Auto | None = None, *first: object) -> Any:
+        return self._object() if self.is_given else instantiate.build(self.key, self.node, auto, *first)
+
+    def maker(self, auto: Auto | None = None) -> Callable[[], Any]:
+        """`make` in two parts: this one fills in `auto`, which may read data and draw random numbers."""
+        return self._object if self.is_given else instantiate.factory(self.key, self.node, auto)
+
+    def make_callable(self, auto: Auto | None = None) -> Any:
+        if self.is_given:
+            return self._object()
+        if isinstance(self.node, str):
+            return instantiate.locate(self.key, self.node)
+        return instantiate.build_callable(self.key, self.node, auto)
+
+    def _object(self) -> object:
+        if self.key not in self.objects:
+            raise ConfigError(
+                f"{self.key} was given from Python as an object ({self.name}), so only Python can give it again: "
+                f"pass {argument_for(self.key)}= to runner.resume or runner.load."
+            )
+        return self.objects[self.key]
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    config: Config  # that it was read from
+    settings: Settings
+    task: Part
+    model: Part
+    data: dict[str, Part]  # of train, val, test and predict, those that are set
+    collate: Part | None
+    augment: Augment
+    policy: Part
+    multiplier: Part
+    freezer: Part
+    optimizer: Part
+    lr: float | None
+    no_decay: bool
+    loader: Part
+    callbacks: dict[str, Part]
+    logger: Part | None
+    sampler: Part | None = None  # None: every sample once
+    adapter: Part | None = None
+
+
+def read_blueprint(config: Config, objects: Mapping[str, object] | None = None) -> Blueprint:
+    """This imports and makes nothing, so a stored run's model needs none of what only training uses."""
+
+    def part(key: str, node: Any) -> Part:
+        return Part(key, node, {} if objects is None else objects)
+
+    data, optimizer = config["data"], config["optimizer"]
+    sets = {"val": data.get("val"), "test": builtin_value(config, "data.test"), "predict": data.get("predict")}
+    sets = {"train": data.get("train")} | {name: node for name, node in sets.items() if node is not None}
+    return Blueprint(
+        config=config,
+        settings=read_settings(config),
+        task=part("task", config["task"]),
+        model=part("model", config["model"]),
+        data={name: part(f"data.{name}", with_table_keys(config, node)) for name, node in sets.items()},
+        collate=None if data.get("collate") is None else part("data.collate", data["collate"]),
+        augment=read_as("data.augment", Augment, data.get("augment") or {}),
+        policy=part("lr_policy", config["lr_policy"]),
+        multiplier=part("lr_multiplier", config["lr_multiplier"]),
+        freezer=part("freezer", config["freezer"]),
+        optimizer=part("optimizer", optimizer),
+        lr=optimizer.get("lr"),
+        no_decay=optimizer.get("no_decay", False),
+        loader=part("loader", loader_node(config)),
+        callbacks={k: part(f"callbacks.{k}", node) for k, node in config["callbacks"].items() if node is not None},
+        logger=None if config["logger"].get("_target_") is None else part("logger", config["logger"]),
+        sampler=None
+        if (sampler := builtin_value(config, "sampler")) == {"_target_": None}
+        else part("sampler", sampler),
+        adapter=part("adapter", adapter) if (adapter := builtin_value(config, "adapter"))["_target_"] else None,
+    )
+
+
+def loader_node(config: Config) -> Config:
+    return {name: value for name, value in config["loader"].items() if name not in SECTIONS["loader"]}
+
+
+def bind_optimizer(node: Config, key: str = "optimizer") -> "partial[Any]":
+    """The optimizer's class with its options, waiting for its parameters."""
+    options = dict(node)
+    check_value(f"{key}.no_decay", options.pop("no_decay", False), bool)
+    for name, value in options.items():
+        if name in ("lr", "momentum", "weight_decay", "eps") and value is not None:
+            check_value(f"{key}.{name}", value, NonNegative if name != "eps" else float | list[Any])
+    return instantiate.factory(key, options, supplied=1)

@@ -1,0 +1,170 @@
+"""Knowing a run's data again: each split's fingerprint, and what a resume does when one has changed."""
+
+import logging
+import random
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+import torch
+from torch.utils.data import IterableDataset, Subset
+
+from runner.assembly.blueprint import Part
+from runner.assembly.data.facts import ENCODING, Facts
+from runner.assembly.data.sampled_items import items_digest
+from runner.assembly.experiment import make_dataset
+from runner.assembly.instantiate import locate
+from runner.config.checks import signature
+from runner.config.clock import Clock
+from runner.config.tree import under
+from runner.data.digests import digest
+from runner.data.folds import View
+from runner.errors import ConfigError
+from runner.introspection.members import read
+from runner.loader.per_sample import as_array
+from runner.protocols import Dataset, DatasetMembers
+from runner.store.record import DataChange, DataRecord, Fingerprint
+
+if TYPE_CHECKING:
+    from runner.loader.iterable.stream import Stream
+
+log = logging.getLogger(__name__)
+
+
+def fingerprint(dataset: Dataset, is_seeded: bool = False) -> Fingerprint:
+    """`is_seeded`: making the data set drew random numbers, so its items may depend on the seed."""
+    source: str | None
+    if isinstance(dataset, IterableDataset):
+        return _of_stream(cast("Stream", dataset), is_seeded)
+    if isinstance(dataset, View):
+        whole = fingerprint(dataset.whole, is_seeded)
+        return {**whole, "samples": len(dataset), "items": digest(whole["items"], dataset.indices), "is_cut": True}
+    if stated := read(DatasetMembers, dataset).content_digests:
+        source, items, is_cut = stated()
+        return {"samples": len(dataset), "items": items, "source": source, "is_cut": is_cut, "sampled": False}
+    if isinstance(dataset, Subset):
+        whole = fingerprint(dataset.dataset)  # type: ignore[arg-type]
+        source, items = whole["source"], digest(whole["items"], as_array(dataset.indices))
+    else:
+        source = items = items_digest(dataset)
+    known = None if is_seeded else source
+    return {"samples": len(dataset), "items": items, "source": known, "is_cut": False, "sampled": True}
+
+
+def _of_stream(stream: "Stream", is_seeded: bool) -> Fingerprint:
+    """Of its first samples. A resume holds those that it reads again against the checkpoint."""
+    items = digest(stream.length, None if stream.repeats is False else tuple(stream.head))
+    source = None if is_seeded or stream.repeats is False else items
+    return {"samples": stream.length, "items": items, "source": source, "is_cut": False, "sampled": True}
+
+
+@dataclass
+class DataCheck:
+    """Makes a run's data sets, and holds each against the one that the run had."""
+
+    before: DataRecord | None = None  # None for a new run, and for one from before fingerprints
+    accept: bool = False
+    step: int = 0  # at which the run is taken up
+    splits: dict[str, Fingerprint] = field(default_factory=dict)
+    changed: list[DataChange] = field(default_factory=list)
+    is_stream: bool = False  # the training data, which then goes on by its place and not by the step
+
+    def bears_on(self, metric: str) -> bool:
+        """Whether the validation set that `metric` is measured on has changed, so that its best is of other data."""
+        # An earlier process may have seen the change, and ended before it saved.
+        splits = [change["split"] for change in self.record()["changes"] if change["step"] >= self.step]
+        return any(metric.startswith(f"{split.replace('.', '/')}/") for split in splits)
+
+    def make(self, part: Part, facts: Facts) -> Dataset:
+        split = part.key.removeprefix("data.")
+        if split == "train" and (self.accept or any(change["accepted"] for change in self._earlier)):
+            facts.data_may_differ, part = True, _encoded_as_before(part, facts)
+        self._keep_first_set(split)
+        state = _random_state()
+        dataset = make_dataset(part, facts)
+        is_fold = split == "val" and isinstance(dataset, View)  # It was made with the training set.
+        is_seeded = self.splits["train"]["source"] is None if is_fold else _random_state() != state
+        self.is_stream = self.is_stream or (split == "train" and isinstance(dataset, IterableDataset))
+        now = self.splits[split] = fingerprint(dataset, is_seeded)
+        old = self.before["splits"].get(split) if self.before else None
+        if old and (old["items"], old["samples"]) != (now["items"], now["samples"]):
+            self._differs(split, old["samples"], now)
+        elif not old and split == "train" and facts.known.get("train_samples", now["samples"]) != now["samples"]:
+            self._differs(split, facts.known["train_samples"], now)
+        elif not self.before and split == "train" and self.accept and "train_samples" in facts.known:
+            # With nothing to hold it against, the user's word is the record.
+            self.changed.append({"step": self.step, "split": split, "samples": [now["samples"]] * 2, "accepted": True})
+        return dataset
+
+    def record(self) -> DataRecord:
+        """For run.json."""
+        return {"splits": self.splits, "changes": [*self._earlier, *self.changed]}
+
+    def announce(self, clock: Clock) -> None:
+        for change in self.changed:
+            split, (old, new) = change["split"], change["samples"]
+            words = [f"data.{split} has changed ({_counts(old, new)}), and the run goes on with it."]
+            if not change["accepted"]:
+                words.append("If that is not meant, stop it and restore the data.")
+            if split == "train" and old != new and not self.is_stream:
+                epoch, done = divmod(self.step, clock.steps_per_epoch)
+                words.append(
+                    f"An epoch now has {clock.steps_per_epoch} steps and the run {clock.total_steps}. The {self.step} "
+                    f"steps done stay done: it goes on after step {done} of epoch {epoch + 1}, in a new order."
+                )
+            if split == "val":
+                words.append("Earlier validations were measured on other data, so the best is sought anew.")
+            elif under(split, "val"):
+                words.append("Its earlier scores were of other data. If it is monitored, the best is sought anew.")
+            if under(split, "val") and self.splits[split]["is_cut"]:
+                words.append("The split is cut anew, so it may now hold samples that the model has trained on.")
+            log.warning(" ".join(words))
+
+    @property
+    def _earlier(self) -> list[DataChange]:
+        return self.before["changes"] if self.before else []
+
+    def _keep_first_set(self, split: str) -> None:
+        earlier = [name for name in self.before["splits"] if under(name, "val")] if self.before else []
+        is_first = under(split, "val") and not any(under(name, "val") for name in self.splits)
+        if is_first and earlier and earlier[0] != split:
+            raise ConfigError(
+                f"data.{split} cannot take the place of data.{earlier[0]} as the first validation set: the best "
+                "checkpoint so far was chosen by that. Keep it first, or start a new run with init_from=."
+            )
+
+    def _differs(self, split: str, samples: int | None, now: Fingerprint) -> None:
+        moves_the_clock = split == "train" and samples != now["samples"]
+        if not self.accept and (moves_the_clock or not now["sampled"]):
+            old = self.before["splits"].get(split) if self.before else None
+            if old and now["is_cut"] and now["source"] and old["source"] == now["source"]:
+                raise ConfigError(
+                    f"data.{split}: another seed or share cuts the same data anew, so validation would get samples "
+                    "that the model has trained on. Keep the run's, or start a new run."
+                )
+            raise ConfigError(
+                f"data.{split} is not the data that this run began with: it has changed "
+                f"({_counts(samples, now['samples'])}).\n"
+                "Restore the data, or resume with --accept-data to go on with it as it is now."
+            )
+        counts = [samples, now["samples"]]
+        self.changed.append({"step": self.step, "split": split, "samples": counts, "accepted": self.accept})
+
+
+def _counts(old: int | None, new: int | None) -> str:
+    if old is None or new is None:
+        return "in its first samples" if old == new else f"its count was {old or 'unknown'} and is {new or 'unknown'}"
+    return f"still {new} samples" if old == new else f"its count was {old} and is now {new}"
+
+
+def _encoded_as_before(part: Part, facts: Facts) -> Part:
+    """The weights have learnt the run's class numbers and column statistics, so changed data is read with those."""
+    if part.is_given or not part.name.startswith("runner.data."):
+        return part
+    takes = signature(locate(part.key, part.name)).parameters
+    return replace(part, node=part.node | {name: "auto" for name in ENCODING if name in takes and name in facts})
+
+
+def _random_state() -> str:
+    numpy_state: Any = np.random.get_state()
+    return digest(torch.get_rng_state().numpy(), *numpy_state, random.getstate())

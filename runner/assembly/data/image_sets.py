@@ -1,0 +1,111 @@
+"""Internal: what a run adds to the image folder's reader: its newer keys, its test set and checks of its classes."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from runner.assembly.blueprint import Config, Part
+from runner.assembly.data.facts import Facts
+from runner.config.names import NAMES, builtin_value
+from runner.data.digests import spread
+from runner.errors import ConfigError
+
+log = logging.getLogger(__name__)
+FOLDER = "runner.data.images.folder.ImageFolder"
+LAYOUT = ("labels", "file_column", "label_column", "split_folders")  # keys of `data`, and the reader's arguments
+_SAMPLED = 16  # images
+
+
+def with_layout(config: Config, part: Part) -> Part:
+    """The keys hold for each reader of the training set's folder."""
+    train = config["data"].get("train")
+    if _is_folder(part.node) and (cache := builtin_value(config, "data.cache")) != "auto":
+        part = replace(part, node=part.node | {"cache": cache})
+    if not (_is_folder(part.node) and _is_folder(train) and part.node.get("root") == train.get("root")):
+        return part
+    return replace(part, node=part.node | _given(config))
+
+
+def layout_of(node: Config) -> dict[str, Any]:
+    return {name: node[name] for name in LAYOUT if name in node}
+
+
+def check_layout(config: Config, train: Part, facts: Facts) -> None:
+    """Before any set is made, and so before a stored run's data would be called changed."""
+    if not _is_folder(train.node):
+        for name in _given(config, (*LAYOUT, "cache")):
+            log.warning(f"data.{name} has no effect: it is for data=image_folder.")
+        return
+    root, classes = Path(train.node["root"]).expanduser(), facts.known.get("classes")
+    if not (classes and root.is_dir()) or layout_of(train.node):
+        return
+    from runner.data.images.split_folders import class_splits, subfolders
+
+    if len(classes) == 1 and facts.get("target_kind") == "class":
+        from runner.data.images.folder import one_class_advice
+
+        advice = one_class_advice(root, classes[0], None) if (root / classes[0]).is_dir() else ""
+        raise ConfigError(f"This run has one class only, so its scores mean nothing. Start a new run. {advice}".strip())
+    if folder := class_splits(root).get("train"):
+        path = folder.relative_to(root).parts
+        if path[0] in classes and path[0] not in [child.name for child in subfolders(folder)]:
+            raise ConfigError(
+                f"This run took the folders of splits in {root} for its classes ({', '.join(classes[:5])}), so its "
+                f"scores mean nothing. Start a new run: it reads the classes in {folder}. "
+                "If those were the classes, add data.split_folders=false."
+            )
+
+
+def check_classes(train: Part, facts: Facts) -> None:
+    """A task that makes no use of classes, as a generator's, may have just one."""
+    if not _is_folder(train.node) or len(facts["classes"]) > 1:
+        return
+    from runner.data.images.folder import one_class_advice
+
+    root = Path(train.node["root"]).expanduser()
+    advice = one_class_advice(root, facts["classes"][0], train.node.get("labels"))
+    if facts.get("target_kind") == "class":
+        raise ConfigError(advice)
+    log.warning(f"{advice} For a task without classes, this is fine.")
+
+
+def say_how_images_are_read(train: Part, dataset: Any) -> None:
+    if not _is_folder(train.node):
+        return
+    from runner.data.folds import View
+    from runner.data.images.reading import opened_image
+
+    folder = dataset.reader if isinstance(dataset, View) else dataset
+    if not (side := folder.pipeline.kept_side()):
+        return
+    for index in spread(len(folder.files), _SAMPLED):
+        with suppress(ConfigError), opened_image(folder.files[index]) as image:
+            if image.format in ("JPEG", "MPO") and min(image.size) >= 2 * side:
+                cache = folder.pipeline.cache
+                kept = f" They are kept in {cache.root} if they fit; data.cache=false keeps none." if cache else ""
+                log.info(
+                    f"Large JPEGs are decoded at reduced size, with sides of {side} pixels or more. "
+                    f"data.reduce_jpegs=false decodes them whole.{kept}"
+                )
+                return
+
+
+def held_back(train: Part) -> dict[str, Part]:
+    """The test set that lies beside the training images, if there is one."""
+    if not _is_folder(train.node) or not (root := Path(train.node["root"]).expanduser()).is_dir():
+        return {}
+    from runner.data.images.folder import has_test_split
+
+    plain: Config = {"split": "test", "classes": "auto", "transforms": [], "min_crop_area": None}
+    return {"test": Part("data.test", train.node | plain, {})} if has_test_split(root, **layout_of(train.node)) else {}
+
+
+def _is_folder(node: object) -> bool:
+    return isinstance(node, dict) and node.get("_target_") == FOLDER
+
+
+def _given(config: Config, names: tuple[str, ...] = LAYOUT) -> dict[str, Any]:
+    values = {name: builtin_value(config, f"data.{name}") for name in names}
+    return {name: value for name, value in values.items() if value != NAMES[f"data.{name}"].default}

@@ -1,0 +1,183 @@
+"""Which data sets a run has: named validation sets, a fold of the training data, and the readers' own test sets."""
+
+import logging
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from runner.assembly.blueprint import Auto, Blueprint, Config, Part
+from runner.assembly.data.facts import Facts
+from runner.assembly.data.image_sets import FOLDER, check_classes, check_layout, held_back, with_layout
+from runner.config.names import builtin_value
+from runner.config.python_objects import GIVEN
+from runner.config.tree import under
+from runner.errors import ConfigError
+from runner.protocols import Dataset
+
+log = logging.getLogger(__name__)
+TABLE = "runner.data.tables.table.Table"
+TEXT, MASKS = "runner.data.text.characters.Characters", "runner.data.images.masks.Masks"
+VOC, COCO, YOLO = "runner.data.detection.voc.VOC", "runner.data.detection.coco.COCO", "runner.data.detection.yolo.YOLO"
+BOXES = (VOC, COCO, YOLO, "runner.data.detection.labelme.Labelme")
+TEXT_TABLE = "runner.data.text.text_table.TextTable"
+ROWS = (TABLE, TEXT_TABLE, "runner.data.text.instructions.Instructions")  # These read `path`, or `val_path`.
+CUT = (FOLDER, *ROWS, TEXT, MASKS, *BOXES)  # These may cut one collection into training and validation.
+CORPUS, HELD_OUT = "runner.data.text.corpus.Corpus", "runner.data.text.corpus.HeldOut"
+_AS_TRAINED = {"columns": "auto", "classes": "auto"}
+
+
+@dataclass(frozen=True)
+class FoldPart(Part):
+    """One side of a fold, as its key says. The node is that of all the training data."""
+
+    folds: int
+    fold: int
+
+    @property
+    def whole(self) -> Part:
+        return Part("data.train", self.node, self.objects)
+
+    def make(self, auto: Auto | None = None, *first: object) -> Any:
+        from runner.assembly.experiment import check_dataset  # That module makes its sets through this one.
+        from runner.data.folds import cut
+        from runner.data.tables.table import Table
+
+        assert isinstance(auto, Facts)
+        is_rest = self.key == self.whole.key
+        if not is_rest and auto.train is not None:
+            return auto.train.held_out  # Made once: a second one might draw other content.
+        whole = self.whole.make(auto)
+        check_dataset(self.whole.key, whole)
+        if isinstance(whole, Table):
+            raise ConfigError(
+                "data.folds: this Table has taken its statistics from all of its rows, the fold's too. Use data=csv."
+            )
+        rest = cut(whole, self.folds, self.fold, auto.get("target_kind"))
+        return rest if is_rest else rest.held_out
+
+    def check(self, supplied: int = 0) -> None:
+        self.whole.check(supplied)
+
+
+def split_parts(blueprint: Blueprint) -> dict[str, Part]:
+    """By split, in the order in which they are made: train, then val or each val.<set>, then test."""
+    config, data = blueprint.config, blueprint.data
+    train, tests = _with_test(config, data["train"], data.get("test"))
+    vals = _named(data["val"]) if "val" in data else {}
+    train = with_layout(config, train)
+    vals, tests = ({split: with_layout(config, part) for split, part in parts.items()} for parts in (vals, tests))
+    if share := builtin_value(config, "data.test_share"):
+        vals = {
+            split: _with(part, test_share=share) if _reads_same_table(part, train) else part
+            for split, part in vals.items()
+        }
+    if (chosen := chosen_fold(config)) is not None:
+        train, vals = _folded(train, vals, *chosen)
+    return {"train": train, **vals, **tests}
+
+
+def set_names(blueprint: Blueprint) -> list[str]:
+    """Empty unless data.val is a map of named sets."""
+    return [split.removeprefix("val.") for split in split_parts(blueprint) if split.startswith("val.")]
+
+
+def chosen_fold(config: Config) -> tuple[int, int] | None:
+    folds, fold = builtin_value(config, "data.folds"), builtin_value(config, "data.fold")
+    if folds is None and fold is not None:
+        raise ConfigError(f"data.fold={fold} needs the number of folds, as in data.folds=5.")
+    if folds is not None and (fold is None or fold >= folds):
+        raise ConfigError(
+            f"data.folds={folds} needs data.fold, from 0 to {folds - 1}. "
+            f"To run them all: --multirun 'data.fold=range({folds})'. If data.fold is a key of your own, rename it."
+        )
+    return None if folds is None else (folds, fold)
+
+
+def make_sets(
+    blueprint: Blueprint, wanted: Sequence[str], facts: Facts, make: Callable[[Part, Facts], Dataset]
+) -> dict[str, Dataset]:
+    """Those of the `wanted` splits that the run has. `facts` learns from the training set."""
+    if not wanted:
+        return {}
+    parts, sets = split_parts(blueprint), {}
+    check_layout(blueprint.config, parts["train"], facts)
+    if "test" in wanted and "test" not in parts and blueprint.config["data"].get("score_test"):
+        parts |= held_back(with_layout(blueprint.config, blueprint.data["train"]))
+    for split, part in parts.items():
+        if under(split, *wanted):
+            sets[split] = make(part, facts)
+            if split == "train":
+                facts.learn_from(sets[split])
+                check_classes(part, facts)
+    if {"train", "val"} <= sets.keys() and (chosen := chosen_fold(blueprint.config)):
+        held, rest = len(sets["val"]), len(sets["train"])
+        unused = " It takes the place of data.val." if "val" in blueprint.data else ""
+        log.info(f"data.fold={chosen[1]} of {chosen[0]} validates on {held} of {held + rest} samples.{unused}")
+    return sets
+
+
+def named_sets(sets: dict[str, Dataset]) -> dict[str, Dataset]:
+    return {split.removeprefix("val."): dataset for split, dataset in sets.items() if split.startswith("val.")}
+
+
+def target_of(part: Part) -> str | None:
+    return part.node.get("_target_") if isinstance(part.node, dict) else None
+
+
+def _with(part: Part, **arguments: object) -> Part:
+    return replace(part, node=part.node | arguments)
+
+
+def _named(val: Part) -> dict[str, Part]:
+    node = val.node
+    if target_of(val) == HELD_OUT and "source" not in node and isinstance(sources := node.get("sources"), dict):
+        node = {name: node | {"source": name} for name, entry in sources.items() if entry is not None}
+        if not node:
+            return {}  # The training set says what is missing.
+    is_map = (
+        isinstance(node, dict) and node and all(entry is None or isinstance(entry, dict) for entry in node.values())
+    )
+    if not is_map:
+        return {"val": val}
+    if odd := [name for name in node if not (isinstance(name, str) and re.fullmatch(r"[\w-]+", name))]:
+        raise ConfigError(f"data.val: {odd[0]!r} cannot name a set. Use text of letters, digits, _ and -.")
+    return {f"val.{k}": Part(f"data.val.{k}", entry, val.objects) for k, entry in node.items() if entry is not None}
+
+
+def _reads_same_table(part: Part, train: Part) -> bool:
+    return target_of(part) == TABLE and part.node.get("path") == train.node.get("path")
+
+
+def _with_test(config: Config, train: Part, test: Part | None) -> tuple[Part, dict[str, Part]]:
+    path, share = builtin_value(config, "data.test_path"), builtin_value(config, "data.test_share")
+    keys = [key for key, value in (("data.test_path", path), ("data.test_share", share), ("data.test", test)) if value]
+    if len(keys) > 1:
+        raise ConfigError(f"{keys[0]} and {keys[1]} both give the test set. Set one to null.")
+    if not (path or share):
+        return train, {"test": test} if test else {}
+    if target_of(train) != TABLE:
+        raise ConfigError(f"{keys[0]} is for tables (data=csv). For other data, give data.test a `_target_` node.")
+    train = _with(train, test_share=share) if share else train
+    where = {"split": "test"} if share else {"split": "all", "path": path}
+    return train, {"test": Part("data.test", train.node | _AS_TRAINED | where | {"val_path": None}, {})}
+
+
+def _folded(train: Part, vals: dict[str, Part], folds: int, fold: int) -> tuple[Part, dict[str, Part]]:
+    if target_of(train) == CORPUS:
+        raise ConfigError("data.folds would cut documents in two. A corpus validates on data.val_share of them.")
+    if any(split != "val" or part.is_given for split, part in vals.items()):
+        given = "named sets" if "val" not in vals else f"val= ({vals['val'].node[GIVEN]})"
+        raise ConfigError(f"data.folds validates on a fold of data.train, so {given} would be ignored. Leave one out.")
+    kind = target_of(train)
+    if kind in CUT:  # No share is held out beside the fold, so the seed has no say.
+        train = _with(train, val_share=0, **({} if kind == TEXT else {"seed": 0}))
+    if kind in ROWS and kind != TABLE and train.node.get("val_path"):
+        raise ConfigError("data.val_path would be ignored: data.folds validates on a fold. Leave one out.")
+    if kind != TABLE:
+        rest = FoldPart(train.key, train.node, train.objects, folds, fold)
+        return rest, {"val": replace(rest, key="data.val")}
+    if train.node.get("val_path"):
+        raise ConfigError("data.val_path would be ignored: data.folds validates on a fold. Give it as data.test_path.")
+    train = _with(train, folds=folds, fold=fold)
+    return train, {"val": Part("data.val", train.node | _AS_TRAINED | {"split": "val"}, {})}

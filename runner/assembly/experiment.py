@@ -1,0 +1,254 @@
+"""Making the task, the data and the model, and working out the run's schedule. `assembly` puts these in order."""
+
+import copy
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+from torch.utils.data import DataLoader, IterableDataset
+
+from runner.assembly.blueprint import Blueprint, Config, Part, bind_optimizer, read_blueprint
+from runner.assembly.data.facts import Facts
+from runner.assembly.data.length import clock_for
+from runner.assembly.data.splits import make_sets, named_sets
+from runner.assembly.instantiate import blamed
+from runner.checkpoint.changes import SEED
+from runner.config.clock import Clock
+from runner.config.settings import Settings
+from runner.errors import ConfigError
+from runner.introspection.layer_summary import untouched
+from runner.introspection.members import read
+from runner.loader.augment import Augment
+from runner.loader.order import Order
+from runner.loader.source import Source
+from runner.models.hub_kernels import settle_hub_kernels
+from runner.models.lora import Attached
+from runner.optim.freezer import Stage
+from runner.optim.lr_multiplier import ParameterGroup, spare_from_decay
+from runner.optim.schedule import rate_at
+from runner.optim.values import Values
+from runner.protocols import Collate, DatasetMembers, ModelMembers, Policy, PolicyMembers
+from runner.system.devices import device_of, to_device
+from runner.system.seeding import seed_everything
+from runner.tasks.bound_task import BoundTask, bound
+from runner.tasks.target_scaling import TargetScaling
+
+if TYPE_CHECKING:
+    from runner.assembly.updates import PlannedUpdate
+    from runner.loader.iterable.stream import Stream
+
+log = logging.getLogger(__name__)
+ADDS_MEANS = "validation_adds_means"  # a fact, so that `eval` reports what the run did
+
+
+@dataclass
+class Components:
+    """A model with its task and its data. A stored run has no training set, and maybe no validation set."""
+
+    config: Config
+    settings: Settings
+    task: Any  # the user's own object
+    model: nn.Module
+    facts: Facts
+    train: Any
+    val: Any
+    collate: Collate | None
+    test: Any = field(default=None, kw_only=True)
+    order: Order | None = field(default=None, kw_only=True)  # a sampler's
+    adapter: Attached | None = field(default=None, kw_only=True)  # a stored run's
+    val_sets: dict[str, Any] = field(default_factory=dict, kw_only=True)  # if they have names; `val` is the first
+    blueprint: Blueprint = field(default=None, kw_only=True)  # type: ignore[assignment]  # None: from `config`
+    bound_task: BoundTask = field(default=None, kw_only=True)  # type: ignore[assignment]  # None: from `task`
+
+    def __post_init__(self) -> None:
+        self.blueprint = self.blueprint or read_blueprint(self.config)
+        self.bound_task = self.bound_task or bound(self.task)
+
+    def sample(self, size: int) -> tuple[Any, int]:
+        """A batch of up to `size` samples, from the validation set if there is one, and its length."""
+        dataset = self.train if self.val is None else self.val
+        if isinstance(dataset, IterableDataset):
+            dataset = cast("Stream", dataset).first(size, self.settings.seed)
+        order = Order(len(dataset), size, self.settings.seed, shuffle=False)
+        return Source(dataset, order, self.collate)[0].parts[0]
+
+    def streams(self) -> "list[Stream]":
+        sets = (self.train, *(self.val_sets.values() or [self.val]), self.test)
+        return [cast("Stream", dataset) for dataset in sets if isinstance(dataset, IterableDataset)]
+
+    def folds(self) -> list[TargetScaling]:
+        return list(self.bound_task.members.folds())
+
+
+@dataclass
+class Experiment(Components):
+    augment: Augment
+    clock: Clock
+    policy: Policy
+    groups: list[ParameterGroup]
+    stages: list[Stage]
+    optimizer: "partial[Any]"
+    updates: "list[PlannedUpdate]" = field(default_factory=list, kw_only=True)
+    values: Values = field(default_factory=Values, kw_only=True)  # of `schedules`
+
+
+def create(
+    blueprint: Blueprint,
+    known: Mapping[str, Any],
+    splits: Sequence[str],
+    make: Callable[[Part, Facts], Any] | None = None,
+    in_pieces: bool = False,
+) -> Components:
+    """Make the task, those of `splits` that the run has, and the model. `known` are a stored run's facts.
+
+    With `in_pieces`, a large model's weights are deferred until it is sharded.
+    """
+    settings = blueprint.settings
+    seed_everything(settings.seed)
+    task = make_task(blueprint.task)
+    facts = Facts({"target_kind": task.members.target_kind, **known}, settings.seed)
+    task.adds_means = known.get(ADDS_MEANS, False)
+    sets = make_sets(blueprint, splits, facts, make or make_dataset)
+    val_sets = named_sets(sets)
+    val = next(iter(val_sets.values()), sets.get("val"))
+    task.tell(task.members.check_data, facts)
+
+    make_model = blueprint.model.maker(facts)
+
+    def seeded() -> nn.Module:
+        seed_everything(known.get(SEED, settings.seed))
+        with blamed("model", blueprint.model.node):
+            return make_model()
+
+    if in_pieces and not blueprint.model.is_given:
+        from runner.assembly.sharding.pieces import build_in_pieces
+
+        model = build_in_pieces(seeded)
+    else:
+        model = seeded()
+    if not isinstance(model, nn.Module):
+        raise ConfigError(f"model: {blueprint.model.name} gives a {type(model).__name__}, not an nn.Module.")
+    settle_hub_kernels(model, blueprint.model.node.get("use_kernels") is True)
+    for dataset in sets.values():
+        adapt(dataset, model)
+    collate = blueprint.collate.make_callable() if blueprint.collate else task.members.collate
+    return Components(
+        *(blueprint.config, settings, task.source, model, facts, sets.get("train"), val, collate),
+        val_sets=val_sets,
+        test=sets.get("test"),
+        blueprint=blueprint,
+        bound_task=task,
+    )
+
+
+def make_task(part: Part) -> BoundTask:
+    task = bound(part.make_callable())
+    if isinstance(task.source, nn.Module) and any(p.requires_grad for p in task.source.parameters()):
+        raise ConfigError(f"{part.key} has trainable parameters, which nothing would update. Put them in the model.")
+    if type(task.source).__module__ == "torch.nn.modules.loss":
+        raise ConfigError(
+            f"{part.key}: {type(task.source).__name__} is a loss, and a task takes the model and a batch. Choose "
+            'task=regression or task=classification, or give a function that returns runner.Output({"loss": loss}).'
+        )
+    return task
+
+
+def complete(components: Components) -> None:
+    """Give lazy layers their sizes, and let the task prepare the model. This may run the task.
+
+    A model that was given on a device stays there, so the task and its inputs go to the model.
+    """
+    task, model, device = components.bound_task, components.model, device_of(components.model)
+    if isinstance(components.task, nn.Module):
+        components.task.to(device)
+    if any(map(is_lazy, model.parameters())) and (components.train is not None or components.val is not None):
+        with untouched(model):
+            task.evaluator().update(model, *to_device(components.sample(2), device))
+    task.tell(task.members.prepare, model, components.facts)
+
+
+def scheduled(components: Components, clock: Clock) -> Experiment:
+    """Add the rates, the parameter groups and the stages of freezing."""
+    blueprint, model = components.blueprint, components.model
+    policy = make_policy(blueprint.policy, blueprint.lr, clock)
+    for concern in read(PolicyMembers, policy).concerns():
+        log.warning(concern)
+    groups = blueprint.multiplier.make({"clock": clock})(model)
+    return Experiment(
+        **vars(components),
+        augment=blueprint.augment,
+        clock=clock,
+        policy=policy,
+        groups=spare_from_decay(groups, model) if blueprint.no_decay else groups,
+        stages=blueprint.freezer.make({"clock": clock})(model),
+        optimizer=bind_optimizer(blueprint.optimizer.node),
+    )
+
+
+def make_dataset(part: Part, facts: Facts, *first: object, model: nn.Module | None = None) -> Any:
+    dataset = part.make(facts, *first)
+    is_stream = isinstance(dataset, IterableDataset) and part.key != "data.predict"
+    if not is_stream:
+        check_dataset(part.key, dataset)
+    if part.is_given and read(DatasetMembers, dataset).use_preprocessing:
+        dataset = copy.copy(dataset)  # It is about to be changed, and its owner may use it again.
+    if is_stream:
+        from runner.loader.iterable.stream import Stream
+
+        with blamed(part.key, {"_target_": part.name}):
+            dataset = Stream(dataset, part.key, facts.seed)
+    adapt(dataset, model)
+    return dataset
+
+
+def check_dataset(key: str, dataset: Any) -> None:
+    if isinstance(dataset, DataLoader):
+        raise ConfigError(f"{key} is a DataLoader. Give its .dataset, and set the batch size with loader.batch_size.")
+    if isinstance(dataset, tuple) and dataset and all(isinstance(entry, Tensor) for entry in dataset):
+        raise ConfigError(f"{key} is a tuple of tensors. Give torch.utils.data.TensorDataset(inputs, targets).")
+    if isinstance(dataset, IterableDataset):
+        raise ConfigError(
+            f"{key}: {type(dataset).__name__} is an IterableDataset, and data.folds and predict read samples by "
+            "index. Give a data set with __len__ and __getitem__."
+        )
+    if not all(hasattr(dataset, m) for m in ("__len__", "__getitem__")):
+        raise ConfigError(
+            f"{key}: {type(dataset).__name__} is not indexable. Give it __len__ and __getitem__, "
+            "or make it a torch.utils.data.IterableDataset."
+        )
+    if isinstance(dataset, str | type):
+        raise ConfigError(f"{key}: {dataset!r} is not a data set. Give an object with __len__ and __getitem__.")
+    if len(dataset) == 0:
+        raise ConfigError(f"{key}: {type(dataset).__name__} is empty. Check its files and its split.")
+
+
+def adapt(dataset: Any, model: Any) -> None:
+    """Let a data set of images prepare them as the model's weights expect."""
+    use, preprocessing = read(DatasetMembers, dataset).use_preprocessing, read(ModelMembers, model).preprocessing
+    if use and preprocessing is not None:
+        use(preprocessing)
+
+
+def make_clock(settings: Settings, samples: int, dataset: object = None) -> Clock:
+    loader = settings.loader
+    order = Order(samples, loader.batch_size, drop_last=loader.drop_last)
+    if order.steps_per_epoch == 0:
+        raise ConfigError(
+            f"loader.batch_size: {loader.batch_size} is more than the {samples} training samples, "
+            "so loader.drop_last leaves no batch. Lower it, or set loader.drop_last=false."
+        )
+    return clock_for(settings, order, dataset)
+
+
+def make_policy(part: Part, lr: float | None, clock: Clock) -> Policy:
+    if isinstance(part.node, dict) and part.node.get("steps_per_epoch") == "auto":
+        clock.require_epochs(f"{part.key}.steps_per_epoch")
+    policy = part.make_callable({"clock": clock, **vars(clock), "lr": lr})
+    with blamed(part.key, part.node):
+        for step in (0, clock.total_steps - 1):
+            rate_at(policy, step)
+    return policy

@@ -1,0 +1,63 @@
+"""Building a model without holding it, and saying where that cannot be done."""
+
+import logging
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from runner.errors import ConfigError
+from runner.tensors.deferred.modules import materialise
+from runner.tensors.deferred.tensor import deferring, is_deferred
+
+log = logging.getLogger(__name__)
+SMALL = 64 * 2**20  # bytes of parameters; a smaller model is held whole
+
+
+def build_in_pieces(make: Callable[[], nn.Module]) -> nn.Module:
+    """`make` seeds the generators first, so it can be called again."""
+    try:
+        with deferring():
+            model = make()
+        if isinstance(model, nn.Module):
+            if any(isinstance(layer, torch.jit.ScriptModule) for layer in model.modules()):
+                raise NotImplementedError("TorchScript holds its own tensors")
+            materialise(model, model.parameters() if _size(model.parameters()) < SMALL else ())
+        return model
+    except Exception as error:
+        if isinstance(error, ConfigError) and error.__cause__ is None:
+            raise
+        cause = error.__cause__ or error
+        reason = f"{type(cause).__name__}: {str(cause).partition(chr(10))[0]}"
+    model = make()  # A fault of the constructor's own is raised here.
+    log.warning(f"trainer.parallel=fsdp: every rank builds the whole model, which cannot be replayed ({reason}).")
+    return model
+
+
+def skip_first_weights(model: nn.Module) -> None:
+    """For a model whose weights will all be restored. Until then it has ones that are quick to make, and finite."""
+    with torch.no_grad():
+        for parameter in filter(is_deferred, model.parameters()):
+            if parameter.is_floating_point():
+                parameter.fill_(1 / parameter.shape[1:].numel())
+
+
+def report(model: nn.Module, is_given: bool) -> None:
+    if (total := _size(model.parameters())) < SMALL:
+        return
+    held = {name: p for name, p in model.named_parameters() if not is_deferred(p)}
+    if (size := _size(held.values())) <= total / 10:
+        log.info(f"trainer.parallel=fsdp: the model's {total / 2**20:,.0f} MiB are made and sharded a block at a time.")
+    elif is_given:
+        log.warning("trainer.parallel=fsdp: every rank holds the whole of a given model. Name it by model._target_.")
+    else:
+        log.warning(
+            f"trainer.parallel=fsdp: until it is sharded, every rank holds {size / 2**20:,.0f} of the model's "
+            f"{total / 2**20:,.0f} MiB, such as {max(held, key=lambda name: _size([held[name]]))}. Weights from NumPy, "
+            "from lazy layers or from a file that the model reads for itself cannot be made again a piece at a time."
+        )
+
+
+def _size(parameters: Iterable[Tensor]) -> int:
+    return sum(p.numel() * p.element_size() for p in parameters if not is_lazy(p))

@@ -1,0 +1,245 @@
+"""Wiring the loop around an experiment that is on its device."""
+
+import copy
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast
+
+from torch import nn
+from torch.utils.data import IterableDataset
+
+from runner.assembly.blueprint import Part
+from runner.assembly.data.length import token_counter
+from runner.assembly.data.sampling import order_for
+from runner.assembly.experiment import Components, Experiment
+from runner.assembly.optimization import build_optimization
+from runner.assembly.placing import pass_size
+from runner.checkpoint.saving import Checkpoints
+from runner.engine.callbacks import Callbacks
+from runner.engine.debug.modes import SMOKE_BATCHES, FirstBatch, Smoke
+from runner.engine.debug.profiler import Profiler
+from runner.engine.follow_up import FollowUp
+from runner.engine.loop import Trainer
+from runner.engine.run import Run
+from runner.engine.validation.monitor import Monitor
+from runner.engine.validation.named_sets import NamedSets
+from runner.engine.validation.validator import Validator
+from runner.errors import ConfigError, RunError
+from runner.introspection.members import idle_members, methods, read, require_methods
+from runner.loader.order import Order
+from runner.loader.source import Source
+from runner.parallel.group import Group
+from runner.parallel.wrappers import Local
+from runner.protocols import CallbackMembers, Loader, Stateful
+from runner.stats.reporter import RunInfo, Tracker
+from runner.stats.training import TrainingStats
+from runner.store.run_dir import RunDir
+from runner.tasks.task_module import TaskModule
+from runner.tensors.copies import snapshot
+
+if TYPE_CHECKING:
+    from runner.engine.fitting import Fitting
+    from runner.loader.iterable.loader import StreamLoader
+    from runner.loader.iterable.stream import Stream
+
+log = logging.getLogger(__name__)
+
+
+def build_trainer(
+    experiment: Experiment, parallel: Local, monitor: Monitor | None, group: Group, directory: RunDir
+) -> Trainer:
+    blueprint, settings, model = experiment.blueprint, experiment.settings, experiment.model
+    optimization = build_optimization(experiment, parallel, group)
+    run = experiment.bound_task.run or Run(model, None, experiment.clock, group, directory.path)
+    run.optimizer, run.optimizers = optimization.step.optimizer, optimization.optimizers
+    run.ema, follow_up = optimization.average, FollowUp()
+    totals = [f"{update.name}/loss" for update in experiment.updates if update.task]
+    stats = TrainingStats(experiment.clock.total_steps, settings.log.window, group, totals)
+    callbacks = {name: part.make(experiment.facts) for name, part in blueprint.callbacks.items()}
+    called, run.guard = Callbacks(callbacks), optimization.step.guard
+    for name, callback in callbacks.items():
+        if check := read(CallbackMembers, callback).check_before_training:
+            check(run, f"callbacks.{name}")
+    users = {"task": experiment.task, "lr_policy": experiment.policy}
+    users |= {f"callbacks.{name}": callback for name, callback in callbacks.items()}
+    for update in experiment.updates:
+        own = {"task": update.task and update.task.source, "lr_policy": update.policy}
+        users |= {f"updates.{update.name}.{key}": part for key, part in own.items() if part is not users[key]}
+        if update.task and isinstance(update.task.source, nn.Module):
+            update.task.source.to(group.device)
+    parts = {"run": run, "stats": stats, "monitor": monitor, "follow_up": follow_up}
+    users = _stateful(users)
+    parts |= optimization.parts | users
+    order = order_for(experiment, group)
+    stats.tokens = token_counter(order, experiment.train)
+    debug, task_module = settings.debug.mode, parallel.task_module
+
+    def make_loader(passes: int) -> Loader:
+        cut = replace(order, accumulate=passes) if passes != order.accumulate else order
+        if isinstance(experiment.train, IterableDataset):
+            from runner.assembly.data.iterable import training_loader
+
+            return training_loader(experiment, cut, experiment.augment, group)
+        return build_loader(experiment, Source(experiment.train, cut, experiment.collate, experiment.augment), group)
+
+    def make_training_loader(passes: int) -> Loader:
+        return FirstBatch(make_loader(passes)) if debug == "overfit" else make_loader(passes)
+
+    batches, optimization.step.fitting = _fitted(experiment, "train", make_training_loader, order, group)
+    samples_of = order.samples
+    if isinstance(experiment.train, IterableDataset):
+        stream = cast("StreamLoader", batches)
+        if debug != "overfit":
+            samples_of, parts["stream"] = stream.samples, stream
+    val_batches, test_batches = settings.trainer.val_batches, SMOKE_BATCHES if debug == "smoke" else None
+    trainer = Trainer(
+        settings=settings,
+        run=run,
+        schedule=optimization.schedule,
+        loader=batches,
+        train_step=optimization.step,
+        stats=stats,
+        validator=None
+        if experiment.val is None
+        else build_validator(experiment, task_module, group, batches=val_batches),
+        monitor=monitor,
+        ema=optimization.average,
+        checkpoints=Checkpoints(directory, settings.checkpoint, group, model, _present(parts), users),
+        callbacks=called,
+        follow_up=follow_up,
+        samples_of=(lambda step: samples_of(0)) if debug == "overfit" else samples_of,
+        profiler=Profiler() if settings.trainer.profile else None,
+    )
+    if experiment.test is not None:
+        trainer.tester = build_validator(experiment, task_module, group, split="test", batches=test_batches)
+    for fitting in _fittings(trainer) if directory.exists() else ():
+        fitting.on_change = lambda: trainer.checkpoints.record(facts=copy.deepcopy(experiment.facts.known))
+    if debug == "smoke":
+        called.add("debug.smoke", Smoke(trainer.save_and_restore))
+    return trainer
+
+
+def build_validator(
+    components: Components,
+    task_module: TaskModule,
+    group: Group,
+    size: int | None = None,
+    split: str = "val",
+    batches: int | None = None,
+) -> Validator | NamedSets:
+    """`batches` limits each set to the first so many, of a size that does not depend on the ranks."""
+    if split == "val" and components.val_sets:
+        sets = components.val_sets.items()
+        return NamedSets(
+            [_validator(components, data, task_module, group, size, f"val/{name}", batches) for name, data in sets]
+        )
+    return _validator(
+        components, components.test if split == "test" else components.val, task_module, group, size, split, batches
+    )
+
+
+def _validator(
+    components: Components,
+    dataset: Any,
+    task_module: TaskModule,
+    group: Group,
+    size: int | None,
+    split: str,
+    batches: int | None,
+) -> Validator:
+    settings = components.settings
+    slices = settings.trainer.slices
+    total = (settings.loader.val_batch_size or size or pass_size(components, group.size)) * (slices or group.size)
+    if components.bound_task.wants_run and not (settings.loader.val_batch_size or slices):
+        total = pass_size(
+            components, 1
+        )  # A loss over gathered rows depends on the batch, so the ranks must not shape it.
+    limit = batches * (settings.loader.val_batch_size or settings.loader.batch_size) if batches else None
+    order = Order(0, total, settings.seed, False, rank=group.rank, ranks=group.size, slices=slices)
+    if isinstance(dataset, IterableDataset):
+        from runner.assembly.data.iterable import scored_end, scoring_loader
+
+        stream = cast("Stream", dataset)
+        end = scored_end(components, stream, limit)
+        order = replace(order, size=end.offset, seed=end.seed)
+    else:
+        order = replace(order, size=min(len(dataset), limit or len(dataset)))
+
+    def make_loader(passes: int) -> Loader:
+        cut = replace(order, accumulate=passes)
+        if isinstance(dataset, IterableDataset):
+            return scoring_loader(components, stream, cut, end, group)
+        return build_loader(components, Source(dataset, cut, components.collate, repeats=True), group)
+
+    loader, fitting = _fitted(components, split, make_loader, order, group)
+    seed, precision = settings.seed, settings.trainer.precision
+    arguments = (
+        task_module,
+        components.bound_task,
+        loader,
+        order.steps_per_epoch,
+        group,
+        seed,
+        precision,
+        split,
+        order.size,
+    )
+    if not slices:
+        return Validator(*arguments, fitting)
+    from runner.engine.validation.sliced import SlicedValidator
+
+    validator = SlicedValidator(*arguments)
+    validator.slices = slices
+    return validator
+
+
+def _fitted(
+    components: Components, split: str, make: Callable[[int], Loader], order: Order, group: Group
+) -> "tuple[Loader, Fitting | None]":
+    """`make` gives the loader for a number of passes."""
+    if components.settings.trainer.accumulate != "auto":
+        return make(order.accumulate), None
+    from runner.assembly.fitting import make_fitting
+
+    fitting = make_fitting(components, split, make, order.batch_size, group)
+    return fitting.loader, fitting
+
+
+def _fittings(trainer: Trainer) -> "Iterator[Fitting]":
+    scorers = trainer.validator.validators if isinstance(trainer.validator, NamedSets) else [trainer.validator]
+    assert not isinstance(trainer.tester, NamedSets)
+    return (part.fitting for part in (trainer.train_step, *scorers, trainer.tester) if part and part.fitting)
+
+
+def build_loader(components: Components, source: Source, group: Group) -> Loader:
+    workers = components.settings.loader.num_workers
+    loader = components.blueprint.loader.make({}, source, group.device, None if workers == "auto" else workers)
+    require_methods("loader", Loader, loader)
+    return loader
+
+
+def make_tracker(part: Part | None, run: RunInfo) -> Tracker:
+    if part is None:
+        return Tracker()
+    logger = part.make({"run": run})
+    for warning in idle_members({"logger": ("logger", logger)}):
+        log.warning(warning)
+    return Tracker(logger)
+
+
+def _stateful(components: dict[str, Any]) -> dict[str, Any]:
+    """Those of the user's components that have a memory, checked now rather than at the first save."""
+    found = {key: component for key, component in components.items() if "state_dict" in methods(Stateful, component)}
+    for key, component in found.items():
+        if "load_state_dict" not in methods(Stateful, component):
+            raise ConfigError(f"{key} has state_dict() but no load_state_dict(), so it could not resume. Add it.")
+        try:
+            snapshot(component.state_dict(), key)
+        except RunError as error:
+            raise ConfigError(str(error)) from error
+    return found
+
+
+def _present(parts: dict[str, Any]) -> dict[str, Any]:
+    return {name: part for name, part in parts.items() if part is not None}

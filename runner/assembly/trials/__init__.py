@@ -1,0 +1,1 @@
+"""Trying the model out before training."""

@@ -1,0 +1,181 @@
+"""`updates`: which parameters each optimizer moves, by which loss, and at what rate."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from runner.assembly import instantiate
+from runner.assembly.blueprint import Config, Part, bind_optimizer
+from runner.assembly.experiment import Experiment, make_policy, make_task
+from runner.config.checks import Count, read_as, signature
+from runner.config.names import builtin_value
+from runner.errors import ConfigError
+from runner.introspection.members import read
+from runner.optim.lr_multiplier import ParameterGroup, spare_from_decay
+from runner.optim.matching import backbone_regex, check_regex, matching
+from runner.protocols import Policy, PolicyMembers
+from runner.tasks.bound_task import BoundTask
+
+log = logging.getLogger(__name__)
+MATRICES, REST = "matrices", "rest"
+
+
+@dataclass(frozen=True)
+class Entry:
+    params: str  # a regex, MATRICES or REST
+    task: Mapping[str, Any] | None = None
+    optimizer: Mapping[str, Any] | None = None
+    lr_policy: Mapping[str, Any] | None = None
+    every: Count = 1
+
+
+@dataclass
+class PlannedUpdate:
+    name: str
+    task: BoundTask | None  # None: it shares a pass of the top-level task
+    optimizer: "partial[Any]"
+    optimizer_part: Part
+    groups: list[ParameterGroup]
+    policy: Policy
+    scale: float  # of the policy's rate
+    every: int
+
+    @property
+    def names(self) -> list[str]:
+        return [name for group in self.groups for name in group.names]
+
+
+def read_updates(config: Config) -> dict[str, Entry]:
+    """Checked as far as that needs no model."""
+    nodes = {name: node for name, node in builtin_value(config, "updates").items() if node is not None}
+    entries = {name: read_as(f"updates.{name}", Entry, node) for name, node in nodes.items()}
+    for name, entry in entries.items():
+        key = f"updates.{name}"
+        if name in ("val", "test", "lr") or "/" in str(name):
+            raise ConfigError(f'{key}: the log could not tell "{name}/loss" from its other values. Rename it.')
+        with _as_params():
+            check_regex(key, entry.params)
+        if entry.task is not None:
+            instantiate.check(
+                f"{key}.task", entry.task, supplied=instantiate.takes_call_arguments(f"{key}.task", entry.task)
+            )
+        if entry.optimizer is not None:
+            bind_optimizer(dict(entry.optimizer), f"{key}.optimizer")
+    return entries
+
+
+def plan_updates(experiment: Experiment) -> list[PlannedUpdate]:
+    entries = read_updates(experiment.config)
+    with _as_params():
+        chosen = _choose(entries, experiment.model)
+    updates = [_plan(name, entry, chosen[name], experiment) for name, entry in entries.items()]
+    if updates:
+        _check_cover(updates, experiment)
+    return updates
+
+
+@contextmanager
+def _as_params() -> Iterator[None]:
+    """What a rule calls its `regex`, an update calls its `params`."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(str(error).replace(".regex", ".params")) from error
+
+
+def _choose(entries: dict[str, Entry], model: nn.Module) -> dict[str, set[str]]:
+    chosen = {
+        name: _matrices(model) if entry.params == MATRICES else set(matching(f"updates.{name}", entry.params, model))
+        for name, entry in entries.items()
+        if entry.params != REST
+    }
+    rest = {name for name, _ in model.named_parameters()}.difference(*chosen.values())
+    chosen |= {name: rest for name, entry in entries.items() if entry.params == REST}
+    for name, names in chosen.items():
+        if not names:
+            what = "hidden matrix" if entries[name].params == MATRICES else "parameter that the other updates leave"
+            raise ConfigError(f"updates.{name}.params: {type(model).__name__} has no {what}. Use one optimizer for it.")
+    return chosen
+
+
+def _matrices(model: nn.Module) -> set[str]:
+    """The weights of two dimensions, but for embeddings and the head, which Muon is not made for."""
+    tables = {id(layer.weight) for layer in model.modules() if isinstance(layer, nn.Embedding | nn.EmbeddingBag)}
+    body = set(matching("updates", backbone_regex(model), model))
+    return {name for name, p in model.named_parameters() if p.ndim == 2 and id(p) not in tables and name in body}
+
+
+def _plan(name: str, entry: Entry, names: set[str], experiment: Experiment) -> PlannedUpdate:
+    key, blueprint, clock = f"updates.{name}", experiment.blueprint, experiment.clock
+    part = blueprint.optimizer if entry.optimizer is None else Part(f"{key}.optimizer", entry.optimizer, {})
+    optimizer = bind_optimizer(part.node, part.key)
+    lr = optimizer.keywords.get("lr", getattr(signature(optimizer.func).parameters.get("lr"), "default", None))
+    if not isinstance(lr, int | float):
+        raise ConfigError(f"{part.key}.lr is missing. Give the rate that the policy is to scale.")
+    if entry.lr_policy is not None:
+        policy, scale = make_policy(Part(f"{key}.lr_policy", _completed(key, entry.lr_policy), {}), lr, clock), 1.0
+        for concern in read(PolicyMembers, policy).concerns():
+            log.warning(f"{key}.{concern}")
+    elif entry.optimizer is None:
+        policy, scale = experiment.policy, 1.0
+    elif blueprint.lr:
+        policy, scale = experiment.policy, lr / blueprint.lr
+    else:
+        raise ConfigError(f"{key}: its rate follows lr_policy as a share of optimizer.lr, which must be above 0.")
+    groups = [replace(group, names=[n for n in group.names if n in names]) for group in experiment.groups]
+    if entry.optimizer is not None:  # Its own `no_decay` holds, whatever the top-level one is.
+        groups = _rejoined(groups)
+        groups = spare_from_decay(groups, experiment.model) if entry.optimizer.get("no_decay") else groups
+    task = None if entry.task is None else _own_task(Part(f"{key}.task", entry.task, {}), experiment)
+    return PlannedUpdate(name, task, optimizer, part, [g for g in groups if g.names], policy, scale, entry.every)
+
+
+def _completed(key: str, node: Mapping[str, Any]) -> Config:
+    """The options under conf/lr_policy say `clock: auto` and the rate for themselves. Here nobody should have to."""
+    if not isinstance(node.get("_target_"), str):
+        return dict(node)
+    takes = signature(instantiate.locate(f"{key}.lr_policy._target_", node["_target_"])).parameters
+    return {name: "auto" for name in ("clock", "lr") if name in takes} | dict(node)
+
+
+def _rejoined(groups: list[ParameterGroup]) -> list[ParameterGroup]:
+    whole: dict[str, ParameterGroup] = {}
+    for group in groups:
+        name = group.name.removesuffix("/no_decay")
+        whole.setdefault(name, ParameterGroup(name, group.ratio)).names += group.names
+    return list(whole.values())
+
+
+def _own_task(part: Part, experiment: Experiment) -> BoundTask:
+    task = make_task(part)
+    task.run = experiment.bound_task.run
+    task.tell(task.members.check_data, experiment.facts)
+    task.tell(task.members.prepare, experiment.model, experiment.facts)
+    if task.members.folds():
+        raise ConfigError(f"{part.key} rescales its targets, which only the top-level task may do. Make it that one.")
+    return task
+
+
+def _check_cover(updates: list[PlannedUpdate], experiment: Experiment) -> None:
+    names = [name for name, _ in experiment.model.named_parameters()]
+    trainable = [name for name in names if any(name not in stage.frozen for stage in experiment.stages)]
+    owners: dict[str, list[PlannedUpdate]] = {name: [] for name in names}
+    for update in updates:
+        for name in update.names:
+            owners[name].append(update)
+    if idle := [name for name in trainable if not owners[name]]:
+        raise ConfigError(
+            f"updates: {len(idle)} trainable parameters are in no update, such as {', '.join(idle[:3])}.\n"
+            f"Widen a regex, add an update with params: {REST}, or freeze them."
+        )
+    for name in trainable:
+        if len(sharing := [update.name for update in owners[name] if update.task is None]) > 1:
+            raise ConfigError(
+                f"updates.{sharing[0]} and updates.{sharing[1]} share a pass and would both move {name}. "
+                "Narrow the params of one. (optimizer=muon brings the updates muon and adamw.)"
+            )

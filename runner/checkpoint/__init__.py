@@ -1,0 +1,1 @@
+"""Saving and restoring a run, whole, sharded or as changes, and reading weights from elsewhere."""

@@ -1,0 +1,86 @@
+"""Keeping `best.pt` and `run.json` in agreement, also when a run goes back to an earlier checkpoint.
+
+A best that has been beaten stays as `best_<step>.pt` for as long as a numbered checkpoint has it for its best.
+"""
+
+import os
+import shutil
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+from runner.checkpoint.files import step_of
+from runner.checkpoint.shards.folders import SHARDS, Index, folder_of, index_of, sync_folder
+from runner.errors import ConfigError
+from runner.store.run_dir import RunDir
+from runner.system.files import atomic
+
+
+def keep_beaten(run: RunDir, step: int) -> None:
+    """Before best.pt, which is of `step`, is replaced."""
+    if run.best.exists():
+        duplicate(run.best, run.checkpoints / f"best_{step}.pt")
+
+
+def drop_unneeded(run: RunDir, best_step: int | None) -> None:
+    beaten, numbered = _beaten(run), {step for step, _ in run.checkpoint_files()}
+    current = sorted(step for step in beaten if best_step and step < best_step)
+    needed = {
+        step
+        for step, until in pairwise([*current, best_step or 0])
+        if step not in numbered and any(step < other < until for other in numbered)
+    }
+    for step in beaten.keys() - needed:
+        beaten[step].unlink(missing_ok=True)
+
+
+def file_of(run: RunDir, step: int) -> Path | None:
+    """A checkpoint of the run that holds its weights after `step` updates."""
+    numbered = [path for own, path in run.checkpoint_files() if own == step]
+    candidates = (run.best, _beaten(run).get(step), *numbered)
+    return next((path for path in candidates if path and step_of(path) == step), None)
+
+
+def reinstate(run: RunDir, source: Path | None, keep_abandoned: bool) -> None:
+    """Make `source` the best.pt of `run`, or leave it none."""
+    if source == run.best:
+        return
+    if run.best.exists() and keep_abandoned:
+        duplicate(run.best, run.best.with_name("best.pt.abandoned"))
+    if source:
+        duplicate(source, run.best)
+    else:
+        run.best.unlink(missing_ok=True)
+
+
+def duplicate(source: Path, target: Path) -> None:
+    """Checkpoints are replaced and never changed, so a link serves where the file system has them."""
+    with atomic(target) as temporary:
+        with suppress(OSError):
+            os.link(source, temporary)
+        if not temporary.exists():
+            shutil.copyfile(source, temporary)
+
+
+def carry_shards(folder: Path, index: Index, run: RunDir) -> None:
+    """Give `run` the shards of another's checkpoint, so that it outlasts that run."""
+    if not folder.exists():
+        raise ConfigError(f"{folder} is gone, as its run has trained on. checkpoint.keep_every keeps checkpoints.")
+    target = run.checkpoints / SHARDS / folder.name
+    target.mkdir(parents=True, exist_ok=True)
+    for name in index["files"]:
+        if not (target / name).exists():
+            duplicate(folder / name, target / name)
+    sync_folder(target)
+
+
+def carry_best(source: Path, run: RunDir) -> None:
+    """Make another run's checkpoint the best.pt of `run`."""
+    duplicate(source, run.best)
+    if index := index_of(run.best):
+        carry_shards(folder_of(source, index), index, run)
+
+
+def _beaten(run: RunDir) -> dict[int, Path]:
+    files = {path.stem.removeprefix("best_"): path for path in run.checkpoints.glob("best_*.pt")}
+    return {int(step): path for step, path in files.items() if step.isdecimal()}

@@ -1,0 +1,85 @@
+"""Weights that leave out what is as it was at the start, and say what that was. Internal."""
+
+from collections import OrderedDict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from runner.checkpoint.checksum import crc32
+from runner.errors import ConfigError
+from runner.optim.adapted import Adapted
+from runner.tensors.sharded import whole
+
+SEED = "base_seed"  # a fact: what the model is built with, also where a branch or `eval` has another seed
+
+
+@dataclass(frozen=True)
+class Base:
+    """What a file's weights go on top of: the model as it is built, then `init_from`, then the adapter's layers."""
+
+    adapter: Adapted | None = None
+    init_from: str | None = None
+    init_rename: dict[str, Any] | None = None
+    fingerprint: dict[str, str] = field(default_factory=dict)  # of each tensor that the file leaves out
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> "Base":
+        return cls(**{**stored, "adapter": stored["adapter"] and Adapted(**stored["adapter"])})
+
+    def require(self, model: nn.Module, advice: str) -> None:
+        found = fingerprints(model, self.fingerprint)
+        if other := [name for name, own in self.fingerprint.items() if found.get(name) != own]:
+            raise ConfigError(
+                "The run's files hold only what it has changed, and this is another base than it began with: "
+                f"{len(other)} of {len(self.fingerprint)} tensors differ, such as {other[0]} "
+                f"({found.get(other[0], 'absent')}, and was {self.fingerprint[other[0]]}).\n{advice}"
+            )
+
+
+class Changes(dict[str, Tensor]):
+    """Weights as read from such a file."""
+
+    def __init__(self, weights: Mapping[str, Tensor], base: Base) -> None:
+        super().__init__(weights)
+        self.base = base
+
+
+class ChangeWatch:
+    """Goes by the values, since callbacks and layers also change what is frozen."""
+
+    def __init__(self, model: nn.Module, base: Base) -> None:
+        self.model, self.base = model, base
+
+    def look(self) -> None:
+        """Under FSDP every rank must call this. What has changed once is kept for good: its average has moved too."""
+        before = self.base.fingerprint
+        now = fingerprints(self.model, before)
+        self.base = replace(self.base, fingerprint={name: own for name, own in before.items() if now.get(name) == own})
+
+    def changed(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        kept = OrderedDict((name, value) for name, value in state.items() if name not in self.base.fingerprint)
+        if hasattr(state, "_metadata"):
+            vars(kept)["_metadata"] = state._metadata
+        return kept
+
+
+def fingerprints(model: nn.Module, names: Collection[str]) -> dict[str, str]:
+    return {
+        name: _fingerprint(value)
+        for name, value in model.state_dict(keep_vars=True).items()
+        if name in names and type(value) is not nn.UninitializedParameter and _is_dense(value)
+    }
+
+
+def _is_dense(value: object) -> bool:
+    return isinstance(value, Tensor) and value.layout == torch.strided and not value.is_quantized
+
+
+def _fingerprint(tensor: Tensor) -> str:
+    """A checksum, for speed: it is taken at every save, and has only accidents to find."""
+    values = whole(tensor.detach()).contiguous()
+    content = values.as_strided((values.numel(),), (1,)).view(torch.uint8)
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)} {crc32(content):08x}"

@@ -1,0 +1,75 @@
+"""Ordinary safetensors and `torch.save` files, a tensor at a time."""
+
+import json
+import math
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import torch
+from safetensors.torch import save
+from torch import Tensor
+
+from runner.checkpoint.shards.lazy_tensor import Held, LazyTensor, Piece, is_dense
+from runner.checkpoint.shards.tree import Place, at, mapped
+
+METADATA = "__metadata__"
+
+
+def read_header(file: BinaryIO) -> tuple[dict[str, Any], int]:
+    """A safetensors file's header, and where the tensors begin."""
+    length = int.from_bytes(file.read(8), "little")
+    if length > os.fstat(file.fileno()).st_size:
+        raise ValueError("its header is longer than the file")
+    return json.loads(file.read(length)), 8 + length
+
+
+def header_for(tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> tuple[bytes, list[str]]:
+    """What safetensors would write ahead of these tensors, and their order. It has no call that writes in pieces."""
+    samples = {name: torch.empty((1,) * t.ndim, dtype=t.dtype, device="cpu") for name, t in tensors.items()}
+    small = save(samples, metadata)
+    header, end = json.loads(small[8 : 8 + int.from_bytes(small[:8], "little")]), 0
+    order = [name for name in header if name != METADATA]
+    for name in order:
+        tensor, entry, start = tensors[name], header[name], end
+        end += math.prod(tensor.shape) * tensor.dtype.itemsize
+        entry["shape"] = [size * packed for size, packed in zip(tensor.shape, entry["shape"], strict=True)]
+        entry["data_offsets"] = [start, end]
+    text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text, order
+
+
+def unread_safetensors(held: Held, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """In place of the file's mapped `tensors`, whose pages would stay resident until the last of them is let go."""
+    header, start = read_header(held.file)
+    return {name: _unread(t, held, start + header[name]["data_offsets"][0]) for name, t in tensors.items()}
+
+
+def unread_pickle(held: Held, content: Any, wanted: Callable[[Place], bool]) -> Any:
+    """The same for the mapped `content` of a file that `torch.save` wrote."""
+    try:
+        outline = torch.load(held.file, map_location="meta", weights_only=True)
+    except RuntimeError:  # Quantized tensors have no meta form. Mapped ones are as right.
+        return content
+
+    def change(place: Place, value: Any) -> Any:
+        if not (is_dense(value) and place):
+            return value
+        if not wanted(place):
+            return value.clone()  # Whoever keeps it should not keep the file mapped.
+        start = getattr(at(outline, place).untyped_storage(), "_checkpoint_offset", None)
+        return value if start is None else _unread(value, held, start + value.storage_offset() * value.itemsize)
+
+    return mapped(content, change)
+
+
+def is_still(held: Held, path: Path) -> bool:
+    return os.path.samestat(os.fstat(held.file.fileno()), path.stat())
+
+
+def _unread(tensor: Tensor, held: Held, position: int) -> Tensor:
+    if not (tensor.ndim and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
+        return tensor
+    return LazyTensor(tensor.shape, tensor.dtype, [Piece(held, position, range(len(tensor)))])

@@ -1,0 +1,102 @@
+"""A run's own weights files: writing those for inference, and reading them back."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from runner.checkpoint.best_files import file_of
+from runner.checkpoint.changes import Base, Changes
+from runner.checkpoint.files import Damaged, newest_checkpoint, read_checkpoint
+from runner.checkpoint.shards.lazy_tensor import Held, bytes_of, is_large
+from runner.checkpoint.shards.single_files import header_for, is_still, unread_safetensors
+from runner.errors import ConfigError
+from runner.store.run_dir import RunDir
+from runner.system.files import atomic
+from runner.tasks.target_scaling import TargetScaling
+from runner.tensors.sharded import is_sharded, whole
+
+log = logging.getLogger(__name__)
+Weights = dict[str, Tensor]
+
+
+def folded(weights: Mapping[str, Any], folds: Sequence[TargetScaling]) -> Weights:
+    tensors = {name: value for name, value in weights.items() if torch.is_tensor(value)}
+    for fold in folds:
+        tensors = fold.apply(tensors)
+    return tensors
+
+
+def write_weights(
+    path: Path,
+    weights: Mapping[str, Any],
+    folds: Sequence[TargetScaling] = (),
+    base: Base | None = None,
+    leader: bool = True,
+) -> None:
+    """A tensor at a time. If any is sharded, every rank must call this, and the `leader` writes."""
+    to_fold = {f"{fold.layer}.{name}".lstrip(".") for fold in folds for name in ("weight", "bias")}
+    tensors = folded({k: _on_host(v) if k in to_fold else v for k, v in weights.items()}, folds)
+    # One entry only: several are written in random order, and equal runs should give equal files.
+    described = [{key: value for key, value in asdict(fold).items() if value is not None} for fold in folds]
+    metadata = {"folds": json.dumps(described)} if folds else {"format": "pt"}
+    if base:
+        metadata = {"changes": json.dumps({"base": asdict(base), "folds": described})}
+    header, order = header_for(tensors, metadata)
+    if not leader:
+        for name in order:
+            if is_sharded(tensors[name]):
+                whole(tensors[name].detach())
+        return
+    with atomic(path) as temporary, temporary.open("wb") as file:
+        file.write(header)
+        for name in order:
+            file.write(bytes_of(_on_host(tensors[name])))
+
+
+def _on_host(tensor: Tensor) -> Tensor:
+    return whole(tensor.detach()).cpu().resolve_conj().resolve_neg().contiguous()
+
+
+def checkpoint_weights(content: Mapping[str, Any]) -> Weights:
+    """A checkpoint's weights as they were validated: the moving average where it has one."""
+    weights = {**content["model"], **content["state"].get("ema", {})}
+    return Changes(weights, Base.read(content["base"])) if "base" in content else weights
+
+
+def run_weights(run: RunDir, best: bool = False) -> Weights:
+    if best:
+        if not run.best.exists():
+            raise ConfigError(f"{run.best} does not exist: the run has not been validated. Leave out --best.")
+        # After a kill, best.pt may be one that run.json has not heard of.
+        named = run.read()["best"]
+        return checkpoint_weights(read_checkpoint((file_of(run, named["step"]) if named else None) or run.best))
+    if run.read()["status"] == "finished" and run.weights.exists():
+        return read_safetensors(run.weights)
+    content, _ = newest_checkpoint(run)
+    if content is None:
+        raise ConfigError(f"{run.path} has neither final weights nor a checkpoint that reads. Resume it first.")
+    log.warning(f"{run.path} has no final weights: using its checkpoint of step {content['step']}.")
+    return checkpoint_weights(content)
+
+
+def read_safetensors(path: Path) -> Weights:
+    held = Held(path) if is_large(path.stat().st_size) else None
+    try:
+        with safe_open(path, "pt") as file:
+            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            metadata = file.metadata() or {}
+    except SafetensorError as error:
+        raise Damaged(f"{path} is damaged ({error}).") from error
+    if held and is_still(held, path):
+        weights = unread_safetensors(held, weights)
+    changes = json.loads(metadata["changes"]) if metadata.get("changes", "").startswith('{"base":') else None
+    for fold in changes["folds"] if changes else json.loads(metadata.get("folds", "[]")):
+        weights = TargetScaling(**fold).undo(weights)
+    return Changes(weights, Base.read(changes["base"])) if changes else weights

@@ -1,0 +1,241 @@
+"""Images in a folder for each class, or with their classes in a CSV file. Folders or the seed split them."""
+
+import copy
+import logging
+import unicodedata
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import torch
+
+from runner.config.checks import Auto, Count, Fraction, Share, Whole
+from runner.data.digests import Digests, digest, files_digest
+from runner.data.images.checks import check_images
+from runner.data.images.pipeline import Pipeline
+from runner.data.images.pixel_cache import PixelCache
+from runner.data.images.preprocessing import Preprocessing
+from runner.data.images.reading import list_images
+from runner.data.images.split_folders import class_splits, question_layout, split_named, subfolders
+from runner.data.limits import check_folder
+from runner.data.splitting import split_indices
+from runner.errors import ConfigError, suggestion
+from runner.loader.byte_images import ByteForm
+
+log = logging.getLogger(__name__)
+FolderSplit = Literal["train", "val", "test", "all"]
+
+
+class ImageFolder:
+    """`classes` are the training set's, so that a class which val/ lacks shifts no number."""
+
+    def __init__(
+        self,
+        root: str,
+        split: FolderSplit,
+        classes: Sequence[str] | None = None,
+        size: Count | None = None,
+        transforms: Mapping[str, Any] | Sequence[Any] = (),
+        min_crop_area: Share | None = None,
+        val_share: Fraction = 0.2,
+        seed: Whole = 0,
+        verify: bool = True,
+        labels: str | None = None,
+        file_column: str | None = None,
+        label_column: str | None = None,
+        split_folders: bool = True,
+        reduce_jpegs: bool = False,
+        cache: bool | Auto = "auto",
+    ) -> None:
+        top = check_folder("data.root", root)
+        if labels:
+            if not split_folders:
+                raise ConfigError("data.split_folders is for folders of classes. With data.labels, leave it out.")
+            folder, found, is_shared = _listed(top, split, labels, file_column, label_column)
+        elif file_column or label_column:
+            raise ConfigError("data.file_column and data.label_column name columns of data.labels. Set that too.")
+        else:
+            folder, is_shared = _folder_of(top, split, split_folders)
+            found = _images_by_class(folder)
+        self.classes = list(found if classes is None else classes)
+        self.files: list[Path] = []
+        self.targets: list[int] = []
+        self._found, self._chosen = found, dict(found)
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        for name, files in found.items():
+            if name not in numbers:
+                raise ConfigError(
+                    f'{folder if labels else folder / name}: the training set has no class "{name}". '
+                    f"{suggestion(name, self.classes)}"
+                )
+            label = numbers[name]
+            if is_shared:
+                indices = split_indices(len(files), val_share, seed, split, label)
+                files = self._chosen[name] = [files[index] for index in indices]
+            self.files += files
+            self.targets += [label] * len(files)
+        if verify:
+            check_images(self.files)
+        steps = transforms.values() if isinstance(transforms, Mapping) else transforms
+        self.pipeline = Pipeline(size, [step for step in steps if step is not None], min_crop_area, reduce_jpegs)
+        self.pipeline.cache = PixelCache(cache, sum(map(len, found.values()))) if cache else None
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        return self.pipeline(self.files[index]), self.targets[index]
+
+    def _byte_form(self) -> ByteForm | None:
+        is_plain = type(self).__getitem__ is ImageFolder.__getitem__ and type(self.pipeline) is Pipeline
+        return ByteForm(self._bytes, self.pipeline.finish) if is_plain else None
+
+    def _bytes(self, index: int) -> tuple[torch.Tensor, int]:
+        return self.pipeline.unfinished(self.files[index]), self.targets[index]
+
+    def facts(self) -> dict[str, Any]:
+        return {"classes": self.classes}
+
+    def content_digests(self) -> Digests:
+        source, is_cut = _digest(self._found), self._chosen != self._found
+        return Digests(source, _digest(self._chosen) if is_cut else source, is_cut)
+
+    def use_preprocessing(self, preprocessing: Preprocessing) -> None:
+        self.pipeline = copy.copy(self.pipeline)  # A shallow copy of this data set must not share the change.
+        self.pipeline.preprocessing = preprocessing
+
+    def without_augmentation(self) -> Self:
+        plain = copy.copy(self)
+        plain.pipeline = copy.copy(self.pipeline)
+        plain.pipeline.transforms, plain.pipeline.min_crop_area = [], None
+        return plain
+
+
+def _digest(by_class: dict[str, list[Path]]) -> str:
+    return digest(list(by_class), files_digest(list(by_class.values())))
+
+
+def split_folder(root: Path, split: str) -> Path | None:
+    """The folder that `root` has for validation or for the test."""
+    return class_splits(check_folder("data.root", root)).get(split) if split in ("val", "test") else None
+
+
+def has_split(
+    root: Path, split: str, labels: str | None = None, split_folders: bool = True, **columns: str | None
+) -> bool:
+    """Internal. Whether the validation or test images are in a folder of their own."""
+    if not labels:
+        return split_folders and split_folder(root, split) is not None
+    from runner.data.images.labels import labelled_images
+
+    return split != "train" and split in labelled_images(
+        root, labels, columns.get("file_column"), columns.get("label_column")
+    )
+
+
+def has_test_split(root: Path, labels: str | None = None, split_folders: bool = True, **columns: str | None) -> bool:
+    """Whether `root` has a test/ to score beside its train/. A competition's often has no labels."""
+    named = [child for child in subfolders(root) if split_named(child.name) == "test"]
+    if not (named and split_folders):
+        return False
+    if labels:
+        from runner.data.images.labels import labelled_images
+
+        sides = labelled_images(root, labels, columns.get("file_column"), columns.get("label_column"))
+        test, known, found = named[0], set(sides.get("train", ())), set(sides.get("test", ()))
+    else:
+        if "train" not in (splits := class_splits(root)):
+            return False
+        if "test" not in splits and len(named) > 1:
+            log.warning(f"Neither {named[0]} nor {named[1].name} is scored. Give one class folders and the name test.")
+            return False
+        test = splits.get("test", named[0])
+        known, found = ({unicodedata.normalize("NFC", c.name) for c in subfolders(s)} for s in (splits["train"], test))
+    if found and found <= known:
+        return True
+    lack = "data.labels has no rows for it" if labels else "it has no folder for each class"
+    why = f'the training set has no class "{min(found - known)}"' if found else lack
+    log.warning(f"{test} is not scored: {why}. data.score_test=false leaves it alone.")
+    return False
+
+
+def one_class_advice(root: Path, name: str, labels: str | None) -> str:
+    """Internal."""
+    if labels:
+        return f'data.labels: {labels} gives all images one class, "{name}". Check data.label_column.'
+    folder = class_splits(root).get("train", root)
+    meant = folder / name
+    while meant.is_dir() and len(inner := subfolders(meant)) == 1:
+        meant = inner[0]
+    if meant.is_dir() and subfolders(meant):
+        fix = f"Try data.root={meant}" + ("" if folder == root else f", or move its folders up into {folder}.")
+    else:
+        fix = "Put each class's images in a folder of its own, or name a CSV file of their classes in data.labels."
+    return f'data.root: {folder} has one class only, "{name}", so every score would be perfect. {fix}'
+
+
+def _listed(
+    root: Path, split: FolderSplit, labels: str, file_column: str | None, label_column: str | None
+) -> tuple[Path, dict[str, list[Path]], bool]:
+    """The labels' file, the images among which those of `split` are, and whether the other split's are too."""
+    from runner.data.images.labels import labelled_images, labels_file
+
+    path, sides = labels_file(root, labels), labelled_images(root, labels, file_column, label_column, split == "train")
+    if split in ("val", "test") and split in sides:
+        return path, sides[split], False
+    if split == "all" and len(sides) == 1:
+        return path, next(iter(sides.values())), True
+    if split == "test" or "train" not in sides:
+        side = "test" if split == "test" else "training"
+        raise ConfigError(
+            f"data.labels: {path} lists no {side} images in {root}. Name another file, or another data.root."
+        )
+    return path, sides["train"], "val" not in sides
+
+
+def _folder_of(root: Path, split: FolderSplit, split_folders: bool = True) -> tuple[Path, bool]:
+    """Where the images of `split` are, and whether the other split's are there too."""
+    splits = class_splits(root) if split_folders else {}
+    if split == "test":
+        if "test" not in splits:
+            raise ConfigError(f"data.root: {root} has no test/ with a folder for each class. Add it, or set data.test.")
+        return splits["test"], False
+    if "val" in splits and split == "val":
+        return splits["val"], False
+    if "val" in splits and split == "all":
+        raise ConfigError(f"{root} has split folders, but none for this split. Name the folder to score.")
+    if "val" in splits and "train" not in splits:
+        raise ConfigError(
+            f"data.root: {root} has a folder for validation but no train/ with a folder for each class. Add it. "
+            "If its folders are classes, set data.split_folders=false."
+        )
+    if split == "train" and split_folders:
+        _refuse_flat_splits(root, splits)
+        question_layout(root, splits)
+    return splits.get("train", root), "val" not in splits
+
+
+def _refuse_flat_splits(root: Path, splits: dict[str, Path]) -> None:
+    names = [child.name for child in subfolders(root)]
+    kinds = set(map(split_named, names))
+    if "train" not in splits and "train" in kinds and len(kinds) > 1 and None not in kinds:
+        raise ConfigError(
+            f"data.root: {', '.join(names)} in {root} are named as splits, but the training images are in no folders "
+            "of classes. Sort them into such, or name a CSV file of their classes in data.labels. "
+            "If these are the classes, set data.split_folders=false."
+        )
+
+
+def _images_by_class(folder: Path) -> dict[str, list[Path]]:
+    # macOS writes an accent as a character of its own, so the same name has two spellings.
+    named = sorted((unicodedata.normalize("NFC", child.name), child) for child in subfolders(folder))
+    found: dict[str, list[Path]] = {}
+    for name, child in named:
+        if images := list_images(child):
+            found.setdefault(name, []).extend(images)
+    if not found:
+        raise ConfigError(
+            f"data.root: {folder} has no folders with images. Put each class's images in {folder}/<class>/, "
+            "or name a CSV file of their classes in data.labels."
+        )
+    return found

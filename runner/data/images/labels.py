@@ -1,0 +1,198 @@
+"""Internal: images whose classes are in a CSV file."""
+
+import logging
+import re
+import unicodedata
+from codecs import BOM_UTF8
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner.data.images.reading import list_images
+from runner.data.images.split_folders import split_named
+from runner.data.tables.text_sheet import Sheet, read_sheet
+from runner.errors import ConfigError
+
+log = logging.getLogger(__name__)
+ByClass = dict[str, list[Path]]
+_USUAL = ("label", "labels", "class", "category", "target")
+_WHOLE = re.compile(r"(-?\d+)(?:[.,]0+)?")
+_FRACTION = re.compile(r"-?\d*[.,]\d+")
+_FEW_CLASSES = 20
+
+
+def labels_file(root: Path, labels: str) -> Path:
+    path = Path(labels).expanduser()
+    found = [place for place in (root / path, path) if place.is_file()]
+    if not found:
+        raise ConfigError(f"data.labels: there is no file {labels}, in {root} or in the working directory.")
+    with found[0].open("rb") as file:
+        if not file.read(4096).strip(BOM_UTF8 + b" \t\r\n"):
+            raise ConfigError(f"data.labels: {found[0]} is empty. It needs a header, and a row for each image.")
+    return found[0]
+
+
+def labelled_images(
+    root: Path, labels: str, file_column: str | None = None, label_column: str | None = None, says: bool = False
+) -> dict[str, ByClass]:
+    """By the split that their folder is named for, else "train". The order of the rows has no say."""
+    path = labels_file(root, labels)
+    sheet = read_sheet(path, [name for name in (file_column, label_column) if name])
+    images = _Images(root, split_named(path.stem))
+    file_column = file_column or _file_column(sheet, images, label_column)
+    label_column = label_column or _label_column(sheet, file_column)
+    if file_column == label_column:
+        raise ConfigError(f'data.file_column and data.label_column are both "{file_column}". Name two columns.')
+    if images.named(file_column):
+        raise ConfigError(f'{path} has no header: "{file_column}" is an image. Add a first row such as id,label.')
+    files, names = images.listed(sheet, file_column), _class_names(sheet, label_column)
+    first: dict[Path, int] = {}
+    for index, file in enumerate(files):
+        if names[other := first.setdefault(file, index)] != names[index]:
+            raise ConfigError(
+                f'{sheet.where(index, label_column)}: {file} is "{names[index]}" here and "{names[other]}" in row '
+                f"{sheet.rows[other]}. An image has one class: remove a row."
+            )
+    classes = sorted(set(names))
+    if all(map(_WHOLE.fullmatch, classes)):
+        classes.sort(key=int)
+    found: dict[str, ByClass] = {}
+    place = {name: number for number, name in enumerate(classes)}
+    for file in sorted(first, key=lambda file: (place[names[first[file]]], file)):
+        found.setdefault(images.splits[file], {}).setdefault(names[first[file]], []).append(file)
+    if says:
+        unread = [name for name in sheet.columns if name not in (file_column, label_column)]
+        rest = f" It has no use for {', '.join(unread[:10])}." if unread else ""
+        log.info(f'data.labels reads images from "{file_column}" and classes from "{label_column}" of {path}.{rest}')
+        if repeats := len(files) - len(first):
+            log.warning(f"{path}: {repeats} rows repeat an earlier one, and are left out.")
+        if lost := [file for file, split in images.splits.items() if split in found and file not in first]:
+            log.warning(f"{len(lost)} images have no row in {path} and are left out, such as {lost[0]}.")
+        _question_classes(sheet, label_column, names)
+    return found
+
+
+class _Images:
+    """Those under `root`, by each ending of their path, with and without the extension."""
+
+    def __init__(self, root: Path, meant: str | None) -> None:
+        parts = {file: _text(file.relative_to(root).as_posix()).split("/") for file in list_images(root, quiet=True)}
+        tops = {top: split_named(top) for top in {path[0] for path in parts.values() if len(path) > 1}}
+        self.root, self.splits = root, {file: tops.get(path[0]) or "train" for file, path in parts.items()}
+        self.is_meant = meant in self.splits.values()
+        self.home = meant if meant and self.is_meant else "train"
+        stems = {file.stem for file, split in self.splits.items() if split == self.home}
+        # Where train/ and test/ both count from 1, a bare id must never reach the wrong folder.
+        apart = {split for file, split in self.splits.items() if split != self.home and file.stem in stems}
+        self.namesakes = {file.stem: file for file, split in self.splits.items() if split in apart}
+        self.files: dict[str, list[Path]] = {}
+        for file, path in parts.items():
+            for start in range(1 if self.splits[file] in apart else len(path)):
+                name = "/".join(path[start:])
+                for key in (name, name.rpartition(".")[0]):
+                    self.files.setdefault(key, []).append(file)
+
+    def named(self, cell: str) -> list[Path]:
+        name = _text(cell).replace("\\", "/").removeprefix("./")
+        if name in self.files:
+            return self.files[name]
+        if whole := _WHOLE.fullmatch(name):  # The id 7, saved as 7.0
+            return self.files.get(whole[1], [])
+        # A path from a folder above, or from another machine, counts from where it enters the root.
+        _, enters, inside = f"/{name}".rpartition(f"/{self.root.absolute().name}/")
+        return self.files.get(inside, []) if enters else []
+
+    def listed(self, sheet: Sheet, column: str) -> list[Path]:
+        cells = sheet.columns[column]
+        found = [self.named(cell) for cell in cells]
+        for index, files in enumerate(found):
+            if not files:
+                raise ConfigError(
+                    f'{sheet.where(index, column)}: there is no image "{cells[index]}" in {self.root}. Rows without '
+                    f"an image: {found.count([])} of {len(found)}. Correct or remove them, or set data.root."
+                )
+            if len(files) > 1:
+                raise ConfigError(
+                    f'{sheet.where(index, column)}: "{cells[index]}" may be {files[0]} or {files[1]}. '
+                    "Write its folder and extension, or name the one folder in data.root."
+                )
+        is_bare = not any("/" in cell or "\\" in cell for cell in cells)
+        if is_bare and not self.is_meant and all(file.stem in self.namesakes for (file,) in found):
+            raise ConfigError(
+                f"{sheet.path} fits the images in both {found[0][0].parent} and "
+                f"{self.namesakes[found[0][0].stem].parent}. Name the one folder in data.root."
+            )
+        return [file for (file,) in found]
+
+
+def _text(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
+def _file_column(sheet: Sheet, images: _Images, label_column: str | None) -> str:
+    # Distinct cells, since the labels 0 and 1 also name 0.jpg and 1.jpg.
+    hits = {
+        name: sum(bool(images.named(cell)) for cell in set(cells))
+        for name, cells in sheet.columns.items()
+        if name != label_column
+    }
+    if not any(hits.values()):
+        shown = ", ".join(f'"{cells[0]}"' for cells in list(sheet.columns.values())[:5])
+        raise ConfigError(
+            f"No column of {sheet.path} names images in {images.root}: it begins {shown}. Check data.root."
+        )
+    best, *ties = (name for name, count in hits.items() if count == max(hits.values()))
+    for other in ties:
+        if list(map(images.named, sheet.columns[other])) != list(map(images.named, sheet.columns[best])):
+            raise ConfigError(f'{sheet.path}: both "{best}" and "{other}" name images. Choose with data.file_column.')
+    return best
+
+
+def _label_column(sheet: Sheet, file_column: str) -> str:
+    others = [name for name in sheet.columns if name != file_column]
+    if not others:
+        raise ConfigError(f'{sheet.path} has no column of labels beside "{file_column}". Add one.')
+    chosen = others if len(others) == 1 else [name for name in others if name.lower() in _USUAL]
+    if len(chosen) != 1:
+        raise ConfigError(
+            f"{sheet.path}: name the column that has each image's class in data.label_column. "
+            f"It has {', '.join(others[:20])}."
+        )
+    return chosen[0]
+
+
+def _class_names(sheet: Sheet, column: str) -> list[str]:
+    names = [_text(cell) for cell in sheet.columns[column]]
+    if "" in names:
+        raise ConfigError(
+            f"{sheet.where(names.index(''), column)} is empty. Give the image a class, or remove the row."
+        )
+    wholes = {name: _WHOLE.fullmatch(name) for name in set(names)}
+    if all(wholes.values()):  # pandas writes 1 as 1.0 in a column that had a gap.
+        plain = {name: match[1] for name, match in wholes.items() if match}
+        return [plain[name] for name in names]
+    if len(wholes) > _FEW_CLASSES and all(match or _FRACTION.fullmatch(name) for name, match in wholes.items()):
+        raise ConfigError(
+            f'{sheet.path}: "{column}" holds amounts, and data.labels reads classes. Set data.label_column.'
+        )
+    return names
+
+
+def _question_classes(sheet: Sheet, column: str, names: Sequence[str]) -> None:
+    classes = dict.fromkeys(names)
+    spellings: dict[str, str] = {}
+    for name in classes:
+        words = re.split(r"[\s,;|]+", name)
+        if (other := spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)) != name:
+            doubt = f'"{name}" and "{other}" are two classes. If they are one, spell them alike.'
+        elif len(words) > 1 and all(word in classes for word in words):
+            doubt = f'"{name}" is read as a class of its own. data.labels gives each image just one.'
+        elif name.casefold() in ("na", "n/a", "#n/a", "nan", "null", "?", "-"):
+            doubt = f'"{name}" is read as a class. If it marks a missing label, remove its rows.'
+        else:
+            continue
+        log.warning(f"{sheet.where(names.index(name), column)}: {doubt}")
+        return
+    if len(classes) > max(_FEW_CLASSES, len(names)) / 2:
+        log.warning(
+            f'{sheet.path}: "{column}" gives {len(classes)} classes to {len(names)} rows. Check data.label_column.'
+        )

@@ -1,1 +1,0 @@
-"""Texts of several lengths: instructions, and tables of texts with their classes."""

@@ -1,0 +1,1 @@
+"""Text data sets: characters, corpora, instructions and labelled texts."""

@@ -1,0 +1,155 @@
+"""A source's documents as tokens in the cache, and reading runs of them back."""
+
+import json
+import os
+import zlib
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, chain
+from pathlib import Path
+
+import numpy as np
+
+from runner.data.cache import cached, stamp
+from runner.data.digests import digest, file_digest
+from runner.data.shards.records import read_records
+from runner.data.text.tokenizers import Tokenizer
+from runner.errors import ConfigError, RunError
+from runner.system.progress import Ticker
+from runner.system.seeding import mix
+
+_VERSION = 1  # of what is in the cache
+_PIECE_BYTES = 2**24  # Smaller files share an entry of the cache.
+_BATCH_CHARACTERS = 2**19  # A Hugging Face tokenizer spreads each batch over the cores.
+SIDES = ("train", "val")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """All but the files that decides the tokens."""
+
+    key: str  # of the source, for messages
+    field: str
+    separator: str | None
+    val_share: float
+    tokenizer: Tokenizer
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype("<u2" if self.tokenizer.vocab_size <= 2**16 else "<u4")
+
+
+class Tokens:
+    """One side of a source: its documents one after another, each followed by the end-of-text token."""
+
+    def __init__(self, folders: Sequence[Path], side: str, dtype: np.dtype) -> None:
+        notes = [json.loads((folder / "counts.json").read_bytes())[side] for folder in folders]
+        self.paths, self.dtype = [str(folder / f"{side}.bin") for folder in folders], dtype
+        self.starts = [0, *accumulate(note["tokens"] for note in notes)]
+        self.documents: int = sum(note["documents"] for note in notes)
+        self.digest = digest([note["digest"] for note in notes])
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        # Not mapped into memory, where every page that was ever read would count as the process's own.
+        data = b"".join(os.pread(*run) for run in self._runs(start, stop))
+        if len(data) != (stop - start) * self.dtype.itemsize:
+            raise self._lost()
+        return np.frombuffer(data, self.dtype)
+
+    def read_ahead(self, start: int, stop: int) -> None:
+        """Have the system fetch a block in one go, since its windows are about to be read in random order."""
+        if hasattr(os, "posix_fadvise"):
+            for file, size, offset in self._runs(start, stop):
+                os.posix_fadvise(file, offset, size, os.POSIX_FADV_WILLNEED)
+
+    def _runs(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+        """An open file, a size and an offset for each piece that holds some of these tokens."""
+        while start < stop:
+            piece = bisect_right(self.starts, start) - 1
+            end, width = min(stop, self.starts[piece + 1]), self.dtype.itemsize
+            try:
+                file = os.open(self.paths[piece], os.O_RDONLY)
+            except FileNotFoundError:
+                raise self._lost() from None
+            try:
+                yield file, (end - start) * width, (start - self.starts[piece]) * width
+            finally:
+                os.close(file)
+            start = end
+
+    def _lost(self) -> RunError:
+        folder = Path(self.paths[0]).parents[1]
+        return RunError(f"The tokens in {folder} have been removed or cut short. Remove that folder, and resume.")
+
+
+def tokenised(files: Sequence[Path], reading: Reading) -> dict[str, Tokens]:
+    """By side. Only files that the cache lacks are read."""
+    settings = (_VERSION, reading.field, reading.separator, float(reading.val_share), reading.tokenizer.digest)
+    ticker, folders = Ticker(), []
+    for number, piece in enumerate(pieces := list(_pieces(files)), 1):
+        what = f"Tokenising {reading.key}, part {number:,} of {len(pieces):,}"
+        build = partial(_write, piece, reading, ticker, what)
+        folders.append(cached("tokens", [*settings, *map(stamp, piece)], build))
+    return {side: Tokens(folders, side, reading.dtype) for side in SIDES}
+
+
+def _pieces(files: Sequence[Path]) -> Iterator[list[Path]]:
+    piece: list[Path] = []
+    size = 0
+    for path in files:
+        piece.append(path)
+        if (size := size + path.stat().st_size) >= _PIECE_BYTES:
+            yield piece
+            piece, size = [], 0
+    if piece:
+        yield piece
+
+
+def _write(files: Sequence[Path], reading: Reading, ticker: Ticker, what: str, folder: Path) -> None:
+    documents, end = dict.fromkeys(SIDES, 0), (reading.tokenizer.end,)
+    paths = {side: folder / f"{side}.bin" for side in SIDES}
+    with paths["train"].open("wb") as train, paths["val"].open("wb") as val:
+        for texts in _batches(text for path in files for text in _documents(path, reading)):
+            for (_, is_held), tokens in zip(texts, reading.tokenizer.encode_many([t for t, _ in texts]), strict=True):
+                (val if is_held else train).write(np.fromiter(chain(tokens, end), reading.dtype, len(tokens) + 1).data)
+                documents[SIDES[is_held]] += 1
+            ticker.say(f"{what}: {sum(documents.values()):,} documents.")
+    notes = {
+        side: {"documents": documents[side], "tokens": path.stat().st_size // reading.dtype.itemsize}
+        | {"digest": file_digest(path)}
+        for side, path in paths.items()
+    }
+    (folder / "counts.json").write_text(json.dumps(notes))
+
+
+def _documents(path: Path, reading: Reading) -> Iterator[tuple[str, bool]]:
+    """Each text, and whether it is held out. The text alone decides, so that its copies all go to one side."""
+    field = reading.field
+    for place, record in read_records(path, [field], separator=reading.separator):
+        where = f"{path}, {place}"
+        if not isinstance(text := record[field], str):
+            kind = "null" if text is None else f"a {type(text).__name__}"
+            raise ConfigError(f'{where}: "{field}" is {kind}, not text. Fix the record, or set {reading.key}.field.')
+        try:
+            number = zlib.crc32(text.encode())
+        except UnicodeEncodeError as error:
+            raise ConfigError(f'{where}: "{field}" has half of a surrogate pair, which is no text. Fix it.') from error
+        if text:
+            yield text, mix(0, number) < reading.val_share * 2**64
+
+
+def _batches(documents: Iterable[tuple[str, bool]]) -> Iterator[list[tuple[str, bool]]]:
+    batch: list[tuple[str, bool]] = []
+    size = 0
+    for document in documents:
+        batch.append(document)
+        if (size := size + len(document[0])) >= _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

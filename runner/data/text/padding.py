@@ -1,0 +1,31 @@
+"""Collate functions that pad each batch to its longest item."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from runner.data.text.tokenizers import load_tokenizer
+from runner.tasks.conventions import IGNORED
+
+
+def pad_tokens(items: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    """For (tokens, the token after each). A causal model never looks to the right, so it needs no mask."""
+    tokens, following = map(list, zip(*items, strict=True))
+    return pad_sequence(tokens, batch_first=True), pad_sequence(following, batch_first=True, padding_value=IGNORED)
+
+
+class PadTexts:
+    """For dicts of "input_ids" and a "label". It adds the "attention_mask"."""
+
+    def __init__(self, tokenizer: str) -> None:
+        self.pad = load_tokenizer(tokenizer).pad
+
+    def __call__(self, items: list[dict[str, Any]]) -> dict[str, Tensor]:
+        tokens = [torch.as_tensor(item["input_ids"]).long() for item in items]
+        return {
+            "input_ids": pad_sequence(tokens, batch_first=True, padding_value=self.pad),
+            "attention_mask": pad_sequence([torch.ones_like(row) for row in tokens], batch_first=True),
+            "label": torch.tensor([int(item.get("label", IGNORED)) for item in items]),
+        }

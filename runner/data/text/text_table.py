@@ -1,0 +1,103 @@
+"""A table of texts and their classes."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from runner.config.checks import Count, Fraction, Whole
+from runner.data.digests import Digests, digest, file_digest
+from runner.data.images.arrays import Portion
+from runner.data.splitting import split_indices
+from runner.data.text.ragged import Ragged
+from runner.data.text.tokenizers import BYTES, Tokenizer, load_tokenizer
+from runner.errors import ConfigError, require
+
+log = logging.getLogger(__name__)
+_AT_ONCE = 4096  # texts, whose tokens are Python lists meanwhile
+
+
+class TextTable:
+    """An item is a dict of "input_ids" and the "label". The validation set is given the training set's `classes`."""
+
+    def __init__(
+        self,
+        path: str,
+        split: Portion,
+        text: str | int = "text",
+        target: str | int = "label",
+        tokenizer: str = BYTES,
+        context: Count = 256,
+        val_path: str | None = None,
+        val_share: Fraction = 0.2,
+        seed: Whole = 0,
+        encoding: str | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> None:
+        require("polars", "tables")
+        from runner.data.tables.files import read_sheet
+        from runner.data.tables.targets import read_labels
+
+        text, target = str(text), str(target)
+        if text == target:
+            raise ConfigError(f'data.text and data.target are both "{text}". Name two columns.')
+        file = Path(val_path if val_path and split == "val" else path).expanduser()
+        sheet = read_sheet(file, [text, target], encoding)
+        labels, self.classes = read_labels(sheet, target, classes, ())
+        if (labels < 0).any():
+            raise ConfigError(
+                f"{sheet.where(int(labels.argmin()), target)} has no class. Fill it in, or remove the row."
+            )
+        if len(self.classes) < 2:
+            raise ConfigError(f'data.target: "{target}" has one class, "{self.classes[0]}". Name another column.')
+        texts, encoder = sheet.text(text).to_list(), load_tokenizer(tokenizer)
+        if not any(texts):
+            raise ConfigError(f'data.text: column "{text}" of {file} is empty. Name another.')
+        own = split_indices(len(texts), val_share, seed, "all" if val_path else split)
+        if split == "train" or len(own) == len(texts):  # The training set speaks for the whole file.
+            rows, cut = encoded(texts, encoder, context)
+            rows = [rows[index] for index in own]
+            if cut:
+                say_cut(context, len(cut), len(texts), sheet.where(cut[0], text))
+            if "" in texts:
+                log.warning(f"{texts.count('')} texts are empty. The first: {sheet.where(texts.index(''), text)}.")
+        else:
+            rows = encoded([texts[index] for index in own], encoder, context)[0]
+        self._tokens, self.targets = Ragged(rows), labels[own]
+        self.lengths = self._tokens.lengths
+        self._digests = Digests(file_digest(file), digest(self._tokens.digest(), self.targets), len(own) < len(texts))
+        sizes = {"vocab_size": encoder.vocab_size, "context": context, "pad_token": encoder.pad}
+        self._facts = {"task": "classification", "classes": self.classes, "tokenizer": tokenizer, **sizes}
+
+    def __len__(self) -> int:
+        return len(self._tokens)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return {"input_ids": self._tokens[index], "label": int(self.targets[index])}
+
+    def facts(self) -> dict[str, Any]:
+        return self._facts
+
+    def content_digests(self) -> Digests:
+        return self._digests
+
+
+def encoded(texts: list[str], tokenizer: Tokenizer, context: int) -> tuple[list[np.ndarray], list[int]]:
+    """Each text's tokens, and which texts were cut. Internal."""
+    if context <= len(tokenizer.encode_framed([""])[0]):
+        raise ConfigError(f"data.context: {context} leaves no room beside the tokenizer's special tokens. Raise it.")
+    rows: list[np.ndarray] = []
+    cut = []
+    for start in range(0, len(texts), _AT_ONCE):
+        for index, tokens in enumerate(tokenizer.encode_framed(texts[start : start + _AT_ONCE]), start):
+            if len(tokens) > context:
+                cut.append(index)
+                tokens = tokenizer.encode_framed([texts[index]], context)[0]
+            rows.append(np.array(tokens or [tokenizer.end], np.int32))
+    return rows, cut
+
+
+def say_cut(context: int, count: int, total: int, first: str) -> None:
+    log.warning(f"data.context={context}: {count} of {total} texts are longer, and lose their end. The first: {first}.")

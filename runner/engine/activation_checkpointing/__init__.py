@@ -1,0 +1,1 @@
+"""`trainer.activation_checkpointing`: recomputing activations in the backward pass."""

@@ -1,0 +1,1 @@
+"""What `debug` and `trainer.profile` add to a run."""

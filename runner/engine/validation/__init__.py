@@ -1,0 +1,1 @@
+"""Scoring the model on validation and test sets, and following the best score."""

@@ -1,0 +1,1 @@
+"""Finding out what users' objects offer, and what their models are made of."""

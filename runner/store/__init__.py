@@ -1,0 +1,1 @@
+"""The run directory, its records and the copy of the user's code. Nothing here imports torch."""
