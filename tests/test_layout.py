@@ -57,3 +57,26 @@ def test_the_released_surface_has_no_break():
 
     result = subprocess.run([sys.executable, shared("release/surface.py")], cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_the_released_loop_and_step_still_train(train):
+    from runner.build.experiment import build_experiment
+    from runner.build.probe import make_monitor
+    from runner.build.trainer import build_parallel, build_trainer, place
+    from runner.distributed import Group
+    from runner.engine.control import Control
+    from runner.run_dir import RunDir
+
+    from runner.engine.step import TrainStep
+    from runner.stats.reporter import Reporter, Tracker
+
+    run, group = train(), Group()
+    experiment = build_experiment(record(run)["config"])
+    monitor = make_monitor(subject=experiment, policy=experiment.policy, probe=place(subject=experiment, group=group))
+    parallel = build_parallel(experiment, group)
+    trainer = build_trainer(experiment, parallel, monitor, group, RunDir(train("trainer.max_steps=1")))
+    trainer.train_step = TrainStep(parallel, trainer.run.optimizer, group, seed=0)
+    assert trainer.train(Reporter(None, Tracker()), Control(group, lambda: 0, None)) == 0
+    trainer.close()
+    assert parallel.unit.model is experiment.model
+    assert_close(trainer.final_weights(), weights(run), 0)

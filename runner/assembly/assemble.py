@@ -29,13 +29,13 @@ from runner.assembly.trials.flops import make_throughput
 from runner.assembly.trials.preview import Preview
 from runner.assembly.trials.probe import Probe, make_monitor
 from runner.assembly.updates import plan_updates
-from runner.checkpoint.changes import Base, ChangeWatch
+from runner.checkpoint.changes import Base
 from runner.checkpoint.init_from import warn_of_frozen
 from runner.config.names import builtin_value
 from runner.engine.debug.anomaly import watch_for_nan
 from runner.engine.debug.modes import breakpoints_off
-from runner.engine.loop import Trainer
 from runner.engine.run import Run
+from runner.engine.trainer import Trainer
 from runner.engine.watched_clock import watched
 from runner.errors import ConfigError
 from runner.introspection.members import idle_members, stray_parameters
@@ -160,17 +160,13 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
 
     with group.together():
         # The optimizer, and the loop around it.
-        if settings.trainer.compile:
-            experiment.facts.remember("pass_graphs", lambda: not start.checkpoint or start.checkpoint["format"] >= 3)
-        trainer = build_trainer(experiment, parallel, monitor, group, RunDir(start.directory))
+        trainer = build_trainer(experiment, parallel, monitor, group, RunDir(start.directory), throughput, first.base)
         cleanup.callback(trainer.close)
-        trainer.stats.throughput = throughput
-        trainer.checkpoints.watch = ChangeWatch(experiment.model, first.base) if first.base else None
         warn_about_setup(experiment, trainer.callbacks.named, group.size)
         if settings.debug.mode == "anomaly":
             # Under fp16, a gradient that overflows is how the loss scale is found.
             backward = settings.trainer.precision != "fp16"
-            cleanup.enter_context(watch_for_nan(parallel.task_module, lambda: trainer.journal.step, backward))
+            cleanup.enter_context(watch_for_nan(parallel.task_module, lambda: run.values.step, backward))
 
         # Restore.
         if start.checkpoint:

@@ -2,6 +2,8 @@
 
 import logging
 from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
 
 from torch import nn
 from torch.optim import Optimizer
@@ -11,9 +13,11 @@ from runner.assembly.experiment import Experiment
 from runner.assembly.instantiate import blamed
 from runner.engine.ema import Ema
 from runner.engine.guard import Guard
+from runner.engine.objective import Objective, Update
 from runner.engine.optimizer_modes import EvalWeights, has_modes
-from runner.engine.step import TrainStep
-from runner.engine.updates import Pass, Update, Updates
+from runner.engine.passes import Passes
+from runner.engine.precision import new_scaler
+from runner.engine.step import Step
 from runner.errors import ConfigError
 from runner.introspection.members import read
 from runner.optim.optimizer import OptimizerState, make_optimizer, needs_closure
@@ -22,6 +26,11 @@ from runner.parallel.group import Group
 from runner.parallel.wrappers import Local
 from runner.protocols import PolicyMembers
 from runner.tasks.bound_task import BoundTask
+from runner.tasks.task_module import sparse_layers
+
+if TYPE_CHECKING:
+    from runner.engine.fitting import Fitting
+    from runner.parallel.slices.passes import Slices
 
 log = logging.getLogger(__name__)
 Parts = dict[str, object]  # what a checkpoint holds, where it is not None
@@ -31,7 +40,7 @@ Parts = dict[str, object]  # what a checkpoint holds, where it is not None
 class Optimization:
     optimizers: dict[str, Optimizer]  # by update; empty without `updates`
     schedule: Schedule
-    step: TrainStep
+    step: Step
     average: Ema | EvalWeights | None
     parts: Parts
 
@@ -51,75 +60,73 @@ def make_schedule(experiment: Experiment) -> Schedule:
     return Schedule(experiment.policy, experiment.groups, experiment.stages, model, first, each, experiment.values)
 
 
-def build_optimization(experiment: Experiment, parallel: Local, group: Group) -> Optimization:
-    settings, model, schedule = experiment.settings, experiment.model, make_schedule(experiment)
-    each = schedule.each
-    step, parts = (_several if experiment.updates else _one)(experiment, each, parallel, group)
-    if settings.trainer.slices:
-        from runner.parallel.slices.passes import Slices
-
-        _refuse_sparse(model, "trainer.slices")
-        step.slices = Slices(settings.trainer.slices, model, group, settings.seed)
-    if settings.trainer.accumulate == "auto" and group.size > 1:
-        _refuse_sparse(model, "trainer.accumulate=auto on several ranks")
-        for name in (name for name, layer in model.named_modules() if isinstance(layer, nn.SyncBatchNorm)):
-            raise ConfigError(
-                f"trainer.accumulate=auto: {name} is a SyncBatchNorm, which would wait for ever for a rank that runs "
-                "out of memory. Give trainer.accumulate a number."
-            )
-    if settings.guard:
-        step.guard = Guard(settings.guard, model, group, order_for(experiment, group).batch_size)
-    for rates in each:
+def build_optimization(
+    experiment: Experiment, parallel: Local, group: Group, fitting: "Fitting | None"
+) -> Optimization:
+    settings, trainer, model = experiment.settings, experiment.settings.trainer, experiment.model
+    schedule = make_schedule(experiment)
+    for rates in schedule.each:
         if needs_closure(rates.optimizer):
             _check_line_search(experiment, type(rates.optimizer).__name__)
-    average = _average(experiment, [rates.optimizer for rates in each if has_modes(rates.optimizer)])
-    optimizers = {rates.name: rates.optimizer for rates in each if rates.name}
-    return Optimization(optimizers, schedule, step, average, parts | {"guard": step.guard, "ema": average})
-
-
-def _one(experiment: Experiment, each: list[Rates], parallel: Local, group: Group) -> tuple[TrainStep, Parts]:
-    settings, trainer, optimizer = experiment.settings, experiment.settings.trainer, each[0].optimizer
-    arguments = (parallel, optimizer, group, settings.seed, trainer.precision, trainer.clip_grad_norm)
+    objectives, parts = _objectives(experiment, schedule.each, parallel, group)
+    passes = Passes(group, trainer.precision, _slices(experiment, group), fitting)
+    if fitting and group.size > 1:
+        _check_fitting(model)
+    order = order_for(experiment, group)
+    guard = Guard(settings.guard, model, group, order.batch_size) if settings.guard else None
     if trainer.compile:
         from runner.engine.compiling.step import CompiledStep
 
-        step: TrainStep = CompiledStep(
-            *arguments,
-            batch_size=order_for(experiment, group).fixed_batch_size,
-            accumulate=trainer.accumulate,
-            cuda_graphs=trainer.cuda_graphs,
-            guarded=bool(settings.guard),
-            varying=bool(experiment.values.sets or read(PolicyMembers, experiment.policy).momentum_at),
-            pass_graphs=experiment.facts.get("pass_graphs", True),
-            sliced=bool(trainer.slices),
-            recomputes=trainer.activation_checkpointing is not None,
+        options_vary = bool(experiment.values.sets or read(PolicyMembers, experiment.policy).momentum_at)
+        step: Step = CompiledStep(
+            objectives, passes, settings.seed, trainer, order.fixed_batch_size, guard, options_vary
         )
     else:
-        step = TrainStep(*arguments)
-    return step, {"optimizer": OptimizerState(optimizer, experiment.model), "scaler": step.scaler}
+        step = Step(objectives, passes, settings.seed, trainer.clip_grad_norm, guard)
+    average = _average(experiment, [rates.optimizer for rates in schedule.each if has_modes(rates.optimizer)])
+    optimizers = {rates.name: rates.optimizer for rates in schedule.each if rates.name}
+    return Optimization(optimizers, schedule, step, average, parts | {"guard": guard, "ema": average})
 
 
-def _several(experiment: Experiment, each: list[Rates], parallel: Local, group: Group) -> tuple[TrainStep, Parts]:
-    settings, trainer, model = experiment.settings, experiment.settings.trainer, experiment.model
-    by_pass: dict[str, tuple[BoundTask, list[Update]]] = {}
+def _objectives(
+    experiment: Experiment, each: list[Rates], parallel: Local, group: Group
+) -> tuple[list[Objective], Parts]:
+    model, task = experiment.model, experiment.bound_task
+    scaler = partial(new_scaler, group.device, experiment.settings.trainer.precision)
+    if not experiment.updates:
+        only = Objective("", task, [Update(each[0].optimizer, list(model.parameters()))], parallel, scaler())
+        return [only], {"optimizer": OptimizerState(each[0].optimizer, model), "scaler": only.scaler}
+    by_name: dict[str, tuple[BoundTask, list[Update]]] = {}
     parts: Parts = {}
     for planned, optimizer in zip(experiment.updates, (rates.optimizer for rates in each), strict=True):
         parts[f"updates.{planned.name}.optimizer"] = OptimizerState(optimizer, model)
-        name, task = (planned.name, planned.task) if planned.task else ("", experiment.bound_task)
-        by_pass.setdefault(name, (task, []))[1].append(Update(planned.name, optimizer, planned.every))
-    passes = [Pass(name, task, updates, parallel.another()) for name, (task, updates) in by_pass.items()]
-    step = Updates(passes, group, settings.seed, trainer.precision, trainer.clip_grad_norm)
-    if trainer.compile:
-        from runner.engine.compiling.model_alone import compile_for_updates
+        update = Update(optimizer, [p for options in optimizer.param_groups for p in options["params"]], planned.every)
+        by_name.setdefault(planned.name if planned.task else "", (planned.task or task, []))[1].append(update)
+    objectives = [Objective(name, *own, parallel.another(), scaler()) for name, own in by_name.items()]
+    return objectives, parts | {f"updates.{one.name}.scaler": one.scaler for one in objectives}
 
-        compile_for_updates(model, in_parts=any(by_pass))
-    return step, parts | {f"updates.{one.name}.scaler": one.scaler for one in passes}
+
+def _slices(experiment: Experiment, group: Group) -> "Slices | None":
+    if not (count := experiment.settings.trainer.slices):
+        return None
+    from runner.parallel.slices.passes import Slices
+
+    _refuse_sparse(experiment.model, "trainer.slices")
+    return Slices(count, experiment.model, group, experiment.settings.seed)
+
+
+def _check_fitting(model: nn.Module) -> None:
+    _refuse_sparse(model, "trainer.accumulate=auto on several ranks")
+    for name in (name for name, layer in model.named_modules() if isinstance(layer, nn.SyncBatchNorm)):
+        raise ConfigError(
+            f"trainer.accumulate=auto: {name} is a SyncBatchNorm, which would wait for ever for a rank that runs "
+            "out of memory. Give trainer.accumulate a number."
+        )
 
 
 def _refuse_sparse(model: nn.Module, what: str) -> None:
-    for name, layer in model.named_modules():
-        if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.sparse:
-            raise ConfigError(f"{what} cannot sum the sparse gradients of {name}. Make it with sparse=False.")
+    for name in sparse_layers(model):
+        raise ConfigError(f"{what} cannot sum the sparse gradients of {name}. Make it with sparse=False.")
 
 
 def _check_line_search(experiment: Experiment, kind: str) -> None:

@@ -2,8 +2,9 @@
 
 import copy
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from torch import nn
@@ -15,13 +16,15 @@ from runner.assembly.data.sampling import order_for
 from runner.assembly.experiment import Components, Experiment
 from runner.assembly.optimization import build_optimization
 from runner.assembly.placing import pass_size
+from runner.checkpoint.changes import Base
 from runner.checkpoint.saving import Checkpoints
+from runner.config.names import is_own
 from runner.engine.callbacks import Callbacks
+from runner.engine.checklist import Checklist
 from runner.engine.debug.modes import SMOKE_BATCHES, FirstBatch, Smoke
 from runner.engine.debug.profiler import Profiler
-from runner.engine.follow_up import FollowUp
-from runner.engine.loop import Trainer
 from runner.engine.run import Run
+from runner.engine.trainer import Trainer
 from runner.engine.validation.monitor import Monitor
 from runner.engine.validation.named_sets import NamedSets
 from runner.engine.validation.validator import Validator
@@ -33,6 +36,7 @@ from runner.parallel.group import Group
 from runner.parallel.wrappers import Local
 from runner.protocols import CallbackMembers, Loader, Stateful
 from runner.stats.reporter import RunInfo, Tracker
+from runner.stats.throughput import Throughput
 from runner.stats.training import TrainingStats
 from runner.store.run_dir import RunDir
 from runner.tasks.task_module import TaskModule
@@ -47,77 +51,76 @@ log = logging.getLogger(__name__)
 
 
 def build_trainer(
-    experiment: Experiment, parallel: Local, monitor: Monitor | None, group: Group, directory: RunDir
+    experiment: Experiment,
+    parallel: Local,
+    monitor: Monitor | None,
+    group: Group,
+    directory: RunDir,
+    throughput: Throughput | None = None,
+    base: Base | None = None,
 ) -> Trainer:
-    blueprint, settings, model = experiment.blueprint, experiment.settings, experiment.model
-    optimization = build_optimization(experiment, parallel, group)
+    """`base` is what a checkpoint of changes is relative to."""
+    settings, model, debug = experiment.settings, experiment.model, experiment.settings.debug.mode
+    order = order_for(experiment, group)
+    loader, fitting = _fitted(experiment, "train", partial(_training_loader, experiment, order, group), order, group)
+    stream = cast("StreamLoader", loader) if isinstance(experiment.train, IterableDataset) else None
+    stream = None if debug == "overfit" else stream
+    optimization = build_optimization(experiment, parallel, group, fitting)
+
     run = experiment.bound_task.run or Run(model, None, experiment.clock, group, directory.path)
-    run.optimizer, run.optimizers = optimization.step.optimizer, optimization.optimizers
-    run.ema, follow_up = optimization.average, FollowUp()
-    totals = [f"{update.name}/loss" for update in experiment.updates if update.task]
-    stats = TrainingStats(experiment.clock.total_steps, settings.log.window, group, totals)
-    callbacks = {name: part.make(experiment.facts) for name, part in blueprint.callbacks.items()}
-    called, run.guard = Callbacks(callbacks), optimization.step.guard
-    for name, callback in callbacks.items():
+    run.optimizer, run.optimizers = optimization.schedule.optimizer, optimization.optimizers
+    run.ema, run.guard = optimization.average, optimization.step.guard
+    callbacks = Callbacks({name: part.make(experiment.facts) for name, part in experiment.blueprint.callbacks.items()})
+    for name, callback in callbacks.named.items():
         if check := read(CallbackMembers, callback).check_before_training:
             check(run, f"callbacks.{name}")
-    users = {"task": experiment.task, "lr_policy": experiment.policy}
-    users |= {f"callbacks.{name}": callback for name, callback in callbacks.items()}
-    for update in experiment.updates:
-        own = {"task": update.task and update.task.source, "lr_policy": update.policy}
-        users |= {f"updates.{update.name}.{key}": part for key, part in own.items() if part is not users[key]}
-        if update.task and isinstance(update.task.source, nn.Module):
-            update.task.source.to(group.device)
-    parts = {"run": run, "stats": stats, "monitor": monitor, "follow_up": follow_up}
-    users = _stateful(users)
-    parts |= optimization.parts | users
-    order = order_for(experiment, group)
-    stats.tokens = token_counter(order, experiment.train)
-    debug, task_module = settings.debug.mode, parallel.task_module
 
-    def make_loader(passes: int) -> Loader:
-        cut = replace(order, accumulate=passes) if passes != order.accumulate else order
-        if isinstance(experiment.train, IterableDataset):
-            from runner.assembly.data.iterable import training_loader
+    totals = [f"{update.name}/loss" for update in experiment.updates if update.task]
+    tokens = token_counter(order, experiment.train)
+    stats = TrainingStats(experiment.clock.total_steps, settings.log.window, group, totals, tokens, throughput)
+    checklist, users = Checklist(group), _users_with_state(experiment, callbacks, group)
+    parts = {"run": run, "stats": stats, "monitor": monitor, "follow_up": checklist, "stream": stream}
+    present: dict[str, Any] = {k: part for k, part in (parts | optimization.parts | users).items() if part is not None}
+    # A run that began before there was such a key keeps its checkpoints in one file.
+    has_key = "sharded" in experiment.config["checkpoint"] and not is_own(experiment.config, "checkpoint.sharded")
+    saving = settings.checkpoint if has_key else replace(settings.checkpoint, sharded=False)
+    checkpoints = Checkpoints(directory, saving, group, model, present, users, base)
 
-            return training_loader(experiment, cut, experiment.augment, group)
-        return build_loader(experiment, Source(experiment.train, cut, experiment.collate, experiment.augment), group)
-
-    def make_training_loader(passes: int) -> Loader:
-        return FirstBatch(make_loader(passes)) if debug == "overfit" else make_loader(passes)
-
-    batches, optimization.step.fitting = _fitted(experiment, "train", make_training_loader, order, group)
-    samples_of = order.samples
-    if isinstance(experiment.train, IterableDataset):
-        stream = cast("StreamLoader", batches)
-        if debug != "overfit":
-            samples_of, parts["stream"] = stream.samples, stream
-    val_batches, test_batches = settings.trainer.val_batches, SMOKE_BATCHES if debug == "smoke" else None
-    trainer = Trainer(
+    own: dict[str, object] = {"profile": Profiler()} if settings.trainer.profile else {}
+    scorer = partial(build_validator, experiment, parallel.task_module, group)
+    test_batches = SMOKE_BATCHES if debug == "smoke" else None
+    return Trainer(
         settings=settings,
         run=run,
         schedule=optimization.schedule,
-        loader=batches,
+        loader=loader,
         train_step=optimization.step,
         stats=stats,
-        validator=None
-        if experiment.val is None
-        else build_validator(experiment, task_module, group, batches=val_batches),
+        validator=None if experiment.val is None else scorer(batches=settings.trainer.val_batches),
         monitor=monitor,
         ema=optimization.average,
-        checkpoints=Checkpoints(directory, settings.checkpoint, group, model, _present(parts), users),
-        callbacks=called,
-        follow_up=follow_up,
-        samples_of=(lambda step: samples_of(0)) if debug == "overfit" else samples_of,
-        profiler=Profiler() if settings.trainer.profile else None,
+        checkpoints=checkpoints,
+        callbacks=callbacks,
+        checklist=checklist,
+        tester=None if experiment.test is None else scorer(split="test", batches=test_batches),
+        own_callbacks=Callbacks(own | ({"smoke": Smoke(checkpoints)} if debug == "smoke" else {})),
+        samples_of=stream.samples if stream else (lambda step: order.samples(0 if debug == "overfit" else step)),
+        findings=lambda: {"facts": copy.deepcopy(experiment.facts.known)} if fitting else {},
     )
-    if experiment.test is not None:
-        trainer.tester = build_validator(experiment, task_module, group, split="test", batches=test_batches)
-    for fitting in _fittings(trainer) if directory.exists() else ():
-        fitting.on_change = lambda: trainer.checkpoints.record(facts=copy.deepcopy(experiment.facts.known))
-    if debug == "smoke":
-        called.add("debug.smoke", Smoke(trainer.save_and_restore))
-    return trainer
+
+
+def _training_loader(experiment: Experiment, order: Order, group: Group, passes: int) -> Loader:
+    order = replace(order, accumulate=passes) if passes != order.accumulate else order
+    loader: Loader
+    if isinstance(experiment.train, IterableDataset):
+        from runner.assembly.data.iterable import training_loader
+
+        loader = training_loader(experiment, order, experiment.augment, group)
+    else:
+        loader = build_loader(
+            experiment, Source(experiment.train, order, experiment.collate, experiment.augment), group
+        )
+    return FirstBatch(loader) if experiment.settings.debug.mode == "overfit" else loader
 
 
 def build_validator(
@@ -189,9 +192,7 @@ def _validator(
         return Validator(*arguments, fitting)
     from runner.engine.validation.sliced import SlicedValidator
 
-    validator = SlicedValidator(*arguments)
-    validator.slices = slices
-    return validator
+    return SlicedValidator(slices, *arguments)
 
 
 def _fitted(
@@ -204,12 +205,6 @@ def _fitted(
 
     fitting = make_fitting(components, split, make, order.batch_size, group)
     return fitting.loader, fitting
-
-
-def _fittings(trainer: Trainer) -> "Iterator[Fitting]":
-    scorers = trainer.validator.validators if isinstance(trainer.validator, NamedSets) else [trainer.validator]
-    assert not isinstance(trainer.tester, NamedSets)
-    return (part.fitting for part in (trainer.train_step, *scorers, trainer.tester) if part and part.fitting)
 
 
 def build_loader(components: Components, source: Source, group: Group) -> Loader:
@@ -228,9 +223,16 @@ def make_tracker(part: Part | None, run: RunInfo) -> Tracker:
     return Tracker(logger)
 
 
-def _stateful(components: dict[str, Any]) -> dict[str, Any]:
-    """Those of the user's components that have a memory, checked now rather than at the first save."""
-    found = {key: component for key, component in components.items() if "state_dict" in methods(Stateful, component)}
+def _users_with_state(experiment: Experiment, callbacks: Callbacks, group: Group) -> dict[str, Any]:
+    """Those of the user's objects that have a `state_dict`, checked now rather than at the first save."""
+    users: dict[str, object] = {"task": experiment.task, "lr_policy": experiment.policy}
+    users |= {f"callbacks.{name}": callback for name, callback in callbacks.named.items()}
+    for update in experiment.updates:
+        own = {"task": update.task and update.task.source, "lr_policy": update.policy}
+        users |= {f"updates.{update.name}.{key}": part for key, part in own.items() if part is not users[key]}
+        if update.task and isinstance(update.task.source, nn.Module):
+            update.task.source.to(group.device)
+    found: dict[str, Any] = {key: part for key, part in users.items() if "state_dict" in methods(Stateful, part)}
     for key, component in found.items():
         if "load_state_dict" not in methods(Stateful, component):
             raise ConfigError(f"{key} has state_dict() but no load_state_dict(), so it could not resume. Add it.")
@@ -239,7 +241,3 @@ def _stateful(components: dict[str, Any]) -> dict[str, Any]:
         except RunError as error:
             raise ConfigError(str(error)) from error
     return found
-
-
-def _present(parts: dict[str, Any]) -> dict[str, Any]:
-    return {name: part for name, part in parts.items() if part is not None}

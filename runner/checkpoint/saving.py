@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from runner.checkpoint.best_files import drop_unneeded, keep_beaten
-from runner.checkpoint.changes import ChangeWatch
+from runner.checkpoint.changes import Base, ChangeWatch
 from runner.checkpoint.files import write_checkpoint
 from runner.checkpoint.host_copies import HostCopies
 from runner.checkpoint.shards.folders import drop_unnamed
@@ -38,6 +38,7 @@ class Checkpoints:
         model: nn.Module,
         parts: dict[str, Stateful],
         users: Collection[str] = (),
+        base: Base | None = None,
     ) -> None:
         """`users` names the parts that are users' code, whose tensors go back to the device they were on."""
         self.users = users
@@ -50,7 +51,7 @@ class Checkpoints:
         self._never_finite = set(self._non_finite()) - dict(model.named_parameters()).keys()
         self.for_good: set[int] = set()  # the steps that `checkpoint.keep_every` has kept, whatever it is now
         self.best_step: int | None = None  # of best.pt
-        self.watch: ChangeWatch | None = None  # None: the files are whole, and need no base
+        self.watch = ChangeWatch(model, base) if base else None  # None: the files are whole, and need no base
         self._copies = HostCopies()
         self._writer = ThreadPoolExecutor(1)
         self._writes: list[Future[None]] = []

@@ -14,11 +14,11 @@ METHODS = tuple(names_of(Callback))
 class Callbacks:
     def __init__(self, named: dict[str, Any]) -> None:
         self.named: dict[str, object] = {}
-        self._methods: dict[str, dict[str, Callable[[Run], None]]] = {method: {} for method in METHODS}
+        self.calls: dict[str, dict[str, Callable[[Run], None]]] = {method: {} for method in METHODS}
         for name, callback in named.items():
-            self.add(name, callback)
+            self._add(name, callback)
 
-    def add(self, name: str, callback: object) -> None:
+    def _add(self, name: str, callback: object) -> None:
         if isinstance(callback, type):
             raise ConfigError(f"callbacks.{name}: {callback.__name__} is a class. Give an object of it.")
         if not (found := methods(Callback, callback)):
@@ -30,15 +30,11 @@ class Callbacks:
             )
         self.named[name] = callback
         for method, function in found.items():
-            self._methods[method][f"{method}/{name}"] = function
+            self.calls[method][f"{method}/{name}"] = function
 
     def has(self, method: str) -> bool:
-        return bool(self._methods[method])
+        return bool(self.calls[method])
 
-    def call(self, method: str, run: Run, done: set[str] | None = None) -> None:
-        """Calls that are in `done` are left out, and each one that returns is added to it."""
-        done = set() if done is None else done
-        for call, function in self._methods[method].items():
-            if call not in done:
-                function(run)
-                done.add(call)
+    def call(self, method: str, run: Run) -> None:
+        for function in self.calls[method].values():
+            function(run)

@@ -13,6 +13,7 @@ from torch import nn
 from runner.errors import RunError
 from runner.introspection.layer_summary import remember_buffers
 from runner.loader.resizable import Resizable
+from runner.parallel.agreement import Vote
 from runner.parallel.gathering import fitting_pass
 from runner.parallel.group import Group
 from runner.protocols import Batch
@@ -40,7 +41,6 @@ class Fitting:
     def __init__(self, split: str, loader: Resizable, model: nn.Module, group: Group, changes: Changes) -> None:
         """`changes` are those that the run has stored. They are repeated, and new ones are added to that list."""
         self.split, self.loader, self.model, self.group, self.changes = split, loader, model, group, changes
-        self.on_change: Callable[[], None] = lambda: None
         self._place = [0, 0]
         self._failure: str | None = None
 
@@ -78,7 +78,6 @@ class Fitting:
             backend(self.group.device.type).release_cached_memory()
         if self.loader.limit != began:
             self.changes.append([*self._place, self.loader.limit])
-            self.on_change()
             self._say()
         self._place[1] += 1
         return result
@@ -94,8 +93,8 @@ class Fitting:
             self._failure = str(error) or "Out of memory."  # Not the error, whose frames hold the activations.
 
     def require_fit(self) -> None:
-        if failure := next(filter(None, self.group.gather(self._failure)), None):
-            raise _DidNotFit(failure)
+        if self.group.vote(Vote(out_of_memory=self._failure is not None))().out_of_memory:
+            raise _DidNotFit(next(filter(None, self.group.gather(self._failure))))
 
     def _halve(self, failure: str) -> None:
         if self.loader.limit == 1:

@@ -22,7 +22,9 @@ class Guard:
     def __init__(self, settings: GuardSettings, model: nn.Module, group: Group, batch_size: int) -> None:
         self.settings, self.model, self.group, self.batch_size = settings, model, group, batch_size
         self.recent: dict[str, deque[float]] = {}  # the losses of each update's pass
-        self.skipped = self.in_a_row = 0
+        self.skipped = 0
+        self.streaks: dict[str, int] = {}  # how many of each update's latest passes were left out in a row
+        self.left_out = False  # of the latest step
         self.loss, self.reason = 0.0, ""  # of the latest step that was left out
         self._restore_buffers: Callable[[], None] = lambda: None
 
@@ -46,26 +48,27 @@ class Guard:
             reason = self._spike(loss, samples, recent)
         if reason is None:
             recent.extend([loss] if count and math.isfinite(loss) else [])
+            self.streaks[update] = 0
             return False
         self.loss, self.reason = loss, reason + (f" in {update}" if update else "")
-        self.skipped, self.in_a_row = self.skipped + 1, self.in_a_row + 1
+        self.skipped, self.streaks[update], self.left_out = self.skipped + 1, self.streaks.get(update, 0) + 1, True
         self._restore_buffers()
         return True
 
-    def step_taken(self) -> None:
-        self.in_a_row = 0
-
     @property
-    def exhausted(self) -> bool:
-        return self.in_a_row > self.settings.max_in_a_row
+    def in_a_row(self) -> int:
+        """Counted for each update, so that neither idle steps nor another update's successes end a streak."""
+        return max(self.streaks.values(), default=0)
 
     def state_dict(self) -> dict[str, Any]:
         recent = {update: list(losses) for update, losses in self.recent.items()}
-        return {"recent": recent, "skipped": self.skipped, "in_a_row": self.in_a_row}
+        return {"recent": recent, "skipped": self.skipped, "streaks": self.streaks, "left_out": self.left_out}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.recent = {update: deque(losses, maxlen=WINDOW) for update, losses in state["recent"].items()}
-        self.skipped, self.in_a_row = state["skipped"], state["in_a_row"]
+        in_a_row = state.get("in_a_row", 0)  # Up to format 3, all updates shared one count.
+        self.skipped, self.streaks = state["skipped"], dict(state.get("streaks", dict.fromkeys(self.recent, in_a_row)))
+        self.left_out = state.get("left_out", in_a_row > 0)
 
     def _spike(self, loss: float, samples: int, recent: Sequence[float]) -> str | None:
         if self.settings.spike is None or len(recent) < _FEWEST:

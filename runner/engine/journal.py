@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from runner.engine.follow_up import FollowUp
+from runner.engine.checklist import Checklist
 from runner.errors import RunError
+from runner.optim.values import Values
 from runner.parallel.gathering import in_filler
 from runner.parallel.group import Group
 from runner.stats.reporter import Reporter, Tracker
@@ -20,20 +21,20 @@ from runner.tasks.means import RESERVED
 
 class _Entry(NamedTuple):
     step: int
-    stage: int  # how much of the step's follow-up was done
+    stage: int  # how much of the step's checklist was done
     name: str
     value: torch.Tensor | float
 
 
 class Journal:
-    def __init__(self, group: Group, tracker: Tracker, follow_up: FollowUp, is_taken: Callable[[str], bool]) -> None:
-        """`is_taken`: whether the task or the evaluator reports a value of that name."""
-        self.group, self.follow_up, self.is_taken = group, follow_up, is_taken
-        self.step = 0  # that entries belong to
-        self.prefix = ""
-        self.in_use = False  # on any rank
+    def __init__(
+        self, group: Group, reporter: Reporter, checklist: Checklist, values: Values, is_taken: Callable[[str], bool]
+    ) -> None:
+        """`values` knows the step. `is_taken` tells whether the task or the evaluator reports a value of a name."""
+        self.group, self.reporter, self.checklist, self.values = group, reporter, checklist, values
+        self.is_taken, self.prefix = is_taken, ""
         self.numbers: list[_Entry] = []
-        self.media = _Deferred(tracker.component)
+        self.media = _Deferred(reporter.tracker.component)
 
     def add(self, name: str, value: object) -> None:
         if not isinstance(name, str) or not name:
@@ -42,16 +43,15 @@ class Journal:
             return
         name = self.prefix + name.removeprefix(self.prefix)
         self._check(name)
-        self.in_use = True
-        stage = len(self.follow_up.done) if self.follow_up.owed else -1
+        step, stage = self.values.step, len(self.checklist.done) if self.checklist.is_open else -1
         if isinstance(value, torch.Tensor) and value.numel() == 1:
-            self.numbers.append(_Entry(self.step, stage, name, value.detach().clone()))
+            self.numbers.append(_Entry(step, stage, name, value.detach().clone()))
         elif isinstance(value, Real) or (isinstance(value, np.bool_ | np.ndarray) and value.size == 1):
-            self.numbers.append(_Entry(self.step, stage, name, float(np.asarray(value).item())))
+            self.numbers.append(_Entry(step, stage, name, float(np.asarray(value).item())))
         elif self.group.leader:
             from runner.stats.media import send
 
-            send(self.media, self.step, name, value)
+            send(self.media, step, name, value)
 
     @contextmanager
     def under(self, prefix: str) -> Iterator[None]:
@@ -70,15 +70,12 @@ class Journal:
 
         return restore
 
-    def drop_unfinished(self) -> None:
-        """Forget what a call that failed has logged, since a resume makes it again. All ranks call this."""
-        reached = self.step, self.group.gather(len(self.follow_up.done))[0]
-        self.numbers = [entry for entry in self.numbers if (entry.step, entry.stage) < reached]
+    def drop_from(self, stage: int) -> None:
+        """Forget what a callback that failed at this `stage` of the step has logged, since a resume calls it again."""
+        self.numbers = [entry for entry in self.numbers if (entry.step, entry.stage) < (self.values.step, stage)]
 
-    def flush(self, reporter: Reporter) -> None:
+    def flush(self) -> None:
         """Write a row for each step, with the mean of a name's values over calls and ranks. All ranks call this."""
-        if not self.in_use:
-            return
         numbers, self.numbers = self.numbers, []
         calls, self.media.calls = self.media.calls, []
         rows: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -89,10 +86,10 @@ class Journal:
         # In the order of the steps, because some loggers only go forward.
         for step in sorted({*rows, *(step for _, step, _ in calls)}):
             if step in rows:
-                reporter.values(step, {name: statistics.mean(values) for name, values in rows[step].items()})
+                self.reporter.values(step, {name: statistics.mean(values) for name, values in rows[step].items()})
             for method, own_step, arguments in calls:
                 if own_step == step:
-                    reporter.tracker.call(method, step, *arguments)
+                    self.reporter.tracker.call(method, step, *arguments)
 
     def _check(self, name: str) -> None:
         if name in RESERVED or name in ("loss", "loss_max") or self.is_taken(name):

@@ -41,7 +41,7 @@ class Run:
     @property
     def skipped(self) -> bool:
         """Whether the guard left out the latest step."""
-        return self.guard is not None and self.guard.in_a_row > 0
+        return self.guard is not None and self.guard.left_out
 
     def log(self, name: str, value: object) -> None:
         """A number goes to metrics.jsonl and the logger; images, a figure, a matrix or text go to the logger."""

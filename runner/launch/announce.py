@@ -11,7 +11,7 @@ from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key, select
 from runner.engine.debug.modes import SMOKE_STEPS
-from runner.engine.loop import Trainer
+from runner.engine.trainer import Trainer
 from runner.launch.ownership import versions
 from runner.store.provenance.changes import code_notice, last_code
 from runner.store.record import RunRecord
@@ -30,7 +30,7 @@ _DEBUG = {
 
 def announce_start(spec: RunSpec, before: RunRecord, now: RunRecord, experiment: Experiment, trainer: Trainer) -> None:
     log.info(f"Run directory: {trainer.run.directory}")
-    loader = fitting.loader.loader if (fitting := trainer.train_step.fitting) else trainer.loader
+    loader = fitting.loader.loader if (fitting := trainer.train_step.passes.fitting) else trainer.loader
     first = (now["resumes"][-1] if now["resumes"] else now["provenance"])["devices"][0]
     log.info(
         f"{now['total_steps']} steps, {now['steps_per_epoch']} an epoch; {now['world_size']} x {first}, "

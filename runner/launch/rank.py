@@ -11,7 +11,6 @@ import torch
 
 from runner.config.settings import TrainerSettings
 from runner.config.spec import RunSpec
-from runner.engine.consensus import FailedElsewhere
 from runner.errors import ConfigError, Diverged, RunError, own_frames, traceback_text
 from runner.launch.announce import how_to_resume
 from runner.launch.outcome import EXIT_BYSTANDER, Outcome, first_to_fail, record_end
@@ -20,6 +19,7 @@ from runner.launch.rendezvous import NotConnected, agree_on_directory, joined, l
 from runner.launch.session import Session
 from runner.launch.signals import StopSignals
 from runner.launch.watchdog import Watchdog
+from runner.parallel.agreement import FailedElsewhere
 from runner.stats.console import logging_to_console
 from runner.store.run_dir import RunDir, show_life
 from runner.system.processes import EXIT_OUT_OF_TIME, under_torchrun

@@ -17,6 +17,7 @@ import torch.distributed as dist
 
 from runner.config.settings import Settings
 from runner.errors import ConfigError, RunError
+from runner.parallel.agreement import own_channel
 from runner.parallel.group import Group
 from runner.parallel.hardware import check_ranks, device_type, open_device
 from runner.system.devices import backend
@@ -78,7 +79,8 @@ def joined(settings: Settings) -> Iterator[Group]:
         )
     rank = dist.get_rank()
     hosts = Group(rank, size).gather(socket.gethostname())
-    yield Group(rank, size, device, hosts.index(hosts[rank]) == rank, hosts.count(hosts[rank]))
+    with own_channel(timedelta(minutes=settings.launcher.timeout_minutes)):
+        yield Group(rank, size, device, hosts.index(hosts[rank]) == rank, hosts.count(hosts[rank]))
 
 
 def _connect(settings: Settings, kind: str, size: int, local_size: int) -> None:

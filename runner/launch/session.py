@@ -19,14 +19,14 @@ from runner.checkpoint.shards.folders import drop_unnamed
 from runner.checkpoint.weights import write_weights
 from runner.config.clock import Rung
 from runner.config.ignored import ignored_settings
-from runner.config.names import is_own
 from runner.config.python_objects import GIVEN
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key, under
-from runner.engine.control import OUT_OF_TIME, PAUSED, Control
 from runner.engine.debug.modes import breakpoints_off
-from runner.engine.loop import Trainer
-from runner.errors import ConfigError, own_frames
+from runner.engine.loop import train
+from runner.engine.stopping import Requests, Stop
+from runner.engine.trainer import Trainer
+from runner.errors import ConfigError, Diverged, own_frames
 from runner.launch.announce import announce_start, how_to_resume
 from runner.launch.ownership import record_start, set_aside
 from runner.launch.signals import StopSignals
@@ -47,6 +47,7 @@ from runner.tasks.target_scaling import TargetScaling
 log = logging.getLogger(__name__)
 # What still acts once the last step is done: on the test, and in `at_end`.
 _AFTER_THE_STEPS = ("callbacks", "data", "launcher", "loader", "logger")
+_STATUS: dict[Stop, Status] = {Stop.FINISHED: "finished", Stop.PAUSED: "paused"}
 
 
 @dataclass
@@ -82,19 +83,24 @@ class Session:
                 if GIVEN in self.spec.config["model"] and "total_steps" not in self.record:
                     # Nothing can build this model's first weights again, and training changes them in place.
                     trainer.checkpoints.save(0, numbered=True, best=False, before=lambda: None)
-                control = Control(group, lambda: stop.number, settings.checkpoint.every_minutes, deadline)
-                stopped = trainer.train(reporter, control)
-                if not stopped:
+                pause, every = self.spec.pause_at, settings.trainer.val_every_steps
+                pause = pause.step(assembly.experiment.clock, every) if isinstance(pause, Rung) else pause
+                requests = Requests(group, lambda: stop.number, settings.checkpoint.every_minutes, deadline, pause)
+                stopped = train(trainer, reporter, requests)
+                if stopped is Stop.FINISHED:
                     self._write_weights(trainer, assembly.experiment.folds())
-                status = "paused" if stopped == PAUSED else "interrupted" if stopped else "finished"
+                status = _STATUS.get(stopped, "interrupted")
+            except Diverged:
+                trainer.checkpoints.record(skipped_steps=trainer.progress()["skipped_steps"])
+                raise
             finally:
                 self.saved_step = trainer.run.step if trainer.saved_at_failure else None
                 trainer.checkpoints.close()  # The last write still uses the reporter.
                 reporter.close(status)
             if group.leader:
-                self._end(trainer, status, stopped)
+                self._end(trainer, status, stopped, requests.signal)
             group.gather(None)  # A rank that left now would look like a failure to its agent's peers.
-            return {0: 0, PAUSED: 0, OUT_OF_TIME: EXIT_OUT_OF_TIME}.get(stopped, 128 + stopped)
+            return {Stop.SIGNAL: 128 + requests.signal, Stop.OUT_OF_TIME: EXIT_OUT_OF_TIME}.get(stopped, 0)
 
     @property
     def sharded(self) -> bool:
@@ -118,11 +124,6 @@ class Session:
             )
         assembly = assemble(blueprint, group, start, cleanup)
         assert assembly.trainer
-        if "sharded" not in spec.config["checkpoint"] or is_own(spec.config, "checkpoint.sharded"):
-            assembly.trainer.checkpoints.in_shards = False  # The run began before there was such a key.
-        pause, clock = spec.pause_at, assembly.experiment.clock
-        every = spec.settings.trainer.val_every_steps
-        assembly.trainer.pause_at = pause.step(clock, every) if isinstance(pause, Rung) else pause
         parent = self.record.get("parent")
         if parent and parent["overrides"] and not self.record["resumes"]:
             self._check_overrides(assembly.trainer, parent["overrides"], extends=True)
@@ -166,7 +167,7 @@ class Session:
         run = trainer.run
         if extends:
             run.stop_reason = None  # To extend a run is to overrule whatever stopped it.
-        if trainer.follow_up.owed or not (run.step == run.clock.total_steps or trainer.stopped_early):
+        if trainer.checklist.is_open or not trainer.is_finished:
             return
         if extends or not all(under(override_key(o), *_AFTER_THE_STEPS) for o in overrides):
             why = "stopped early" if trainer.stopped_early else f"has done its {run.step} steps"
@@ -182,7 +183,7 @@ class Session:
             run, self.best_file, keep_abandoned=bool(self.damaged or self.spec.resume_overrides or self.data.changed)
         )
         drop_unnamed(run.checkpoints)
-        rewind_logs(run, step, trainer.follow_up.lacks("log"), trainer.follow_up.lacks("validation"))
+        rewind_logs(run, step, trainer.checklist.lacks("log"), trainer.checklist.lacks("validation"))
         self.console.open(run.log)
         record_start(
             run,
@@ -225,17 +226,21 @@ class Session:
                 assembly.preview.show(tracker, graph=not self.sharded)
         return tracker
 
-    def _end(self, trainer: Trainer, status: Status, stopped: int) -> None:
-        if self.elastic and stopped not in (0, OUT_OF_TIME, PAUSED):
-            Recorder(self.run).progressed(**trainer.progress())
-            log.info(f"Saved after {trainer.run.step} steps, as a node leaves or joins.")
+    def _end(self, trainer: Trainer, status: Status, stopped: Stop, number: int) -> None:
+        """`number` is that of the signal, if one has stopped the run."""
+        step, recorder = trainer.run.step, Recorder(self.run)
+        if findings := trainer.findings():
+            recorder.progressed(**findings)
+        if self.elastic and stopped is Stop.SIGNAL:
+            recorder.progressed(**trainer.progress())
+            log.info(f"Saved after {step} steps, as a node leaves or joins.")
             return
-        Recorder(self.run).ended(status, **trainer.progress())
-        if stopped == PAUSED:
-            log.info(f"Paused by its sweep after {trainer.run.step} steps.")
-        elif stopped:
-            cause = "trainer.max_minutes" if stopped == OUT_OF_TIME else signal.Signals(stopped).name
-            log.info(f"Interrupted by {cause} after {trainer.run.step} steps. To continue:")
-            log.info(how_to_resume(self.spec, self.run.path))
+        recorder.ended(status, **trainer.progress())
+        if stopped is Stop.FINISHED:
+            log.info(f"Finished after {step} steps: {self.run.weights}")
+        elif stopped is Stop.PAUSED:
+            log.info(f"Paused by its sweep after {step} steps.")
         else:
-            log.info(f"Finished after {trainer.run.step} steps: {self.run.weights}")
+            cause = "trainer.max_minutes" if stopped is Stop.OUT_OF_TIME else signal.Signals(number).name
+            log.info(f"Interrupted by {cause} after {step} steps. To continue:")
+            log.info(how_to_resume(self.spec, self.run.path))

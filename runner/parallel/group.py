@@ -1,15 +1,17 @@
 """The ranks of a run. With one rank every operation here is local."""
 
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from runner.errors import ConfigError
+from runner.parallel.agreement import Vote, cast
 from runner.system.devices import CPU
 
 T = TypeVar("T")
@@ -85,9 +87,13 @@ class Group:
                 for tensor, piece in zip(bucket, flat.split([t.numel() for t in bucket]), strict=True):
                     tensor.copy_(piece.view(tensor.shape))
 
+    def vote(self, vote: Vote, timeout: timedelta | None = None) -> Callable[[], Vote]:
+        """Send this rank's vote. The function that this returns waits for the result."""
+        return cast(vote, timeout) if self.size > 1 else lambda: vote
+
     @contextmanager
     def together(self) -> Iterator[None]:
-        """End the block on all ranks at once; a `ConfigError` on any of them is raised on all.
+        """End the block on all ranks at once. A `ConfigError` on any of them is raised on all.
 
         If the block communicates, it must fail on all ranks alike, because a rank leaves it at its error.
         """
@@ -96,8 +102,6 @@ class Group:
             yield
         except ConfigError as error:
             own = error
-        others = [message for message in self.gather(own and str(own)) if message]
-        if own:
-            raise own
-        if others:
-            raise ConfigError(others[0])
+        if self.vote(Vote(failed=own is not None))().failed:
+            first = next(filter(None, self.gather(own and str(own))))
+            raise own or ConfigError(first)

@@ -59,7 +59,7 @@ class Replicated(Local):
             self.task_module, find_unused_parameters=self.find_unused_parameters, gradient_as_bucket_view=True
         )
         self.trainable = {name: p for name, p in self.task_module.model.named_parameters() if p.requires_grad}
-        if not self.find_unused_parameters and not any(getattr(m, "sparse", 0) for m in self.task_module.modules()):
+        if not self.find_unused_parameters:
             # DDP rebuilds its buckets after its first backward pass, which changes the order of summation.
             # Spend that pass here, so that no step depends on where the process began.
             self.forward(None).backward()

@@ -31,14 +31,24 @@ _WAIT_SAMPLE_SECONDS = 5
 
 
 class TrainingStats:
-    def __init__(self, total_steps: int, window: int, group: "Group", totals: Sequence[str] = ()) -> None:
-        """`totals` name the losses of updates with passes of their own, which are a part of the step's loss."""
+    def __init__(
+        self,
+        total_steps: int,
+        window: int,
+        group: "Group",
+        totals: Sequence[str] = (),
+        tokens: Callable[[int], tuple[int, int]] | None = None,
+        throughput: Throughput | None = None,
+    ) -> None:
+        """`totals` name the losses of updates with their own tasks, which are a part of the step's loss.
+
+        `tokens` gives, for a step, the tokens of all steps so far and those of one batch.
+        """
         self.total_steps, self.window, self.group, self.totals = total_steps, window, group, totals
+        self.tokens, self.throughput = tokens, throughput
         self.series: dict[str, SmoothedValue] = {}
         self.timer = Timer()
         self.memory = 0.0
-        self.tokens: Callable[[int], tuple[int, int]] | None = None  # of a step: all so far, and a batch's
-        self.throughput: Throughput | None = None
         self._pending: list[tuple[int, list[Measured]]] = []
         self._norms: list[torch.Tensor] = []
         self._largest: dict[str, float] = {}  # loss and gradient norm, since the last line

@@ -43,6 +43,7 @@ MODULES = {
     "data.yolo": "data.detection.yolo",
     "distributed": "parallel.group",
     "engine.checkpoint_files": "checkpoint.files",
+    "engine.ballots": "compat.ballots",
     "engine.checkpoints": "checkpoint.saving",
     "engine.compiled": "engine.compiling.step",
     "engine.evaluation": "engine.validation.validator",
@@ -68,7 +69,8 @@ NAMES: dict[str, dict[str, str]] = {
     "build.preflight": _at("compat.build", "check_components"),
     "build.probe": _at("compat.build", "Probe make_monitor"),
     "build.stored": {"stored_spec": "inference.load", "restored": "compat.launch"},
-    "build.trainer": {"build_parallel": "assembly.placing", "loader_node": "assembly.blueprint"}
+    "build.trainer": {"build_trainer": "compat.engine", "build_parallel": "assembly.placing"}
+    | {"loader_node": "assembly.blueprint"}
     | _at("compat.build", "build_loader build_tracker build_validator pass_size place"),
     "data.cells": _at("compat.tables", "is_numeric read_numbers") | _at("data.tables.cells", "MISSING"),
     "data.doubts": _at("compat.tables", "question_categories refuse_total"),
@@ -78,11 +80,15 @@ NAMES: dict[str, dict[str, str]] = {
     "data.table": _at("compat.tables", "encode"),
     "data.text": _at("data.text.characters", "Characters MAX_MIB"),
     "engine.checkpoint_files": _at("tensors.copies", "snapshot"),
+    "engine.compiled": _at("compat.engine", "CompiledStep"),
+    "engine.control": _at("compat.engine", "Control"),
     "engine.evaluation": _at("tasks.means", "Means") | _at("compat.evaluation", "Validator new_evaluator"),
     "engine.export": _at("inference.exporter", "Call Exporter"),
     "engine.fold": {"Fold": "tasks.target_scaling:TargetScaling"},
+    "engine.loop": _at("compat.engine", "Trainer"),
     "engine.parallel": _at("compat.parallel", "Local Replicated Sharded"),
     "engine.protocols": _at("protocols", "Evaluator Output Stateful Task"),
+    "engine.step": {"TrainStep": "compat.engine", "autocast": "engine.precision"},
     "engine.unit": {"Unit": "tasks.task_module:TaskModule"},
     "engine.weights": {"initialise": "checkpoint.init_from", "read_weights": "checkpoint.weight_sources"},
     "launch.hardware": _at("parallel.hardware", "check_ranks choose_threads configured device_name device_type")

@@ -4,7 +4,8 @@ import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import IntEnum
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from runner.system.devices import backend
 
 Counter = TypeVar("Counter", int, np.ndarray)
 Generator = torch.Generator | np.random.Generator | np.random.RandomState | random.Random
+RandomState = tuple[torch.Tensor, Any, tuple[Any, ...], torch.Tensor | None]  # torch's, NumPy's, Python's, the device's
 _MASK = 2**64 - 1
 _DEPTH = 4
 _MOST_CHILDREN = 64  # A longer list holds data, not transforms.
@@ -28,6 +30,7 @@ class Stream(IntEnum):
     VALIDATION = 5
     SPLIT = 6
     SLICE = 7
+    END = 8
 
 
 def mix(key: int, counter: Counter) -> Counter:
@@ -72,19 +75,28 @@ def seed_everything(seed: int) -> None:
     random.seed(seed)
 
 
+def random_state(device: torch.device) -> RandomState:
+    on_device = None if device.type in ("cpu", "meta") else backend(device.type).module.get_rng_state(device)
+    return torch.get_rng_state(), np.random.get_state(), random.getstate(), on_device
+
+
+def set_random_state(state: RandomState, device: torch.device) -> None:
+    torch.set_rng_state(state[0])
+    np.random.set_state(state[1])
+    random.setstate(state[2])
+    if state[3] is not None and device.type != "cpu":
+        backend(device.type).module.set_rng_state(state[3], device)
+
+
+def storable(state: RandomState) -> RandomState:
+    """The same state without NumPy's array, which a checkpoint cannot hold."""
+    kind, keys, *rest = state[1]
+    return state[0], (kind, keys.tolist(), *rest), state[2], state[3]
+
+
 def remember_random_state(device: torch.device) -> Callable[[], None]:
     """Returns a function that puts torch's, NumPy's and Python's generators back as they are now."""
-    module = None if device.type in ("cpu", "meta") else backend(device.type).module
-    states = torch.get_rng_state(), np.random.get_state(), random.getstate(), module and module.get_rng_state(device)
-
-    def restore() -> None:
-        torch.set_rng_state(states[0])
-        np.random.set_state(states[1])
-        random.setstate(states[2])
-        if module:
-            module.set_rng_state(states[3], device)
-
-    return restore
+    return partial(set_random_state, random_state(device), device)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from runner.protocols import Evaluator, Task
 from runner.tasks.bound_task import BoundTask, bound
@@ -35,4 +36,13 @@ class TaskModule(nn.Module):
 
     def _touch_parameters(self) -> Tensor:
         """A loss of zero whose gradients arrive last parameter first, much as a real one's do."""
-        return torch.stack([p.sum().float() for p in self.parameters() if p.requires_grad]).sum() * 0
+        sparse = {layer.weight for layer in sparse_layers(self).values()}  # DDP expects a sparse gradient for these.
+        trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        row = torch.zeros(1, dtype=torch.long, device=trainable[0].device)
+        touched = (F.embedding(row, p, sparse=True) if p in sparse else p for p in trainable)
+        return torch.stack([tensor.sum().float() for tensor in touched]).sum() * 0
+
+
+def sparse_layers(model: nn.Module) -> dict[str, nn.Embedding | nn.EmbeddingBag]:
+    """The layers whose gradients are sparse, by name."""
+    return {n: m for n, m in model.named_modules() if isinstance(m, nn.Embedding | nn.EmbeddingBag) and m.sparse}

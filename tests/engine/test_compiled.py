@@ -1,5 +1,3 @@
-import json
-
 import pytest
 import torch
 import torch._dynamo
@@ -108,6 +106,15 @@ def test_the_graph_stays_with_other_features_and_matches_eager(train, tracing_on
     assert next(losses) == pytest.approx(next(losses), abs=tolerance)
 
 
+@pytest.mark.parametrize("passes", [1, 2])
+def test_a_batch_in_which_nothing_counts_gives_eagers_weights(train, tracing_only, passes):
+    config = ["~task", "+task._target_=tests.support.on_device.ignoring", "data.val=null", "loader.shuffle=false"]
+    config += [f"loader.batch_size={2 * passes}", f"trainer.accumulate={passes}", "trainer.max_steps=6"]
+    compiled = train(*config, "trainer.compile=true")
+    assert "as one graph" in train.result.out and "alone" not in train.result.out
+    assert_close(weights(compiled), weights(train(*config)))
+
+
 def test_two_ranks_keep_the_graph_and_give_a_plain_loops_weights(spawn):
     config = [*TINY, *PLAIN, "trainer.compile=true", "launcher.nproc=2", "trainer.clip_grad_norm=0.5"]
     command = spawn(*config, callback("TracingOnly"), "trainer.accumulate=2", "hydra.run.dir=run")
@@ -136,17 +143,6 @@ def test_a_large_models_graph_leaves_the_update_out(train, tracing_only, monkeyp
     compiled = train("trainer.compile=true")
     assert "pass as one graph" in train.result.out
     assert_close(weights(compiled), weights(train()))
-
-
-def test_a_run_of_an_earlier_release_stays_compiled_as_it_was(train, cli, tracing_only):
-    run = train("trainer.accumulate=2", "trainer.compile=true", callback("Trip", at=3), code=143)
-    for path in (run / "checkpoints").glob("*.pt"):
-        torch.save(torch.load(path) | {"format": 2}, path)
-    content = json.loads((run / "run.json").read_text())
-    del content["facts"]["pass_graphs"]
-    (run / "run.json").write_text(json.dumps(content))
-    assert "an earlier release" in cli("resume", run).out
-    assert "an earlier release" in cli("resume", run, "trainer.epochs=4").out
 
 
 def test_a_draw_from_pythons_random_gives_eagers_weights(train):

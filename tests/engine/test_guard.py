@@ -77,3 +77,11 @@ def test_digits_with_one_batch_of_nan_lose_less_than_a_point(spawn, ranks):
 def test_an_optimizer_that_searches_is_refused(train):
     train("~optimizer", "+optimizer={_target_:torch.optim.LBFGS,lr:0.5}", "guard.spike=6", code=2)
     assert "Turn guard off" in train.result.err
+
+
+def test_steps_without_an_update_do_not_end_a_streak(train):
+    idle = "updates={a:{params:backbone,every:2},b:{params:head,every:2}}"
+    config = [idle, "data.val=null", "guard.nonfinite=skip", "guard.max_in_a_row=3"]
+    run = train(*config, callback("Trip", at=3, action="spoil"), code=1)
+    assert [row["iter"] for row in rows(run, "samples")] == [4, 6, 8, 10]
+    assert (record(run)["status"], record(run)["skipped_steps"]) == ("diverged", 4)

@@ -143,3 +143,13 @@ def test_fsdp_resumes_exactly_where_batch_norm_uses_its_running_statistics(spawn
     spawn(*config, callback("Trip", at=7), "hydra.run.dir=run").wait(143)
     spawn("resume", "run").wait(0)
     assert_same_run("run", "whole")
+
+
+@pytest.mark.parametrize("embedded", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_model_with_a_sparse_layer_resumes_exactly_on_three_ranks(spawn, embedded):
+    config = [*TINY, f"model._target_={PARTS}.WithSparse"]
+    config += [f"+model.embedded={embedded}", "optimizer.weight_decay=0", "optimizer.momentum=0", "launcher.nproc=3"]
+    spawn(*config, "hydra.run.dir=whole").wait(0)
+    spawn(*config, callback("Trip", at=6), "hydra.run.dir=run").wait(143)
+    spawn("resume", "run").wait(0)
+    assert_same_run("run", "whole")

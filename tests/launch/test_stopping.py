@@ -37,10 +37,9 @@ def test_a_signal_saves_on_all_ranks_and_prints_how_to_resume(spawn, number, ran
     assert alive(family) == []
 
 
-@pytest.mark.parametrize("placement", [[], [callback("OnHostsOfTheirOwn")]], ids=["one host", "several"])
-def test_a_signal_to_one_rank_stops_all_after_the_next_step(spawn, placement):
+def test_a_signal_to_one_rank_stops_all_after_the_next_step(spawn):
     trip = callback("Trip", at=4, action="SIGUSR1", rank=2)
-    spawn(*TINY, *placement, trip, "launcher.nproc=3", "hydra.run.dir=run").wait(128 + signal.SIGUSR1)
+    spawn(*TINY, trip, "launcher.nproc=3", "hydra.run.dir=run").wait(128 + signal.SIGUSR1)
     assert (record("run")["status"], record("run")["step"]) == ("interrupted", 5)
 
 

@@ -226,13 +226,41 @@ class SetMomentum:
                 group["momentum"] = self.momentum
 
 
-class OnHostsOfTheirOwn:
-    """Makes the ranks share no memory."""
+class Noisy:
+    """A callback that adds noise from all three generators to the head. At `fails_at` it draws and raises, once."""
 
-    def __init__(self):
-        from runner.engine import ballots
+    def __init__(self, method="after_step", fails_at=None, rank=0):
+        self.fails_at, self.rank = fails_at, rank
+        setattr(self, method, self.add_noise)
 
-        ballots._shared_memory = lambda group, size: None
+    def add_noise(self, run):
+        noise = torch.rand(()) + np.random.rand() + random.random()
+        mark = run.directory / "raised"
+        if (run.step, run.group.rank) == (self.fails_at, self.rank) and not mark.exists():
+            mark.touch()
+            raise ValueError("tripped on purpose")
+        run.model.head.weight.data[0] += noise / 100
 
-    def at_start(self, run):
-        pass
+
+class Shrink:
+    """A callback that changes the weights after they were validated."""
+
+    def __init__(self, method):
+        setattr(self, method, self.shrink)
+
+    def shrink(self, run):
+        if run.step == run.clock.total_steps and run.group.leader:
+            run.model.head.weight.data /= 3
+
+
+class WithSparse(Net):
+    """With `embedded`, it has a sparse gradient. Without, it only has a layer of that name."""
+
+    def __init__(self, embedded):
+        super().__init__()
+        self.sparse = nn.Embedding(4, 3, sparse=True) if embedded else nn.Linear(3, 3)
+
+    def forward(self, images):
+        logits = super().forward(images)
+        rows = (images.flatten(1)[:, :3] > 0).sum(1)
+        return logits + self.sparse(rows if isinstance(self.sparse, nn.Embedding) else logits)

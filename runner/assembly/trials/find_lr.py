@@ -12,7 +12,7 @@ from runner.assembly.assemble import Start, assemble
 from runner.assembly.blueprint import read_blueprint
 from runner.assembly.preflight import checked
 from runner.config.settings import GuardSettings
-from runner.engine.loop import Trainer
+from runner.engine.trainer import Trainer
 from runner.errors import ConfigError, Diverged
 from runner.optim.curves import exponential
 from runner.parallel.group import Group

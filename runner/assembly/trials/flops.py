@@ -6,7 +6,7 @@ import torch
 
 from runner.assembly.experiment import Experiment
 from runner.assembly.trials.cudnn import shapes_vary, training_pairs
-from runner.engine.step import autocast
+from runner.engine.precision import autocast
 from runner.introspection.layer_summary import untouched
 from runner.optim.schedule import freeze, stage_at
 from runner.parallel.group import Group

@@ -13,7 +13,7 @@ from torch import nn
 from runner.assembly.experiment import ADDS_MEANS, Components
 from runner.config.metrics import guess_mode
 from runner.config.names import builtin_value
-from runner.engine.step import HALF, autocast
+from runner.engine.precision import HALF, autocast
 from runner.engine.validation.monitor import Monitor
 from runner.engine.validation.named_sets import on_set, set_and_metric
 from runner.engine.validation.validator import named

@@ -1,151 +1,168 @@
 """`trainer.compile`: one graph for a small model's whole step, else one for each pass, else the model alone."""
 
 import logging
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
-from typing import Any
 
 import torch
-import torch._dynamo
 from torch import Tensor
 
-from runner.config.checks import Auto
+from runner.config.settings import TrainerSettings
+from runner.engine.compiling.graphs import PassGraph, StepGraph, Values
 from runner.engine.compiling.model_alone import compile_for_training
-from runner.engine.compiling.pass_graph import PassGraph
 from runner.engine.compiling.shapes import shapes_of
-from runner.engine.compiling.step_graph import StepGraph
-from runner.engine.compiling.tracing import Unfit
+from runner.engine.compiling.tracing import TRACING_ERRORS, CompilerFailed
 from runner.engine.compiling.update_rules import rule_for
-from runner.engine.step import TrainStep
+from runner.engine.guard import Guard
+from runner.engine.objective import Objective
+from runner.engine.passes import Passes
+from runner.engine.step import Step
 from runner.errors import RunError
 from runner.parallel.averaged import Averaged
 from runner.parallel.group import BUCKET_BYTES
-from runner.parallel.wrappers import Local, Replicated, Sharded
+from runner.parallel.wrappers import Replicated, Sharded
 from runner.protocols import Batch
 from runner.stats.training import Measured
+from runner.tasks.task_module import sparse_layers
 
 log = logging.getLogger(__name__)
 _SMALL = 2**20  # parameters. With more, the update is better left out, so that jobs with other options share the graph.
-_TRACING = (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit, Unfit)
 
 
-class CompiledStep(TrainStep):
+class CompiledStep(Step):
+    passes: "CompiledPasses"
+
     def __init__(
         self,
-        *arguments: Any,
+        objectives: Sequence[Objective],
+        passes: Passes,
+        seed: int,
+        trainer: TrainerSettings,
         batch_size: int | None,
-        accumulate: int | Auto = 1,
-        guarded: bool = False,
-        varying: bool = False,
-        sliced: bool = False,
-        recomputes: bool = False,
-        pass_graphs: bool = True,  # False for a run that began without them, whose bits they would change
-        cuda_graphs: bool | Auto = "auto",
+        guard: Guard | None = None,
+        options_vary: bool = False,
     ) -> None:
-        super().__init__(*arguments)
-        self.batch_size, self.cuda_graphs = batch_size, cuda_graphs
-        self.step_graph: StepGraph | None = None
-        self.shapes: object = None  # of the batches that it has had
-        is_plain = not (self.group.size > 1 or accumulate != 1 or guarded or varying or self.scaler or not batch_size)
+        """`batch_size` is None where it varies. `options_vary`: an optimizer's option other than its rate does."""
+        first = objectives[0]
+        reason = _obstacle(objectives, passes, trainer)
+        if not reason and type(first.parallel) is Replicated:  # A graph's gradients do not pass DDP's hooks.
+            objectives = [replace(first, parallel=Averaged(first.parallel.task_module, passes.group))]
+        super().__init__(objectives, CompiledPasses(passes, trainer, batch_size), seed, trainer.clip_grad_norm, guard)
+        if reason:
+            self.passes.compile_model_alone(objectives, reason)
+        is_plain = not (self.group.size > 1 or trainer.accumulate != 1 or guard or options_vary or first.scaler)
         is_small = sum(parameter.numel() for parameter in self.parameters) <= _SMALL
-        self.with_update = is_plain and bool(rule_for(self.optimizer)) and (is_small or not pass_graphs)
-        self.graph: PassGraph | None = None
-        self.whole = True
-        parallel, is_ddp = self.parallel, isinstance(self.parallel, Replicated)
-        # With more than one bucket, DDP sends some gradients while an accelerator computes the others.
-        is_large = self.group.device.type != "cpu" and sum(p.nbytes for p in self.parameters) > BUCKET_BYTES
-        is_ddp = is_ddp and not isinstance(parallel, Averaged)
-        obstacles = {
-            "trainer.slices splits the step": sliced,
-            "FSDP gathers the weights block by block": isinstance(parallel, Sharded),
-            "DDP averages a large model's gradients during the backward pass": is_ddp and is_large,
-            "DDP looks for unused parameters": isinstance(parallel, Replicated) and parallel.find_unused_parameters,
-            "some gradients are sparse": any(getattr(layer, "sparse", False) for layer in self.model.modules()),
-            "batch norm is synchronised": is_ddp and _has(self.model, torch.nn.SyncBatchNorm),
-            "the task takes `run`, which changes with every step": self.wants_run,
-            "trainer.activation_checkpointing recomputes": recomputes,
-            "the run began with an earlier release, which did so": not (pass_graphs or self.with_update),
-        }
-        if reason := next((reason for reason, applies in obstacles.items() if applies), None):
-            self._model_alone(reason)
-        elif is_ddp:
-            self.parallel = Averaged(parallel.task_module, self.group)
+        self.with_update = is_plain and is_small and bool(rule_for(first.updates[0].optimizer))
+        self.graph: StepGraph | None = None
+        self.shapes: object = None  # of the batches that the graph has had
 
     def rewire(self) -> None:
         super().rewire()
-        self.graph = self.step_graph = None
+        self.graph = None
 
     def update(self, batch: Batch) -> list[Measured]:
         # An epoch's short last batch is not worth a graph of its own.
-        if self.with_update and 1 < batch.samples == self.batch_size and (measured := self._step(*batch.parts[0])):
+        is_full = 1 < batch.samples == self.passes.batch_size
+        if self.with_update and is_full and self.passes.in_one_graph and (measured := self._in_graph(*batch.parts[0])):
             return [measured]
         try:
             return super().update(batch)
-        except torch._dynamo.exc.BackendCompilerFailed as error:
+        except CompilerFailed as error:
             raise RunError(
-                f"torch.compile failed: {_reason(error)}\n"
+                f"torch.compile failed: {_first_line(error)}\n"
                 "On a CPU it needs a C++ compiler, such as g++. trainer.compile=false does without."
             ) from error
 
-    def _step(self, part: Any, samples: int) -> Measured | None:
+    def _in_graph(self, part: object, samples: int) -> Measured | None:
         """None if the step is still to do."""
-        shapes, is_new = shapes_of((part,)), self.step_graph is None
+        shapes, graph = shapes_of((part,)), self.graph
         if self.shapes not in (None, shapes):
             self.with_update = False
             return None
         try:
-            arguments = (self.parallel.task_module, self.optimizer, part, self.group.device, self.precision, self.clip)
-            self.shapes, self.step_graph = shapes, self.step_graph or StepGraph(*arguments, self.cuda_graphs)
-            values, count, self.norm = self.step_graph(part)
-        except _TRACING as error:  # Nothing has run yet.
-            self._model_alone(_reason(error))
+            if graph is None:
+                optimizer = self.objectives[0].updates[0].optimizer
+                graph = StepGraph(self.task_module, part, self.group.device, self.passes.trainer, optimizer)
+            values, norm = graph(part)
+        except TRACING_ERRORS as error:  # Nothing has run yet.
+            self.passes.compile_model_alone(self.objectives, _first_line(error))
             return None
-        if is_new:
+        if self.graph is None:
             log.info("Compiled the whole step as one graph.")
-        return values, samples if count is None else count
+        self.graph, self.shapes, self.norms = graph, shapes, [norm]
+        return _measured(values, samples)
 
-    def _pass(
-        self,
-        parallel: Local,
-        scaler: torch.amp.GradScaler | None,
-        total: int,
-        averaged: int,
-        whole_batch: bool,
-        part: Any,
-        samples: int,
-    ) -> Measured:
-        if self.whole and samples > 1 and self.batch_size in (total, None):
-            device, is_new = self.group.device, self.graph is None
+
+class CompiledPasses(Passes):
+    def __init__(self, eager: Passes, trainer: TrainerSettings, batch_size: int | None) -> None:
+        super().__init__(eager.group, eager.precision, eager.slices, eager.fitting)
+        self.trainer, self.batch_size, self.in_one_graph = trainer, batch_size, True
+        self.graph: PassGraph | None = None
+
+    def rewire(self) -> None:
+        super().rewire()
+        self.graph = None
+
+    def compile_model_alone(self, objectives: Sequence[Objective], reason: str) -> None:
+        """An update's own task calls the model's children rather than the model, so then each child is compiled."""
+        model = objectives[0].parallel.task_module.model
+        children = [child for child in model.children() if next(child.parameters(), None) is not None]
+        in_parts = children and any(objective.name for objective in objectives)
+        log.info(
+            f"Compiling {'each child of the model' if in_parts else 'the model'} alone, not the whole step: {reason}."
+        )
+        self.in_one_graph = False
+        for module in children if in_parts else [model]:
+            compile_for_training(module)
+
+    def _pass(self, objective: Objective, total: int, ranks: int | None, part: object, samples: int) -> Measured:
+        if self.in_one_graph and samples > 1 and self.batch_size in (total, None):
+            device, scaler = self.group.device, objective.scaler
+            weight, share = (_constant(samples, device), _constant(ranks / total, device)) if ranks else (None, None)
             try:
-                graph = self.graph = self.graph or PassGraph(
-                    parallel.task_module, part, device, self.precision, self.cuda_graphs
-                )
-                scale = scaler.scale(_constant(1.0, device)) if scaler else None
-                share = None if whole_batch else _constant((1 if graph.counts else samples) * averaged / total, device)
-                values, count = graph(part, scale, share)
-            except _TRACING as error:  # Nothing has run yet.
-                self._model_alone(_reason(error))
+                graph = self.graph or PassGraph(objective.parallel.task_module, part, device, self.trainer)
+                values = graph(part, (weight, share, scaler.scale(_constant(1, device)) if scaler else None))
+            except TRACING_ERRORS as error:  # Nothing has run yet.
+                self.compile_model_alone([objective], _first_line(error))
             else:
-                if is_new:
+                if self.graph is None:
                     log.info("Compiled the forward and backward pass as one graph.")
-                self._counts = count is not None
-                return values, samples if count is None else count
-        return super()._pass(parallel, scaler, total, averaged, whole_batch, part, samples)
+                self.graph, self.task_counts = graph, "" in values
+                return _measured(values, samples)
+        return super()._pass(objective, total, ranks, part, samples)
 
-    def _model_alone(self, reason: str) -> None:
-        log.info(f"Compiling the model alone, not the whole step: {reason}.")
-        self.whole = self.with_update = False
-        compile_for_training(self.model)
+
+def _obstacle(objectives: Sequence[Objective], passes: Passes, trainer: TrainerSettings) -> str | None:
+    """Why a pass cannot be one graph, as far as that is known before tracing it."""
+    first, parallel = objectives[0], objectives[0].parallel
+    model, is_ddp = parallel.task_module.model, type(parallel) is Replicated
+    # With more than one bucket, DDP sends some gradients while an accelerator computes the others.
+    is_large = passes.group.device.type != "cpu" and sum(p.nbytes for p in model.parameters()) > BUCKET_BYTES
+    obstacles = {
+        "it has several updates": len(objectives) > 1 or first.name or [u.every for u in first.updates] != [1],
+        "trainer.slices splits the step": passes.slices,
+        "FSDP gathers the weights block by block": isinstance(parallel, Sharded),
+        "DDP averages a large model's gradients during the backward pass": is_ddp and is_large,
+        "DDP looks for unused parameters": isinstance(parallel, Replicated) and parallel.find_unused_parameters,
+        "some gradients are sparse": sparse_layers(model),
+        "batch norm is synchronised": is_ddp and any(isinstance(m, torch.nn.SyncBatchNorm) for m in model.modules()),
+        "the task takes `run`, which changes with every step": first.task.wants_run,
+        "trainer.activation_checkpointing recomputes": trainer.activation_checkpointing is not None,
+    }
+    return next((reason for reason, applies in obstacles.items() if applies), None)
+
+
+def _measured(values: Values, samples: int) -> Measured:
+    count = values.pop("", samples)
+    return values, count  # type: ignore[return-value]
 
 
 @lru_cache(maxsize=256)
 def _constant(value: float, device: torch.device) -> Tensor:
     """As a tensor, so that another value compiles nothing."""
-    return torch.tensor(value, device=device)
+    return torch.tensor(float(value), device=device)
 
 
-def _has(model: torch.nn.Module, kind: type) -> bool:
-    return any(isinstance(layer, kind) for layer in model.modules())
-
-
-def _reason(error: Exception) -> str:
+def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]

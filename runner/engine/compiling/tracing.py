@@ -1,17 +1,18 @@
-"""How graphs are compiled, and the trial that comes first."""
+"""How graphs are compiled, and the eager trial that comes first. All use of torch.compile's internals is here."""
 
 import logging
 import random
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch._dynamo
 from torch import Tensor, nn
 
 from runner.config.checks import Auto
-from runner.engine.step import autocast
+from runner.engine.precision import autocast
 from runner.introspection.layer_summary import untouched
 from runner.system.cuda import graph_options
 from runner.system.devices import backend
@@ -25,16 +26,22 @@ class Unfit(Exception):
     """The graph would not do what an eager pass does."""
 
 
-class Trial(NamedTuple):
-    """What one eager pass has shown."""
+TRACING_ERRORS = (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit, Unfit)
+CompilerFailed = torch._dynamo.exc.BackendCompilerFailed
 
-    has_count: bool  # The task gives a count.
-    memory: int  # bytes of gradients and of tensors saved for the backward pass
 
-    def wants_replay(self, cuda_graphs: bool | Auto, device: torch.device) -> bool:
-        """A CUDA graph saves launches, which only a small pass feels, and keeps that pass's memory for itself."""
-        wanted = self.memory <= _SMALL_PASS if cuda_graphs == "auto" else cuda_graphs
-        return wanted and backend(device.type).has_graphs
+def wants_cuda_graph(memory: int, setting: bool | Auto, device: torch.device) -> bool:
+    """A CUDA graph saves launches, which only a small pass feels, and keeps that pass's memory for itself."""
+    return (memory <= _SMALL_PASS if setting == "auto" else setting) and backend(device.type).has_graphs
+
+
+def forget_graphs(function: Callable[..., Any]) -> None:
+    """Or each change of the frozen set would count as a recompilation."""
+    torch._dynamo.reset_code(function.__code__)
+
+
+def allowing_graphs(count: int) -> AbstractContextManager[None]:
+    return torch._dynamo.config.patch(recompile_limit=count)
 
 
 def forward_graphs(function: Callable[..., Any], **more: Any) -> Callable[..., Any]:
@@ -66,13 +73,14 @@ def one_graph(
         "cpp_wrapper": device.type == "cpu",
         "guard_filter_fn": _guards_worth_checking,
     }
-    torch._dynamo.reset_code(function.__code__)  # or each change of the frozen set would count as a recompilation
+    forget_graphs(function)
     return torch.compile(function, fullgraph=True, dynamic=False, options=options)
 
 
 def try_eagerly(
     task_module: TaskModule, example: Any, trainable: list[Any], device: torch.device, precision: str
-) -> Trial:
+) -> int:
+    """Raise `Unfit` if a graph would differ from this pass. Returns the bytes of its gradients and activations."""
     if any(parameter._backward_hooks or parameter._post_accumulate_grad_hooks for parameter in trainable):
         raise Unfit("a parameter has a hook on its gradient")
     sizes = [parameter.nbytes for parameter in trainable]
@@ -88,7 +96,7 @@ def try_eagerly(
             layer.training = training
         before = random.getstate()
         with torch.autograd.graph.saved_tensors_hooks(measured, lambda tensor: tensor):
-            loss, _, count = task_module(example)
+            loss, _, _ = task_module(example)
         if random.getstate() != before:
             raise Unfit("the pass draws from Python's `random`")
         gradients = torch.autograd.grad(loss, trainable, allow_unused=True)
@@ -98,7 +106,7 @@ def try_eagerly(
         raise Unfit("some parameters take no part in the loss")
     if any(gradient.is_sparse for gradient in gradients):
         raise Unfit("some gradients are sparse")
-    return Trial(count is not None, sum(sizes))
+    return sum(sizes)
 
 
 def _guards_worth_checking(guards: list[Any]) -> list[bool]:

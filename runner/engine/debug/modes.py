@@ -3,9 +3,11 @@
 import copy
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
+from runner.checkpoint.files import read_checkpoint
+from runner.checkpoint.saving import Checkpoints
 from runner.engine.run import Run
 from runner.protocols import Batch, Loader
 
@@ -17,12 +19,16 @@ SMOKE_BATCHES = 2  # of the test set
 class Smoke:
     """A callback that has the run saved and restored after its first steps, and ends it a few steps later."""
 
-    def __init__(self, save_and_restore: Callable[[], None]) -> None:
-        self.save_and_restore = save_and_restore
+    def __init__(self, checkpoints: Checkpoints) -> None:
+        self.checkpoints = checkpoints
 
     def after_step(self, run: Run) -> None:
         if run.step == min(SMOKE_STEPS // 2, run.clock.total_steps):
-            self.save_and_restore()
+            checkpoints = self.checkpoints
+            checkpoints.save(run.step, numbered=True, best=False, before=lambda: None)
+            checkpoints.wait()
+            run.group.gather(None)  # The other ranks read what the leader has written.
+            checkpoints.restore(read_checkpoint(checkpoints.run.checkpoints / checkpoints.settings.file_name(run.step)))
             log.info(f"debug=smoke: saved and restored after {run.step} steps.")
         if run.step >= SMOKE_STEPS:
             run.stop("debug=smoke")

@@ -1,8 +1,9 @@
 """Validation whose batches, random draws and sums are those of the slices, not of the ranks."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
-from runner.engine.step import autocast
+from runner.engine.precision import autocast
 from runner.engine.validation.validator import Validator
 from runner.loader.order import own_slices
 from runner.parallel.gathering import slice_pass
@@ -15,7 +16,9 @@ from runner.tasks.bound_task import BoundEvaluator
 class SlicedValidator(Validator):
     """Each slice has an evaluator, as each rank has otherwise."""
 
-    slices: int
+    def __init__(self, slices: int, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.slices = slices
 
     def _collect(
         self, batches: Iterator[Batch], after_batch: Callable[[], None]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from runner.engine.step import autocast
+from runner.engine.precision import autocast
 from runner.errors import RunError
 from runner.parallel.gathering import filler_pass
 from runner.parallel.group import Group

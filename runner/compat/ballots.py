@@ -1,8 +1,6 @@
-"""A vote of all ranks after each step. Its result comes one step later, so that no rank waits for it."""
+"""The released votes after each step, which `runner.parallel.agreement` has superseded."""
 
 import mmap
-import tempfile
-from contextlib import ExitStack, suppress
 from typing import Any, Protocol
 
 import torch
@@ -22,8 +20,7 @@ class Ballot(Protocol):
 
 def open_ballot(group: Group) -> Ballot:
     """Every rank must call this."""
-    memory = _shared_memory(group, 4 * group.size) if group.device.type == "cpu" else None
-    return Collective() if memory is None else InSharedMemory(group, memory)
+    return Collective()
 
 
 class Collective:
@@ -63,19 +60,3 @@ class InSharedMemory:
 
     def finish(self) -> None:
         pass
-
-
-def _shared_memory(group: Group, size: int) -> mmap.mmap | None:
-    """Zeros that every rank sees, or None on all of them if one cannot."""
-    if group.ranks_on_host != group.size:
-        return None
-    name = memory = None
-    with ExitStack() as until_all_have_it:
-        with suppress(OSError):
-            if group.leader:
-                file = until_all_have_it.enter_context(tempfile.NamedTemporaryFile(prefix="runner-", buffering=0))
-                name = file.name if file.write(bytes(size)) == size else None
-        if name := group.gather(name)[0]:
-            with suppress(OSError), open(name, "r+b") as shared:
-                memory = mmap.mmap(shared.fileno(), size)
-        return memory if all(group.gather(memory is not None)) else None

@@ -1,0 +1,73 @@
+"""What a step consists of: objectives, each with the updates that its gradient feeds. Most runs have one of each."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from runner.optim.fused import direct_step, has_direct_kernel
+from runner.parallel.wrappers import Local
+from runner.tasks.bound_task import BoundTask
+
+
+@dataclass
+class Update:
+    """An optimizer, which moves `parameters` on the steps that are multiples of `every`."""
+
+    optimizer: Optimizer
+    parameters: list[Tensor]  # in the order in which clipping adds up their norms
+    every: int = 1
+
+    def __post_init__(self) -> None:
+        self.is_direct = has_direct_kernel(self.optimizer)
+
+    def apply(self, scaler: torch.amp.GradScaler | None) -> None:
+        if scaler:
+            scaler.step(self.optimizer)
+        elif self.is_direct:
+            direct_step(self.optimizer)
+        else:
+            self.optimizer.step()
+
+
+@dataclass
+class Objective:
+    """A task's loss, which has forward and backward passes of its own."""
+
+    name: str  # what its values are logged under; empty for the top-level task
+    task: BoundTask
+    updates: list[Update]
+    parallel: Local
+    scaler: torch.amp.GradScaler | None
+    active: list[Update] = field(default_factory=list)  # those that are not wholly frozen
+    others: list[Tensor] = field(default_factory=list)  # trainable, but by other objectives only
+
+    def __post_init__(self) -> None:
+        self.parameters = [parameter for update in self.updates for parameter in update.parameters]
+
+    def rewire(self) -> None:
+        """Follow a change of the frozen set."""
+        own = set(self.parameters)
+        self.others = [p for p in self.parallel.task_module.parameters() if p.requires_grad and p not in own]
+        self.active = [update for update in self.updates if any(p.requires_grad for p in update.parameters)]
+        if self.active:
+            with self.alone():
+                self.parallel.rewire()
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Give no other parameter a gradient, which saves computing it and tells DDP what to average."""
+        for parameter in self.others:
+            parameter.requires_grad = False
+        try:
+            yield
+        finally:
+            for parameter in self.others:
+                parameter.requires_grad = True

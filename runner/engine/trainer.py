@@ -1,0 +1,75 @@
+"""The parts that the loop works with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from runner.checkpoint.saving import Checkpoints
+from runner.config.settings import Settings
+from runner.engine.callbacks import Callbacks
+from runner.engine.checklist import Checklist
+from runner.engine.ema import Ema
+from runner.engine.optimizer_modes import EvalWeights
+from runner.engine.run import Run
+from runner.engine.step import Step
+from runner.engine.validation.monitor import Monitor
+from runner.engine.validation.named_sets import NamedSets
+from runner.engine.validation.validator import Validator
+from runner.optim.schedule import Schedule
+from runner.protocols import Loader
+from runner.stats.training import TrainingStats
+from runner.store.record import Findings, Progress
+from runner.system.files import finite
+
+
+@dataclass
+class Trainer:
+    settings: Settings
+    run: Run
+    schedule: Schedule
+    loader: Loader
+    train_step: Step
+    stats: TrainingStats
+    validator: Validator | NamedSets | None
+    monitor: Monitor | None
+    ema: Ema | EvalWeights | None
+    checkpoints: Checkpoints
+    callbacks: Callbacks
+    checklist: Checklist
+    tester: Validator | NamedSets | None = None
+    own_callbacks: Callbacks = field(default_factory=lambda: Callbacks({}))  # for `trainer.profile` and `debug`
+    samples_of: Callable[[int], list[int]] = field(default=lambda step: [])  # the indices in a step's global batch
+    findings: Callable[[], Findings] = Findings  # what run.json must hold before a checkpoint can be resumed
+    saved_at_failure: bool = False  # Users' code has failed, and a checkpoint holds all that was done.
+
+    @property
+    def stop_reason(self) -> str | None:
+        monitor = self.monitor
+        if self.run.stop_reason is None and monitor is not None and monitor.out_of_patience:
+            return f"{monitor.metric} was best after {monitor.best_step} steps"
+        return self.run.stop_reason
+
+    @property
+    def stopped_early(self) -> bool:
+        return self.stop_reason is not None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.run.step == self.run.clock.total_steps or self.stopped_early
+
+    def progress(self) -> Progress:
+        """The part of run.json that changes as the run goes."""
+        kept = self.monitor.kept if self.monitor else None
+        return {
+            "step": self.run.step,
+            "metrics": finite(self.run.metrics),
+            "best": {"value": kept[0], "step": kept[1]} if kept else None,
+            "skipped_steps": self.train_step.guard.skipped if self.train_step.guard else 0,
+            "stop_reason": self.stop_reason,
+        }
+
+    def close(self) -> None:
+        self.checkpoints.close()
+        self.loader.close()
+        for scorer in (self.validator, self.tester):
+            if scorer:
+                scorer.loader.close()
