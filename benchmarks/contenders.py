@@ -21,9 +21,8 @@ Result = tuple[float, float]
 
 
 def runner(work: Workload, *overrides: str) -> Result:
-    watch = f"callbacks.watch={{_target_:benchmarks.workload.Stopwatch,steps:{work.steps},warm_up:{work.warm_up}}}"
     with tempfile.TemporaryDirectory() as run:
-        if code := main([*work.overrides(), *overrides, watch, f"hydra.run.dir={run}"]):
+        if code := main([*work.overrides(), *overrides, f"hydra.run.dir={run}"]):
             raise RuntimeError(f"runner exited with {code}")
         metrics = json.loads(Path(run, "run.json").read_text())["metrics"]
         return float(Path(run, "rate").read_text()), metrics[work.score_name]
@@ -87,7 +86,7 @@ def tuned_compiled(work: Workload) -> Result:
 
 def tuned_loop(work: Workload, batches: Iterable[Batch], compiled: bool = False) -> Result:
     torch.backends.cudnn.benchmark = True
-    model, watch = work.model().to(work.device, memory_format=torch.channels_last), Stopwatch(work.steps, work.warm_up)
+    model, watch = work.model().to(work.device, memory_format=torch.channels_last), work.stopwatch()
     forward: Any = torch.nn.parallel.DistributedDataParallel(model) if work.ranks > 1 else model
     forward = torch.compile(forward) if compiled else forward
     optimizer, precision = work.optimizer(model, fused=True), work.precision() if work.bf16 else nullcontext()
@@ -218,4 +217,4 @@ def ignite(work: Workload) -> Result:
 
 
 def _parts(work: Workload) -> tuple[torch.nn.Module, DataLoader[Any], Stopwatch]:
-    return work.model(), work.loader(), Stopwatch(work.steps, work.warm_up)
+    return work.model(), work.loader(), work.stopwatch()

@@ -1,7 +1,8 @@
 """Small classifiers, where the loop's own cost shows."""
 
 from benchmarks import contenders as c
-from benchmarks.race import race
+from benchmarks.alternating import Alternating
+from benchmarks.race import race, race_in_turns
 from benchmarks.workload import Workload
 
 EAGER = {"tuned loop": c.tuned, "runner": c.runner}
@@ -10,7 +11,7 @@ _PEERS = {"tutorial loop": c.tutorial, "Lightning": c.lightning, "Accelerate": c
 
 
 def mlp(repeats: int, device: str = "cpu") -> None:
-    race(Workload("mlp", steps=3000, warm_up=200, device=device), EAGER | COMPILED | _PEERS, repeats)
+    race_in_turns(Alternating("mlp", steps=3000, warm_up=200, device=device), EAGER | COMPILED | _PEERS, repeats)
 
 
 def cnn(repeats: int, device: str = "cpu") -> None:

@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection
 
 import torch
 
+from benchmarks.alternating import Alternating
 from benchmarks.contenders import Result
 from benchmarks.workload import Workload
 from runner.system.processes import allow_fork
@@ -18,10 +19,7 @@ Contender = Callable[[Workload], Result]
 
 def race(work: Workload, entrants: dict[str, Contender], repeats: int, deadline: float | None = None) -> None:
     """Print a table. What has not ended by `deadline`, of `time.monotonic`, is stopped and marked."""
-    results: dict[str, list[Result | None]] = {name: [] for name in entrants}
-    for turn in range(repeats):
-        for name in reversed(entrants) if turn % 2 else entrants:
-            results[name].append(in_a_process(entrants[name], work, deadline))
+    results = _rounds(work, entrants, repeats, deadline)
     baseline = next(iter(entrants))
     print(f"| | steps/s | range | to {baseline} | {work.score_name.rpartition('/')[2]} |\n|---|---|---|---|---|")
     for name, found in results.items():
@@ -33,6 +31,26 @@ def race(work: Workload, entrants: dict[str, Contender], repeats: int, deadline:
         ratio = statistics.median(own[0] / base[0] for own, base in pairs)
         median, low, high = (_number(rate) for rate in (statistics.median(rates), rates[0], rates[-1]))
         print(f"| {name} | {median} | {low} to {high} | {ratio:.2f} | {pairs[0][0][1]:.3f} |", flush=True)
+
+
+def race_in_turns(work: Alternating, entrants: dict[str, Contender], repeats: int) -> None:
+    """Print a table of each contender's speed as a share of the tuned loop's."""
+    print("| | to the tuned loop | range | accuracy |\n|---|---|---|---|")
+    for name, found in _rounds(work, entrants, repeats).items():
+        shares, scores = zip(*filter(None, found), strict=True)
+        print(
+            f"| {name} | {statistics.median(shares):.2f} | {min(shares):.2f} to {max(shares):.2f} | {scores[0]:.3f} |"
+        )
+
+
+def _rounds(
+    work: Workload, entrants: dict[str, Contender], repeats: int, deadline: float | None = None
+) -> dict[str, list[Result | None]]:
+    results: dict[str, list[Result | None]] = {name: [] for name in entrants}
+    for turn in range(repeats):
+        for name in reversed(entrants) if turn % 2 else entrants:
+            results[name].append(in_a_process(entrants[name], work, deadline))
+    return results
 
 
 def in_a_process(contender: Contender, work: Workload, deadline: float | None) -> Result | None:

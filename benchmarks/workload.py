@@ -84,7 +84,11 @@ class Workload:
         machine = ["trainer.threads=1", f"trainer.device={self.device}", f"launcher.nproc={self.ranks}"]
         machine += ["trainer.precision=bf16"] * self.bf16
         common = ["lr_policy=constant", f"loader.batch_size={self.batch}", "loader.drop_last=true"]
-        return [*self.recipe(), *length, *machine, *common]
+        watch = f"callbacks.watch={{_target_:{__name__}.Stopwatch,steps:{self.steps},warm_up:{self.warm_up}}}"
+        return [*self.recipe(), *length, *machine, *common, watch]
+
+    def stopwatch(self) -> "Stopwatch":
+        return Stopwatch(self.steps, self.warm_up)
 
 
 class Noise(ImageArrays):
