@@ -1,4 +1,4 @@
-"""What users' code gives to `run.log`, kept until a line is due."""
+"""The values that users' code gives to `run.log`, kept until the next log line."""
 
 import statistics
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Optimizers with `train()` and `eval()`, which train one set of weights and mean another to be scored."""
+"""Optimizers with `train()` and `eval()`, such as schedule-free ones, whose weights for scoring are not those trained."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""What an adapter has made of a model. Internal."""
+"""The record of which layers of a model have an adapter, such as LoRA."""
 
 from dataclasses import dataclass
 

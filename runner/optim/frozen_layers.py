@@ -1,4 +1,4 @@
-"""The stages of freezing in few words, for `run.json`. Internal."""
+"""A short summary of which layers are frozen at which steps, for `run.json`."""
 
 import re
 from collections import defaultdict

@@ -1,6 +1,7 @@
 """Calling the fused kernel of torch's SGD, Adam and AdamW directly.
 
 For a small model, `optimizer.step()` spends several times as long in Python as in that kernel. The result is the same.
+The kernels and the lists of hooks are private to torch. Where it lacks one of those names, `optimizer.step()` is called.
 """
 
 import torch
@@ -11,6 +12,16 @@ from runner.tensors.sharded import is_sharded
 
 
 def has_direct_kernel(optimizer: Optimizer) -> bool:
+    private = {
+        torch: ("_fused_sgd_", "_fused_adam_", "_fused_adamw_"),
+        torch_optimizer: ("_global_optimizer_pre_hooks", "_global_optimizer_post_hooks"),
+        optimizer: ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"),
+    }
+    return is_plain(optimizer) and all(hasattr(owner, name) for owner, names in private.items() for name in names)
+
+
+def is_plain(optimizer: Optimizer) -> bool:
+    """Whether it is torch's own fused SGD, Adam or AdamW, with no option that changes the form of the update."""
     first = optimizer.param_groups[0]["params"][0]
     plain = type(optimizer) in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW) and not is_sharded(first)
     special = any(optimizer.defaults.get(option) for option in ("dampening", "amsgrad", "maximize"))
@@ -18,7 +29,7 @@ def has_direct_kernel(optimizer: Optimizer) -> bool:
 
 
 def direct_step(optimizer: Optimizer) -> None:
-    """`optimizer.step()`, for one that `has_direct_kernel`. What is out of the ordinary goes the long way."""
+    """`optimizer.step()`, for one that `has_direct_kernel`. With hooks, or without state yet, it calls that."""
     hooks = (
         optimizer._optimizer_step_pre_hooks
         or optimizer._optimizer_step_post_hooks

@@ -15,7 +15,7 @@ _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 
 
 class Layerwise(Multiplier):
-    """Public. The top layer has ratio 1, and each below it `decay` times the next. `rules` win over that."""
+    """The top layer has ratio 1, and each below it `decay` times the next. `rules` win over that."""
 
     def __init__(self, decay: Share = 0.75, regex: str = "auto", rules: Mapping[str, Any] | None = None) -> None:
         super().__init__(rules or {})

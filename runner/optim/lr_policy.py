@@ -106,7 +106,7 @@ class Cosine(Linear):
 
 @dataclass(kw_only=True)
 class WarmupStableDecay(WarmedUp):
-    """Public. Until the cooldown the rate does not depend on the run's length, if the warm-up does not."""
+    """Until the cooldown the rate does not depend on the run's length, if the warm-up does not."""
 
     lr: NonNegative
     min_lr: NonNegative = 0.0

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class MovingAverage:
-    """Public. After each update, `target = momentum * target + (1 - momentum) * source`.
+    """After each update, `target = momentum * target + (1 - momentum) * source`.
 
     `momentum` is a number or the name of a schedule. `buffers` says what becomes of the target's norm statistics.
     """

@@ -1,4 +1,4 @@
-"""Options of an optimizer, other than its rate, that follow a schedule or a policy. Internal."""
+"""Options of an optimizer, other than its rate, that follow a schedule or a policy."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence

@@ -105,7 +105,7 @@ class Schedule:
         for rates in self.each:
             rates.apply(step)
         self.lr = self.each[0].lr
-        stage = stage_at(self.stages, step)
+        stage = self.stages[0] if len(self.stages) == 1 else stage_at(self.stages, step)
         if stage is self.stage:
             return False
         self.stage = stage

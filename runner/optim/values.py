@@ -1,4 +1,4 @@
-"""`schedules`: any number as a function of the step. Internal; users see it as `run.values`."""
+"""`schedules`: any number as a function of the step. Users see it as `run.values`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

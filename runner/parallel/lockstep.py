@@ -1,4 +1,4 @@
-"""Holding FSDP's ranks to one order of blocks. Internal.
+"""Holding FSDP's ranks to one order of blocks.
 
 A gather does not say whose weights it is for. Ranks at two blocks of one size would each get a mixture of both.
 """

@@ -1,5 +1,6 @@
 """Random streams as pure functions of the seed and a position in the run."""
 
+import ctypes
 import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ Counter = TypeVar("Counter", int, np.ndarray)
 Generator = torch.Generator | np.random.Generator | np.random.RandomState | random.Random
 RandomState = tuple[torch.Tensor, Any, tuple[Any, ...], torch.Tensor | None]  # torch's, NumPy's, Python's, the device's
 _MASK = 2**64 - 1
+_numpy_seed = [-1]  # the latest that `seed_numpy` has given
 _DEPTH = 4
 _MOST_CHILDREN = 64  # A longer list holds data, not transforms.
 
@@ -65,7 +67,8 @@ def reseed(key: int, device: torch.device | None = None) -> None:
 
 def seed_numpy(key: int) -> None:
     # The same 32 bits would give NumPy the very words that torch gets.
-    np.random.seed((key >> 32) ^ (key + 1 & 0xFFFFFFFF))
+    _numpy_seed[0] = seed = (key >> 32) ^ (key + 1 & 0xFFFFFFFF)
+    np.random.seed(seed)
 
 
 def seed_everything(seed: int) -> None:
@@ -77,12 +80,18 @@ def seed_everything(seed: int) -> None:
 
 def random_state(device: torch.device) -> RandomState:
     on_device = None if device.type in ("cpu", "meta") else backend(device.type).module.get_rng_state(device)
-    return torch.get_rng_state(), np.random.get_state(), random.getstate(), on_device
+    return torch.get_rng_state(), _numpy_state(), random.getstate(), on_device
+
+
+def _numpy_state() -> Any:
+    """Copying NumPy's state takes a tenth of a small model's step. Until the first draw, its first word is its seed."""
+    first = ctypes.c_uint32.from_address(np.random.get_bit_generator().ctypes.state_address).value
+    return first if first == _numpy_seed[0] else np.random.get_state()
 
 
 def set_random_state(state: RandomState, device: torch.device) -> None:
     torch.set_rng_state(state[0])
-    np.random.set_state(state[1])
+    (np.random.seed if isinstance(state[1], int) else np.random.set_state)(state[1])
     random.setstate(state[2])
     if state[3] is not None and device.type != "cpu":
         backend(device.type).module.set_rng_state(state[3], device)
@@ -90,6 +99,8 @@ def set_random_state(state: RandomState, device: torch.device) -> None:
 
 def storable(state: RandomState) -> RandomState:
     """The same state without NumPy's array, which a checkpoint cannot hold."""
+    if isinstance(state[1], int):
+        return state
     kind, keys, *rest = state[1]
     return state[0], (kind, keys.tolist(), *rest), state[2], state[3]
 

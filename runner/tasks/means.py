@@ -15,7 +15,7 @@ RESERVED = frozenset(("iter", "lr", "time", "eta", "mb_qsize", "mem"))
 
 def measure(output: Output) -> tuple[Tensor, dict[str, Any]]:
     """The total loss of `output`, and all its values detached, with the total under "loss"."""
-    if not isinstance(output, Output) or not isinstance(output.losses, Mapping) or not output.losses:
+    if not isinstance(output, Output) or not isinstance(output.losses, (dict, Mapping)) or not output.losses:
         raise RunError(
             f'The task returned {type(output).__name__} without named losses. Return runner.Output({{"loss": loss}}).'
         )

@@ -1,1 +1,1 @@
-"""The parts of `trainer.compile`. Internal."""
+"""`trainer.compile`: running the step, a pass or the model through torch.compile."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from runner.optim.fused import has_direct_kernel
+from runner.optim.fused import is_plain
 
 Options = dict[str, Any]
 State = dict[str, Tensor]
@@ -39,7 +39,7 @@ def adam(parameter: Tensor, gradient: Tensor, state: State, lr: Tensor, options:
 
 
 def rule_for(optimizer: Optimizer) -> Callable[..., None] | None:
-    if not has_direct_kernel(optimizer):
+    if not is_plain(optimizer):
         return None
     return sgd if isinstance(optimizer, torch.optim.SGD) else adam
 

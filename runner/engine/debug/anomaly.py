@@ -1,4 +1,4 @@
-"""`debug=anomaly`: stopping at the first NaN, with the name of the layer that made it. Internal."""
+"""`debug=anomaly`: stopping at the first NaN, with the name of the layer that made it."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager

@@ -1,4 +1,4 @@
-"""What a pass may change beside the gradients: every slice finds it as the step did, and the first one's is kept."""
+"""Buffers and a task's state: every slice starts from the step's values, and the first slice's changes are kept."""
 
 from collections.abc import Callable
 
