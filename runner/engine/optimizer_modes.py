@@ -1,4 +1,4 @@
-"""Optimizers with `train()` and `eval()`, such as schedule-free ones, whose weights for scoring are not those trained."""
+"""Optimizers with `train()` and `eval()`, such as schedule-free ones, which score other weights than they train."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

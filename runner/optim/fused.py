@@ -1,7 +1,7 @@
 """Calling the fused kernel of torch's SGD, Adam and AdamW directly.
 
 For a small model, `optimizer.step()` spends several times as long in Python as in that kernel. The result is the same.
-The kernels and the lists of hooks are private to torch. Where it lacks one of those names, `optimizer.step()` is called.
+The kernels and the lists of hooks are private to torch. Where one of those names is gone, we call `step()`.
 """
 
 import torch
