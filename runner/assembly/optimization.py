@@ -25,6 +25,7 @@ from runner.optim.schedule import Rates, Schedule
 from runner.parallel.group import Group
 from runner.parallel.wrappers import Local
 from runner.protocols import PolicyMembers
+from runner.system.internals import is_batch_norm
 from runner.tasks.bound_task import BoundTask
 from runner.tasks.task_module import sparse_layers
 
@@ -145,7 +146,7 @@ def _average(experiment: Experiment, with_modes: list[Optimizer]) -> Ema | EvalW
     kind = type(with_modes[0]).__name__
     if decay is not None:
         raise ConfigError(f"ema.decay: {kind} keeps an average of its own, which is scored. Set ema.decay=null.")
-    if any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in model.modules()):
+    if any(is_batch_norm(layer) for layer in model.modules()):
         log.warning(
             f"{kind}: batch norm's running statistics are those of the training weights, not of the scored ones."
         )

@@ -27,9 +27,9 @@ class AfterUpdate:
     def __init__(self, trainer: Trainer, reporter: Reporter, requests: Requests) -> None:
         self.trainer, self.reporter, self.requests = trainer, reporter, requests
         self.run, self.stats, self.checklist = run, stats, _ = trainer.run, trainer.stats, trainer.checklist
-        settings, total = trainer.settings, run.clock.total_steps
+        settings, total = trainer.settings, run.engine_clock.total_steps
         self.log_period = settings.log.period
-        self.val_period = settings.trainer.val_every_steps or run.clock.steps_per_epoch
+        self.val_period = settings.trainer.val_every_steps or run.engine_clock.steps_per_epoch
         self.save_period = settings.checkpoint.every_steps or total
         self.keep_period = settings.checkpoint.keep_every or total
         self.journal = run.journal = Journal(
@@ -67,7 +67,7 @@ class AfterUpdate:
         trainer.own_callbacks.call("after_step", run)
         self.reporter.advance(run.step)
 
-        finished = run.step == run.clock.total_steps or run.stop_reason is not None
+        finished = run.step == run.engine_clock.total_steps or run.stop_reason is not None
         if finished or step % self.log_period == 0:
             self._log(step)
         if validated := trainer.validator is not None and (finished or run.step % self.val_period == 0):

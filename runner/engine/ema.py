@@ -69,4 +69,5 @@ def _slot(model: nn.Module, key: str) -> tuple[nn.Module, str]:
 
 def _infinite_buffer(model: nn.Module, key: str) -> bool:
     layer, name = _slot(model, key)
-    return name in layer._buffers and not bool(getattr(layer, name).isfinite().all())
+    buffer = dict(layer.named_buffers(recurse=False, remove_duplicate=False)).get(name)
+    return buffer is not None and not bool(buffer.isfinite().all())

@@ -18,6 +18,7 @@ from runner.parallel.gathering import fitting_pass
 from runner.parallel.group import Group
 from runner.protocols import Batch
 from runner.system.devices import backend
+from runner.system.internals import is_batch_norm
 from runner.system.seeding import random_state_kept, remember_random_state
 from runner.tasks.bound_task import BoundTask
 
@@ -113,7 +114,7 @@ class Fitting:
             f"Out of memory at step {step}: from there on each rank takes {self.loader.passes} passes of up to {limit} "
             f"samples, as with trainer.accumulate={self.loader.passes}. The global batch stays the same."
         )
-        if any(isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.training for layer in self.model.modules()):
+        if any(is_batch_norm(layer) and layer.training for layer in self.model.modules()):
             log.warning(
                 f"Batch norm now takes its statistics from up to {limit} samples, which can change the results. "
                 f"To keep larger passes, try {SMALLER_PASS}."

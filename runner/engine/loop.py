@@ -9,7 +9,7 @@ from runner.stats.reporter import Reporter
 def train(trainer: parts.Trainer, reporter: Reporter, requests: Requests) -> Stop:
     """Train until the run is finished or something stops it. Every rank calls this."""
     run, schedule, train_step, stats = trainer.run, trainer.schedule, trainer.train_step, trainer.stats
-    batches = trainer.loader.batches(run.step, run.clock.total_steps)
+    batches = trainer.loader.batches(run.step, run.engine_clock.total_steps)
     after_update = AfterUpdate(trainer, reporter, requests)
 
     stop = after_update.start()

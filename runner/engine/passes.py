@@ -15,6 +15,7 @@ from runner.parallel.gathering import filler_pass
 from runner.parallel.group import Group
 from runner.protocols import Batch
 from runner.stats.training import Measured, Scalar
+from runner.system.internals import is_batch_norm
 
 if TYPE_CHECKING:
     from runner.engine.fitting import Fitting
@@ -111,7 +112,7 @@ def _running_statistics_for_single_values(model: nn.Module) -> Iterator[None]:
         if layer.training and inputs[0].numel() == inputs[0].shape[1]:
             switched.append(layer.eval())
 
-    layers = [m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+    layers = [m for m in model.modules() if is_batch_norm(m)]
     hooks = [m.register_forward_pre_hook(switch) for m in layers if not isinstance(m, nn.SyncBatchNorm)]
     try:
         yield

@@ -38,6 +38,9 @@ class Run:
     values: Values = field(default_factory=Values, repr=False)  # of `schedules`, at this step
     guard: Guard | None = field(default=None, repr=False)
 
+    def __post_init__(self) -> None:
+        self.engine_clock = self.clock  # A sweep may replace `clock` by one that notes when users' code reads it.
+
     @property
     def skipped(self) -> bool:
         """Whether the guard left out the latest step."""

@@ -54,7 +54,7 @@ class Trainer:
 
     @property
     def is_finished(self) -> bool:
-        return self.run.step == self.run.clock.total_steps or self.stopped_early
+        return self.run.step == self.run.engine_clock.total_steps or self.stopped_early
 
     def progress(self) -> Progress:
         """The part of run.json that changes as the run goes."""

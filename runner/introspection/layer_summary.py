@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
-from torch.utils._pytree import tree_leaves
 
 from runner.system.devices import device_of
+from runner.system.internals import tree_leaves
 from runner.system.seeding import random_state_kept
 
 _MIB = 2**20

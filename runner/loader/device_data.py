@@ -6,12 +6,12 @@ from typing import Any
 
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.data import IterableDataset
 
 from runner.loader.order import Order
 from runner.loader.source import Source
 from runner.system.devices import CPU, accelerator, map_tensors
+from runner.system.internals import tree_leaves
 from runner.system.seeding import random_state_kept
 
 

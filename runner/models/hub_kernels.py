@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from torch import nn
 
 from runner.errors import ConfigError
+from runner.system.internals import forward_hooks
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -30,7 +31,7 @@ def settle_hub_kernels(module: nn.Module, wanted: bool) -> None:
     for model in module.modules():
         if not isinstance(model, modeling.PreTrainedModel) or not getattr(model, "use_kernels", False):
             continue
-        if _follow_device in model._forward_pre_hooks.values():
+        if _follow_device in forward_hooks(model):
             continue
         model.set_use_kernels(False)
         if wanted:

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import nn
 from torch.optim import Optimizer
-from torch.utils._pytree import tree_map_only
 
 from runner.config.checks import signature
 from runner.optim.lr_multiplier import ParameterGroup
 from runner.system.devices import backend
+from runner.system.internals import tree_map_only
 from runner.tensors.sharded import is_sharded, placed_like
 
 

@@ -65,9 +65,9 @@ class TensorBoard:
     def graph(self, model: torch.nn.Module, inputs: tuple[Any, ...]) -> None:
         if not self.wants_graph:
             return
-        from torch.utils.tensorboard._pytorch_graph import graph
-
         try:
+            from torch.utils.tensorboard._pytorch_graph import graph
+
             with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
                 definition, _ = graph(model, inputs, use_strict_trace=False)
         except Exception as error:

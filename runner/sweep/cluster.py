@@ -71,8 +71,6 @@ def _in_grace_time(job: str) -> bool:
 @contextmanager
 def awaiting_all_jobs() -> Iterator[None]:
     """Hydra's submitit launcher raises at the first job that left no result, while later ones still run or queue."""
-    from unittest.mock import patch
-
     import submitit
 
     class Patient(submitit.AutoExecutor):
@@ -82,8 +80,12 @@ def awaiting_all_jobs() -> Iterator[None]:
                 job.wait()
             return jobs
 
-    with patch.object(submitit, "AutoExecutor", Patient):
+    original = submitit.AutoExecutor
+    vars(submitit)["AutoExecutor"] = Patient  # The launcher looks it up there, and takes no executor of ours.
+    try:
         yield
+    finally:
+        vars(submitit)["AutoExecutor"] = original
 
 
 def _as_planned(config: DictConfig, directory: Path) -> Any:

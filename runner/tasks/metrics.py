@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
 from torchmetrics import Metric, MetricCollection
 
 from runner.errors import ConfigError
 from runner.system.devices import CPU
+from runner.system.internals import tree_leaves, tree_map_only
 
 State = dict[str, dict[str, Any]]  # by the path of each `Metric`, since one may wrap others
 

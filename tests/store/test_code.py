@@ -211,3 +211,7 @@ def test_stored_code_is_refused_where_it_cannot_work(train, cli):
         runner.resume(run, callbacks=[object()], code="stored")
     shutil.rmtree(run / "code")
     assert "no copy" in cli("eval", run, "--stored-code", code=2).err
+
+
+def test_runners_own_checkout_is_not_taken_for_the_users_code():
+    assert not own.is_own(own.__file__) and not own.is_own(__file__)

@@ -7,12 +7,12 @@ from typing import Any
 
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from runner.assembly.experiment import Experiment
 from runner.assembly.trials.probe import Probe
 from runner.introspection.layer_summary import untouched
 from runner.parallel.wrappers import blocks
+from runner.system.internals import is_batch_norm, tree_leaves, write_count
 
 log = logging.getLogger(__name__)
 LARGE = 2**22  # elements
@@ -46,14 +46,14 @@ def _safe(layers: list[Any], probe: Probe) -> list[nn.Module]:
 
     def leave(layer: nn.Module, _: object, output: Tensor) -> None:
         watch.inside = None
-        outputs[layer].append((output, output._version))
+        outputs[layer].append((output, write_count(output)))
 
     with ExitStack() as hooks, untouched(probe.model), probe.task.memory_kept():
         for layer in layers:
             hooks.enter_context(layer.register_forward_pre_hook(enter))
             hooks.enter_context(layer.register_forward_hook(leave))
         for layer in probe.model.train().modules():
-            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+            if is_batch_norm(layer):
                 layer.eval()  # It cannot take the statistics of one sample.
         try:
             batch = probe.sample[0]
@@ -66,7 +66,7 @@ def _safe(layers: list[Any], probe: Probe) -> list[nn.Module]:
             )
             return []
     # Such a change would drop the hook that gathers the layer for the backward pass.
-    intact = [layer for layer, seen in outputs.items() if len(seen) == 1 and seen[0][0]._version == seen[0][1]]
+    intact = [layer for layer, seen in outputs.items() if len(seen) == 1 and write_count(seen[0][0]) == seen[0][1]]
     return [layer for layer in intact if layer not in watch.read_outside]
 
 

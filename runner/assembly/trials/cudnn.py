@@ -4,8 +4,7 @@ import logging
 from typing import TYPE_CHECKING, Any, cast
 
 import torch
-from torch.nn.modules.conv import _ConvNd
-from torch.utils._pytree import tree_leaves
+from torch import nn
 from torch.utils.data import IterableDataset
 
 from runner.assembly.experiment import Components
@@ -13,6 +12,7 @@ from runner.loader.order import Order
 from runner.loader.source import Source
 from runner.system.cuda import tune_convolutions
 from runner.system.devices import CPU, backend
+from runner.system.internals import tree_leaves
 from runner.system.seeding import random_state_kept
 
 if TYPE_CHECKING:
@@ -27,7 +27,8 @@ def choose_benchmark(components: Components, device: torch.device) -> None:
     trainer = components.settings.trainer
     if trainer.cudnn_benchmark != "auto" or trainer.deterministic or not backend(device.type).tunes_convolutions:
         return
-    varies = any(isinstance(layer, _ConvNd) for layer in components.model.modules()) and shapes_vary(components)
+    kinds = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+    varies = any(isinstance(layer, kinds) for layer in components.model.modules()) and shapes_vary(components)
     tune_convolutions(not varies)
     if varies:
         log.info("cuDNN's benchmark is off: the samples differ in shape. trainer.cudnn_benchmark=true turns it on.")

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from runner.assembly.trials.probe import Probe
 from runner.introspection.layer_summary import untouched
 from runner.stats.reporter import Tracker
+from runner.system.internals import tree_leaves
 
 _PICTURES = 8
 

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from runner.errors import ConfigError
+from runner.system.internals import tree_map_only
 
 LARGE = 256 * 2**20  # bytes, from which weights are not to be held whole
 

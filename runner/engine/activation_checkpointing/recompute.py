@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from runner.engine.activation_checkpointing.blocks import KEY, briefly, chosen_blocks
 from runner.engine.activation_checkpointing.replay import Inputs, Moment
+from runner.system.internals import forward_hooks
 
 log = logging.getLogger(__name__)
 _REPEATABLE = ("torch", "runner", "transformers", "peft")  # whose hooks may run twice
@@ -84,7 +85,7 @@ class _Forward:
 
     def _is_watched(self, layers: list[nn.Module]) -> bool:
         """Whether a user's hook lies inside. It may collect what it sees, and cannot be left out either."""
-        hooks = (hook for m in layers[1:] for hook in (*m._forward_pre_hooks.values(), *m._forward_hooks.values()))
+        hooks = (hook for layer in layers[1:] for hook in forward_hooks(layer))
         if all(map(_is_repeatable, hooks)):
             return False
         if not self.has_warned:

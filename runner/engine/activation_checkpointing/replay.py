@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from runner.engine.activation_checkpointing.blocks import KEY
 from runner.errors import RunError
+from runner.system.internals import write_count
 from runner.system.seeding import random_state_kept
 
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
@@ -33,18 +34,18 @@ class Inputs:
             if id(tensor) not in aliases:
                 alias = aliases[id(tensor)] = tensor.detach()
                 spare = alias.clone() if with_copies else None
-                self.tensors[id(alias)] = alias, tensor.requires_grad, alias._version, spare
+                self.tensors[id(alias)] = alias, tensor.requires_grad, write_count(alias), spare
             return aliases[id(tensor)]
 
         self.call = _copied(call, hold, _ARGUMENT_DEPTH, {})
 
     def overwritten(self) -> bool:
-        return any(alias._version != version for alias, _, version, _ in self.tensors.values())
+        return any(write_count(alias) != version for alias, _, version, _ in self.tensors.values())
 
     def again(self) -> Any:
         fresh = {}
         for key, (alias, requires_grad, version, spare) in self.tensors.items():
-            if alias._version == version:
+            if write_count(alias) == version:
                 fresh[key] = alias.detach().requires_grad_(requires_grad)
             elif spare is not None:
                 fresh[key] = spare.detach().requires_grad_(requires_grad).clone()

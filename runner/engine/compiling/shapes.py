@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from runner.parallel.gathering import pass_limit
+from runner.system.internals import tree_leaves
 
 _MOST_BATCH_SIZES = 4  # the uneven passes of a full batch, and of an epoch's last
 

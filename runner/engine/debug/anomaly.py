@@ -172,7 +172,9 @@ def _holds(test: Callable[[Tensor], Tensor], value: object) -> bool:
     for _, tensor in _tensors(value):
         tensor = local(torch.func.debug_unwrap(tensor).detach())  # Under vmap, a tensor has no truth value.
         if tensor.is_floating_point() or tensor.is_complex():
-            parts = tensor.unbind() if tensor.is_nested else [tensor._values() if tensor.is_sparse else tensor]
+            parts = (
+                tensor.unbind() if tensor.is_nested else [tensor.coalesce().values() if tensor.is_sparse else tensor]
+            )
             if any(test(part).any() for part in parts):
                 return True
     return False

@@ -23,7 +23,7 @@ class Smoke:
         self.checkpoints = checkpoints
 
     def after_step(self, run: Run) -> None:
-        if run.step == min(SMOKE_STEPS // 2, run.clock.total_steps):
+        if run.step == min(SMOKE_STEPS // 2, run.engine_clock.total_steps):
             checkpoints = self.checkpoints
             checkpoints.save(run.step, numbered=True, best=False, before=lambda: None)
             checkpoints.wait()

@@ -16,7 +16,7 @@ class Profiler:
     """A callback that lets the first steps warm up and traces the next."""
 
     def at_start(self, run: Run) -> None:
-        left = run.clock.total_steps - run.step
+        left = run.engine_clock.total_steps - run.step
         self.first = run.step + max(min(_SKIPPED, left - _TRACED), 0)
         self.profile: profiler.profile | None = None
         self.after_step(run)

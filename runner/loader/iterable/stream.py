@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map_only
 from torch.utils.data import IterableDataset
 
 from runner.errors import ConfigError
@@ -20,6 +19,7 @@ from runner.loader.iterable.copies import fresh_copy
 from runner.protocols import DatasetMembers, Stateful
 from runner.system import seeding
 from runner.system.devices import CPU
+from runner.system.internals import tree_map_only
 from runner.system.progress import counted
 from runner.system.seeding import derive, mix, random_state_kept, reseed
 

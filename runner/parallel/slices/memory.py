@@ -18,7 +18,9 @@ class Memory:
 
     def __init__(self, layers: list[nn.Module], task: object, group: Group) -> None:
         self.group, self.task = group, methods(Stateful, task)
-        self.slots = [(layer, name) for layer in layers for name, held in layer._buffers.items() if held is not None]
+        self.slots = [
+            (layer, name) for layer in layers for name, _ in layer.named_buffers(recurse=False, remove_duplicate=False)
+        ]
         self.buffers: list[Tensor] = [getattr(layer, name) for layer, name in self.slots]
         self.kept = self.start = self._copy()
         self.state = self.kept_state = self._task_state()
@@ -46,9 +48,10 @@ class Memory:
     def _copy(self) -> list[Tensor]:
         copies = []
         for (layer, name), before in zip(self.slots, self.buffers, strict=True):
-            now = layer._buffers[name]
+            now = getattr(layer, name)
             if now is None or (now.shape, now.dtype) != (before.shape, before.dtype):
-                if name not in layer._non_persistent_buffers_set:
+                setattr(layer, name, before)
+                if name in layer.state_dict(keep_vars=True):
                     raise RunError(
                         f"trainer.slices: the buffer {name} of {type(layer).__name__} changes its shape or type in a "
                         "pass, so the ranks cannot share it. Give it a fixed one, or persistent=False if it is a cache."
@@ -67,7 +70,8 @@ class Memory:
     @torch.no_grad()
     def _put(self, values: list[Tensor], state: object) -> None:
         for (layer, name), buffer in zip(self.slots, self.buffers, strict=True):
-            layer._buffers[name] = buffer  # A layer may have replaced it.
+            if getattr(layer, name) is not buffer:  # The layer has replaced it.
+                setattr(layer, name, buffer)
         if values:
             torch._foreach_copy_(self.buffers, values)
         if self.task:

@@ -19,7 +19,7 @@ class Slices:
     def __init__(self, count: int, model: nn.Module, group: Group, seed: int) -> None:
         self.count, self.group, self.seed = count, group, seed
         self.nodes = nodes_by_rank(count, group.size)[group.rank]
-        self.layers = [layer for layer in model.modules() if layer._buffers]
+        self.layers = [layer for layer in model.modules() if list(layer.buffers(recurse=False))]
         self.step = self.passes = 0
         self._flat: dict[int, FlatGradients] = {}  # by the list of parameters that a pass trains
 

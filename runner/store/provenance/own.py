@@ -52,4 +52,4 @@ def files_under(top: str, suffixes: tuple[str, ...], unsearched: list[str]) -> I
 
 @cache
 def _is_checkout(folder: Path) -> bool:
-    return os.path.exists(folder / "runner" / "run_dir.py")
+    return os.path.exists(folder / "runner" / "store" / "run_dir.py")

@@ -9,8 +9,8 @@ from typing import Self
 
 from safetensors import safe_open
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
 
+from runner.system.internals import dispatch_modes_off
 from runner.tensors.deferred.tensor import deferred, is_deferring
 
 _ONE_THREAD = "HF_DEACTIVATE_ASYNC_LOAD"  # Operations are recorded in one order.
@@ -31,7 +31,7 @@ class DeferredFile:
         self.file.__exit__(None, None, None)
 
     def get_tensor(self, name: str) -> Tensor:
-        with _disable_current_modes():
+        with dispatch_modes_off():
             mapped = self.file.get_tensor(name)
         return deferred(partial(_read, self.path, name), mapped.shape, mapped.dtype)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
+
+from runner.system.internals import dispatch_modes_off, tree_leaves, tree_map_only
 
 _numbers = count()
 
@@ -99,7 +99,7 @@ def replay(wanted: Version) -> UntypedStorage:
     ordered = sorted(steps, key=lambda step: step.number)
     last_use = {version: step.number for step in ordered for version in step.needs()}
     storages: dict[Version, UntypedStorage] = {}
-    with _disable_current_modes(), torch.autocast("cpu", enabled=False):
+    with dispatch_modes_off(), torch.autocast("cpu", enabled=False):
         for step in ordered:
             step.redo(storages)
             storages = {v: s for v, s in storages.items() if v is wanted or last_use.get(v, -1) > step.number}

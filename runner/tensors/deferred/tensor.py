@@ -17,9 +17,9 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch._ops import OpOverload
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from runner.system.internals import dispatch_modes_off, tree_leaves, tree_map_only
 from runner.tensors.deferred.history import Draw, Layout, Operand, Step, Version, replay
 
 aten = torch.ops.aten
@@ -50,8 +50,6 @@ class Memory:
 
 
 class Deferred(Tensor):
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-
     @staticmethod
     def __new__(cls, memory: Memory, layout: Layout) -> "Deferred":
         tensor = Tensor._make_wrapper_subclass(
@@ -72,20 +70,20 @@ class Deferred(Tensor):
 
     def computed(self, keep: bool = False) -> Tensor:
         """An ordinary tensor with these values. With `keep`, the two share their storage from now on."""
-        with _disable_current_modes():
+        with dispatch_modes_off():
             if keep:
                 self.memory.keep()
             return Layout.of(self).over(self.memory.storage())
 
     def numpy(self, *, force: bool = False) -> np.ndarray:
-        with _disable_current_modes():
+        with dispatch_modes_off():
             array = self.computed(keep=is_deferring.get()).numpy(force=force)
         if is_deferred(self):
             array.flags.writeable = False  # A write through it would not be recorded.
         return array
 
     def tolist(self) -> Any:
-        with _disable_current_modes():
+        with dispatch_modes_off():
             return self.computed().tolist()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
@@ -106,7 +104,7 @@ def is_deferred(tensor: object) -> bool:
 
 def deferred(read: Callable[[], Tensor], shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """The tensor that `read` gives, which is called whenever its values are needed."""
-    with _disable_current_modes():
+    with dispatch_modes_off():
         if math.prod(shape) < LARGE or dtype in (torch.qint8, torch.quint8, torch.qint32):
             return read().clone()
         like = torch.empty(shape, dtype=dtype, device="meta")
@@ -227,11 +225,10 @@ def _record(function: OpOverload, args: Any, kwargs: Any, written: list[Any]) ->
         result = args[0]  # This cannot fail, so loading weights reads none of them yet.
     else:
         result = _run(function, args, kwargs, written)
-    results, structure = tree_flatten(result)
     shared = [leaf.untyped_storage() for leaf in leaves if isinstance(leaf, Tensor)]
     new = {
         place: tensor
-        for place, tensor in enumerate(results)
+        for place, tensor in enumerate(tree_leaves(result))
         if type(tensor) is Tensor and _is_plain(tensor) and tensor.numel() >= LARGE
         if not any(tensor.untyped_storage() is storage for storage in shared)
     }
@@ -243,11 +240,12 @@ def _record(function: OpOverload, args: Any, kwargs: Any, written: list[Any]) ->
         step.written[before] = memory.version
         if before in _recent:
             _recent[memory.version] = _recent.pop(before)
+    replacements = {}
     for place, tensor in new.items():
         version = step.made[place] = Version(tensor.untyped_storage().nbytes(), step)
         _remember(version, tensor.untyped_storage())
-        results[place] = Deferred(Memory(version), Layout.of(tensor))
-    return tree_unflatten(results, structure)
+        replacements[id(tensor)] = Deferred(Memory(version), Layout.of(tensor))
+    return tree_map_only(Tensor, lambda tensor: replacements.get(id(tensor), tensor), result)
 
 
 def _operand(tensor: Any) -> Operand | Tensor:
