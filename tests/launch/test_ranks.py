@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import psutil
@@ -64,7 +65,10 @@ def test_validation_counts_each_sample_once(ranks, train, samples):
 def test_gradients_are_synchronised_once_a_step(ranks):
     run = ranks(2, "trainer.accumulate=3", "trainer.profile=true", "trainer.max_steps=4", "data.val=null")
     # One for the gradients of each step, and one for the pass that settles DDP.
-    assert (run / "profile/rank0.trace.json").read_text().count('"c10d::allreduce_"') == 4 + 1
+    events = json.loads((run / "profile/rank0.trace.json").read_text())["traceEvents"]
+    assert [event["args"]["Input type"] for event in events if event["name"] == "gloo:all_reduce"].count(
+        ["float"]
+    ) == 4 + 1
 
 
 def test_unused_parameters_work_by_the_key_that_the_error_names(ranks, train):

@@ -6,6 +6,12 @@ import signal
 import time
 
 from tests.support.processes import Command, alive, pids_of, wait_for
+from tests.support.runs import EVERYTHING, TINY, callback
+
+
+def config(ranks, epochs):
+    extras = ["loader.num_workers=1", "checkpoint.every_steps=3", callback("Census"), callback("Pace", seconds=0.01)]
+    return [*TINY, *EVERYTHING, *extras, f"launcher.nproc={ranks}", f"trainer.epochs={epochs}"]
 
 
 def run_with_kills(arguments, directory, ranks, rng, most):
