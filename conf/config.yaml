@@ -12,123 +12,121 @@ defaults:
   - sampler: shuffle
   - launcher: torchrun
   - logger: tensorboard
-  - debug: null  # merged last of all; it stands here so that an experiment can choose it
+  - debug: null  # It is merged last, and is listed here so that an experiment can choose it.
   - experiment: null
   - override hydra/launcher: runner
 
-seed: 0
-init_from: null  # a run directory, a checkpoint, a safetensors file or a state dict
-init_rename: {}  # <name>: {regex: ..., replacement: ...}, for the names in init_from
+# Written from runner/config/settings.py, which declares these keys.
+seed: 0  # Decides the first weights, the order of samples, augmentation and dropout.
+init_from: null  # Weights to start from: a run, a checkpoint, a safetensors file or a state dict.
 
-trainer:
-  epochs: 20
-  max_steps: null  # when set, the length of the run in place of epochs
-  max_tokens: null  # the same, for windows of text; with max_steps too, the shorter holds
-  max_minutes: null  # saves and stops after this long, with exit code 75
-  accumulate: 1  # passes in a step; auto: as few as fit the device's memory
-  slices: null  # cuts each batch into so many fixed parts, which gives the same bits on any number of ranks
-  clip_grad_norm: null
-  precision: fp32  # fp32, tf32, bf16, fp16
-  compile: false
-  cuda_graphs: auto  # with compile; auto: where a pass needs little memory
-  device: auto  # auto, cpu, or torch's accelerator: cuda, mps, xpu
-  threads: auto
-  deterministic: false
-  val_every_steps: null  # null: after each epoch
-  val_batches: null  # when set, validation stops after this many batches
-  parallel: ddp  # ddp, fsdp
-  find_unused_parameters: false
-  sync_batch_norm: false
-  activation_checkpointing: null  # auto, or a regex of the modules to recompute in the backward pass
-  cudnn_benchmark: auto  # auto: on, unless the samples differ in shape
-  channels_last: auto
-  profile: false
+init_rename: {}  # Renames the weights of init_from: <name>: {regex: ..., replacement: ...}.
 
-checkpoint:
-  every_steps: null
-  every_minutes: 5
-  keep: 3
-  keep_every: null  # saves after every so many steps, and keeps those for good
-  changes_only: auto  # true leaves out the weights that are as at the start; auto: with an adapter
-  sharded: auto  # true: each rank writes its own part; auto: under FSDP, from 256 MiB of weights
-  prefix: model
-  infix: null
+trainer:  # How long, where and how the model trains.
+  epochs: 20  # The length of the run, in passes over the training set.
+  max_steps: null  # The length of the run in optimizer steps. It replaces epochs.
+  max_tokens: null  # The run's length in tokens. With max_steps, the shorter holds.
+  max_minutes: null  # Saves and stops after this many minutes, with exit code 75.
+  accumulate: 1  # Splits each step into this many passes. auto: as few as fit in memory.
+  slices: null  # Cuts batches into this many parts, for equal results on any rank count.
+  clip_grad_norm: null  # Scales the gradient down when its global norm is above this.
+  precision: fp32  # The precision of the arithmetic. bf16 and fp16 are mixed precision.
+  compile: false  # Compiles training with torch.compile, for a slower start and faster steps.
+  cuda_graphs: auto  # With compile, uses CUDA graphs. auto: if they need little memory.
+  device: auto  # Where to train: cpu, cuda, mps or xpu. auto takes an accelerator if it can.
+  threads: auto  # The CPU threads of each process. auto divides the cores among them.
+  deterministic: false  # Uses only deterministic kernels, which a GPU needs to repeat a run exactly.
+  val_every_steps: null  # Validates every so many steps. null: after each epoch.
+  val_batches: null  # Validates on only this many batches. null: on all of them.
+  parallel: ddp  # ddp copies the model to each device, and fsdp shards it.
+  find_unused_parameters: false  # Lets DDP train a model that leaves some parameters unused in a step.
+  sync_batch_norm: false  # Computes batch norm's statistics over the batches of all devices.
+  activation_checkpointing: null  # Modules to recompute, to save memory: a regex or auto.
+  cudnn_benchmark: auto  # Lets cuDNN pick its fastest kernels. auto: for fixed shapes.
+  channels_last: auto  # Uses the channels-last memory format. auto: where it suits convolutions.
+  profile: false  # Traces five steps with torch's profiler, into the run's profile/ folder.
 
-log:
-  period: 20
-  window: 20
+checkpoint:  # When checkpoints are saved, and which are kept.
+  every_steps: null  # Saves a checkpoint every so many steps.
+  every_minutes: 5  # Saves a checkpoint every so many minutes.
+  keep: 3  # How many of the newest checkpoints are kept, beside the best one.
+  keep_every: null  # Also saves every so many steps, and never deletes those.
+  changes_only: auto  # Saves only the weights that have changed. auto: with an adapter.
+  sharded: auto  # Each rank saves its own part. auto: under FSDP, from 256 MiB.
+  prefix: model  # The start of a checkpoint's file name, as in model_iter_100.pt.
+  infix: null  # A word to put after the prefix in a checkpoint's file name.
 
-monitor:  # null: what the task suggests
-  metric: null
-  mode: null  # min, max
+log:  # How often the loss is logged, and how it is smoothed.
+  period: 20  # Logs a line every so many steps.
+  window: 20  # A logged loss is the median of this many recent steps.
 
-ema:
-  decay: null
+monitor:  # The metric by which a run is judged.
+  metric: null  # The metric that picks the best checkpoint and ranks runs. null: the task's.
+  mode: null  # Whether that metric is best at its min or its max. null: runner works it out.
 
-guard:  # steps whose update is left out
-  nonfinite: stop  # stop, skip
-  spike: null  # a loss this many standard deviations above those of the recent steps
-  max_in_a_row: 25  # more end the run as diverged
+ema:  # An exponential moving average of the weights.
+  decay: null  # Keeps a moving average of the weights with this decay, and validates that.
 
-early_stop:
-  patience: null  # validations without a new best
+guard:  # Skipping steps whose loss or gradient looks wrong.
+  nonfinite: stop  # Whether NaN or infinity stops the run or skips the step.
+  spike: null  # Skips a step whose loss is this many standard deviations above recent ones.
+  max_in_a_row: 25  # Ends the run as diverged when more steps than this are skipped in a row.
 
-sweep:
-  parallel: auto
-  fail_fast: false
-  over: [seed, data.fold]  # the keys that are repeats of one setting
-  prune: null  # halving: weak settings stop early
-  prune_factor: 3
-  share: false  # true trains the steps that jobs have in common once
+early_stop:  # Ending a run that no longer improves.
+  patience: null  # Ends the run after this many validations without a new best.
 
-debug:
-  mode: null  # set by debug=smoke, debug=overfit or debug=anomaly
+sweep:  # How the jobs of --multirun are run.
+  parallel: auto  # How many jobs run at once. auto: as many as the GPUs hold, or else 1.
+  fail_fast: false  # Stops the whole sweep when one job fails.
+  over: [seed, data.fold]  # Jobs that differ only in these keys are averaged.
+  prune: null  # halving stops the weaker settings early.
+  prune_factor: 3  # At each round of pruning, one setting in this many goes on.
+  share: false  # Trains only once the first steps that several jobs have in common.
 
-callbacks: {}
+debug:  # Short runs that help to find a fault.
+  mode: null  # The debugging mode. Set it with debug=<name>.
 
-# <name>: {params: <regex>, task: ..., optimizer: ..., lr_policy: ..., every: 1}; empty: one update of everything
-updates: {}
+callbacks: {}  # Your code to call during training: <name>: {_target_: ...}.
 
-# <name>: {phases: [...], sets: optimizer.<field>}; numbers that change with the step, as run.values[name]
-schedules: {}
+updates: {}  # Several optimizers: <name>: {params: <regex>, optimizer: ..., task: ...}.
 
-# <name>: {_target_: torchmetrics.F1Score, ...}, computed in validation and in the test
-metrics: {}
+schedules: {}  # Numbers that change with the step: <name>: {phases: [...], sets: ...}.
 
-# Keys that every option of these groups has, users' own included.
+metrics: {}  # More validation metrics: <name>: {_target_: torchmetrics.F1Score, ...}.
+
 data:
-  val: null
-  test: null
-  test_path: null  # for tables: a file to test on
-  test_share: null  # or this share of the rows
-  header: null  # of a table: true, or false to name its columns 1, 2, ...; null: it must look like one
-  missing: null  # what else stands for a missing value, such as [-999, unknown]
-  missing_target: null  # drop: leave out rows that have no target; null: error
-  dates: null  # day_first, month_first, or text for categories; null: numbers, where the order is plain
-  ids: null  # keep: learn from row numbers and codes too; null: drop
-  split_by: null  # a column: dates hold out the latest rows, and any other keeps a group's rows together
-  split_as: null  # time, group; null: as that column shows
-  folds: null  # when set, validate on fold number `fold` of the training data, and train on the rest
-  fold: null
-  labels: null  # for image folders: a CSV file with each image's class
-  file_column: null  # its column of file names or ids; null: the one that names the images
-  label_column: null  # null: the only other column, or the one named label, class, category or target
-  split_folders: true  # false: each folder of an image folder is a class, whatever its name
-  cache: auto  # keep an image folder's decoded images on disk; auto: the large JPEGs, if they fit easily
-  collate: null
+  val: null  # The validation set, or several by name. null trains without validation.
+  test: null  # A data set on which the final weights are scored once.
+  test_path: null  # For tables: a file to use as the test set.
+  test_share: null  # For tables: the share of the rows to hold out for the test.
+  header: null  # Whether a table's first row names its columns. null: it must look so.
+  missing: null  # More values that mean a missing cell, such as [-999, unknown].
+  missing_target: null  # drop leaves out rows that have no target.
+  dates: null  # How a table's dates are read. null: as numbers, if the order is clear.
+  ids: null  # keep learns from row numbers and ids too. null: drop.
+  split_by: null  # A column to split by: the latest dates, or whole groups.
+  split_as: null  # Whether split_by's column is a time or a group.
+  folds: null  # Cuts the training data into this many cross-validation folds.
+  fold: null  # The fold to validate on, from 0. The others are trained on.
+  labels: null  # For image folders: a table that gives each image's class.
+  file_column: null  # The column of data.labels with file names. null finds it.
+  label_column: null  # The column of data.labels with the classes. null finds it.
+  split_folders: true  # Reads image folders such as train/ as splits, not as classes.
+  cache: auto  # Keeps decoded images on disk. auto: large JPEGs, if they fit.
+  collate: null  # Your function that joins samples into a batch. null stacks them.
   augment:
-    flip: false
-    shift: 0
+    flip: false  # Mirrors half of the training images from left to right.
+    shift: 0  # Moves each training image by up to this many pixels.
 
 optimizer:
-  no_decay: false  # true spares biases and norm layers from weight decay
+  no_decay: false  # Spares biases and norm layers from weight decay.
 
-loader:
-  batch_size: 32  # the global batch of one step
-  val_batch_size: null  # on each rank; null: as in training
-  num_workers: auto
-  shuffle: true
-  drop_last: false
+loader:  # How samples are put into batches.
+  batch_size: 32  # The samples in one step, over all devices and accumulation passes.
+  val_batch_size: null  # The batch size of each device in validation. null: as in training.
+  num_workers: auto  # The processes that load data. auto: none on a CPU, up to 8 beside a GPU.
+  shuffle: true  # Reads the training set in a new random order in each epoch.
+  drop_last: false  # Leaves out an epoch's last batch if it is smaller than the others.
 
 hydra:
   job:
@@ -157,4 +155,4 @@ hydra:
         runner compare DIR...             rank runs and sweeps
         runner report DIR... [-o FILE]    the same as one HTML page
 
-      Each command has its own --help.
+      Each command has its own --help, and `runner --version` shows the version.

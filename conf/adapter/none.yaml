@@ -1,1 +1,2 @@
+# No adapter: the model's own weights train. [format 3]
 _target_: null

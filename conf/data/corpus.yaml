@@ -1,16 +1,16 @@
-# <name>: {files: <glob>, field: text, weight: <a number, or {phases: [...]}>, separator: "\n"}
-sources: {}
-tokenizer: ${oc.select:model.name,bytes}  # bytes, or a Hugging Face name or folder
-context: 256
-val_share: 0.01  # of each source's documents
-val_tokens: 1_000_000  # of each source, at most so many are scored; null: all that are held out
-train:
+# A weighted mix of text files, tokenized and cut into windows for a language model. [format 3]
+sources: {}  # The texts to mix: <name>: {files: <glob>, field: text, weight: <a number, or phases>, separator: "\n"}.
+tokenizer: ${oc.select:model.name,bytes}  # bytes, or a Hugging Face name or folder. By default it is the model's, if the model has a name. [text]
+context: 256  # The number of tokens in one training window.
+val_share: 0.01  # The share of each source's documents that is held out for validation.
+val_tokens: 1_000_000  # The most tokens of each source to validate on. null: all that are held out. [a whole number, or null]
+train:  # The training set.
   _target_: runner.data.text.corpus.Corpus
   sources: ${data.sources}
   tokenizer: ${data.tokenizer}
   context: ${data.context}
   val_share: ${data.val_share}
-val:  # a named set for each source
+val:  # The validation sets, one for each source.
   _target_: runner.data.text.corpus.HeldOut
   sources: ${data.sources}
   tokenizer: ${data.tokenizer}

@@ -1,18 +1,18 @@
-# The keys for missing values, dates, ids, the header and data.split_by are in config.yaml.
-path: ???  # CSV, TSV, Parquet, JSON Lines or xlsx
-target: ???  # the column to predict
-val_path: null  # null: the seed splits the rows of `path`
-val_share: 0.2
-categorical: []  # columns to read as categories although they look like numbers
-drop: []
-decimal: null  # point, comma; null: as the file shows
-encoding: null  # null: UTF-8, UTF-16 or Windows-1252, as the file shows
-train:
+# A table, from which one column is predicted. config.yaml has more keys for tables, such as data.missing. [format 1]
+path: ???  # The table's file: CSV, TSV, Parquet, JSON Lines or xlsx. [text]
+target: ???  # The column to predict, or a list of them. [text, or a list]
+val_path: null  # A second file to validate on. null: a share of the first is held out, chosen by the seed. [text, or null]
+val_share: 0.2  # The share of the rows that is held out for validation, unless val_path is set.
+categorical: []  # Columns to read as categories although they look like numbers.
+drop: []  # Columns to leave out.
+decimal: null  # The decimal separator of numbers. null works it out from the file. [point or comma, or null]
+encoding: null  # The file's encoding. null recognises UTF-8, UTF-16 and Windows-1252. [text, or null]
+train:  # The training set.
   _target_: runner.data.tables.table.Table
-  split: train
+  split: train  # The part of the data that this set reads.
   path: ${data.path}
   target: ${data.target}
-  target_kind: auto
+  target_kind: auto  # Whether the target is a number or a class. auto takes that from the task. [text]
   val_path: ${data.val_path}
   val_share: ${data.val_share}
   seed: ${seed}
@@ -20,26 +20,26 @@ train:
   drop: ${data.drop}
   decimal: ${data.decimal}
   encoding: ${data.encoding}
-  header: null  # These three hold unless data.header, data.dates or data.ids is set.
-  dates: numbers
-  ids: drop
-  exact_targets: true  # double precision for targets whose differences single precision would lose
-val:
+  header: null  # Whether the first row names the columns, unless data.header is set. [true or false, or null] [format 2]
+  dates: numbers  # How dates are read, unless data.dates is set. [format 2]
+  ids: drop  # Whether columns of row numbers and ids are dropped or kept, unless data.ids is set. [format 2]
+  exact_targets: true  # Reads targets in double precision where single precision would lose their differences. [true or false] [format 2]
+val:  # The validation set.
   _target_: runner.data.tables.table.Table
-  split: val
+  split: val  # The part of the data that this set reads.
   path: ${data.path}
   target: ${data.target}
-  target_kind: auto
+  target_kind: auto  # Whether the target is a number or a class. auto takes that from the task. [text]
   val_path: ${data.val_path}
   val_share: ${data.val_share}
   seed: ${seed}
-  columns: auto
-  classes: auto
+  columns: auto  # How each column is encoded. auto takes that from the training data. [a list, or auto]
+  classes: auto  # The class names. auto takes them from the training data. [a list, or auto]
   decimal: ${data.decimal}
   encoding: ${data.encoding}
-  exact_targets: ${oc.select:data.train.exact_targets,false}
-predict:
+  exact_targets: ${oc.select:data.train.exact_targets,false}  # Reads targets in double precision where single precision would lose their differences. [true or false] [format 2]
+predict:  # Reads the files that `runner predict` is given.
   _target_: runner.data.tables.table.Rows
-  columns: auto
+  columns: auto  # How each column is encoded. auto takes that from the training data. [a list, or auto]
   decimal: ${data.decimal}
   encoding: ${data.encoding}

@@ -1,15 +1,16 @@
-path: ???  # JSON Lines of {"prompt": ..., "answer": ...}, or of {"messages": [{"role": ..., "content": ...}, ...]}
-val_path: null  # null: the seed splits the records of `path`
-val_share: 0.1
-prompt: prompt  # the field; or a list, such as [instruction, input]
-answer: answer
-tokenizer: ${oc.select:model.name,bytes}  # bytes, or a Hugging Face name or folder
-template: auto  # auto: the tokenizer's chat template, if it has one; plain: runner's
-context: 512  # tokens; a longer example loses its end
-collate: runner.data.text.padding.pad_tokens
-train:
+# Prompts with answers, or chats, to fine-tune a language model on the answers. [format 2]
+path: ???  # A JSON Lines file, whose records have a prompt and an answer, or "messages" with a role and a content each. [text]
+val_path: null  # A second file to validate on. null: a share of the first is held out, chosen by the seed. [text, or null]
+val_share: 0.1  # The share of the rows that is held out for validation, unless val_path is set.
+prompt: prompt  # The field that has the prompt, or a list of fields such as instruction and input. [text, or a list]
+answer: answer  # The field that has the answer.
+tokenizer: ${oc.select:model.name,bytes}  # bytes, or a Hugging Face name or folder. By default it is the model's, if the model has a name. [text]
+template: auto  # How prompts and answers are joined. auto: by the tokenizer's chat template, if it has one. [auto or plain]
+context: 512  # The most tokens in one sample. A longer one loses its end.
+collate: runner.data.text.padding.pad_tokens  # Pads the texts of a batch to one length.
+train:  # The training set.
   _target_: runner.data.text.instructions.Instructions
-  split: train
+  split: train  # The part of the data that this set reads.
   path: ${data.path}
   val_path: ${data.val_path}
   val_share: ${data.val_share}
@@ -19,9 +20,9 @@ train:
   tokenizer: ${data.tokenizer}
   template: ${data.template}
   context: ${data.context}
-val:
+val:  # The validation set.
   _target_: runner.data.text.instructions.Instructions
-  split: val
+  split: val  # The part of the data that this set reads.
   path: ${data.path}
   val_path: ${data.val_path}
   val_share: ${data.val_share}

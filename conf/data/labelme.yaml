@@ -1,22 +1,22 @@
-root: ???
-flip: true
-box_frame: auto  # for photos that EXIF turns, the pixels that boxes refer to: upright, stored
-# +data.val_share=0.2 is the share that the seed holds out where there is no validation set.
-train:
+# Images with boxes, annotated in Labelme's JSON files. [format 2]
+root: ???  # The folder of the data set. [text]
+flip: true  # Mirrors half of the training images from left to right.
+box_frame: auto  # For photos that EXIF rotates: whether boxes refer to the upright image or the stored one. [auto, upright or stored]
+train:  # The training set.
   _target_: runner.data.detection.labelme.Labelme
   root: ${data.root}
-  split: train
+  split: train  # The part of the data that this set reads.
   flip: ${data.flip}
   box_frame: ${data.box_frame}
-  val_share: ${oc.select:data.val_share,null}
+  val_share: ${oc.select:data.val_share,null}  # Where there is no validation set, a fifth of the images is held out. +data.val_share=0.1 changes that share. [a number, or null]
   seed: ${seed}
-val:
+val:  # The validation set.
   _target_: runner.data.detection.labelme.Labelme
   root: ${data.root}
-  split: val
-  classes: auto
+  split: val  # The part of the data that this set reads.
+  classes: auto  # The class names. auto takes them from the training data. [a list, or auto]
   box_frame: ${data.box_frame}
-  val_share: ${oc.select:data.val_share,null}
+  val_share: ${oc.select:data.val_share,null}  # Where there is no validation set, a fifth of the images is held out. +data.val_share=0.1 changes that share. [a number, or null]
   seed: ${seed}
-predict:
+predict:  # Reads the files that `runner predict` is given.
   _target_: runner.data.images.files.WholeImages

@@ -1,15 +1,16 @@
-root: ???
-size: 128  # images and masks are stretched to a square of this side
-classes: null  # their names; null: the values in the masks
-values: null  # each class's value in the masks, such as [0, 255]; null: 0, 1, 2, ...
-ignore_label: 255  # the value of pixels without a class, unless `values` lists it
-flip: true  # left to right, in training
-min_crop_side: 0.7  # training takes a random crop of at least this share of each side
-val_share: 0.2  # where there is no val/ folder
-train:
+# Images with masks that give each pixel's class, for segmentation. [format 2]
+root: ???  # The folder of the data set. [text]
+size: 128  # Images and masks are stretched to a square with this side, in pixels.
+classes: null  # The class names. null names them by their values in the masks. [a list, or null]
+values: null  # Each class's value in the masks, such as 0 and 255. null: 0, 1, 2 and so on. [a list, or null]
+ignore_label: 255  # The value of pixels that have no class, unless `values` lists it.
+flip: true  # Mirrors half of the training images from left to right.
+min_crop_side: 0.7  # Trains on random crops of at least this share of each side.
+val_share: 0.2  # The share of the images that is held out for validation, if there is no val/ folder.
+train:  # The training set.
   _target_: runner.data.images.masks.Masks
   root: ${data.root}
-  split: train
+  split: train  # The part of the data that this set reads.
   classes: ${data.classes}
   values: ${data.values}
   ignore_label: ${data.ignore_label}
@@ -18,16 +19,16 @@ train:
   min_crop_side: ${data.min_crop_side}
   val_share: ${data.val_share}
   seed: ${seed}
-val:
+val:  # The validation set.
   _target_: runner.data.images.masks.Masks
   root: ${data.root}
-  split: val
-  classes: auto
+  split: val  # The part of the data that this set reads.
+  classes: auto  # The class names. auto takes them from the training data. [a list, or auto]
   values: ${data.values}
   ignore_label: ${data.ignore_label}
   size: ${data.size}
   val_share: ${data.val_share}
   seed: ${seed}
-predict:
+predict:  # Reads the files that `runner predict` is given.
   _target_: runner.data.images.files.SmallImageFiles
-  input_shape: auto
+  input_shape: auto  # The shape of one input. auto takes it from the training data. [a list, or auto]

@@ -1,15 +1,16 @@
-root: null  # null: ~/.cache/runner/torchvision
-download: true
-train:
+# MNIST, through torchvision. [format 1]
+root: null  # The folder of the data set. null: ~/.cache/runner/torchvision. [text, or null]
+download: true  # Downloads the data set if it is not there.
+train:  # The training set.
   _target_: runner.data.images.torchvision_sets.MNIST
   root: ${data.root}
   download: ${data.download}
-  split: train
-val:
+  split: train  # The part of the data that this set reads.
+val:  # The validation set.
   _target_: runner.data.images.torchvision_sets.MNIST
   root: ${data.root}
   download: ${data.download}
-  split: val
-predict:
+  split: val  # The part of the data that this set reads.
+predict:  # Reads the files that `runner predict` is given.
   _target_: runner.data.images.files.SmallImageFiles
-  input_shape: auto
+  input_shape: auto  # The shape of one input. auto takes it from the training data. [a list, or auto]

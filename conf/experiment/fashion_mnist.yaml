@@ -1,5 +1,5 @@
 # @package _global_
-# Two convolutions with pooling, on all of Fashion-MNIST.
+# Two convolutions with pooling, on all of Fashion-MNIST. [format 1]
 defaults:
   - override /model: cnn
   - override /data: fashion_mnist

@@ -1,5 +1,5 @@
 # @package _global_
-# Two stages of two convolutions with batch norm, and light augmentation.
+# Two stages of two convolutions with batch norm, and light augmentation. [format 1]
 defaults:
   - override /model: cnn
   - override /data: fashion_mnist

@@ -1,5 +1,5 @@
 # @package _global_
-# A pretrained network on a folder of images: the new head first, then all of it. Give data.root.
+# A pretrained network on a folder of images: the new head first, then all of it. Give data.root. [format 1]
 defaults:
   - override /model: timm
   - override /data: image_folder

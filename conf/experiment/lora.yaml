@@ -1,5 +1,5 @@
 # @package _global_
-# LoRA on a pretrained language model, with the loss on the answers. Give data.path.
+# LoRA on a pretrained language model, with the loss on the answers. Give data.path. [format 3]
 defaults:
   - override /task: language_model
   - override /model: huggingface

@@ -1,5 +1,5 @@
 # @package _global_
-# A small GPT from scratch, on a mix of text. Give data.sources.<name>.files for each source.
+# A small GPT from scratch, on a mix of text. Give data.sources.<name>.files for each source. [format 3]
 defaults:
   - override /task: language_model
   - override /model: gpt

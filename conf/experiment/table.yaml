@@ -1,5 +1,5 @@
 # @package _global_
-# Predict a column of numbers in a table. Give data.path and data.target; for classes, task=classification.
+# Predict a column of numbers in a table. Give data.path and data.target; for classes, task=classification. [format 1]
 defaults:
   - override /task: regression
   - override /data: csv

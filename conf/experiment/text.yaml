@@ -1,5 +1,5 @@
 # @package _global_
-# A small GPT on the characters of a text file. Give data.path.
+# A small GPT on the characters of a text file. Give data.path. [format 1]
 defaults:
   - override /task: language_model
   - override /model: gpt

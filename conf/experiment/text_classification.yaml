@@ -1,5 +1,5 @@
 # @package _global_
-# A small pretrained encoder on a table of texts and classes. Give data.path, and data.text and data.target if need be.
+# A small pretrained encoder on a table of texts and classes. Give data.path, and data.text and data.target if need be. [format 3]
 defaults:
   - override /model: huggingface
   - override /data: text_table

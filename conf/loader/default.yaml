@@ -1,1 +1,2 @@
-_target_: runner.loader.choose.choose  # in_memory for arrays, else multi_epoch
+# Takes in_memory for data that is held in tensors, and multi_epoch for any other. [format 1]
+_target_: runner.loader.choose.choose

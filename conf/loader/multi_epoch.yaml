@@ -1,2 +1,3 @@
+# Reads sample by sample, with workers that stay alive between epochs. [format 1]
 _target_: runner.loader.multi_epoch.MultiEpoch
-prefetch: 4  # steps that each worker prepares ahead
+prefetch: 4  # How many batches each worker prepares ahead.

@@ -1,4 +1,5 @@
+# Logs to MLflow. [format 1]
 _target_: runner.stats.trackers.MLflow
-run: auto
-experiment: runner
-tracking_uri: null  # null: MLFLOW_TRACKING_URI, else sqlite:///mlflow.db
+run: auto  # The run that is logged. runner fills it in. [auto]
+experiment: runner  # The name of the MLflow experiment.
+tracking_uri: null  # Where MLflow keeps its runs. null: MLFLOW_TRACKING_URI, or else sqlite:///mlflow.db. [text, or null]

@@ -1,2 +1,2 @@
-# No tracker: train.log and metrics.jsonl are still written.
+# Logs to no tracker. train.log and metrics.jsonl are still written. [format 1]
 _target_: null

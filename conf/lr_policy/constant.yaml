@@ -1,8 +1,9 @@
+# Keeps the learning rate constant. [format 1]
 _target_: runner.optim.lr_policy.Constant
-clock: auto
+clock: auto  # The length of the run. runner fills it in. [auto]
 lr: ${optimizer.lr}
-warmup_steps: null
-warmup_epochs: null
-warmup_share: 0.0  # of the run, unless one of the two above is set
-warmup_factor: 0.1
-warmup_method: linear  # linear, constant
+warmup_steps: null  # The length of the warm-up in steps. [a whole number, or null]
+warmup_epochs: null  # The length of the warm-up in epochs. [a number, or null]
+warmup_share: 0.0  # The length of the warm-up as a share of the run, unless it is given in steps or epochs.
+warmup_factor: 0.1  # The warm-up starts at this share of the learning rate.
+warmup_method: linear  # Whether the rate rises during the warm-up, or stays low until its end. [linear or constant]

@@ -1,8 +1,7 @@
+# Runs several learning rate curves, one after another. [format 1]
 _target_: runner.optim.phases.Phases
-clock: auto
+clock: auto  # The length of the run. runner fills it in. [auto]
 lr: ${optimizer.lr}
-# `start` and `end` multiply optimizer.lr. A phase lasts `steps`, `epochs` or a `share` of the run;
-# the last one may leave its length out and take the rest.
-phases:
+phases:  # The curves. `start` and `end` multiply optimizer.lr. Each lasts `steps`, `epochs` or a `share`; the last may take the rest.
   - {kind: linear, start: 0.1, end: 1.0, share: 0.05}
   - {kind: cosine, start: 1.0, end: 0.0}

@@ -1,3 +1,4 @@
+# Draws every class equally often. [format 2]
 _target_: runner.loader.samplers.Balanced
-dataset: auto
-num_samples: null  # in an epoch; null: as many as the data set has
+dataset: auto  # The training set. runner fills it in. [auto]
+num_samples: null  # The number of draws in an epoch. null: as many as the data set has samples. [a whole number, or null]

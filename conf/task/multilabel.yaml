@@ -1,2 +1,3 @@
+# Predicts any number of classes for each sample. [format 2]
 _target_: runner.tasks.multilabel.Multilabel
-threshold: 0.5  # a class is predicted where its probability is above this
+threshold: 0.5  # A class is predicted where its probability is above this.

@@ -8,9 +8,9 @@ from typing import Any
 from runner.assembly import instantiate
 from runner.assembly.data.table_keys import with_table_keys
 from runner.config.checks import NonNegative, check_value, read_as
-from runner.config.names import builtin_value
+from runner.config.names import builtin_value, read_settings
 from runner.config.python_objects import GIVEN, argument_for
-from runner.config.settings import SECTIONS, Settings, read_settings
+from runner.config.settings import SECTIONS, Settings
 from runner.errors import ConfigError
 from runner.loader.augment import Augment
 

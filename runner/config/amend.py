@@ -14,10 +14,10 @@ from omegaconf.errors import OmegaConfBaseException
 from runner.config.checks import fits
 from runner.config.compose import composer, opened, resolve
 from runner.config.hydra_state import hydra_state, job_config
-from runner.config.names import NAMES, OWN, interpolated, is_new_key, marked, name_of, with_defaults
+from runner.config.names import NAMES, OWN, interpolated, is_new_key, marked, name_of, read_settings, with_defaults
 from runner.config.paths import anchored
 from runner.config.secrets import ENV_SET, concealed, find_references, unset_tolerated, variables
-from runner.config.settings import COMPONENTS, read_settings
+from runner.config.settings import COMPONENTS
 from runner.config.spec import RunSpec
 from runner.config.tree import escaped, flatten, override_key, select, under
 from runner.errors import ConfigError, suggestion
@@ -54,7 +54,7 @@ def amend(spec: RunSpec, overrides: list[str]) -> RunSpec:
             added.add(name)
         if key == "debug" and name and not isinstance(override.value(), dict):
             option = override.value()
-            if name not in added or fits({"mode": option}, NAMES[name].form):
+            if name not in added or fits({"mode": option}, NAMES[name].type):
                 if option != spec.settings.debug.mode:
                     raise ConfigError("debug cannot change once a run has begun. Start a new run with it.")
                 continue
@@ -68,7 +68,7 @@ def amend(spec: RunSpec, overrides: list[str]) -> RunSpec:
     secrets |= {key: reference for key, reference in spec.secrets.items() if under(key, ENV_SET)}
     if spec.changes_directory:
         resolved = anchored(resolved, spec.home)
-    own |= {name for name in added if name in read or not fits(select(resolved, name), NAMES[name].form)}
+    own |= {name for name in added if name in read or not fits(select(resolved, name), NAMES[name].type)}
     resolved = marked(resolved, own)
     read_settings(resolved)
     return replace(spec, config=resolved, links=links, secrets=secrets, choices=choices, resume_overrides=overrides)

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from runner.config.checks import describe
 from runner.config.explain import GLOBAL_PACKAGE
-from runner.config.names import NAMES, OWN, TABLE_KEYS, builtin_value, is_own
-from runner.config.options import is_newer
-from runner.config.settings import COMPONENTS, SECTIONS
-from runner.config.sources import CONF, NEW_GROUPS
+from runner.config.names import NAMES, OWN, builtin_value, is_own
+from runner.config.options import CONF, is_newer
+from runner.config.settings import COMPONENTS, NEW_GROUPS, SECTIONS, TABLE_KEYS
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key, select, under
 from runner.errors import suggestion
@@ -36,7 +35,7 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
                 reasons[key] = f"nothing reads it. {near if near.startswith('Did') else ''}".strip()
     for key in config.get(OWN, ()):
         if not _linked(spec, key):
-            form = f"an option, as in {key}=<name>" if key in NEW_GROUPS else describe(NAMES[key].form)
+            form = f"an option, as in {key}=<name>" if key in NEW_GROUPS else describe(NAMES[key].type)
             reasons[key] = f"it is a key of your own, and nothing reads it. runner's {key} is {form}."
     if "experiment" in reasons and "experiment" in spec.choices:
         reasons["experiment"] = f"the keys of {spec.choices['experiment']} are not at the top. {GLOBAL_PACKAGE}"

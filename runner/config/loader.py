@@ -24,8 +24,8 @@ from runner.config.checks import fits
 from runner.config.layers import LayeredFiles, Rank, outranked
 from runner.config.names import NAMES, OWN, interpolated, is_new_key, marked, name_of
 from runner.config.node_range import keep_node_range
-from runner.config.settings import COMPONENTS, SECTIONS
-from runner.config.sources import BUILT_IN, NEW_GROUPS, PROJECT_FILE, Files, Sources
+from runner.config.settings import COMPONENTS, NEW_GROUPS, SECTIONS
+from runner.config.sources import BUILT_IN, PROJECT_FILE, Files, Sources
 from runner.config.tree import flatten, under
 from runner.errors import suggestion
 
@@ -304,4 +304,4 @@ def _in_our_form(config: DictConfig, name: str) -> bool:
         value = OmegaConf.select(config, name, default=NAMES[name].default, throw_on_missing=True)
     except OmegaConfBaseException:
         return False
-    return fits(OmegaConf.to_container(value) if OmegaConf.is_config(value) else value, NAMES[name].form)
+    return fits(OmegaConf.to_container(value) if OmegaConf.is_config(value) else value, NAMES[name].type)

@@ -1,21 +1,13 @@
-"""The options of the first release, and what has been added since. That gives way to what users had first."""
+"""What the built-in options have gained since the first release, so that nothing new hides what a user had first."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
-_RELEASED = {
-    "data": "cifar10 coco csv digits fashion_mnist image_folder mnist text voc",
-    "experiment": "bccd fashion_mnist fashion_mnist_best finetune table text",
-    "freezer": "backbone dynamic none siamfcpp",
-    "launcher": "torchrun",
-    "loader": "default in_memory multi_epoch",
-    "logger": "mlflow none tensorboard wandb",
-    "lr_multiplier": "backbone none rules siamfcpp",
-    "lr_policy": "constant exponential linear multistep phases plateau siamfcpp step steps_with_lrs warmup_cosine",
-    "model": "cnn faster_rcnn gpt mlp timm torchvision",
-    "optimizer": "adam adamw rmsprop sgd",
-    "task": "classification detection language_model regression",
-}
+_PACKAGE = Path(__file__).parent.parent
+# The built-in config. A wheel carries conf/ inside the package; a checkout has it beside.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 _LINKED = object()  # The value repeats another key, or tells the training set from the validation set.
 
 
@@ -23,7 +15,7 @@ _LINKED = object()  # The value repeats another key, or tells the training set f
 class _Gains:
     """Arguments that a released option has gained, with the values that it gives them."""
 
-    keys: tuple[str, ...]  # of the nodes
+    keys: tuple[str, ...]  # the config nodes that have the arguments
     targets: tuple[str, ...]
     arguments: Mapping[str, object]
 
@@ -63,13 +55,13 @@ def is_gained(key: str) -> bool:
 
 
 def untouched_gains(key: str, node: Mapping[str, object]) -> set[str]:
-    """The arguments of the node at `key` that an option has gained and that stand as it gives them."""
+    """The gained arguments of the node at `key` that still have the values which the option gives them."""
     whole = [gains.arguments for gains in _GAINED if key in gains.keys and gains.arguments.keys() <= node.keys()]
     return {name for given in whole for name, value in given.items() if value is _LINKED or value == node[name]}
 
 
 def comparable(flat: Mapping[str, object]) -> dict[str, object]:
-    """A config by dotted keys, such that a run from before its options gained arguments differs from no later one."""
+    """A flat config with gained arguments filled in, so that an old run equals a new one of the same command."""
     filled = dict(flat)
     for gains in _GAINED:
         for key in (key for key in gains.keys if flat.get(f"{key}._target_") in gains.targets):
@@ -81,7 +73,9 @@ def comparable(flat: Mapping[str, object]) -> dict[str, object]:
     return filled
 
 
+@cache
 def is_newer(path: str) -> bool:
-    """`path` is group/option."""
+    """Whether the first release lacked this "group/option". Then a user's option of that name wins over ours."""
     group, _, option = path.removesuffix(".yaml").partition("/")
-    return bool(option) and group != "hydra" and option not in _RELEASED.get(group, "").split()
+    file = CONF / group / f"{option}.yaml"
+    return bool(option) and group != "hydra" and not (file.is_file() and b"[format 1]" in file.read_bytes())

@@ -1,43 +1,86 @@
-"""The plain keys of the config, typed and checked."""
+"""The plain keys of the config. Each is declared here, once: its type, default, help and the format that brought it.
+
+conf/config.yaml and conf/launcher/torchrun.yaml get their keys from here: `python -m tests.config.write_defaults`.
+The keys of a group's option are declared in its YAML file. `runner.config.reference` lists both kinds.
+"""
+# ruff: noqa: RUF009  # `key` returns a dataclass field.
 
 import copy
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from typing import Annotated, Any, Literal
 
-from runner.config.checks import Auto, Count, Fraction, Mode, Positive, Range, Whole, check_value, read_as
-from runner.config.names import NAMES, DebugMode, PruneFactor, builtin_value
-from runner.config.tree import put
+from runner.config.checks import Auto, Count, Fraction, Mode, Positive, Range, Whole, fits
 from runner.errors import ConfigError
 
+
+@dataclass(frozen=True)
+class Key:
+    type: Any  # an annotation, which `checks.fits` tests values against
+    default: Any  # For a key that is newer than format 1, it must mean what runner did without the key.
+    help: str
+    since: int = 1  # the first format of stored runs that has the key
+
+
+def key(default: object, help: str, since: int = 1) -> Any:
+    """Declare a key as a field of a dataclass, whose annotation is the key's type."""
+    return field(default_factory=lambda: copy.deepcopy(default), metadata={"key": (default, help, since)})
+
+
+def _entries(words: str, *needed: str) -> Range:
+    """The rule for a map of named entries: each is null, or has one of the `needed` keys."""
+    return Range(words, lambda given: all(e is None or (type(e) is dict and e.keys() & needed) for e in given.values()))
+
+
+def _is_node_range(text: str) -> bool:
+    ends = re.fullmatch(r"([0-9]+):([0-9]+)", text)
+    return ends is not None and 1 <= int(ends[1]) <= int(ends[2])
+
+
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl")
+_LORA = ("runner.models.lora.Lora", "runner.adapters.lora.Lora")
+Dates = Literal["numbers", "day_first", "month_first", "text"]
+Marks = Sequence[float | str] | float | str
+Precision = Literal["fp32", "tf32", "bf16", "fp16"]
 DeviceType = Annotated[str, Range("such as auto, cpu or cuda, with no number after a colon", str.isidentifier)]
+NodeRange = Annotated[str, Range("such as 1:4, the fewest and the most nodes", _is_node_range)]
+AboveOne = Annotated[float, Range("above 1", lambda x: x > 1)]
+Part = Annotated[float, Range("above 0 and below 1", lambda x: 0 < x < 1)]
+Folds = Annotated[int, Range("of 2 or more", lambda x: x >= 2)]
+TableFile = Annotated[str, Range("that names a table's file", lambda name: name.lower().endswith(_TABLES))]
+Node = Annotated[dict, Range("with a `_target_`", lambda node: "_target_" in node or "_given_" in node)]
+Adapter = Annotated[dict, Range("of adapter=lora", lambda n: n == {"_target_": None} or n.get("_target_") in _LORA)]
+Renames = Annotated[dict, _entries("of named rules, each with regex and replacement", "regex")]
+Updates = Annotated[dict, _entries("of named entries, each with `params`", "params")]
+Schedules = Annotated[dict, _entries("of entries with `phases`", "phases", "sets")]
+Metrics = Annotated[dict, _entries("of named entries, each with `_target_`", "_target_")]
 
 
 @dataclass(frozen=True)
 class TrainerSettings:
-    epochs: Count = 20
-    max_steps: Count | None = None
-    accumulate: Count | Auto = 1
-    clip_grad_norm: Positive | None = None
-    precision: Literal["fp32", "tf32", "bf16", "fp16"] = "fp32"
-    compile: bool = False
-    device: DeviceType = "auto"
-    threads: Count | Auto = "auto"
-    deterministic: bool = False
-    val_every_steps: Count | None = None
-    parallel: Literal["ddp", "fsdp"] = "ddp"
-    find_unused_parameters: bool = False
-    sync_batch_norm: bool = False
-    channels_last: bool | Auto = "auto"
-    profile: bool = False
-    val_batches: Count | None = None
-    max_minutes: Positive | None = None
-    max_tokens: Positive | None = None
-    slices: Count | None = None
-    activation_checkpointing: str | None = None
-    cudnn_benchmark: bool | Auto = "auto"
-    cuda_graphs: bool | Auto = "auto"
+    epochs: Count = key(20, "The length of the run, in passes over the training set.")
+    max_steps: Count | None = key(None, "The length of the run in optimizer steps. It replaces epochs.")
+    accumulate: Count | Auto = key(1, "Splits each step into this many passes. auto: as few as fit in memory.")
+    clip_grad_norm: Positive | None = key(None, "Scales the gradient down when its global norm is above this.")
+    precision: Precision = key("fp32", "The precision of the arithmetic. bf16 and fp16 are mixed precision.")
+    compile: bool = key(False, "Compiles training with torch.compile, for a slower start and faster steps.")
+    device: DeviceType = key("auto", "Where to train: cpu, cuda, mps or xpu. auto takes an accelerator if it can.")
+    threads: Count | Auto = key("auto", "The CPU threads of each process. auto divides the cores among them.")
+    deterministic: bool = key(False, "Uses only deterministic kernels, which a GPU needs to repeat a run exactly.")
+    val_every_steps: Count | None = key(None, "Validates every so many steps. null: after each epoch.")
+    parallel: Literal["ddp", "fsdp"] = key("ddp", "ddp copies the model to each device, and fsdp shards it.")
+    find_unused_parameters: bool = key(False, "Lets DDP train a model that leaves some parameters unused in a step.")
+    sync_batch_norm: bool = key(False, "Computes batch norm's statistics over the batches of all devices.")
+    channels_last: bool | Auto = key("auto", "Uses the channels-last memory format. auto: where it suits convolutions.")
+    profile: bool = key(False, "Traces five steps with torch's profiler, into the run's profile/ folder.")
+    val_batches: Count | None = key(None, "Validates on only this many batches. null: on all of them.", since=2)
+    max_minutes: Positive | None = key(None, "Saves and stops after this many minutes, with exit code 75.", since=2)
+    max_tokens: Positive | None = key(None, "The run's length in tokens. With max_steps, the shorter holds.", since=3)
+    slices: Count | None = key(None, "Cuts batches into this many parts, for equal results on any rank count.", since=3)
+    activation_checkpointing: str | None = key(None, "Modules to recompute, to save memory: a regex or auto.", since=3)
+    cudnn_benchmark: bool | Auto = key("auto", "Lets cuDNN pick its fastest kernels. auto: for fixed shapes.", since=3)
+    cuda_graphs: bool | Auto = key("auto", "With compile, uses CUDA graphs. auto: if they need little memory.", since=4)
 
     def __post_init__(self) -> None:
         if self.deterministic and self.cudnn_benchmark is True:
@@ -66,26 +109,26 @@ class TrainerSettings:
 
     @property
     def length_key(self) -> str:
-        """What sets the run's length, for messages."""
+        """The key that sets the run's length, to name in messages."""
         keys = [f"trainer.{name}" for name in ("max_steps", "max_tokens") if getattr(self, name)]
         return " and ".join(keys) or "trainer.epochs"
 
 
 @dataclass(frozen=True)
 class CheckpointSettings:
-    every_steps: Count | None = None
-    every_minutes: Positive | None = 5
-    keep: Count = 3
-    prefix: str | int = "model"
-    infix: str | int | None = None
-    keep_every: Count | None = None
-    changes_only: bool | Auto = "auto"
-    sharded: bool | Auto = "auto"
+    every_steps: Count | None = key(None, "Saves a checkpoint every so many steps.")
+    every_minutes: Positive | None = key(5, "Saves a checkpoint every so many minutes.")
+    keep: Count = key(3, "How many of the newest checkpoints are kept, beside the best one.")
+    prefix: str | int = key("model", "The start of a checkpoint's file name, as in model_iter_100.pt.")
+    infix: str | int | None = key(None, "A word to put after the prefix in a checkpoint's file name.")
+    keep_every: Count | None = key(None, "Also saves every so many steps, and never deletes those.", since=2)
+    changes_only: bool | Auto = key("auto", "Saves only the weights that have changed. auto: with an adapter.", since=3)
+    sharded: bool | Auto = key("auto", "Each rank saves its own part. auto: under FSDP, from 256 MiB.", since=3)
 
     def __post_init__(self) -> None:
-        for key, value in (("prefix", self.prefix), ("infix", self.infix)):
+        for name, value in (("prefix", self.prefix), ("infix", self.infix)):
             if re.search(r"[/\0]", str(value)):
-                raise ConfigError(f'checkpoint.{key}: {value!r} is part of a file name. Leave out the "/".')
+                raise ConfigError(f'checkpoint.{name}: {value!r} is part of a file name. Leave out the "/".')
 
     def file_name(self, step: int) -> str:
         infix = "" if self.infix in (None, "") else f"_{self.infix}"
@@ -94,34 +137,34 @@ class CheckpointSettings:
 
 @dataclass(frozen=True)
 class LogSettings:
-    period: Count = 20
-    window: Count = 20
+    period: Count = key(20, "Logs a line every so many steps.")
+    window: Count = key(20, "A logged loss is the median of this many recent steps.")
 
 
 @dataclass(frozen=True)
 class MonitorSettings:
-    metric: str | None = None
-    mode: Mode | None = None
+    metric: str | None = key(None, "The metric that picks the best checkpoint and ranks runs. null: the task's.")
+    mode: Mode | None = key(None, "Whether that metric is best at its min or its max. null: runner works it out.")
 
 
 @dataclass(frozen=True)
 class EmaSettings:
-    decay: Fraction | None = None
+    decay: Fraction | None = key(None, "Keeps a moving average of the weights with this decay, and validates that.")
 
 
 @dataclass(frozen=True)
 class EarlyStopSettings:
-    patience: Count | None = None
+    patience: Count | None = key(None, "Ends the run after this many validations without a new best.")
 
 
 @dataclass(frozen=True)
 class SweepSettings:
-    parallel: Count | Auto = "auto"
-    fail_fast: bool = False
-    over: Sequence[str] = field(default_factory=lambda: ["seed", "data.fold"])
-    prune: Literal["halving"] | None = None
-    prune_factor: PruneFactor = 3
-    share: bool = False
+    parallel: Count | Auto = key("auto", "How many jobs run at once. auto: as many as the GPUs hold, or else 1.")
+    fail_fast: bool = key(False, "Stops the whole sweep when one job fails.")
+    over: Sequence[str] = key(["seed", "data.fold"], "Jobs that differ only in these keys are averaged.", since=3)
+    prune: Literal["halving"] | None = key(None, "halving stops the weaker settings early.", since=3)
+    prune_factor: AboveOne = key(3, "At each round of pruning, one setting in this many goes on.", since=3)
+    share: bool = key(False, "Trains only once the first steps that several jobs have in common.", since=3)
 
     def __post_init__(self) -> None:
         if self.prune and self.share:
@@ -131,16 +174,16 @@ class SweepSettings:
             )
 
     def require_plain(self, what: str) -> None:
-        for key, is_on in (("prune", self.prune), ("share", self.share)):
-            if is_on:
-                raise ConfigError(f"sweep.{key} does not work {what}. Leave it out.")
+        """Refuse pruning and sharing, which cannot work in the situation that `what` describes."""
+        if self.prune or self.share:
+            raise ConfigError(f"sweep.{'prune' if self.prune else 'share'} does not work {what}. Leave it out.")
 
 
 @dataclass(frozen=True)
 class GuardSettings:
-    nonfinite: Literal["stop", "skip"] = "stop"
-    spike: Positive | None = None
-    max_in_a_row: Count = 25
+    nonfinite: Literal["stop", "skip"] = key("stop", "Whether NaN or infinity stops the run or skips the step.")
+    spike: Positive | None = key(None, "Skips a step whose loss is this many standard deviations above recent ones.")
+    max_in_a_row: Count = key(25, "Ends the run as diverged when more steps than this are skipped in a row.")
 
     def __bool__(self) -> bool:
         return self.nonfinite == "skip" or self.spike is not None
@@ -148,34 +191,26 @@ class GuardSettings:
 
 @dataclass(frozen=True)
 class DebugSettings:
-    mode: DebugMode | None = None
+    mode: Literal["smoke", "overfit", "anomaly"] | None = key(None, "The debugging mode. Set it with debug=<name>.")
 
 
 @dataclass(frozen=True)
 class LoaderSettings:
-    batch_size: Count = 32
-    val_batch_size: Count | None = None
-    num_workers: Whole | Auto = "auto"
-    shuffle: bool = True
-    drop_last: bool = False
-
-
-def _is_node_range(text: str) -> bool:
-    ends = re.fullmatch(r"([0-9]+):([0-9]+)", text)
-    return ends is not None and 1 <= int(ends[1]) <= int(ends[2])
-
-
-NodeRange = Annotated[str, Range("such as 1:4, the fewest and the most nodes", _is_node_range)]
+    batch_size: Count = key(32, "The samples in one step, over all devices and accumulation passes.")
+    val_batch_size: Count | None = key(None, "The batch size of each device in validation. null: as in training.")
+    num_workers: Whole | Auto = key("auto", "The processes that load data. auto: none on a CPU, up to 8 beside a GPU.")
+    shuffle: bool = key(True, "Reads the training set in a new random order in each epoch.")
+    drop_last: bool = key(False, "Leaves out an epoch's last batch if it is smaller than the others.")
 
 
 @dataclass(frozen=True)
 class LauncherSettings:
-    nproc: Count | Auto = "auto"
-    nnodes: Count | NodeRange = 1
-    rdzv_endpoint: str | None = None
-    rdzv_id: str | int = "runner"
-    max_restarts: Whole = 0
-    timeout_minutes: Positive = 30
+    nproc: Count | Auto = key("auto", "The training processes (ranks) on each machine. auto: one for each GPU, or 1.")
+    nnodes: Count | NodeRange = key(1, 'The number of machines, or a range such as "1:4" if they may come and go.')
+    rdzv_endpoint: str | None = key(None, "The host:port of the first machine, when there are several.")
+    rdzv_id: str | int = key("runner", "A name that tells apart runs which share an endpoint.")
+    max_restarts: Whole = key(0, "How many times a failed run restarts from its last checkpoint.")
+    timeout_minutes: Positive = key(30, "How long a process waits for the others, or for a batch, before it fails.")
 
     def __post_init__(self) -> None:
         if self.max_nodes > 1 and not re.fullmatch(r".+:\d+", self.rdzv_endpoint or ""):
@@ -200,56 +235,82 @@ class LauncherSettings:
 
 @dataclass(frozen=True)
 class Settings:
-    seed: Whole
-    init_from: str | None
-    trainer: TrainerSettings
-    checkpoint: CheckpointSettings
-    log: LogSettings
-    monitor: MonitorSettings
-    ema: EmaSettings
-    early_stop: EarlyStopSettings
-    sweep: SweepSettings
-    loader: LoaderSettings
-    launcher: LauncherSettings
-    debug: DebugSettings = DebugSettings()
-    guard: GuardSettings = GuardSettings()
-    init_rename: dict[str, Any] | None = None
-    adapter: dict[str, Any] | None = None
+    seed: Whole = key(0, "Decides the first weights, the order of samples, augmentation and dropout.")
+    init_from: str | None = key(None, "Weights to start from: a run, a checkpoint, a safetensors file or a state dict.")
+    trainer: TrainerSettings = key(TrainerSettings(), "How long, where and how the model trains.")
+    checkpoint: CheckpointSettings = key(CheckpointSettings(), "When checkpoints are saved, and which are kept.")
+    log: LogSettings = key(LogSettings(), "How often the loss is logged, and how it is smoothed.")
+    monitor: MonitorSettings = key(MonitorSettings(), "The metric by which a run is judged.")
+    ema: EmaSettings = key(EmaSettings(), "An exponential moving average of the weights.")
+    early_stop: EarlyStopSettings = key(EarlyStopSettings(), "Ending a run that no longer improves.")
+    sweep: SweepSettings = key(SweepSettings(), "How the jobs of --multirun are run.")
+    loader: LoaderSettings = key(LoaderSettings(), "How samples are put into batches.")
+    launcher: LauncherSettings = key(LauncherSettings(), "Training on several devices or machines.")
+    debug: DebugSettings = key(DebugSettings(), "Short runs that help to find a fault.", since=2)
+    guard: GuardSettings = key(GuardSettings(), "Skipping steps whose loss or gradient looks wrong.", since=2)
+    init_rename: Renames = key({}, "Renames the weights of init_from: <name>: {regex: ..., replacement: ...}.", since=2)
+    adapter: Adapter = key({"_target_": None}, "Trains small added layers in place of the model's weights.", since=3)
 
     @property
     def needs_base(self) -> bool:
-        """Whether the run's weights files leave out what has not changed."""
+        """Whether the run saves only the weights that changed, and so needs its initial ones to be loaded."""
         asked = self.checkpoint.changes_only
-        return bool(self.adapter and self.adapter.get("_target_")) if asked == "auto" else asked
+        return bool(self.adapter.get("_target_")) if asked == "auto" else asked
 
 
+def _declared(section: Any, prefix: str = "", oldest: int = 1) -> Iterator[tuple[str, Key]]:
+    """The keys that the fields of a dataclass declare, each section followed by its own."""
+    for entry in fields(section):
+        default, help, since = entry.metadata["key"]
+        if is_dataclass(entry.type):
+            yield entry.name, Key(_map_of(entry.type), asdict(default), help, since)
+            yield from _declared(entry.type, f"{entry.name}.", since)
+        else:
+            yield prefix + entry.name, Key(entry.type, default, help, max(since, oldest))
+
+
+def _map_of(section: Any) -> object:
+    """The type of a map that sets some of the section's keys, and no others."""
+    types = {entry.name: entry.type for entry in fields(section)}
+    rule = Range(f"of {', '.join(types)}", lambda given: all(k in types and fits(given[k], types[k]) for k in given))
+    return Annotated[dict, rule]
+
+
+# Under `data`, for data=csv. null leaves the choice to the data set's own node.
+TABLE_KEYS = {
+    "header": Key(bool | None, None, "Whether a table's first row names its columns. null: it must look so.", since=2),
+    "missing": Key(Marks | None, None, "More values that mean a missing cell, such as [-999, unknown].", since=2),
+    "missing_target": Key(Literal["error", "drop"] | None, None, "drop leaves out rows that have no target.", since=2),
+    "dates": Key(Dates | None, None, "How a table's dates are read. null: as numbers, if the order is clear.", since=2),
+    "ids": Key(Literal["drop", "keep"] | None, None, "keep learns from row numbers and ids too. null: drop.", since=2),
+    "split_by": Key(str | int | None, None, "A column to split by: the latest dates, or whole groups.", since=2),
+    "split_as": Key(Literal["time", "group"] | None, None, "Whether split_by's column is a time or a group.", since=2),
+}
+# Every plain key. Those that `Settings` lacks are read where the run is assembled.
+KEYS = dict(_declared(Settings)) | {
+    "callbacks": Key(dict, {}, "Your code to call during training: <name>: {_target_: ...}."),
+    "updates": Key(Updates, {}, "Several optimizers: <name>: {params: <regex>, optimizer: ..., task: ...}.", since=2),
+    "schedules": Key(Schedules, {}, "Numbers that change with the step: <name>: {phases: [...], sets: ...}.", since=2),
+    "metrics": Key(Metrics, {}, "More validation metrics: <name>: {_target_: torchmetrics.F1Score, ...}.", since=2),
+    "sampler": Key(Node, {"_target_": None}, "Which training samples an epoch has, and in what order.", since=2),
+    "data.val": Key(dict | None, None, "The validation set, or several by name. null trains without validation."),
+    "data.test": Key(Node | None, None, "A data set on which the final weights are scored once.", since=2),
+    "data.test_path": Key(str | None, None, "For tables: a file to use as the test set.", since=2),
+    "data.test_share": Key(Part | None, None, "For tables: the share of the rows to hold out for the test.", since=2),
+    **{f"data.{name}": declared for name, declared in TABLE_KEYS.items()},
+    "data.folds": Key(Folds | None, None, "Cuts the training data into this many cross-validation folds.", since=2),
+    "data.fold": Key(Whole | None, None, "The fold to validate on, from 0. The others are trained on.", since=2),
+    "data.labels": Key(TableFile | None, None, "For image folders: a table that gives each image's class.", since=2),
+    "data.file_column": Key(str | None, None, "The column of data.labels with file names. null finds it.", since=2),
+    "data.label_column": Key(str | None, None, "The column of data.labels with the classes. null finds it.", since=2),
+    "data.split_folders": Key(bool, True, "Reads image folders such as train/ as splits, not as classes.", since=2),
+    "data.cache": Key(bool | Auto, "auto", "Keeps decoded images on disk. auto: large JPEGs, if they fit.", since=3),
+    "data.collate": Key(dict | str | None, None, "Your function that joins samples into a batch. null stacks them."),
+    "data.augment.flip": Key(bool, False, "Mirrors half of the training images from left to right."),
+    "data.augment.shift": Key(Whole, 0, "Moves each training image by up to this many pixels."),
+    "optimizer.no_decay": Key(bool, False, "Spares biases and norm layers from weight decay."),
+}
 # The plain keys of each section. `loader` also holds its component's own arguments.
 SECTIONS = {f.name: [g.name for g in fields(f.type)] for f in fields(Settings) if is_dataclass(f.type)}
 COMPONENTS = ("task", "model", "optimizer", "lr_policy", "lr_multiplier", "freezer", "loader", "logger")
-
-
-def read_settings(config: dict[str, Any]) -> Settings:
-    config = {key: copy.copy(value) for key, value in config.items()}
-    for key, name in NAMES.items():
-        value = builtin_value(config, key)
-        if key not in SECTIONS:
-            check_value(key, value, name.form)
-        if "." not in key or key.partition(".")[0] in config:
-            put(config, key, value)
-    values = {}
-    for entry in fields(Settings):
-        value = config.get(entry.name)
-        if entry.name in SECTIONS:
-            check_value(entry.name, value, dict)
-            known = {k: v for k, v in config[entry.name].items() if k in SECTIONS[entry.name]}
-            value = read_as(entry.name, entry.type, known)  # type: ignore[arg-type]
-        else:
-            check_value(entry.name, value, entry.type)
-        values[entry.name] = value
-    for key in (*COMPONENTS, "data", "callbacks"):
-        if not isinstance(config.get(key), dict):
-            raise ConfigError(
-                f"{key}: {config.get(key)!r} is not valid. "
-                f"Choose an option: {key}=<name>, or in a file `- {key}: <name>` under `defaults:`."
-            )
-    return Settings(**values)
+NEW_GROUPS = ("adapter", "sampler", "debug")  # the config groups that are newer than format 1

@@ -10,16 +10,12 @@ from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 
-from runner.config.names import NAMES
-from runner.config.options import is_newer
+from runner.config.options import CONF, is_newer
+from runner.config.settings import NEW_GROUPS
 from runner.config.tree import ABSENT, select
 
-_PACKAGE = Path(__file__).parent.parent
-# A wheel carries conf/ inside the package; a checkout has it beside.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 BUILT_IN = "built-in config"  # CONF's config.yaml, also where the user has a file of that name
 PROJECT_FILE = "runner"
-NEW_GROUPS = [key for key, name in NAMES.items() if name.group]
 _PARSED: dict[tuple[str, str, bytes], bytes] = {}
 
 

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import yaml
 
 from runner.config.clock import Rung
-from runner.config.names import as_stored
+from runner.config.names import as_stored, read_settings
 from runner.config.paths import anchored, anchored_env, inside, inside_scratch
 from runner.config.secrets import (
     ENV_SET,
@@ -26,7 +26,7 @@ from runner.config.secrets import (
     typed_in_clear,
     variables,
 )
-from runner.config.settings import Settings, read_settings
+from runner.config.settings import Settings
 from runner.config.tree import flatten, select, under
 from runner.config.verbose import verbose
 from runner.errors import ConfigError

@@ -72,6 +72,7 @@ NAMES: dict[str, dict[str, str]] = {
     "build.trainer": {"build_trainer": "compat.engine", "build_parallel": "assembly.placing"}
     | {"loader_node": "assembly.blueprint"}
     | _at("compat.build", "build_loader build_tracker build_validator pass_size place"),
+    "config.settings": _at("config.names", "read_settings"),
     "data.cells": _at("compat.tables", "is_numeric read_numbers") | _at("data.tables.cells", "MISSING"),
     "data.doubts": _at("compat.tables", "question_categories refuse_total"),
     "data.images": _at("data.images.reading", "MAX_MIB MAX_PIXELS SUFFIXES check_image is_litter list_images")

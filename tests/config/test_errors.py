@@ -1,13 +1,10 @@
 import subprocess
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 from omegaconf import OmegaConf
 
-from runner.config.compose import CONF
-from runner.config.settings import SECTIONS, Settings
 from runner.config.tree import escaped
 from tests.support.runs import PARTS, TINY, callback, record
 
@@ -107,12 +104,6 @@ def test_help_cfg_and_typos_do_not_import_torch():
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "runner resume DIR" in result.stdout
-
-
-def test_python_defaults_equal_the_yaml_ones():
-    config = OmegaConf.to_container(OmegaConf.load(CONF / "config.yaml"))
-    config["launcher"] = OmegaConf.to_container(OmegaConf.load(CONF / "launcher/torchrun.yaml"))
-    assert {name: asdict(Settings.__annotations__[name]()) for name in SECTIONS} == {n: config[n] for n in SECTIONS}
 
 
 @pytest.mark.parametrize("text", ["${seed}", r"\${seed}", r"a\\${b", r"^\d{2}$"])

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,7 @@ from runner.config.resume import resume_spec
 from runner.config.spec import RunSpec
 from runner.config.tree import select
 from runner.errors import ConfigError
+from runner.store.run_dir import read_record
 from runner.sweep.directory import freeze, thaw
 from tests.support.runs import ROOT
 
@@ -19,7 +19,7 @@ TYPED_NODE = "data.test={_target_:mine.Set,split:test}"
 
 
 def released(**keys):
-    record = json.loads((ROOT / "tests/stored/format_1/run/run.json").read_text())
+    record = read_record(ROOT / "tests/stored/format_1/run/run.json")
     return record | {"config": record["config"] | keys}
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from runner.config.names import TABLE_KEYS, builtin_value
+from runner.config.names import builtin_value
+from runner.config.settings import TABLE_KEYS
 
 _TAKEN = {"runner.data.tables.table.Table": TABLE_KEYS, "runner.data.tables.table.Rows": ("header", "missing", "dates")}
 

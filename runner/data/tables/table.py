@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from runner.config.checks import Count, Fraction, Whole
-from runner.config.names import Dates, Marks
+from runner.config.settings import Dates, Marks
 from runner.data.digests import Digests, digest, file_digest
 from runner.data.images.arrays import Portion
 from runner.data.limits import check_file
