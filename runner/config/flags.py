@@ -2,7 +2,7 @@
 
 import argparse
 
-import hydra
+from runner.system.version import VERSION
 
 
 def add_config_flags(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def hydra_parser() -> argparse.ArgumentParser:
     add("overrides", nargs="*", help="Any key=value arguments, with dots for nested keys")
     add("--help", "-h", action="store_true", help="This help")
     add("--hydra-help", action="store_true", help="Hydra's help")
-    add("--version", action="version", version=f"Hydra {hydra.__version__}", help="Show Hydra's version")
+    add("--version", action="version", version=f"runner {VERSION}", help="Show runner's version")
     add("--cfg", "-c", choices=["job", "hydra", "all"], help="Show the config instead of running [job|hydra|all]")
     add("--resolve", action="store_true", help="With --cfg, resolve interpolations")
     add("--package", "-p", help="With --cfg, the part to show")
