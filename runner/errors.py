@@ -40,6 +40,15 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
     return f"Valid names: {', '.join(names[:20])}{', ...' if len(names) > 20 else '.'}"
 
 
+def first_line(error: BaseException) -> str:
+    """The start of a library's message, which may go on for pages."""
+    return str(error).strip().partition("\n")[0]
+
+
+def brief(error: BaseException) -> str:
+    return f"{type(error).__name__}: {first_line(error)}"
+
+
 def require(module: str, extra: str) -> Any:
     """Import a module of an optional extra, or say how to install it or a version that is new enough."""
     try:

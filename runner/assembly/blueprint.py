@@ -1,9 +1,9 @@
 """All that a run is made of, ready to be made: each part from its config node, or as an object given from Python."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from runner.assembly import instantiate
 from runner.assembly.data.table_keys import with_table_keys
@@ -20,6 +20,8 @@ Auto = Mapping[str, Any]  # the values for arguments that are left as `auto`
 
 @dataclass(frozen=True)
 class Part:
+    """One component before it is made: its config node, or a note that it is among the `objects` given from Python."""
+
     key: str
     node: Any
     objects: Mapping[str, object]
@@ -32,6 +34,16 @@ class Part:
     def name(self) -> str:
         return self.node[GIVEN if self.is_given else "_target_"]
 
+    @property
+    def target(self) -> str | None:
+        return self.node.get("_target_") if isinstance(self.node, dict) else None
+
+    def with_arguments(self, **arguments: object) -> Self:
+        return replace(self, node=self.node | arguments)
+
+    def check_callable(self) -> None:
+        self.check(instantiate.takes_call_arguments(self.key, self.node))
+
     def check(self, supplied: int = 0) -> None:
         if self.is_given:
             self._object()
@@ -42,7 +54,7 @@ class Part:
         return self._object() if self.is_given else instantiate.build(self.key, self.node, auto, *first)
 
     def maker(self, auto: Auto | None = None) -> Callable[[], Any]:
-        """`make` in two parts: this one fills in `auto`, which may read data and draw random numbers."""
+        """A function that makes it. `auto` is filled in now, since that may read data and draw random numbers."""
         return self._object if self.is_given else instantiate.factory(self.key, self.node, auto)
 
     def make_callable(self, auto: Auto | None = None) -> Any:
@@ -63,7 +75,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Blueprint:
-    config: Config  # that it was read from
+    config: Config
     settings: Settings
     task: Part
     model: Part
@@ -84,12 +96,13 @@ class Blueprint:
 
 
 def read_blueprint(config: Config, objects: Mapping[str, object] | None = None) -> Blueprint:
-    """This imports and makes nothing, so a stored run's model needs none of what only training uses."""
+    """Nothing is imported or made yet, so a stored model loads without the code that only training needs."""
 
     def part(key: str, node: Any) -> Part:
         return Part(key, node, {} if objects is None else objects)
 
     data, optimizer = config["data"], config["optimizer"]
+    sampler, adapter = builtin_value(config, "sampler"), builtin_value(config, "adapter")
     sets = {"val": data.get("val"), "test": builtin_value(config, "data.test"), "predict": data.get("predict")}
     sets = {"train": data.get("train")} | {name: node for name, node in sets.items() if node is not None}
     return Blueprint(
@@ -109,10 +122,8 @@ def read_blueprint(config: Config, objects: Mapping[str, object] | None = None) 
         loader=part("loader", loader_node(config)),
         callbacks={k: part(f"callbacks.{k}", node) for k, node in config["callbacks"].items() if node is not None},
         logger=None if config["logger"].get("_target_") is None else part("logger", config["logger"]),
-        sampler=None
-        if (sampler := builtin_value(config, "sampler")) == {"_target_": None}
-        else part("sampler", sampler),
-        adapter=part("adapter", adapter) if (adapter := builtin_value(config, "adapter"))["_target_"] else None,
+        sampler=None if sampler == {"_target_": None} else part("sampler", sampler),
+        adapter=part("adapter", adapter) if adapter["_target_"] else None,
     )
 
 

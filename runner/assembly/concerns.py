@@ -1,25 +1,52 @@
-"""Settings that are each valid, and together probably not what was meant."""
+"""Warnings about settings and objects that are each valid, and probably not what the user meant."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from torch import nn
 
 from runner.assembly.blueprint import Config
+from runner.assembly.data.image_sets import say_how_images_are_read
 from runner.assembly.experiment import Experiment
 from runner.assembly.placing import pass_size
 from runner.config.names import builtin_value
 from runner.errors import ConfigError
+from runner.introspection.members import idle_members, stray_parameters
 from runner.store.run_dir import RunDir
+
+log = logging.getLogger(__name__)
 
 _BALANCED = "runner.loader.samplers.Balanced"
 _FASTER_RCNN = "runner.models.faster_rcnn.faster_rcnn"
 _FEWEST_FOR_NORM = 4  # images
-_OF_TRAINING = ("class_weights", "mixup", "cutmix", "label_smoothing")
+_TRAINING_OPTIONS = ("class_weights", "mixup", "cutmix", "label_smoothing")
 
 
-def concerns(experiment: Experiment, ranks: int = 1) -> Iterator[str]:
+def warn_about_setup(experiment: Experiment, callbacks: Mapping[str, object], ranks: int) -> None:
+    tasks = {"task": experiment.task} | {f"updates.{u.name}.task": u.task.source for u in experiment.updates if u.task}
+    components: dict[str, tuple[str, object]] = {
+        "task.evaluator": ("evaluator", experiment.bound_task.evaluator().source),
+        "model": ("model", experiment.model),
+        "data.train": ("data set", experiment.train),
+        "lr_policy": ("policy", experiment.policy),
+        **{key: ("task", task) for key, task in tasks.items()},
+        **{f"callbacks.{name}": ("callback", callback) for name, callback in callbacks.items()},
+    }
+    for warning in idle_members(components):
+        log.warning(warning)
+    say_how_images_are_read(experiment.blueprint.data["train"], experiment.train)
+    for concern in _concerns(experiment, ranks):
+        log.warning(concern)
+    for where in (found for key, task in tasks.items() for found in stray_parameters(task, experiment.model, key)):
+        log.warning(
+            f"{where} has trainable parameters, which runner neither trains, saves nor keeps equal across ranks. "
+            "Put them in the model, or freeze them with requires_grad_(False)."
+        )
+
+
+def _concerns(experiment: Experiment, ranks: int) -> Iterator[str]:
     config, sampler, task = experiment.config, experiment.blueprint.sampler, experiment.blueprint.task
     options = task.node if task.name.startswith("runner.tasks.") else {}
     if sampler and sampler.name == _BALANCED and options.get("class_weights") == "balanced":
@@ -28,7 +55,7 @@ def concerns(experiment: Experiment, ranks: int = 1) -> Iterator[str]:
             "so together they favour them. Use one."
         )
     if experiment.updates and all(update.task for update in experiment.updates):
-        for name in filter(options.get, _OF_TRAINING):
+        for name in filter(options.get, _TRAINING_OPTIONS):
             yield f"task.{name} is ignored in training: every update has a task of its own."
     if builtin_value(config, "data.folds") and (source := experiment.settings.init_from):
         with suppress(ConfigError, KeyError):

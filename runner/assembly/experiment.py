@@ -1,24 +1,25 @@
-"""Making the task, the data and the model, and working out the run's schedule. `assembly` puts these in order."""
+"""Making the task, the data sets and the model. assemble.py calls these functions in order."""
 
 import copy
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader, IterableDataset
 
-from runner.assembly.blueprint import Blueprint, Config, Part, bind_optimizer, read_blueprint
-from runner.assembly.data.facts import Facts
+from runner.assembly.blueprint import Blueprint, Config, Part, read_blueprint
+from runner.assembly.data.facts import Facts, is_stream
 from runner.assembly.data.length import clock_for
 from runner.assembly.data.splits import make_sets, named_sets
 from runner.assembly.instantiate import blamed
 from runner.checkpoint.changes import SEED
 from runner.config.clock import Clock
 from runner.config.settings import Settings
+from runner.engine.run import Run
 from runner.errors import ConfigError
 from runner.introspection.layer_summary import untouched
 from runner.introspection.members import read
@@ -28,10 +29,10 @@ from runner.loader.source import Source
 from runner.models.hub_kernels import settle_hub_kernels
 from runner.models.lora import Attached
 from runner.optim.freezer import Stage
-from runner.optim.lr_multiplier import ParameterGroup, spare_from_decay
+from runner.optim.lr_multiplier import ParameterGroup
 from runner.optim.schedule import rate_at
 from runner.optim.values import Values
-from runner.protocols import Collate, DatasetMembers, ModelMembers, Policy, PolicyMembers
+from runner.protocols import Collate, Dataset, DatasetMembers, ModelMembers, Policy
 from runner.system.devices import device_of, to_device
 from runner.system.seeding import seed_everything
 from runner.tasks.bound_task import BoundTask, bound
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
     from runner.loader.iterable.stream import Stream
 
 log = logging.getLogger(__name__)
-ADDS_MEANS = "validation_adds_means"  # a fact, so that `eval` reports what the run did
+ADDS_MEANS = "validation_adds_means"  # a fact in run.json, so that `eval` reports what the run did
 
 
 @dataclass
@@ -58,8 +59,7 @@ class Components:
     val: Any
     collate: Collate | None
     test: Any = field(default=None, kw_only=True)
-    order: Order | None = field(default=None, kw_only=True)  # a sampler's
-    adapter: Attached | None = field(default=None, kw_only=True)  # a stored run's
+    adapter: Attached | None = field(default=None, kw_only=True)  # set when a stored run is loaded
     val_sets: dict[str, Any] = field(default_factory=dict, kw_only=True)  # if they have names; `val` is the first
     blueprint: Blueprint = field(default=None, kw_only=True)  # type: ignore[assignment]  # None: from `config`
     bound_task: BoundTask = field(default=None, kw_only=True)  # type: ignore[assignment]  # None: from `task`
@@ -71,14 +71,14 @@ class Components:
     def sample(self, size: int) -> tuple[Any, int]:
         """A batch of up to `size` samples, from the validation set if there is one, and its length."""
         dataset = self.train if self.val is None else self.val
-        if isinstance(dataset, IterableDataset):
-            dataset = cast("Stream", dataset).first(size, self.settings.seed)
+        if is_stream(dataset):
+            dataset = dataset.first(size, self.settings.seed)
         order = Order(len(dataset), size, self.settings.seed, shuffle=False)
         return Source(dataset, order, self.collate)[0].parts[0]
 
     def streams(self) -> "list[Stream]":
         sets = (self.train, *(self.val_sets.values() or [self.val]), self.test)
-        return [cast("Stream", dataset) for dataset in sets if isinstance(dataset, IterableDataset)]
+        return list(filter(is_stream, sets))
 
     def folds(self) -> list[TargetScaling]:
         return list(self.bound_task.members.folds())
@@ -86,32 +86,38 @@ class Components:
 
 @dataclass
 class Experiment(Components):
+    """The components, with all that changes from step to step."""
+
     augment: Augment
     clock: Clock
     policy: Policy
     groups: list[ParameterGroup]
     stages: list[Stage]
     optimizer: "partial[Any]"
+    order: Order | None = field(default=None, kw_only=True)  # of the training samples; None: the plain one
     updates: "list[PlannedUpdate]" = field(default_factory=list, kw_only=True)
     values: Values = field(default_factory=Values, kw_only=True)  # of `schedules`
+
+    @property
+    def policies(self) -> list[Policy]:
+        return [self.policy, *(update.policy for update in self.updates)]
 
 
 def create(
     blueprint: Blueprint,
     known: Mapping[str, Any],
     splits: Sequence[str],
-    make: Callable[[Part, Facts], Any] | None = None,
-    in_pieces: bool = False,
+    make: Callable[[Part, Facts], Dataset] | None = None,
+    deferred: bool = False,
 ) -> Components:
     """Make the task, those of `splits` that the run has, and the model. `known` are a stored run's facts.
 
-    With `in_pieces`, a large model's weights are deferred until it is sharded.
+    With `deferred`, a large model's weights are deferred until it is sharded.
     """
     settings = blueprint.settings
     seed_everything(settings.seed)
-    task = make_task(blueprint.task)
+    task = make_task(blueprint.task, adds_means=known.get(ADDS_MEANS, False))
     facts = Facts({"target_kind": task.members.target_kind, **known}, settings.seed)
-    task.adds_means = known.get(ADDS_MEANS, False)
     sets = make_sets(blueprint, splits, facts, make or make_dataset)
     val_sets = named_sets(sets)
     val = next(iter(val_sets.values()), sets.get("val"))
@@ -124,10 +130,10 @@ def create(
         with blamed("model", blueprint.model.node):
             return make_model()
 
-    if in_pieces and not blueprint.model.is_given:
-        from runner.assembly.sharding.pieces import build_in_pieces
+    if deferred and not blueprint.model.is_given:
+        from runner.assembly.sharding.deferred import build_deferred
 
-        model = build_in_pieces(seeded)
+        model = build_deferred(seeded)
     else:
         model = seeded()
     if not isinstance(model, nn.Module):
@@ -145,8 +151,8 @@ def create(
     )
 
 
-def make_task(part: Part) -> BoundTask:
-    task = bound(part.make_callable())
+def make_task(part: Part, run: Run | None = None, adds_means: bool = False) -> BoundTask:
+    task = BoundTask(part.make_callable(), run, adds_means)
     if isinstance(task.source, nn.Module) and any(p.requires_grad for p in task.source.parameters()):
         raise ConfigError(f"{part.key} has trainable parameters, which nothing would update. Put them in the model.")
     if type(task.source).__module__ == "torch.nn.modules.loss":
@@ -157,46 +163,27 @@ def make_task(part: Part) -> BoundTask:
     return task
 
 
-def complete(components: Components) -> None:
+def prepare_model(components: Components) -> None:
     """Give lazy layers their sizes, and let the task prepare the model. This may run the task.
 
     A model that was given on a device stays there, so the task and its inputs go to the model.
     """
     task, model, device = components.bound_task, components.model, device_of(components.model)
-    if isinstance(components.task, nn.Module):
-        components.task.to(device)
+    task.to(device)
     if any(map(is_lazy, model.parameters())) and (components.train is not None or components.val is not None):
         with untouched(model):
             task.evaluator().update(model, *to_device(components.sample(2), device))
     task.tell(task.members.prepare, model, components.facts)
 
 
-def scheduled(components: Components, clock: Clock) -> Experiment:
-    """Add the rates, the parameter groups and the stages of freezing."""
-    blueprint, model = components.blueprint, components.model
-    policy = make_policy(blueprint.policy, blueprint.lr, clock)
-    for concern in read(PolicyMembers, policy).concerns():
-        log.warning(concern)
-    groups = blueprint.multiplier.make({"clock": clock})(model)
-    return Experiment(
-        **vars(components),
-        augment=blueprint.augment,
-        clock=clock,
-        policy=policy,
-        groups=spare_from_decay(groups, model) if blueprint.no_decay else groups,
-        stages=blueprint.freezer.make({"clock": clock})(model),
-        optimizer=bind_optimizer(blueprint.optimizer.node),
-    )
-
-
 def make_dataset(part: Part, facts: Facts, *first: object, model: nn.Module | None = None) -> Any:
     dataset = part.make(facts, *first)
-    is_stream = isinstance(dataset, IterableDataset) and part.key != "data.predict"
-    if not is_stream:
+    is_iterable = isinstance(dataset, IterableDataset) and part.key != "data.predict"
+    if not is_iterable:
         check_dataset(part.key, dataset)
     if part.is_given and read(DatasetMembers, dataset).use_preprocessing:
         dataset = copy.copy(dataset)  # It is about to be changed, and its owner may use it again.
-    if is_stream:
+    if is_iterable:
         from runner.loader.iterable.stream import Stream
 
         with blamed(part.key, {"_target_": part.name}):
@@ -226,7 +213,7 @@ def check_dataset(key: str, dataset: Any) -> None:
         raise ConfigError(f"{key}: {type(dataset).__name__} is empty. Check its files and its split.")
 
 
-def adapt(dataset: Any, model: Any) -> None:
+def adapt(dataset: object, model: nn.Module | None) -> None:
     """Let a data set of images prepare them as the model's weights expect."""
     use, preprocessing = read(DatasetMembers, dataset).use_preprocessing, read(ModelMembers, model).preprocessing
     if use and preprocessing is not None:

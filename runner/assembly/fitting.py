@@ -30,5 +30,5 @@ def make_fitting(
 
 
 def known_to_fit(components: Components, size: int) -> int:
-    """`size`, or the smallest pass that the run came down to."""
+    """`size`, or the smallest pass size that the run fell back to after running out of memory."""
     return min([size, *(limit for changes in components.facts.get(_FACT, {}).values() for *_, limit in changes)])

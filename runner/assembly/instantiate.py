@@ -74,7 +74,7 @@ def build(key: str, node: Any, auto: Mapping[str, Any] | None = None, *first: An
 
 
 def takes_call_arguments(key: str, node: Any) -> int:
-    """How many arguments a function target is still owed: then it is the component, not its maker."""
+    """How many arguments a function target still lacks. If any, it is the component itself, not its factory."""
     if not (isinstance(node, dict) and isinstance(node.get("_target_"), str)) or is_builtin(node):
         return 0
     target = locate(f"{key}._target_", node["_target_"])
@@ -87,8 +87,8 @@ def takes_call_arguments(key: str, node: Any) -> int:
 
 def build_callable(key: str, node: Any, auto: Mapping[str, Any] | None = None) -> Any:
     """A component that the loop calls. Its target may be the function itself, or make the callable."""
-    owed = takes_call_arguments(key, node)
-    result = factory(key, node, auto, owed) if owed else build(key, node, auto)
+    missing = takes_call_arguments(key, node)
+    result = factory(key, node, auto, missing) if missing else build(key, node, auto)
     if not callable(result):
         raise ConfigError(f"{key}: {node['_target_']} gives a {type(result).__name__}, which cannot be called.")
     # Hydra's own partial checks its target again at every call, which costs as much as a small step.
@@ -144,7 +144,7 @@ def _nearby(parent: Any, part: str, trail: list[str]) -> str:
 
 
 def _for_target(key: str, node: dict[str, Any], target: Callable[..., object]) -> dict[str, Any]:
-    """An own `_target_` laid over a built-in option gets the arguments that this has gained only if it names them."""
+    """Drop the arguments that a built-in option gained in later releases, if the user's own target lacks them."""
     if node["_target_"] == _SHARDS and takes_call_arguments(f"{key}.decode", node.get("decode")):
         return node | {"decode": node["decode"] | {"_partial_": True}}  # The function itself is meant.
     if is_builtin(node) or not (gains := untouched_gains(key, node)):

@@ -27,10 +27,10 @@ class Outline:
     clock: Clock
     is_validated: bool
     kind: str  # Jobs of one kind differ only in their lengths and in `steps`.
-    steps: np.ndarray  # for each, a row of all that is a function of the step
+    steps: np.ndarray  # a row for each step: its rates, momenta, schedules and frozen set
 
     def steps_in_common(self, other: "Outline") -> int:
-        """Never a last step, which is logged and validated where the same step of a longer run is not."""
+        """How many first steps are equal. A last step never is: it is logged and validated, unlike a longer run's."""
         if self.kind != other.kind:
             return 0
         most = min(len(self.steps), len(other.steps)) - 1
@@ -41,30 +41,27 @@ class Outline:
 def outline(config: dict[str, Any]) -> Outline:
     unplaced = config | {"trainer": config["trainer"] | {"channels_last": False}}  # Trying that costs a pass.
     experiment = assemble(checked(read_blueprint(unplaced)), Group(), Start()).experiment
-    steps = range(experiment.clock.total_steps)
-    policies = [experiment.policy, *(update.policy for update in experiment.updates)]
+    steps, policies = range(experiment.clock.total_steps), experiment.policies
     columns = [[rate_at(policy, step) for step in steps] for policy in policies]
     momenta = [read(PolicyMembers, policy).momentum_at for policy in policies]
     columns += [list(map(curve, steps)) for curve in (*momenta, *experiment.values.curves.values()) if curve]
     frozen = np.zeros(len(steps))
     for stage in experiment.stages:
         frozen[stage.step :] = int(digest(sorted(stage.frozen), stage.still, sorted(stage.modes.items()))[:12], 16)
-    has_memory = any(read(PolicyMembers, policy).observe or methods(Stateful, policy) for policy in policies)
-    kind = digest(_fixed(config, experiment, has_memory), [bool(momentum) for momentum in momenta])
+    has_state = any(read(PolicyMembers, policy).observe or methods(Stateful, policy) for policy in policies)
+    kind = digest(_fixed(config, experiment, has_state), [bool(momentum) for momentum in momenta])
     clock = Clock(len(steps), experiment.clock.steps_per_epoch)
     return Outline(clock, experiment.val is not None, kind, np.column_stack([*columns, frozen]))
 
 
-def _fixed(config: dict[str, Any], experiment: Experiment, has_memory: bool) -> str:
-    """All that decides a step and is not compared step by step."""
+def _fixed(config: dict[str, Any], experiment: Experiment, has_state: bool) -> str:
+    """The settings that two jobs must have in common, as text. The others are compared step by step."""
     free = ["sweep", "schedules"]
-    if not has_memory:  # Such a policy's rates are not known in advance.
+    if not has_state:  # Otherwise the rates are not known in advance, so these keys must be equal.
         free += [*_LENGTH, "lr_policy", *(f"updates.{name}.lr_policy" for name in builtin_value(config, "updates"))]
         free += [] if experiment.updates else ["optimizer.lr"]
-    changes_only = experiment.settings.checkpoint.changes_only
-    if not (
-        changes_only is True or builtin_value(config, "adapter").get("_target_")
-    ):  # Its files follow from all stages.
+    # What a checkpoint of changes holds depends on all stages of the freezer.
+    if not (experiment.settings.checkpoint.changes_only is True or experiment.blueprint.adapter):
         free.append("freezer")
     own = config.get("_own_", ())
     kept = {key: value for key, value in flatten(config).items() if not under(key, *free) or under(key, *own)}

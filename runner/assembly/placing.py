@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import torch
-from torch import nn
 
 from runner.assembly.experiment import Components, Experiment
 from runner.assembly.trials.probe import Probe
@@ -23,11 +22,11 @@ def pass_size(components: Components, ranks: int) -> int:
     return math.ceil(components.settings.loader.batch_size / (trainer.slices or ranks * trainer.passes))
 
 
-def trial_size(components: Components, ranks: int, in_pieces: bool = False) -> int:
-    """The samples of a trial batch. `in_pieces`: the model is FSDP's, and is run on the host without being sharded."""
+def trial_size(components: Components, ranks: int, deferred: bool = False) -> int:
+    """The samples of a trial batch. `deferred`: the model is meant for FSDP, and runs unsharded on the CPU."""
     if components.settings.trainer.accumulate == "auto":
         return 1
-    return min(2, pass_size(components, ranks)) if in_pieces else pass_size(components, ranks)
+    return min(2, pass_size(components, ranks)) if deferred else pass_size(components, ranks)
 
 
 def place(components: Components, group: Group, sharded: bool = False) -> Probe:
@@ -35,8 +34,7 @@ def place(components: Components, group: Group, sharded: bool = False) -> Probe:
     trainer = components.settings.trainer
     device = device_of(components.model) if sharded else group.device
     components.model.to(device)
-    if isinstance(components.task, nn.Module):
-        components.task.to(device)
+    components.bound_task.to(device)
     probe = Probe(components, trial_size(components, group.size, sharded), device)
     channels_last = trainer.channels_last
     if channels_last == "auto":
@@ -58,6 +56,5 @@ def build_parallel(experiment: Experiment, group: Group, layers: Sequence[str] =
         return Averaged(task_module, group, trainer.find_unused_parameters)
     if trainer.parallel == "ddp":
         return Replicated(task_module, trainer.find_unused_parameters)
-    if isinstance(experiment.task, nn.Module):
-        experiment.task.to(group.device)
+    experiment.bound_task.to(group.device)
     return Sharded(task_module, group, layers, experiment.facts.get(REDUCES_EACH_PASS, False))

@@ -5,7 +5,7 @@ from typing import Any
 
 from runner.assembly.assemble import Start, assemble
 from runner.assembly.blueprint import read_blueprint
-from runner.assembly.data.mixing import source_plans
+from runner.assembly.data.mixing import SourcePlan, source_plans
 from runner.assembly.experiment import Experiment
 from runner.assembly.optimization import make_schedule
 from runner.assembly.placing import pass_size, trial_size
@@ -54,6 +54,9 @@ class Plan:
             for update in self.experiment.updates
         ]
 
+    def sources(self) -> list[SourcePlan]:
+        return source_plans(self.experiment.order, self.experiment.train, self.experiment.clock)
+
     def as_json(self) -> dict[str, Any]:
         clock, stages = self.experiment.clock, self.experiment.stages
         counts = {stage.step: count_elements(self.experiment.model, stage)[0] for stage in stages}
@@ -63,7 +66,7 @@ class Plan:
             "groups": self.groups(),
             "trainable": [counts[stage_at(stages, step).step] for step in starts],
             "updates": self.updates(),
-            "sources": source_plans(self.experiment, clock),
+            "sources": self.sources(),
             "momentum": self.momentum(),
             "schedules": self.schedules(),
             "held_norms": [{"step": stage.step, "layers": list(stage.still)} for stage in stages],
@@ -76,10 +79,9 @@ def make_plan(config: dict[str, Any], with_summary: bool = True) -> Plan:
     assembly = assemble(checked(read_blueprint(config)), Group(), Start())
     experiment, launcher = assembly.experiment, assembly.experiment.settings.launcher
     ranks = launcher.max_nodes * (launcher.nproc if isinstance(launcher.nproc, int) else 1)
-    in_pieces = experiment.settings.trainer.parallel == "fsdp"
-    probe = Probe(experiment, trial_size(experiment, ranks, True) if in_pieces else pass_size(experiment, ranks), CPU)
+    deferred = experiment.settings.trainer.parallel == "fsdp"
+    probe = Probe(experiment, trial_size(experiment, ranks, True) if deferred else pass_size(experiment, ranks), CPU)
     rates = [rate_at(experiment.policy, step) for step in range(experiment.clock.total_steps)]
-    policies = [experiment.policy, *(update.policy for update in experiment.updates)]
-    if experiment.values.sets or any(read(PolicyMembers, policy).momentum_at for policy in policies):
+    if experiment.values.sets or any(read(PolicyMembers, policy).momentum_at for policy in experiment.policies):
         make_schedule(experiment)  # Only an optimizer knows its options. It takes no memory before its first step.
     return Plan(experiment, rates, probe.summary() if with_summary else None)

@@ -9,7 +9,7 @@ from runner.assembly.assemble import Start, assemble
 from runner.assembly.blueprint import Blueprint, bind_optimizer, read_blueprint
 from runner.assembly.data.splits import set_names, split_parts
 from runner.assembly.experiment import make_policy
-from runner.assembly.instantiate import blamed, is_builtin, takes_call_arguments
+from runner.assembly.instantiate import blamed, is_builtin
 from runner.assembly.metrics import ANY_FACTS, make_metrics
 from runner.assembly.trials.probe import resolve_metric
 from runner.assembly.updates import read_updates
@@ -30,7 +30,7 @@ _SHALLOW = ("optimizer", "checkpoint", "log", "logger", "launcher", "sweep", "ca
 def checked(blueprint: Blueprint) -> Blueprint:
     """Find every target and check its arguments. This is quick, so it comes before any data is read."""
     require_version("torch")
-    blueprint.task.check(takes_call_arguments("task", blueprint.task.node))
+    blueprint.task.check_callable()
     for part in (blueprint.model, *split_parts(blueprint).values(), *blueprint.callbacks.values()):
         part.check()
     blueprint.loader.check(supplied=3)
@@ -47,7 +47,7 @@ def checked(blueprint: Blueprint) -> Blueprint:
     if is_builtin(blueprint.optimizer.node):
         with blamed("optimizer", blueprint.optimizer.node):
             make_optimizer([torch.zeros(2, 2, requires_grad=True)])
-    blueprint.policy.check(takes_call_arguments("lr_policy", blueprint.policy.node))
+    blueprint.policy.check_callable()
     read_updates(blueprint.config)
     return blueprint
 
@@ -71,9 +71,8 @@ class Preflight:
         if (nodes := repr([part.node for part in parts])) not in self._has_rules:
             made = [part.make({"clock": any_length}) for part in parts]
             self._has_rules[nodes] = any(getattr(component, "rules", None) for component in made)
-        decisive = repr(
-            [blueprint.settings.monitor, blueprint.task.node, config["data"], builtin_value(config, "metrics")]
-        )
+        metrics = builtin_value(config, "metrics")
+        decisive = repr([blueprint.settings.monitor, blueprint.task.node, config["data"], metrics])
         if decisive not in self._modes or not is_builtin(blueprint.task.node):
             self._modes[decisive] = self._monitor_mode(blueprint)
         self.mode = self._modes[decisive]

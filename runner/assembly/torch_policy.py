@@ -18,7 +18,7 @@ _KEY = "lr_policy.scheduler"
 
 
 class TorchPolicy:
-    """Public. `scheduler` is a config node without its `optimizer`, and steps after each `interval`."""
+    """`scheduler` is a config node without its `optimizer`, and steps after each `interval`."""
 
     def __init__(
         self, clock: Clock, lr: NonNegative, scheduler: Mapping[str, Any], interval: Literal["step", "epoch"] = "step"

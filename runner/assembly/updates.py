@@ -11,11 +11,13 @@ from torch import nn
 
 from runner.assembly import instantiate
 from runner.assembly.blueprint import Config, Part, bind_optimizer
-from runner.assembly.experiment import Experiment, make_policy, make_task
+from runner.assembly.experiment import Components, make_policy, make_task
 from runner.config.checks import Count, read_as, signature
+from runner.config.clock import Clock
 from runner.config.names import builtin_value
 from runner.errors import ConfigError
 from runner.introspection.members import read
+from runner.optim.freezer import Stage
 from runner.optim.lr_multiplier import ParameterGroup, spare_from_decay
 from runner.optim.matching import backbone_regex, check_regex, matching
 from runner.protocols import Policy, PolicyMembers
@@ -51,7 +53,7 @@ class PlannedUpdate:
 
 
 def read_updates(config: Config) -> dict[str, Entry]:
-    """Checked as far as that needs no model."""
+    """The entries of `updates`, checked as far as that is possible without a model."""
     nodes = {name: node for name, node in builtin_value(config, "updates").items() if node is not None}
     entries = {name: read_as(f"updates.{name}", Entry, node) for name, node in nodes.items()}
     for name, entry in entries.items():
@@ -61,27 +63,31 @@ def read_updates(config: Config) -> dict[str, Entry]:
         with _as_params():
             check_regex(key, entry.params)
         if entry.task is not None:
-            instantiate.check(
-                f"{key}.task", entry.task, supplied=instantiate.takes_call_arguments(f"{key}.task", entry.task)
-            )
+            Part(f"{key}.task", entry.task, {}).check_callable()
         if entry.optimizer is not None:
             bind_optimizer(dict(entry.optimizer), f"{key}.optimizer")
     return entries
 
 
-def plan_updates(experiment: Experiment) -> list[PlannedUpdate]:
-    entries = read_updates(experiment.config)
+def plan_updates(
+    components: Components, clock: Clock, policy: Policy, groups: list[ParameterGroup], stages: list[Stage]
+) -> list[PlannedUpdate]:
+    """`policy` and `groups` are the top-level ones, which an update uses unless it has its own."""
+    entries = read_updates(components.config)
     with _as_params():
-        chosen = _choose(entries, experiment.model)
-    updates = [_plan(name, entry, chosen[name], experiment) for name, entry in entries.items()]
+        chosen = _choose(entries, components.model)
+    updates = []
+    for name, entry in entries.items():
+        own = [replace(group, names=[n for n in group.names if n in chosen[name]]) for group in groups]
+        updates.append(_plan(name, entry, components, clock, policy, own))
     if updates:
-        _check_cover(updates, experiment)
+        _check_cover(updates, components.model, stages)
     return updates
 
 
 @contextmanager
 def _as_params() -> Iterator[None]:
-    """What a rule calls its `regex`, an update calls its `params`."""
+    """Reword the errors of `matching`: they name the key `regex`, which in an update is called `params`."""
     try:
         yield
     except ConfigError as error:
@@ -110,40 +116,39 @@ def _matrices(model: nn.Module) -> set[str]:
     return {name for name, p in model.named_parameters() if p.ndim == 2 and id(p) not in tables and name in body}
 
 
-def _plan(name: str, entry: Entry, names: set[str], experiment: Experiment) -> PlannedUpdate:
-    key, blueprint, clock = f"updates.{name}", experiment.blueprint, experiment.clock
+def _plan(
+    name: str, entry: Entry, components: Components, clock: Clock, policy: Policy, groups: list[ParameterGroup]
+) -> PlannedUpdate:
+    key, blueprint, scale = f"updates.{name}", components.blueprint, 1.0
     part = blueprint.optimizer if entry.optimizer is None else Part(f"{key}.optimizer", entry.optimizer, {})
     optimizer = bind_optimizer(part.node, part.key)
     lr = optimizer.keywords.get("lr", getattr(signature(optimizer.func).parameters.get("lr"), "default", None))
     if not isinstance(lr, int | float):
         raise ConfigError(f"{part.key}.lr is missing. Give the rate that the policy is to scale.")
     if entry.lr_policy is not None:
-        policy, scale = make_policy(Part(f"{key}.lr_policy", _completed(key, entry.lr_policy), {}), lr, clock), 1.0
+        policy = make_policy(Part(f"{key}.lr_policy", _with_clock_and_lr(key, entry.lr_policy), {}), lr, clock)
         for concern in read(PolicyMembers, policy).concerns():
             log.warning(f"{key}.{concern}")
-    elif entry.optimizer is None:
-        policy, scale = experiment.policy, 1.0
-    elif blueprint.lr:
-        policy, scale = experiment.policy, lr / blueprint.lr
-    else:
-        raise ConfigError(f"{key}: its rate follows lr_policy as a share of optimizer.lr, which must be above 0.")
-    groups = [replace(group, names=[n for n in group.names if n in names]) for group in experiment.groups]
+    elif entry.optimizer is not None:
+        if not blueprint.lr:
+            raise ConfigError(f"{key}: its rate follows lr_policy as a share of optimizer.lr, which must be above 0.")
+        scale = lr / blueprint.lr
     if entry.optimizer is not None:  # Its own `no_decay` holds, whatever the top-level one is.
-        groups = _rejoined(groups)
-        groups = spare_from_decay(groups, experiment.model) if entry.optimizer.get("no_decay") else groups
-    task = None if entry.task is None else _own_task(Part(f"{key}.task", entry.task, {}), experiment)
+        groups = _without_decay_split(groups)
+        groups = spare_from_decay(groups, components.model) if entry.optimizer.get("no_decay") else groups
+    task = None if entry.task is None else _own_task(Part(f"{key}.task", entry.task, {}), components)
     return PlannedUpdate(name, task, optimizer, part, [g for g in groups if g.names], policy, scale, entry.every)
 
 
-def _completed(key: str, node: Mapping[str, Any]) -> Config:
-    """The options under conf/lr_policy say `clock: auto` and the rate for themselves. Here nobody should have to."""
+def _with_clock_and_lr(key: str, node: Mapping[str, Any]) -> Config:
+    """The options in conf/lr_policy pass `clock` and `lr` as `auto`. An update's own policy gets them unasked."""
     if not isinstance(node.get("_target_"), str):
         return dict(node)
     takes = signature(instantiate.locate(f"{key}.lr_policy._target_", node["_target_"])).parameters
     return {name: "auto" for name in ("clock", "lr") if name in takes} | dict(node)
 
 
-def _rejoined(groups: list[ParameterGroup]) -> list[ParameterGroup]:
+def _without_decay_split(groups: list[ParameterGroup]) -> list[ParameterGroup]:
     whole: dict[str, ParameterGroup] = {}
     for group in groups:
         name = group.name.removesuffix("/no_decay")
@@ -151,19 +156,18 @@ def _rejoined(groups: list[ParameterGroup]) -> list[ParameterGroup]:
     return list(whole.values())
 
 
-def _own_task(part: Part, experiment: Experiment) -> BoundTask:
-    task = make_task(part)
-    task.run = experiment.bound_task.run
-    task.tell(task.members.check_data, experiment.facts)
-    task.tell(task.members.prepare, experiment.model, experiment.facts)
+def _own_task(part: Part, components: Components) -> BoundTask:
+    task = make_task(part, components.bound_task.run)
+    task.tell(task.members.check_data, components.facts)
+    task.tell(task.members.prepare, components.model, components.facts)
     if task.members.folds():
         raise ConfigError(f"{part.key} rescales its targets, which only the top-level task may do. Make it that one.")
     return task
 
 
-def _check_cover(updates: list[PlannedUpdate], experiment: Experiment) -> None:
-    names = [name for name, _ in experiment.model.named_parameters()]
-    trainable = [name for name in names if any(name not in stage.frozen for stage in experiment.stages)]
+def _check_cover(updates: list[PlannedUpdate], model: nn.Module, stages: list[Stage]) -> None:
+    names = [name for name, _ in model.named_parameters()]
+    trainable = [name for name in names if any(name not in stage.frozen for stage in stages)]
     owners: dict[str, list[PlannedUpdate]] = {name: [] for name in names}
     for update in updates:
         for name in update.names:

@@ -1,7 +1,6 @@
 """A plan, drawn in the terminal."""
 
 from runner.assembly.data.class_counts import ClassCounts, class_counts
-from runner.assembly.data.mixing import source_plans
 from runner.assembly.data.sampling import order_for
 from runner.assembly.plan import Plan
 from runner.cli.chart import chart, for_screen, sampled
@@ -31,7 +30,7 @@ def show(plan: Plan, names: bool) -> None:
     section("Steps", f"{length}, with {order_for(experiment, Group()).describe()}")
     if counts := class_counts(experiment):
         section("Classes", table(["class", *counts.sizes], _class_rows(counts, names)))
-    if sources := source_plans(experiment, clock):
+    if sources := plan.sources():
         mixed = [
             (
                 s["name"],

@@ -9,10 +9,11 @@ import torch
 from torch import nn
 
 from runner.assembly import placing, trainer
+from runner.assembly.assemble import scheduled
 from runner.assembly.blueprint import Config, Part, bind_optimizer, read_blueprint
 from runner.assembly.data.facts import Facts
 from runner.assembly.data.sampling import order_data
-from runner.assembly.experiment import Components, Experiment, complete, create, make_dataset, make_policy, scheduled
+from runner.assembly.experiment import Components, Experiment, create, make_dataset, make_policy, prepare_model
 from runner.assembly.preflight import checked
 from runner.assembly.trainer import make_tracker
 from runner.assembly.trials import probe as trials
@@ -21,6 +22,7 @@ from runner.engine.validation.monitor import Monitor
 from runner.engine.validation.named_sets import NamedSets
 from runner.engine.validation.validator import Validator
 from runner.loader.source import Source
+from runner.optim.values import Values
 from runner.parallel.group import Group
 from runner.protocols import Loader, Policy
 from runner.stats.reporter import RunInfo, Tracker
@@ -29,7 +31,7 @@ from runner.tasks.task_module import TaskModule
 
 def build_subject(config: Config, known: Mapping[str, Any], splits: tuple[str, ...]) -> Components:
     components = create(read_blueprint(config), known, sorted(splits))
-    complete(components)
+    prepare_model(components)
     return components
 
 
@@ -37,7 +39,7 @@ def build_experiment(config: Config, known: Mapping[str, Any] | None = None) -> 
     components = build_subject(config, known or {}, ("train", "val"))
     if components.blueprint.augment and not known:
         components.blueprint.augment.check(components.train[0])
-    return scheduled(components, order_data(components))
+    return scheduled(components, *order_data(components), Values())
 
 
 def build_dataset(key: str, node: Any, facts: Facts, *first: Any, model: nn.Module | None = None) -> Any:

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from runner.assembly.blueprint import read_blueprint
-from runner.assembly.experiment import Components, complete, create
+from runner.assembly.experiment import Components, create, prepare_model
 from runner.assembly.first_weights import for_stored_run
 from runner.checkpoint.changes import Changes
 from runner.checkpoint.weights import folded, run_weights
@@ -91,9 +91,9 @@ def rebuilt(
         components = create(read_blueprint(spec.config, spec.objects), record["facts"], splits)
         task, clock = components.bound_task, Clock(record["total_steps"], record["steps_per_epoch"])
         step = record["best"]["step"] if best and record["best"] else record["step"]
-        task.run = Run(components.model, None, clock, group, run.path, step)
-        task.run.values = read_values(builtin_value(spec.config, "schedules"), clock, step - 1)
-        complete(components)
+        values = read_values(builtin_value(spec.config, "schedules"), clock, step - 1)
+        task.run = Run(components.model, None, clock, group, run.path, step, values=values)
+        prepare_model(components)
         try:
             if isinstance(weights, Changes):
                 components.adapter = for_stored_run(components, weights.base).attached

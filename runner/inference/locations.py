@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.assembly.data.image_sets import layout_of
-from runner.assembly.data.splits import BOXES, COCO, CUT, FOLDER, HELD_OUT, MASKS, ROWS, TEXT
+from runner.assembly.data.splits import BOXES, COCO, FOLDER, HELD_OUT, MASKS, ROWS, SPLITTING, TEXT
 from runner.errors import ConfigError
 from runner.inference.box_locations import coco_at, whole_boxes
 
@@ -17,7 +17,7 @@ Node = dict[str, Any]
 
 def location(node: Node) -> Path | None:
     """What a built-in reader of users' files reads."""
-    if node.get("_target_") not in CUT:
+    if node.get("_target_") not in SPLITTING:
         return None
     place = node.get("val_path") if node.get("split") == "val" else None
     return Path(place or node.get("path") or node["root"]).expanduser().resolve()

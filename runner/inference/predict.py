@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from runner.assembly.data.splits import target_of
+from runner.assembly.data.splits import TEXT_TABLE
 from runner.assembly.experiment import Components, make_dataset
 from runner.assembly.placing import pass_size
 from runner.config.checks import read_as
@@ -24,7 +24,6 @@ from runner.system.devices import to_device
 from runner.tasks.language_model import LanguageModel
 
 Inputs = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Dataset | torch.Tensor
-_TEXT_TABLE = "runner.data.text.text_table.TextTable"
 
 
 def predict(
@@ -68,7 +67,7 @@ def predict(
             )
         if sampling:
             raise ConfigError(f"predict: {min(sampling)} is for runner's own generation of text. Leave it out.")
-        if names is not None and target_of(components.blueprint.data["train"]) == _TEXT_TABLE:
+        if names is not None and components.blueprint.data["train"].target == TEXT_TABLE:
             from runner.inference.texts import ToClassify
 
             dataset = ToClassify(components, *_paths_and_texts(here, names, typed, field), field)
@@ -134,8 +133,7 @@ def _applied(
     components: Components, device: torch.device, dataset: Dataset, members: InputMembers, size: int
 ) -> list[Row]:
     task, model = components.bound_task, components.model.to(device)
-    if isinstance(components.task, torch.nn.Module):
-        components.task.to(device)
+    task.to(device)
     assert task.members.predict
     order = Order(len(dataset), size, shuffle=False)
     source, apply = Source(dataset, order, members.collate), task.with_run(task.members.predict)

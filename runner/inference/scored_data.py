@@ -13,7 +13,7 @@ from runner.assembly.blueprint import Blueprint, Part
 from runner.assembly.data.facts import Facts
 from runner.assembly.data.fingerprints import fingerprint
 from runner.assembly.data.image_sets import with_layout
-from runner.assembly.data.splits import BOXES, CUT, FOLDER, HELD_OUT, MASKS, ROWS, FoldPart, split_parts, target_of
+from runner.assembly.data.splits import BOXES, FOLDER, HELD_OUT, MASKS, ROWS, SPLITTING, FoldPart, split_parts
 from runner.assembly.experiment import Components, make_dataset
 from runner.config.names import builtin_value
 from runner.errors import ConfigError
@@ -136,9 +136,9 @@ class ScoredData:
         if self.split != "test" or "test" in parts:
             return parts.get(self.split)
         val = next((part for split, part in parts.items() if split.startswith("val.")), _plain_val(blueprint))
-        if val and target_of(val) in BOXES:
+        if val and val.target in BOXES:
             return replace(val, node=as_test(val.node))
-        has_splits = val and target_of(val) in (FOLDER, MASKS)
+        has_splits = val and val.target in (FOLDER, MASKS)
         return replace(val, node=val.node | {"split": "test"}) if val and has_splits else None
 
     def _make(self, part: Part, node: Node) -> Dataset:
@@ -165,7 +165,7 @@ class ScoredData:
         return self.split in self._known and self._known[self.split]["source"] is None
 
     def _with_own_split(self, node: Node, before: Node) -> Node:
-        if node.get("_target_") not in (*CUT, HELD_OUT) or node["_target_"] != before.get("_target_"):
+        if node.get("_target_") not in (*SPLITTING, HELD_OUT) or node["_target_"] != before.get("_target_"):
             return node
         if node.get("val_share") != before.get("val_share"):
             raise ConfigError(
@@ -187,7 +187,7 @@ class ScoredData:
 
     def _elsewhere(self, part: Part, node: Node, before: Node) -> Node:
         everything = whole(node)
-        if everything == node or node["_target_"] not in CUT or node["_target_"] != before.get("_target_"):
+        if everything == node or node["_target_"] not in SPLITTING or node["_target_"] != before.get("_target_"):
             return everything
         if before.get("val_path") or node.get("side", node["split"]) not in (
             "val",

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, cast
 
+import torch
 from torch import Tensor, nn
 
 from runner.errors import ConfigError
@@ -21,14 +22,14 @@ T = TypeVar("T")
 
 
 class BoundTask:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, run: "Run | None" = None, adds_means: bool = False) -> None:
         self.source = task
         self.members = read(TaskMembers, task)
         self.wants_run = asks_for_run(task)
         self.released = False
-        self.adds_means = False  # of the task's own losses, to what its evaluator gives
+        self.adds_means = adds_means  # whether validation adds the task's mean losses to its evaluator's metrics
         self.metrics: Metrics | None = None  # the config's, which each validation copies
-        self.run: Run | None = None  # set once there is a model
+        self.run = run  # The top-level task is made before the model, and so gets its run later.
         self.call: Callable[[nn.Module, Any], Output] = self.with_run(task) if self.wants_run else task.__call__
 
     def __call__(self, model: nn.Module, batch: Any) -> Output:
@@ -39,6 +40,10 @@ class BoundTask:
         if hook:
             self.with_run(hook)(*arguments)
             self.members = read(TaskMembers, self.source)
+
+    def to(self, device: torch.device) -> None:
+        if isinstance(self.source, nn.Module):
+            self.source.to(device)
 
     def release(self, model: nn.Module) -> None:
         """Undo `prepare`, once, so that the model stands alone and can be prepared again."""

@@ -10,7 +10,7 @@ from torch.utils.data import ConcatDataset, Subset, TensorDataset, WeightedRando
 import runner
 from runner.assembly.blueprint import read_blueprint
 from runner.assembly.data.facts import Facts
-from runner.assembly.data.sampling import order_data, order_for
+from runner.assembly.data.sampling import order_data
 from runner.assembly.experiment import Components
 from runner.cli import main
 from runner.config.compose import composer, make_spec
@@ -23,7 +23,6 @@ from runner.loader.multi_epoch import MultiEpoch
 from runner.loader.order import Order
 from runner.loader.per_sample import labels, numbers
 from runner.loader.source import Source
-from runner.parallel.group import Group
 from runner.system.devices import CPU
 from tests.support.runs import EVERYTHING, TINY, assert_close, assert_same_run, record, rows, weights
 from tests.support.samplers import Numbered, rare_digits
@@ -45,7 +44,7 @@ def compose(*overrides):
 def order_of(dataset, *overrides):
     blueprint = read_blueprint(compose("loader.batch_size=8", "trainer.epochs=4", *overrides).config)
     components = Components(blueprint.config, blueprint.settings, print, None, Facts({}), dataset, None, None)
-    clock, order = order_data(components), order_for(components, Group())
+    order, clock = order_data(components)
     assert clock.total_steps == 4 * order.steps_per_epoch
     return order
 

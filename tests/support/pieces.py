@@ -5,12 +5,12 @@ import torch
 from torch import nn
 from torch.distributed.fsdp import FSDPModule
 
-from runner.assembly.sharding import layers, pieces
+from runner.assembly.sharding import deferred, layers
 from runner.models.gpt import GPT
 from runner.tensors.deferred import tensor
 from tests.support.parts import Net
 
-LIMITS = ((tensor, "LARGE", 64), (pieces, "SMALL", 0), (layers, "LARGE", 64))
+LIMITS = ((tensor, "LARGE", 64), (deferred, "SMALL", 0), (layers, "LARGE", 64))
 
 
 class Awkward(nn.Module):

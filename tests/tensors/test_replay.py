@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from runner.assembly.sharding.pieces import build_in_pieces, report
+from runner.assembly.sharding.deferred import build_deferred, report
 from runner.checkpoint.init_from import initialise
 from runner.models.gpt import GPT
 from runner.system.seeding import seed_everything
@@ -28,7 +28,7 @@ def both(make):
         return make()
 
     whole, state = seeded(), torch.get_rng_state()
-    model = build_in_pieces(seeded)
+    model = build_deferred(seeded)
     assert torch.equal(torch.get_rng_state(), state)
     return whole, model
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import torch
 from torch.utils.data import IterableDataset, TensorDataset
@@ -20,6 +20,11 @@ _DERIVED = ("input_shape", "num_classes", "num_outputs")
 ENCODING = ("classes", "columns", "alphabet", "vocab_size")  # what the model's inputs and outputs stand for
 
 
+def is_stream(dataset: object) -> "TypeGuard[Stream]":
+    """`make_dataset` wraps each IterableDataset in a `Stream`, whose module is imported only then."""
+    return isinstance(dataset, IterableDataset)
+
+
 class Facts(Mapping[str, Any]):
     """A data set states facts in a `facts()` method; sizes that it does not state are measured from it.
 
@@ -33,8 +38,7 @@ class Facts(Mapping[str, Any]):
         self.data_may_differ = False  # The user has accepted a change. The model keeps the facts it was built from.
 
     def learn_from(self, train: Any) -> None:
-        stream = cast("Stream", train) if isinstance(train, IterableDataset) else None
-        self.train, samples = (stream.opening, stream.length) if stream else (train, len(train))
+        self.train, samples = (train.opening, train.length) if is_stream(train) else (train, len(train))
         self.members = read(DatasetMembers, train)
         stated = self.members.facts() if callable(self.members.facts) else {}
         try:

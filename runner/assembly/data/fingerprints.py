@@ -1,16 +1,16 @@
-"""Knowing a run's data again: each split's fingerprint, and what a resume does when one has changed."""
+"""A fingerprint for each split of a run's data, and what a resume does when one has changed."""
 
 import logging
 import random
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, cast
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import IterableDataset, Subset
+from torch.utils.data import Subset
 
 from runner.assembly.blueprint import Part
-from runner.assembly.data.facts import ENCODING, Facts
+from runner.assembly.data.facts import ENCODING, Facts, is_stream
 from runner.assembly.data.sampled_items import items_digest
 from runner.assembly.experiment import make_dataset
 from runner.assembly.instantiate import locate
@@ -25,17 +25,16 @@ from runner.loader.per_sample import as_array
 from runner.protocols import Dataset, DatasetMembers
 from runner.store.record import DataChange, DataRecord, Fingerprint
 
-if TYPE_CHECKING:
-    from runner.loader.iterable.stream import Stream
-
 log = logging.getLogger(__name__)
 
 
 def fingerprint(dataset: Dataset, is_seeded: bool = False) -> Fingerprint:
     """`is_seeded`: making the data set drew random numbers, so its items may depend on the seed."""
     source: str | None
-    if isinstance(dataset, IterableDataset):
-        return _of_stream(cast("Stream", dataset), is_seeded)
+    if is_stream(dataset):  # Only its first samples count. A resume checks the others as it reads them again.
+        items = digest(dataset.length, None if dataset.repeats is False else tuple(dataset.head))
+        source = None if is_seeded or dataset.repeats is False else items
+        return {"samples": dataset.length, "items": items, "source": source, "is_cut": False, "sampled": True}
     if isinstance(dataset, View):
         whole = fingerprint(dataset.whole, is_seeded)
         return {**whole, "samples": len(dataset), "items": digest(whole["items"], dataset.indices), "is_cut": True}
@@ -51,23 +50,16 @@ def fingerprint(dataset: Dataset, is_seeded: bool = False) -> Fingerprint:
     return {"samples": len(dataset), "items": items, "source": known, "is_cut": False, "sampled": True}
 
 
-def _of_stream(stream: "Stream", is_seeded: bool) -> Fingerprint:
-    """Of its first samples. A resume holds those that it reads again against the checkpoint."""
-    items = digest(stream.length, None if stream.repeats is False else tuple(stream.head))
-    source = None if is_seeded or stream.repeats is False else items
-    return {"samples": stream.length, "items": items, "source": source, "is_cut": False, "sampled": True}
-
-
 @dataclass
 class DataCheck:
-    """Makes a run's data sets, and holds each against the one that the run had."""
+    """Makes a run's data sets, and compares each with the fingerprint that the run has stored."""
 
     before: DataRecord | None = None  # None for a new run, and for one from before fingerprints
     accept: bool = False
-    step: int = 0  # at which the run is taken up
+    step: int = 0  # at which this process starts
     splits: dict[str, Fingerprint] = field(default_factory=dict)
     changed: list[DataChange] = field(default_factory=list)
-    is_stream: bool = False  # the training data, which then goes on by its place and not by the step
+    is_stream: bool = False  # whether the training data is a stream, whose position does not follow from the step
 
     def bears_on(self, metric: str) -> bool:
         """Whether the validation set that `metric` is measured on has changed, so that its best is of other data."""
@@ -84,7 +76,7 @@ class DataCheck:
         dataset = make_dataset(part, facts)
         is_fold = split == "val" and isinstance(dataset, View)  # It was made with the training set.
         is_seeded = self.splits["train"]["source"] is None if is_fold else _random_state() != state
-        self.is_stream = self.is_stream or (split == "train" and isinstance(dataset, IterableDataset))
+        self.is_stream = self.is_stream or (split == "train" and is_stream(dataset))
         now = self.splits[split] = fingerprint(dataset, is_seeded)
         old = self.before["splits"].get(split) if self.before else None
         if old and (old["items"], old["samples"]) != (now["items"], now["samples"]):
@@ -92,7 +84,7 @@ class DataCheck:
         elif not old and split == "train" and facts.known.get("train_samples", now["samples"]) != now["samples"]:
             self._differs(split, facts.known["train_samples"], now)
         elif not self.before and split == "train" and self.accept and "train_samples" in facts.known:
-            # With nothing to hold it against, the user's word is the record.
+            # There is no fingerprint to compare with, so --accept-data itself counts as a change.
             self.changed.append({"step": self.step, "split": split, "samples": [now["samples"]] * 2, "accepted": True})
         return dataset
 
@@ -162,7 +154,7 @@ def _encoded_as_before(part: Part, facts: Facts) -> Part:
     if part.is_given or not part.name.startswith("runner.data."):
         return part
     takes = signature(locate(part.key, part.name)).parameters
-    return replace(part, node=part.node | {name: "auto" for name in ENCODING if name in takes and name in facts})
+    return part.with_arguments(**{name: "auto" for name in ENCODING if name in takes and name in facts})
 
 
 def _random_state() -> str:

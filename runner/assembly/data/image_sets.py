@@ -1,8 +1,7 @@
-"""Internal: what a run adds to the image folder's reader: its newer keys, its test set and checks of its classes."""
+"""What assembly adds to `ImageFolder`: the `data.*` keys of its layout, its test set, and checks of its classes."""
 
 import logging
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +18,12 @@ _SAMPLED = 16  # images
 
 
 def with_layout(config: Config, part: Part) -> Part:
-    """The keys hold for each reader of the training set's folder."""
-    train = config["data"].get("train")
-    if _is_folder(part.node) and (cache := builtin_value(config, "data.cache")) != "auto":
-        part = replace(part, node=part.node | {"cache": cache})
-    if not (_is_folder(part.node) and _is_folder(train) and part.node.get("root") == train.get("root")):
+    """Pass data.cache to any `ImageFolder`, and the layout keys to those that read the training set's folder."""
+    if part.target != FOLDER:
         return part
-    return replace(part, node=part.node | _given(config))
+    train = config["data"].get("train")
+    is_same = isinstance(train, dict) and train.get("_target_") == FOLDER and part.node.get("root") == train.get("root")
+    return part.with_arguments(**_given(config, ("cache", *LAYOUT) if is_same else ("cache",)))
 
 
 def layout_of(node: Config) -> dict[str, Any]:
@@ -33,8 +31,8 @@ def layout_of(node: Config) -> dict[str, Any]:
 
 
 def check_layout(config: Config, train: Part, facts: Facts) -> None:
-    """Before any set is made, and so before a stored run's data would be called changed."""
-    if not _is_folder(train.node):
+    """Refuse a stored run that misread its folders. Call this first, or its data would be reported as changed."""
+    if train.target != FOLDER:
         for name in _given(config, (*LAYOUT, "cache")):
             log.warning(f"data.{name} has no effect: it is for data=image_folder.")
         return
@@ -60,7 +58,7 @@ def check_layout(config: Config, train: Part, facts: Facts) -> None:
 
 def check_classes(train: Part, facts: Facts) -> None:
     """A task that makes no use of classes, as a generator's, may have just one."""
-    if not _is_folder(train.node) or len(facts["classes"]) > 1:
+    if train.target != FOLDER or len(facts["classes"]) > 1:
         return
     from runner.data.images.folder import one_class_advice
 
@@ -72,7 +70,7 @@ def check_classes(train: Part, facts: Facts) -> None:
 
 
 def say_how_images_are_read(train: Part, dataset: Any) -> None:
-    if not _is_folder(train.node):
+    if train.target != FOLDER:
         return
     from runner.data.folds import View
     from runner.data.images.reading import opened_image
@@ -92,9 +90,9 @@ def say_how_images_are_read(train: Part, dataset: Any) -> None:
                 return
 
 
-def held_back(train: Part) -> dict[str, Part]:
+def folder_test_set(train: Part) -> dict[str, Part]:
     """The test set that lies beside the training images, if there is one."""
-    if not _is_folder(train.node) or not (root := Path(train.node["root"]).expanduser()).is_dir():
+    if train.target != FOLDER or not (root := Path(train.node["root"]).expanduser()).is_dir():
         return {}
     from runner.data.images.folder import has_test_split
 
@@ -102,10 +100,6 @@ def held_back(train: Part) -> dict[str, Part]:
     return {"test": Part("data.test", train.node | plain, {})} if has_test_split(root, **layout_of(train.node)) else {}
 
 
-def _is_folder(node: object) -> bool:
-    return isinstance(node, dict) and node.get("_target_") == FOLDER
-
-
-def _given(config: Config, names: tuple[str, ...] = LAYOUT) -> dict[str, Any]:
+def _given(config: Config, names: tuple[str, ...]) -> dict[str, Any]:
     values = {name: builtin_value(config, f"data.{name}") for name in names}
     return {name: value for name, value in values.items() if value != NAMES[f"data.{name}"].default}

@@ -1,7 +1,7 @@
-"""What a stream changes in building a run: its clock, its checks and its loaders. Imported only for one."""
+"""The clock, the checks and the loaders of a stream (an IterableDataset). Imported only if a run has one."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from runner.assembly.data.length import clock_for
 from runner.assembly.experiment import Components, make_clock
@@ -21,7 +21,7 @@ _LOADERS = ("runner.loader.choose.choose", "runner.loader.multi_epoch.MultiEpoch
 
 @dataclass(frozen=True)
 class NoEpochs(Clock):
-    """Where a number is needed the whole run is one epoch, but nothing may be given in epochs."""
+    """The clock of a stream with no length. The whole run is one epoch, and no setting may be given in epochs."""
 
     def require_epochs(self, what: str) -> None:
         raise ConfigError(
@@ -45,8 +45,8 @@ class StreamOrder(Order):
         return f"batches of {self.batch_size} from a stream with no length, so the whole run counts as one epoch"
 
 
-def stream_clock(components: Components) -> Clock:
-    """Give `components` its order, and return the run's clock."""
+def order_stream(components: Components) -> tuple[Order, Clock]:
+    """The order of a training stream, and the run's length."""
     stream: Stream = components.train
     settings, loader, trainer = components.settings, components.settings.loader, components.settings.trainer
     if components.blueprint.sampler:
@@ -56,9 +56,7 @@ def stream_clock(components: Components) -> Clock:
         )
     _check_loader(components, stream)
     size, has_length = stream.length or loader.batch_size, stream.length is not None
-    components.order = StreamOrder(
-        size, loader.batch_size, settings.seed, False, loader.drop_last, has_length=has_length
-    )
+    order = StreamOrder(size, loader.batch_size, settings.seed, False, loader.drop_last, has_length=has_length)
     if has_length:
         clock = make_clock(settings, size, stream)
     elif trainer.max_tokens and stream.tokens_per_sample and not loader.drop_last:
@@ -72,12 +70,12 @@ def stream_clock(components: Components) -> Clock:
             "no epochs. Set it, or give the data set a __len__ (and __getitem__, if it can be read by index)."
         )
     else:
-        steps = clock_for(settings, components.order, stream).total_steps
+        steps = clock_for(settings, order, stream).total_steps
         clock = NoEpochs(steps, steps)
         if loader.drop_last:
             make_clock(settings, stream.count(size, settings.seed).offset, stream)  # It refuses too few.
     _announce(components, stream)
-    return clock
+    return order, clock
 
 
 def require_one_stream(stream: Stream, group: Group) -> None:
@@ -138,7 +136,7 @@ def _check_loader(components: Components, stream: Stream) -> None:
 
 def _loader(components: Components, source: StreamSource, group: Group) -> StreamLoader:
     part, workers = components.blueprint.loader, components.settings.loader.num_workers
-    part = replace(part, node=part.node | {"_target_": f"{StreamLoader.__module__}.{StreamLoader.__name__}"})
+    part = part.with_arguments(_target_=f"{StreamLoader.__module__}.{StreamLoader.__name__}")
     loader: StreamLoader = part.make({}, source, group.device, None if workers == "auto" else workers)
     loader.group = group
     return loader

@@ -24,7 +24,7 @@ def clock_for(settings: Settings, order: Order, dataset: object = None) -> Clock
             "trainer.max_tokens needs batches of a known number of tokens, as data=corpus and data=text have. "
             "Use trainer.max_steps, or give your data set `tokens_per_sample` and batches of one size."
         )
-    epochs, rest = divmod(math.ceil(trainer.max_tokens / width), _samples_to(order, per_epoch - 1))
+    epochs, rest = divmod(math.ceil(trainer.max_tokens / width), _samples_per_epoch(order))
     steps = epochs * per_epoch + math.ceil(rest / order.batch_size)
     if trainer.max_steps and trainer.max_steps != steps:
         held, other = ("max_tokens", "max_steps") if steps < trainer.max_steps else ("max_steps", "max_tokens")
@@ -36,21 +36,20 @@ def clock_for(settings: Settings, order: Order, dataset: object = None) -> Clock
 
 
 def token_counter(order: Order, dataset: object) -> Callable[[int], tuple[int, int]] | None:
-    """From a step, the tokens up to its end and those in a full batch. None where they are not known."""
+    """A function from a step to the tokens so far and the tokens in a full batch. None if these are unknown."""
     width = read(DatasetMembers, dataset).tokens_per_sample
     if not width or not order.fixed_batch_size:
         return None
-    per_epoch = _samples_to(order, order.steps_per_epoch - 1)
+    per_epoch = _samples_per_epoch(order)
 
     def count(step: int) -> tuple[int, int]:
         epochs, position = divmod(step, order.steps_per_epoch)
-        return (
-            epochs * per_epoch + min((position + 1) * order.batch_size, per_epoch)
-        ) * width, order.batch_size * width
+        samples = epochs * per_epoch + min((position + 1) * order.batch_size, per_epoch)
+        return samples * width, order.batch_size * width
 
     return count
 
 
-def _samples_to(order: Order, step: int) -> int:
-    _, start, samples, _ = order.locate(step)
+def _samples_per_epoch(order: Order) -> int:
+    _, start, samples, _ = order.locate(order.steps_per_epoch - 1)
     return start + samples

@@ -61,8 +61,8 @@ class _Weights:
         return weights
 
 
-def order_mixture(components: Components, sources: Sequence[MixedSource], step: int) -> Clock:
-    """Give `components` its order for a process that takes the run up at `step`, and return the run's clock."""
+def order_mixture(components: Components, sources: Sequence[MixedSource], step: int) -> tuple[Order, Clock]:
+    """The order of a corpus for a process that starts at `step`, and the run's length."""
     settings, batch = components.settings, components.settings.loader.batch_size
     if components.blueprint.sampler:
         raise ConfigError("sampler: the weights of data.sources decide the order of a corpus. Use sampler=shuffle.")
@@ -76,19 +76,19 @@ def order_mixture(components: Components, sources: Sequence[MixedSource], step: 
     components.facts.known[_FACT] = periods
     at, by_name = _Weights(periods, clock.total_steps - 1), {source.name: source for source in sources}
     mixture, present = Mixture(at, len(at.names), batch), [by_name.get(name) for name in at.names]
-    components.order = MixedOrder(size, batch, settings.seed, settings.loader.shuffle, mixture=mixture, sources=present)
-    for row in source_plans(components, clock):
+    order = MixedOrder(size, batch, settings.seed, settings.loader.shuffle, mixture=mixture, sources=present)
+    for row in source_plans(order, components.train, clock):
         log.info(
             f"data.sources.{row['name']}: {row['tokens']:,} tokens in {row['documents']:,} documents, and "
             f"{row['held_out']:,} more held out; {row['share']:.1%} of the run, in {row['repeats']:.3g} passes."
         )
-    return clock
+    return order, clock
 
 
-def source_plans(components: Components, clock: Clock) -> list[SourcePlan]:
-    if not isinstance(order := components.order, MixedOrder):
+def source_plans(order: Order | None, corpus: Any, clock: Clock) -> list[SourcePlan]:
+    if not isinstance(order, MixedOrder):
         return []
-    drawn, context = order.mixture.drawn_before(clock.total_steps).tolist(), components.train.tokens_per_sample
+    drawn, context = order.mixture.drawn_before(clock.total_steps).tolist(), corpus.tokens_per_sample
     return [
         {
             "name": source.name,
@@ -96,8 +96,9 @@ def source_plans(components: Components, clock: Clock) -> list[SourcePlan]:
             "held_out": source.held_out,
             "tokens": source.tokens,
             "trained": count * context,
+            "share": count / sum(drawn),
+            "repeats": count / source.size,
         }
-        | {"share": count / sum(drawn), "repeats": count / source.size}  # type: ignore[misc]
         for source, count in zip(order.sources, drawn, strict=True)
         if source
     ]

@@ -17,7 +17,7 @@ ITEMS = 8
 
 
 def items_digest(dataset: Dataset) -> str:
-    """Each item is read twice under one fixed seed. Fields that still differ are random beyond reach, and left out."""
+    """Each item is read twice with the same seed. Fields that still differ cannot be seeded, and are left out."""
     generators = own_generators(dataset)
     with random_state_kept(torch.device("cpu")):
         first, second = (_fields(dataset, generators) for _ in range(2))

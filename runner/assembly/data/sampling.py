@@ -13,7 +13,7 @@ from torch.utils.data import ConcatDataset, IterableDataset, Subset, WeightedRan
 from runner.assembly import instantiate
 from runner.assembly.blueprint import Auto, Part
 from runner.assembly.data.length import clock_for
-from runner.assembly.experiment import Components, make_clock
+from runner.assembly.experiment import Components, Experiment, make_clock
 from runner.config.clock import Clock
 from runner.config.names import builtin_value
 from runner.config.tree import flatten
@@ -35,13 +35,13 @@ _DATASET = ("dataset", "data_source")  # the second is torch's name for it
 _CHECKED_AHEAD = 2_000_000  # draws; epochs beyond them are checked when they come
 
 
-def order_data(components: Components, step: int = 0) -> Clock:
-    """Give `components` its order, for a process that takes the run up at `step`, and return the run's clock."""
+def order_data(components: Components, step: int = 0) -> tuple[Order, Clock]:
+    """The order of the training samples for a process that starts at `step`, and the run's length."""
     settings, part = components.settings, components.blueprint.sampler
     if isinstance(components.train, IterableDataset):
-        from runner.assembly.data.iterable import stream_clock
+        from runner.assembly.data.iterable import order_stream
 
-        return stream_clock(components)
+        return order_stream(components)
     members = read(DatasetMembers, components.train)
     if members.mixed_sources:
         from runner.assembly.data.mixing import order_mixture
@@ -49,8 +49,7 @@ def order_data(components: Components, step: int = 0) -> Clock:
         return order_mixture(components, members.mixed_sources(), step)
     if part is None and members.own_order:
         clock = make_clock(settings, len(components.train), components.train)
-        components.order = members.own_order(_plain(components))
-        return clock
+        return members.own_order(_plain(components)), clock
     if settings.loader.shuffle and (name := _with_own_order(components.train)):
         cause = "the sampler" if part else "data.folds" if isinstance(components.train, View) else "what wraps it"
         log.warning(
@@ -58,7 +57,7 @@ def order_data(components: Components, step: int = 0) -> Clock:
             "of that. Samples are read at random, which is slow on large data, and the order takes memory for each."
         )
     if part is None:
-        return make_clock(settings, len(components.train), components.train)
+        return _plain(components), make_clock(settings, len(components.train), components.train)
     from runner.loader.sampled import SampledOrder
 
     epochs, loader = _epochs(components, part), settings.loader
@@ -69,21 +68,21 @@ def order_data(components: Components, step: int = 0) -> Clock:
             "Set it to false, or give the sampler `drop_last: auto` and an attribute of that name."
         )
     usual = mode(np.diff(first.bounds).tolist()) if first.is_batched else loader.batch_size
-    components.order = order = SampledOrder(len(components.train), usual, settings.seed, epochs=epochs)
+    order = SampledOrder(len(components.train), usual, settings.seed, epochs=epochs)
     clock = clock_for(settings, order, components.train)
     for number in range(1, min(clock.epochs, 2 + _CHECKED_AHEAD // len(first.indices))):
         order.epoch(number)
-    _hold_against_the_start(components, digest(first.indices, np.asarray(first.bounds)))
+    _require_same_order(components, digest(first.indices, np.asarray(first.bounds)))
     own_size = order.fixed_batch_size != loader.batch_size
     note = " These take the place of loader.batch_size in training." if own_size else ""
     log.info(f"sampler: an epoch has {order.describe()}.{note}")
-    return clock
+    return order, clock
 
 
-def order_for(components: Components, group: Group) -> Order:
+def order_for(experiment: Experiment, group: Group) -> Order:
     """This rank's view of the order."""
-    order = components.order or _plain(components)
-    trainer = components.settings.trainer
+    order = experiment.order or _plain(experiment)
+    trainer = experiment.settings.trainer
     return replace(order, rank=group.rank, ranks=group.size, accumulate=trainer.passes, slices=trainer.slices)
 
 
@@ -165,7 +164,7 @@ def _build(key: str, node: dict[str, Any], auto: Auto) -> Any:
     return instantiate.build(key, node, ChainMap(inner, outer))
 
 
-def _hold_against_the_start(components: Components, order: str) -> None:
+def _require_same_order(components: Components, order: str) -> None:
     facts, name = components.facts, _fact(components)
     if facts.known.get(name, order) != order and not facts.data_may_differ:
         raise ConfigError(

@@ -8,7 +8,7 @@ from typing import Any
 
 from runner.assembly.blueprint import Auto, Blueprint, Config, Part
 from runner.assembly.data.facts import Facts
-from runner.assembly.data.image_sets import FOLDER, check_classes, check_layout, held_back, with_layout
+from runner.assembly.data.image_sets import FOLDER, check_classes, check_layout, folder_test_set, with_layout
 from runner.config.names import builtin_value
 from runner.config.python_objects import GIVEN
 from runner.config.tree import under
@@ -22,14 +22,14 @@ VOC, COCO, YOLO = "runner.data.detection.voc.VOC", "runner.data.detection.coco.C
 BOXES = (VOC, COCO, YOLO, "runner.data.detection.labelme.Labelme")
 TEXT_TABLE = "runner.data.text.text_table.TextTable"
 ROWS = (TABLE, TEXT_TABLE, "runner.data.text.instructions.Instructions")  # These read `path`, or `val_path`.
-CUT = (FOLDER, *ROWS, TEXT, MASKS, *BOXES)  # These may cut one collection into training and validation.
+SPLITTING = (FOLDER, *ROWS, TEXT, MASKS, *BOXES)  # These can split one collection into training and validation.
 CORPUS, HELD_OUT = "runner.data.text.corpus.Corpus", "runner.data.text.corpus.HeldOut"
 _AS_TRAINED = {"columns": "auto", "classes": "auto"}
 
 
 @dataclass(frozen=True)
 class FoldPart(Part):
-    """One side of a fold, as its key says. The node is that of all the training data."""
+    """The training or the validation part of a cross-validation fold. Its node makes all of the training data."""
 
     folds: int
     fold: int
@@ -68,12 +68,11 @@ def split_parts(blueprint: Blueprint) -> dict[str, Part]:
     train = with_layout(config, train)
     vals, tests = ({split: with_layout(config, part) for split, part in parts.items()} for parts in (vals, tests))
     if share := builtin_value(config, "data.test_share"):
-        vals = {
-            split: _with(part, test_share=share) if _reads_same_table(part, train) else part
-            for split, part in vals.items()
-        }
+        for split, part in vals.items():
+            if part.target == TABLE and part.node.get("path") == train.node.get("path"):
+                vals[split] = part.with_arguments(test_share=share)
     if (chosen := chosen_fold(config)) is not None:
-        train, vals = _folded(train, vals, *chosen)
+        train, vals = _with_fold(train, vals, *chosen)
     return {"train": train, **vals, **tests}
 
 
@@ -103,7 +102,7 @@ def make_sets(
     parts, sets = split_parts(blueprint), {}
     check_layout(blueprint.config, parts["train"], facts)
     if "test" in wanted and "test" not in parts and blueprint.config["data"].get("score_test"):
-        parts |= held_back(with_layout(blueprint.config, blueprint.data["train"]))
+        parts |= folder_test_set(with_layout(blueprint.config, blueprint.data["train"]))
     for split, part in parts.items():
         if under(split, *wanted):
             sets[split] = make(part, facts)
@@ -121,32 +120,17 @@ def named_sets(sets: dict[str, Dataset]) -> dict[str, Dataset]:
     return {split.removeprefix("val."): dataset for split, dataset in sets.items() if split.startswith("val.")}
 
 
-def target_of(part: Part) -> str | None:
-    return part.node.get("_target_") if isinstance(part.node, dict) else None
-
-
-def _with(part: Part, **arguments: object) -> Part:
-    return replace(part, node=part.node | arguments)
-
-
 def _named(val: Part) -> dict[str, Part]:
     node = val.node
-    if target_of(val) == HELD_OUT and "source" not in node and isinstance(sources := node.get("sources"), dict):
+    if val.target == HELD_OUT and "source" not in node and isinstance(sources := node.get("sources"), dict):
         node = {name: node | {"source": name} for name, entry in sources.items() if entry is not None}
         if not node:
             return {}  # The training set says what is missing.
-    is_map = (
-        isinstance(node, dict) and node and all(entry is None or isinstance(entry, dict) for entry in node.values())
-    )
-    if not is_map:
+    if not (isinstance(node, dict) and node and all(isinstance(entry, dict | None) for entry in node.values())):
         return {"val": val}
     if odd := [name for name in node if not (isinstance(name, str) and re.fullmatch(r"[\w-]+", name))]:
         raise ConfigError(f"data.val: {odd[0]!r} cannot name a set. Use text of letters, digits, _ and -.")
     return {f"val.{k}": Part(f"data.val.{k}", entry, val.objects) for k, entry in node.items() if entry is not None}
-
-
-def _reads_same_table(part: Part, train: Part) -> bool:
-    return target_of(part) == TABLE and part.node.get("path") == train.node.get("path")
 
 
 def _with_test(config: Config, train: Part, test: Part | None) -> tuple[Part, dict[str, Part]]:
@@ -156,28 +140,27 @@ def _with_test(config: Config, train: Part, test: Part | None) -> tuple[Part, di
         raise ConfigError(f"{keys[0]} and {keys[1]} both give the test set. Set one to null.")
     if not (path or share):
         return train, {"test": test} if test else {}
-    if target_of(train) != TABLE:
+    if train.target != TABLE:
         raise ConfigError(f"{keys[0]} is for tables (data=csv). For other data, give data.test a `_target_` node.")
-    train = _with(train, test_share=share) if share else train
+    train = train.with_arguments(test_share=share) if share else train
     where = {"split": "test"} if share else {"split": "all", "path": path}
     return train, {"test": Part("data.test", train.node | _AS_TRAINED | where | {"val_path": None}, {})}
 
 
-def _folded(train: Part, vals: dict[str, Part], folds: int, fold: int) -> tuple[Part, dict[str, Part]]:
-    if target_of(train) == CORPUS:
+def _with_fold(train: Part, vals: dict[str, Part], folds: int, fold: int) -> tuple[Part, dict[str, Part]]:
+    if train.target == CORPUS:
         raise ConfigError("data.folds would cut documents in two. A corpus validates on data.val_share of them.")
     if any(split != "val" or part.is_given for split, part in vals.items()):
         given = "named sets" if "val" not in vals else f"val= ({vals['val'].node[GIVEN]})"
         raise ConfigError(f"data.folds validates on a fold of data.train, so {given} would be ignored. Leave one out.")
-    kind = target_of(train)
-    if kind in CUT:  # No share is held out beside the fold, so the seed has no say.
-        train = _with(train, val_share=0, **({} if kind == TEXT else {"seed": 0}))
-    if kind in ROWS and kind != TABLE and train.node.get("val_path"):
-        raise ConfigError("data.val_path would be ignored: data.folds validates on a fold. Leave one out.")
+    kind = train.target
+    if kind in SPLITTING:  # No share is held out beside the fold, so the seed has no say.
+        train = train.with_arguments(val_share=0, **({} if kind == TEXT else {"seed": 0}))
+    if kind in ROWS and train.node.get("val_path"):
+        fix = "Give it as data.test_path." if kind == TABLE else "Leave one out."
+        raise ConfigError(f"data.val_path would be ignored: data.folds validates on a fold. {fix}")
     if kind != TABLE:
         rest = FoldPart(train.key, train.node, train.objects, folds, fold)
         return rest, {"val": replace(rest, key="data.val")}
-    if train.node.get("val_path"):
-        raise ConfigError("data.val_path would be ignored: data.folds validates on a fold. Give it as data.test_path.")
-    train = _with(train, folds=folds, fold=fold)
+    train = train.with_arguments(folds=folds, fold=fold)
     return train, {"val": Part("data.val", train.node | _AS_TRAINED | {"split": "val"}, {})}

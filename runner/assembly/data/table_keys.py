@@ -1,4 +1,4 @@
-"""Handing the newer `data.*` keys to the table readers. They are not interpolated, as a user may own the same names."""
+"""Passing `data.*` keys to the table readers. YAML cannot interpolate them, as a user may own the same names."""
 
 from collections.abc import Mapping
 from typing import Any

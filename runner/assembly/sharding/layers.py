@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from runner.assembly.experiment import Experiment
 from runner.assembly.trials.probe import Probe
+from runner.errors import brief
 from runner.introspection.layer_summary import untouched
 from runner.parallel.wrappers import blocks
 from runner.system.internals import is_batch_norm, tree_leaves, write_count
@@ -19,9 +20,9 @@ LARGE = 2**22  # elements
 
 
 def lone_layers(experiment: Experiment, probe: Probe) -> list[str]:
-    """Those that no block has and that share no weight, if one training pass with one sample shows that it is safe."""
+    """The large layers outside any block that share no weight, if a trial pass shows that FSDP can gather them."""
     model = experiment.model
-    if experiment.updates and any(update.task for update in experiment.updates):
+    if any(update.task for update in experiment.updates):
         return []
     if not type(experiment.task).__module__.startswith("runner.tasks."):
         return []  # A user's task may read a weight in some steps only.
@@ -38,7 +39,7 @@ def lone_layers(experiment: Experiment, probe: Probe) -> list[str]:
 
 
 def _safe(layers: list[Any], probe: Probe) -> list[nn.Module]:
-    """Called once, with weights that nothing else reads, and an output that is not changed in place."""
+    """The layers that are called once, whose weights nothing else reads, and whose output is not changed in place."""
     watch, outputs = _Watch(layers), {layer: list[tuple[Tensor, int]]() for layer in layers}
 
     def enter(layer: nn.Module, _: object) -> None:
@@ -62,7 +63,7 @@ def _safe(layers: list[Any], probe: Probe) -> list[nn.Module]:
         except Exception as error:  # A layer may need a GPU, or more samples.
             log.info(
                 "trainer.parallel=fsdp: large embeddings and heads stay gathered for a whole pass, because a trial "
-                f"with one sample before sharding fails ({type(error).__name__}: {str(error).partition(chr(10))[0]})."
+                f"with one sample before sharding fails ({brief(error)})."
             )
             return []
     # Such a change would drop the hook that gathers the layer for the backward pass.

@@ -1,12 +1,12 @@
 """`trainer.cudnn_benchmark=auto`. cuDNN times its kernels anew for each shape, which pays only if shapes recur."""
 
 import logging
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.data import IterableDataset
 
+from runner.assembly.data.facts import is_stream
 from runner.assembly.experiment import Components
 from runner.loader.order import Order
 from runner.loader.source import Source
@@ -14,9 +14,6 @@ from runner.system.cuda import tune_convolutions
 from runner.system.devices import CPU, backend
 from runner.system.internals import tree_leaves
 from runner.system.seeding import random_state_kept
-
-if TYPE_CHECKING:
-    from runner.loader.iterable.stream import Stream
 
 log = logging.getLogger(__name__)
 _SAMPLES = 16
@@ -36,18 +33,17 @@ def choose_benchmark(components: Components, device: torch.device) -> None:
 
 def shapes_vary(components: Components) -> bool:
     """Judged by each batch's largest tensor, since a target may vary (as boxes do) where the input does not."""
-    batches = (
-        [leaf for leaf in tree_leaves(batch) if torch.is_tensor(leaf)] for batch, _ in training_pairs(components)
-    )
+    pairs = training_pairs(components)
+    batches = ([leaf for leaf in tree_leaves(batch) if torch.is_tensor(leaf)] for batch, _ in pairs)
     return len({max(tensors, key=torch.numel).shape if tensors else None for tensors in batches}) > 1
 
 
 def training_pairs(components: Components) -> list[tuple[Any, int]]:
-    """A few batches, each with its size. That is 2, because a collate function may mix samples."""
+    """A few training batches, each with its size. They have two samples, as a collate function may mix samples."""
     dataset, seed = components.train, components.settings.seed
     with random_state_kept(CPU):
-        if isinstance(dataset, IterableDataset):
-            dataset = cast("Stream", dataset).first(_SAMPLES, seed)
+        if is_stream(dataset):
+            dataset = dataset.first(_SAMPLES, seed)
         order = Order(len(dataset), 2, seed, drop_last=True)
         source = Source(dataset, order, components.collate)
         return [source[step].parts[0] for step in range(min(order.steps_per_epoch, _SAMPLES // 2))]

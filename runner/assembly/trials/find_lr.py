@@ -81,7 +81,7 @@ def find_lr(config: dict[str, Any], start: float, end: float, steps: int) -> Sea
 
 
 def _search(trainer: Trainer, rates: list[float], top_lr: float | None) -> Search:
-    """All but the rate stays as at step 0. Callbacks are called, because a method may rest on them."""
+    """Train one step at each rate, with all else as at step 0. Callbacks run too, as training may rely on them."""
     run, schedule, search = trainer.run, trainer.schedule, Search()
     own = [each.optimizer.defaults.get("lr") or 1.0 for each in schedule.each]
     trainer.callbacks.call("at_start", run)

@@ -1,10 +1,11 @@
 """Trying the model on one batch before training: that it runs, its summary, its metrics' names and its layout."""
 
-import copy
 import logging
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
@@ -17,7 +18,7 @@ from runner.engine.precision import HALF, autocast
 from runner.engine.validation.monitor import Monitor
 from runner.engine.validation.named_sets import on_set, set_and_metric
 from runner.engine.validation.validator import named
-from runner.errors import ConfigError, RunError, suggestion
+from runner.errors import ConfigError, RunError, brief, suggestion
 from runner.introspection.layer_summary import Summary, parameters_only, summarise, untouched
 from runner.introspection.members import read
 from runner.parallel.gathering import fitting_pass, slice_pass
@@ -38,16 +39,13 @@ class Probe:
     ) -> None:
         self.components, self.model, self.task = components, components.model, components.bound_task
         self.batch_size, self.device, self.sharded = batch_size, device, sharded
-        self._sample: tuple[Any, int] | None = None
-        self._names: list[str] | None = None  # that the evaluator gives
-        self._means: list[str] = []  # that the task adds to them
+        self._names: list[str] | None = None  # of the evaluator's metrics
+        self._means: list[str] = []  # the names of the task's mean losses, where they are added to those
 
-    @property
+    @cached_property
     def sample(self) -> tuple[Any, int]:
-        if self._sample is None:
-            batch, samples = self.components.sample(self.batch_size)
-            self._sample = to_device(batch, self.device), samples
-        return self._sample
+        batch, samples = self.components.sample(self.batch_size)
+        return to_device(batch, self.device), samples
 
     def run(self) -> BoundEvaluator:
         evaluator = self.task.evaluator(alone=True)
@@ -65,9 +63,7 @@ class Probe:
                 raise ConfigError("metrics needs data.val or data.test, and neither is set. Add one.")
             self._validate(strict)
         for dataset in list(self.components.val_sets.values())[1:]:
-            other = copy.copy(self.components)
-            other.val = dataset
-            Probe(other, self.batch_size, self.device, self.sharded)._validate(strict)
+            Probe(replace(self.components, val=dataset), self.batch_size, self.device, self.sharded)._validate(strict)
         self.try_gathering(self.task)
 
     def try_gathering(self, task: BoundTask) -> None:
@@ -87,21 +83,18 @@ class Probe:
         except ConfigError:
             raise
         except Exception as error:
-            return parameters_only(self.model, f"No shapes or sizes: the model could not be traced ({_brief(error)})")
+            return parameters_only(self.model, f"No shapes or sizes: the model could not be traced ({brief(error)})")
 
     def model_inputs(self) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         """The arguments that the task calls the model with; None if it calls only its parts."""
         calls = []
         hook = self.model.register_forward_pre_hook(lambda _, *call: calls.append(call), with_kwargs=True)
-        try:
-            with untouched(self.model):
-                self.run()
-        finally:
-            hook.remove()
+        with hook, untouched(self.model):
+            self.run()
         return calls[0] if calls else None
 
     def metric_names(self) -> list[str]:
-        """Empty if only a whole validation can tell."""
+        """The names of the validation metrics. Empty if one batch is too little to compute them."""
         if self._names is None:
             self._validate()
         if not self._names:
@@ -132,12 +125,11 @@ class Probe:
                 state = evaluator.state()
             except Exception as error:
                 if isinstance(error, ConfigError) or strict:
-                    if any(
-                        node and node.get("task") for node in builtin_value(self.components.config, "updates").values()
-                    ):
+                    updates = builtin_value(self.components.config, "updates").values()
+                    if any(node and node.get("task") for node in updates):
                         error.add_note("Validation runs the top-level task, not an update's. Set it, or data.val=null.")
                     raise
-                log.warning(f"A validation batch fails ({_brief(error)}).")
+                log.warning(f"A validation batch fails ({brief(error)}).")
                 return
             try:
                 with self.task.memory_kept():
@@ -160,7 +152,7 @@ class Probe:
             log.info("There is no val/loss: the task gives no loss in eval mode.")
             return False
         except Exception as error:
-            log.info(f"There is no val/loss: the task does not run in eval mode ({_brief(error)}).")
+            log.info(f"There is no val/loss: the task does not run in eval mode ({brief(error)}).")
             return False
         return True
 
@@ -168,7 +160,7 @@ class Probe:
         return autocast(self.device, self.components.settings.trainer.precision)
 
     def suits_channels_last(self, precision: str) -> bool:
-        """Convolutions are faster so on a CPU and in half precision on a GPU, if the model can take it."""
+        """Whether to use channels-last: it speeds convolutions up on a CPU, and in half precision on a GPU."""
         wins = self.device.type == "cpu" or (backend(self.device.type).likes_channels_last and precision in HALF)
         if not wins or not any(isinstance(layer, nn.Conv2d) for layer in self.model.modules()):
             return False
@@ -223,7 +215,3 @@ def resolve_metric(
     if mode is None:
         raise ConfigError(f'{key}.mode: is a lower or a higher "{metric}" better? Set it to min or max.')
     return on_set(name, metric), mode
-
-
-def _brief(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"

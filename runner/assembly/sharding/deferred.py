@@ -1,4 +1,4 @@
-"""Building a model without holding it, and saying where that cannot be done."""
+"""Building a model with deferred weights, which take no memory until FSDP shards them."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from runner.errors import ConfigError
+from runner.errors import ConfigError, brief
 from runner.tensors.deferred.modules import materialise
 from runner.tensors.deferred.tensor import deferring, is_deferred
 
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 SMALL = 64 * 2**20  # bytes of parameters; a smaller model is held whole
 
 
-def build_in_pieces(make: Callable[[], nn.Module]) -> nn.Module:
+def build_deferred(make: Callable[[], nn.Module]) -> nn.Module:
     """`make` seeds the generators first, so it can be called again."""
     try:
         with deferring():
@@ -28,8 +28,7 @@ def build_in_pieces(make: Callable[[], nn.Module]) -> nn.Module:
     except Exception as error:
         if isinstance(error, ConfigError) and error.__cause__ is None:
             raise
-        cause = error.__cause__ or error
-        reason = f"{type(cause).__name__}: {str(cause).partition(chr(10))[0]}"
+        reason = brief(error.__cause__ or error)
     model = make()  # A fault of the constructor's own is raised here.
     log.warning(f"trainer.parallel=fsdp: every rank builds the whole model, which cannot be replayed ({reason}).")
     return model
