@@ -65,8 +65,8 @@ class TaskMembers:
     prepare: "Callable[[nn.Module, Facts], None] | None" = None  # once it is
     release: Callable[[nn.Module], None] | None = None  # removes the hooks that `prepare` added
     predict: Callable[[nn.Module, Any], Sequence[Row | list[Row]]] | None = None  # for each input
-    folds: "Callable[[], Sequence[TargetScaling]]" = list
-    infer: Callable[..., Any] | None = None  # with folds: the model's output in the target's units
+    folds: "Callable[[], Sequence[TargetScaling]]" = list  # target scalings, folded into the exported weights
+    infer: Callable[..., Any] | None = None  # with `folds`: the model's output in the target's units
     for_metrics: Callable[[Any, Any], tuple[Any, Any]] | None = None  # converts an Output's predictions and targets
 
 
@@ -85,7 +85,7 @@ class Dataset(Protocol):
 
 
 class MixedSource(NamedTuple):
-    """A run of a data set's indices that is drawn from by weight. Internal."""
+    """A run of a data set's indices that is drawn from by weight."""
 
     name: str
     weight: float | Mapping[str, Any] | None  # a number, `phases`, or None for its size

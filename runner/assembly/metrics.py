@@ -1,4 +1,4 @@
-"""From the config's `metrics` to their objects. torchmetrics is imported only if there are any. Internal."""
+"""From the config's `metrics` to their objects. torchmetrics is imported only if there are any."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 import torch
 
+from runner.compat.text_sheet import Sheet
 from runner.data.tables import cell_warnings, sheet
 from runner.data.tables import cells as _cells
 from runner.data.tables import columns as _columns
-from runner.data.tables.text_sheet import Sheet
 
 
 def _columnar(old: Sheet) -> sheet.Sheet:
@@ -31,7 +31,7 @@ def refuse_total(sheet: Sheet) -> None:
 
 
 def question_categories(sheet: Sheet, name: str, categories: Sequence[str]) -> None:
-    cell_warnings.question_categories(_columnar(sheet), name, categories)
+    cell_warnings.warn_about_categories(_columnar(sheet), name, categories)
 
 
 def encode(sheet: Sheet, columns: _columns.Columns, mark: str | None, rows: np.ndarray) -> torch.Tensor:

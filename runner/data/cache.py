@@ -1,11 +1,11 @@
-"""Folders that are built once on a machine, whoever asks for them and however often a builder is killed."""
+"""A cache of folders. Each is built once on a machine, even if several jobs ask at once or a builder is killed."""
 
 import errno
 import logging
 import os
 import shutil
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -15,7 +15,7 @@ from runner.data.download import cache_dir
 from runner.errors import ConfigError
 
 log = logging.getLogger(__name__)
-_OF_WRITING = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG, errno.ENOLCK)
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG, errno.ENOLCK)
 
 
 def stamp(path: Path) -> tuple[str, int, int, int]:
@@ -32,29 +32,29 @@ def cached(kind: str, identity: Sequence[object], build: Callable[[Path], None])
         return folder
     try:
         root.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder.with_suffix(".lock"))
-        try:
-            lock.acquire(timeout=2)
-        except Timeout:
-            log.info(f"Waiting for another job, which is building {folder}.")
-            lock.acquire()
-        try:
+        with _locked(folder):
             if not folder.is_dir():
                 _clear_leftovers(root)
                 _build(folder, build)
-        finally:
-            lock.release()
     except OSError as error:
         named = Path(os.fsdecode(error.filename)) if isinstance(error.filename, str | bytes | Path) else None
-        if error.errno not in _OF_WRITING and not (
-            named and (root in (named, *named.parents) or named in root.parents)
-        ):
+        is_cache = named and (named.is_relative_to(root) or named in root.parents)
+        if error.errno not in _WRITE_ERRORS and not is_cache:
             raise  # It is about what `build` reads.
         raise ConfigError(
             f"Cannot write to the cache in {root}: {error.strerror or error}.\n"
             "Free some space there, or set XDG_CACHE_HOME to a folder that has room and can be written."
         ) from error
     return folder
+
+
+def _locked(folder: Path) -> AbstractContextManager[object]:
+    lock = FileLock(folder.with_suffix(".lock"))
+    try:
+        return lock.acquire(timeout=2)
+    except Timeout:
+        log.info(f"Waiting for another job, which is building {folder}.")
+        return lock.acquire()
 
 
 def _build(folder: Path, build: Callable[[Path], None]) -> None:

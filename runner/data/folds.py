@@ -21,7 +21,7 @@ _SHARED = ("classes", "target_transform")
 
 
 class View:
-    """The samples of `whole` at `indices`, with what it says of them."""
+    """The samples of `whole` at `indices`. Unlike a `Subset`, it keeps members such as `targets` and `classes`."""
 
     def __init__(self, whole: Dataset, indices: np.ndarray, stated: Mapping[str, Any]) -> None:
         self.whole, self.indices, self._stated = whole, indices, stated
@@ -94,9 +94,9 @@ def _holds_tensors(dataset: object) -> bool:
 
 
 def _chosen(values: Any, indices: np.ndarray, size: int) -> Any:
-    """What has no entry for each sample stays as it is, for its reader to judge."""
+    """The entries of `values` at `indices`. A value that has no entry for each sample is left as it is."""
     if callable(values):
-        return _Later(values, indices, size)
+        return partial(_chosen_from_call, values, indices, size)
     if not hasattr(values, "__len__") or len(values) != size:
         return () if hasattr(values, "__len__") and len(values) == len(indices) else values
     if isinstance(values, torch.Tensor):
@@ -106,14 +106,8 @@ def _chosen(values: Any, indices: np.ndarray, size: int) -> Any:
     return [values[index] for index in indices.tolist()]
 
 
-class _Later:
-    """For a member that is a method."""
-
-    def __init__(self, method: Callable[[], Any], indices: np.ndarray, size: int) -> None:
-        self.method, self.indices, self.size = method, indices, size
-
-    def __call__(self) -> Any:
-        return _chosen(self.method(), self.indices, self.size)
+def _chosen_from_call(method: Callable[[], Any], indices: np.ndarray, size: int) -> Any:
+    return _chosen(method(), indices, size)
 
 
 def _unaugmented(dataset: Any) -> Any:

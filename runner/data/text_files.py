@@ -28,7 +28,12 @@ def read_text(path: Path, max_mib: int, encoding: str | None = None) -> str:
         log.info(f"{path} is read as {name}. If its letters come out wrong, set data.encoding.")
     if "\r" in text:  # Looking takes a small part of the time of replacing nothing.
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
+    return nfc(text.removeprefix("\ufeff"))
+
+
+def nfc(text: str) -> str:
+    """One spelling for each accented letter. macOS writes the accent as a character of its own."""
+    return unicodedata.normalize("NFC", text)
 
 
 def _detected(data: bytes) -> tuple[str | None, str]:

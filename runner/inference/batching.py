@@ -1,4 +1,4 @@
-"""From the inputs of `predict` to what its task gets, through the run's collate function if it has one. Internal."""
+"""From the inputs of `predict` to what its task gets, through the run's collate function if it has one."""
 
 import logging
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ class InMemory:
 
     def __getitem__(self, index: int) -> Any:
         item = self.inputs[index]
-        if _is_whole(item):
+        if _is_training_item(item):
             item = item[0]
         if isinstance(item, np.ndarray | list):
             item = torch.tensor(item)
@@ -52,14 +52,14 @@ class Collated:
     def __call__(self, items: list[Any]) -> Any:
         """The function is made for training's items, so an input without a target is given one."""
         (item,) = items
-        if not (isinstance(item, Mapping) or (_is_whole(item) and len(item) > 1)):
-            item = (item[0] if _is_whole(item) else item, torch.tensor(0))
+        if not (isinstance(item, Mapping) or (_is_training_item(item) and len(item) > 1)):
+            item = (item[0] if _is_training_item(item) else item, torch.tensor(0))
         batch = self.collate([item])
         return batch[0] if isinstance(batch, tuple | list) and len(batch) == 2 else batch
 
 
-def through_collate(components: Components, items: Dataset, has_other_way: bool) -> Collated | None:
-    """None if the inputs are stacked as they are, which `has_other_way` says that they can be."""
+def through_collate(components: Components, items: Dataset, stackable: bool) -> Collated | None:
+    """The run's collate function, if it suits `items`. None: stack them as they are, if they are `stackable`."""
     collate = components.collate
     if collate is None or getattr(collate, "__module__", "").startswith("runner.tasks."):
         return None
@@ -68,7 +68,7 @@ def through_collate(components: Components, items: Dataset, has_other_way: bool)
         found = collated([first])
     except Exception as error:
         problem = f"it raised {type(error).__name__}: {error}"
-        if not has_other_way:
+        if not stackable:
             raise ConfigError(
                 f"predict: data.collate does not take input 0: {problem}\nGive items as in training."
             ) from error
@@ -76,7 +76,7 @@ def through_collate(components: Components, items: Dataset, has_other_way: bool)
         # A predict method of one's own may be written for stacked inputs.
         is_builtin = getattr(components.bound_task.members.predict, "__module__", "").startswith("runner.tasks.")
         is_alike = isinstance(found, Mapping if isinstance(first, Mapping) else torch.Tensor)
-        if is_builtin or is_alike or not has_other_way:
+        if is_builtin or is_alike or not stackable:
             return collated
         problem = f"it gives a {type(found).__name__}, and the task's predict gets inputs in the form that they came in"
     log.warning(f"predict leaves out data.collate, and stacks the inputs as they are: {problem}.")
@@ -91,5 +91,5 @@ def can_stack(dataset: Dataset) -> bool:
     return not isinstance(first, str)
 
 
-def _is_whole(item: object) -> bool:
+def _is_training_item(item: object) -> bool:
     return isinstance(item, tuple) or (isinstance(item, list) and hasattr(item[0], "shape"))

@@ -1,4 +1,4 @@
-"""Pointing the config node of a reader of boxes at other files, or at another part of its files. Internal."""
+"""Pointing the config node of a reader of boxes at other files, or at another part of its files."""
 
 from pathlib import Path
 from typing import Any
@@ -33,11 +33,8 @@ def coco_at(node: Node, path: Path) -> Node:
     if not node.get("split"):
         return node | file
     # Named for both sides, the file is cut again if it proves to be the one that the run cut.
-    return (
-        node
-        | file
-        | {"paired_images": file["images"], "paired_annotations": str(path), "recut": node["split"] == "val"}
-    )
+    paired = {"paired_images": file["images"], "paired_annotations": str(path), "recut": node["split"] == "val"}
+    return node | file | paired
 
 
 def whole_boxes(node: Node, root: Path) -> Node:

@@ -1,4 +1,4 @@
-"""What a program needs beside an exported model to use it without runner. Internal; docs/weights.md has the format."""
+"""What a program needs beside an exported model to use it without runner. docs/weights.md has the format."""
 
 from typing import Any
 
@@ -24,19 +24,15 @@ def describe(components: Components) -> dict[str, Any]:
         "image": _image_steps(components),
         "columns": columns,
         "alphabet": alphabet,
-        "target_offset": next((fold.offset for fold in components.folds() if fold.offset), None),
+        "target_offset": next((scaling.offset for scaling in components.folds() if scaling.offset), None),
     }
 
 
 def class_names(components: Components) -> list[str] | None:
-    facts = components.facts.known
-    is_own = facts.get("classes") is None and facts.get("target_kind") == "class"
-    return _own_classes(components.val) if is_own else facts.get("classes")
-
-
-def _own_classes(dataset: object) -> list[str] | None:
-    classes = getattr(dataset, "classes", None)
-    return list(map(str, classes)) if isinstance(classes, list | tuple) else None
+    facts, own = components.facts.known, getattr(components.val, "classes", None)
+    if facts.get("classes") is None and facts.get("target_kind") == "class" and isinstance(own, list | tuple):
+        return list(map(str, own))
+    return facts.get("classes")
 
 
 def _image_steps(components: Components) -> list[Step] | None:

@@ -20,7 +20,7 @@ from runner.engine.validation.named_sets import NamedSets
 from runner.engine.validation.validator import as_lists
 from runner.errors import ConfigError
 from runner.inference.load import Stored, opened
-from runner.inference.scored_data import ScoredData, Split
+from runner.inference.scored_data import ScoredData, Split, described
 from runner.protocols import Dataset
 from runner.store.run_dir import RunDir, timestamp
 from runner.system.files import finite
@@ -39,11 +39,6 @@ class Evaluation:
     arrays: dict[str, Any] = field(default_factory=dict)  # the metrics that are vectors or matrices
 
 
-def evaluate(stored: Stored, dataset: Dataset | None = None) -> dict[str, float]:
-    """The metrics of validation, on `dataset` or else on the whole of the run's own validation set."""
-    return score(stored, dataset).metrics
-
-
 def score(stored: Stored, data: Dataset | Path | None = None, split: Split = "val") -> Evaluation:
     """Score a data set, the files at a path, or the run's own `split`."""
     if split not in ("val", "test"):
@@ -53,18 +48,18 @@ def score(stored: Stored, data: Dataset | Path | None = None, split: Split = "va
     record = RunDir(stored.directory).read()
     with opened(stored) as (components, group):
         names = set_names(components.blueprint) if split == "val" else []
-        described: dict[str, Any]
+        about: dict[str, Any]
         if data is None or isinstance(data, Path):
             trained = read_blueprint(RunSpec.from_record(stored.directory, record).config, stored.objects)
             # Other data is read as the first set is, and takes no set's name.
             keys = [f"val.{name}" for name in names[: 1 if data else None]] or [split]
             chosen = [ScoredData(components, trained, record, key).choose(data) for key in keys]
-            dataset, described = chosen[0]
+            dataset, about = chosen[0]
             if names and data is None:
                 components.val_sets = {name: found for name, (found, _) in zip(names, chosen, strict=True)}
         else:
             part = Part("dataset", {GIVEN: "dataset"}, {"dataset": data})
-            dataset, described = make_dataset(part, components.facts, model=components.model), {}
+            dataset, about = make_dataset(part, components.facts, model=components.model), {}
         components.val = components.test = dataset
         place(components, group)
         components.bound_task.metrics = make_metrics(components.config, components.facts)
@@ -72,12 +67,11 @@ def score(stored: Stored, data: Dataset | Path | None = None, split: Split = "va
         size = pass_size(components, record.get("world_size", 1))
         validator = build_validator(components, TaskModule(components.model, components.bound_task), group, size, split)
         try:
-            assert components.bound_task.run
             if isinstance(validator, NamedSets):
-                described = _of_sets(names, chosen, [each.samples for each in validator.validators])
-            return Evaluation(
-                validator(), validator.samples, components.bound_task.run.step, described, as_lists(validator.arrays)
-            )
+                about = _of_sets(names, chosen, [each.samples for each in validator.validators])
+            run = components.bound_task.run
+            assert run
+            return Evaluation(validator(), validator.samples, run.step, about, as_lists(validator.arrays))
         finally:
             validator.loader.close()
 
@@ -85,13 +79,8 @@ def score(stored: Stored, data: Dataset | Path | None = None, split: Split = "va
 def _of_sets(names: list[str], chosen: list[tuple[Dataset, dict[str, Any]]], sizes: list[int]) -> dict[str, Any]:
     sets = {name: said | {"samples": size} for name, (_, said), size in zip(names, chosen, sizes, strict=True)}
     same = [said["same_as_in_training"] for said in sets.values()]
-    return {
-        "path": None,
-        "part": "val",
-        "same_as_in_training": False if False in same else None if None in same else True,
-        "fingerprint": digest([said["fingerprint"] for said in sets.values()]),
-        "sets": sets,
-    }
+    is_same = False if False in same else None if None in same else True
+    return described(None, "val", is_same, digest([said["fingerprint"] for said in sets.values()])) | {"sets": sets}
 
 
 def save(stored: Stored, evaluation: Evaluation) -> None:

@@ -18,7 +18,7 @@ from runner.system.files import atomic
 
 @contextmanager
 def with_calls(stored: Stored) -> Iterator[tuple[Components, list[Call | None]]]:
-    """The run's model on the CPU, and how its task calls it. Internal."""
+    """The run's model on the CPU, and how its task calls it."""
     with opened(replace(stored, overrides=["trainer.device=cpu", *stored.overrides]), ("val",)) as (components, group):
         if group.device.type != "cpu":
             raise ConfigError("trainer.device: export works on the CPU, so that its files load anywhere. Leave it out.")

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from runner.checkpoint.weights import folded, write_weights
-from runner.errors import RunError
+from runner.errors import RunError, first_line
 from runner.inference.model_calls import (
     Call,
     named_inputs,
@@ -32,7 +32,7 @@ TOLERANCE = 1e-3  # relative to the largest output
 
 
 class Exporter:
-    """Takes `model` over: its weights end up folded, and its adapter merged by `merge`."""
+    """It changes `model`: the target scalings `folds` go into its weights, and `merge` merges its adapter."""
 
     def __init__(
         self,
@@ -42,14 +42,14 @@ class Exporter:
         calls: Sequence[Call | None],
         merge: Callable[[], None] | None = None,
     ) -> None:
-        self.model, self.folds = model, folds
+        self.model, self.scalings = model, folds
         given = without_labels(model, [call for call in calls if call])
         self.lengths = other_lengths(model, given[0]) if given else {}
         self.calls, self.batches = [*given, *self.lengths.values()], len(given)
         self.files: dict[str, dict[str, Any]] = {}  # what there is to say of each one written
         self.tolerance = TOLERANCE
         self.weights = {} if merge else snapshot(model.state_dict(), "model")
-        # A task with folds can say what the live model predicts, in the target's own units.
+        # A task that scales its targets can say what the live model predicts, in the target's own units.
         own = bound(task)
         infer = (own.members.infer if folds else None) or type(model).__call__
         with torch.no_grad():
@@ -82,7 +82,7 @@ class Exporter:
 
     def safetensors(self, path: Path) -> str:
         with atomic(path) as temporary:
-            write_weights(temporary, self.weights, self.folds)
+            write_weights(temporary, self.weights, self.scalings)
             self.model.load_state_dict(load_file(temporary), strict=False)
             self.files[path.name] = {}
             if not self.calls:
@@ -131,7 +131,7 @@ class Exporter:
         except RunError as error:
             if not self.lengths:
                 raise
-            finding, reason = attempt(free=False), str(error).partition("\n")[0]
+            finding, reason = attempt(free=False), first_line(error)
         log.warning(f"{path} takes only the length that it was traced with. With a free one: {reason}")
         return f"{finding}; its length is fixed"
 
@@ -152,9 +152,8 @@ class Exporter:
             with torch.no_grad():
                 found = tensors_in(plain(run(*arguments, **keywords)))
             worst = max(worst, compared(path, found, list(named.values()), self.tolerance))
-        return f"outputs within {worst:.2g} of the model's" + (
-            ", also at another length" if free and self.lengths else ""
-        )
+        also = ", also at another length" if free and self.lengths else ""
+        return f"outputs within {worst:.2g} of the model's{also}"
 
 
 def compared(path: Path, found: list[Tensor], expected: list[Tensor], tolerance: float = TOLERANCE) -> float:
@@ -193,5 +192,5 @@ def _attempt(tool: str) -> Iterator[None]:
     except (RunError, OSError):
         raise
     except Exception as error:
-        reason = str(error).strip().partition("\n")[0]
+        reason = first_line(error)
         raise RunError(f"{tool} cannot export this model: {reason}\nThe safetensors file is written.") from error

@@ -1,4 +1,4 @@
-"""Continuing prompts with a stored language model. Internal."""
+"""Continuing prompts with a stored language model."""
 
 import logging
 import unicodedata

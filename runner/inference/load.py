@@ -97,9 +97,8 @@ def rebuilt(
         try:
             if isinstance(weights, Changes):
                 components.adapter = for_stored_run(components, weights.base).attached
-                weights = {
-                    k: v for k, v in components.model.state_dict().items() if k in weights.base.fingerprint
-                } | weights
+                unchanged = {k: v for k, v in components.model.state_dict().items() if k in weights.base.fingerprint}
+                weights = unchanged | weights
             try:
                 load_tensors(components.model, weights)
             except RuntimeError as error:
@@ -114,9 +113,14 @@ def rebuilt(
 def load_model(stored: Stored) -> nn.Module:
     """The model as model.safetensors has it: on its own, with no task to scale its outputs."""
     with opened(stored) as (components, _):
-        if folds := components.folds():
-            load_tensors(components.model, folded(components.model.state_dict(), folds))
+        fold_target_scaling(components)
         return components.model
+
+
+def fold_target_scaling(components: Components) -> None:
+    """Change the weights so that the model predicts in the targets' own units."""
+    if scalings := components.folds():
+        load_tensors(components.model, folded(components.model.state_dict(), scalings))
 
 
 def load_tensors(model: nn.Module, weights: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""From the calls that a task makes to those that an export takes: no labels, and lengths that can vary. Internal."""
+"""From the calls that a task makes to those that an export takes: no labels, and lengths that can vary."""
 
 import inspect
 import logging

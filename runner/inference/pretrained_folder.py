@@ -1,4 +1,4 @@
-"""`export --huggingface`: a folder that `from_pretrained` opens, read back and run before it is kept. Internal."""
+"""`export --huggingface`: a folder that `from_pretrained` opens, read back and run before it is kept."""
 
 import json
 import os
@@ -17,15 +17,16 @@ from torch import Tensor
 
 from runner.assembly.experiment import Components
 from runner.checkpoint.changes import Changes
-from runner.checkpoint.weights import folded, run_weights, write_weights
+from runner.checkpoint.weights import run_weights, write_weights
 from runner.data.text.chat import Plain
 from runner.data.text.tokenizers import HuggingFace, load_tokenizer
-from runner.errors import ConfigError, RunError, require
+from runner.errors import ConfigError, RunError, first_line, require
 from runner.inference.description import class_names
 from runner.inference.export import with_calls
 from runner.inference.exporter import TOLERANCE, adapter_tolerance, compared
-from runner.inference.load import Stored, load_tensors
+from runner.inference.load import Stored, fold_target_scaling
 from runner.inference.model_calls import Call, plain, tensors_in, without_labels
+from runner.models.huggingface import quiet_transformers
 from runner.models.lora import Attached
 from runner.store.run_dir import RunDir
 from runner.system.files import write_error, write_json
@@ -46,12 +47,11 @@ def export_folder(stored: Stored, folder: Path, merge: bool = False) -> dict[Pat
         model, adapter = _checked_model(components, merge), components.adapter
         if not (calls := without_labels(model, [call for call in found if call])):
             raise ConfigError("--huggingface: the task calls only parts of the model, so nothing could check a folder.")
-        if folds := components.folds():
-            load_tensors(model, folded(model.state_dict(), folds))
+        fold_target_scaling(components)
         expected, tolerance = _outputs(model, calls), adapter_tolerance(model) if adapter else TOLERANCE
         components.bound_task.release(model)
         _complete_config(model, components)
-        with _in_place_of(folder) as scratch, _quiet():
+        with _in_place_of(folder) as scratch, quiet_transformers():  # It would report the head as missing.
             options: dict[str, Any] = {"dtype": model.dtype, "use_kernels": False}
             if adapter and not merge:
                 _write_adapter(adapter, components, run_weights(RunDir(stored.directory), stored.best), scratch)
@@ -71,11 +71,10 @@ def export_folder(stored: Stored, folder: Path, merge: bool = False) -> dict[Pat
                 reopened = type(model).from_pretrained(str(scratch), **options)
                 worst = compared(folder, _outputs(reopened.eval(), calls), expected, tolerance)
             except Exception as error:
-                reason = str(error).strip().partition("\n")[0]
-                failure = (
-                    reason if isinstance(error, RunError) else f"{folder} was not kept: it does not open. {reason}"
-                )
-                raise RunError(failure + (f"\n{_MERGE}" if adapter and not merge else "")) from error
+                failure = "" if isinstance(error, RunError) else f"{folder} was not kept: it does not open. "
+                raise RunError(
+                    failure + first_line(error) + (f"\n{_MERGE}" if adapter and not merge else "")
+                ) from error
     return {folder: f"{what}; outputs within {worst:.2g} of the model's"}
 
 
@@ -156,23 +155,8 @@ def _outputs(model: "PreTrainedModel", calls: list[Call]) -> list[Tensor]:
     return [tensor for arguments, keywords in calls for tensor in tensors_in(plain(model(*arguments, **keywords)))]
 
 
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Opening an adapter reports the head as missing, just before it is loaded."""
-    logs = require("transformers", "huggingface").logging
-    level, has_bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
-    logs.set_verbosity_error()
-    logs.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logs.set_verbosity(level)
-        if has_bars:
-            logs.enable_progress_bar()
-
-
 def _earlier_files(folder: Path) -> list[Path]:
-    """Those of an earlier export, which would be mixed up with this one's. Nobody else's are written over."""
+    """The files of an earlier export, which this one replaces. A folder with any others is refused."""
     try:
         present = [path for path in folder.iterdir() if not path.name.startswith(".")] if folder.exists() else []
         ours = [_LISTING, *json.loads((folder / _LISTING).read_bytes())["files"]] if present else []

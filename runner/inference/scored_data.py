@@ -5,12 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, cast
-
-from torch.utils.data import IterableDataset
+from typing import Any, Literal
 
 from runner.assembly.blueprint import Blueprint, Part
-from runner.assembly.data.facts import Facts
+from runner.assembly.data.facts import Facts, is_stream
 from runner.assembly.data.fingerprints import fingerprint
 from runner.assembly.data.image_sets import with_layout
 from runner.assembly.data.splits import BOXES, FOLDER, HELD_OUT, MASKS, ROWS, SPLITTING, FoldPart, split_parts
@@ -23,11 +21,13 @@ from runner.protocols import Dataset
 from runner.store.record import Fingerprint, RunRecord
 from runner.system.seeding import seed_everything
 
-if TYPE_CHECKING:
-    from runner.loader.iterable.stream import Stream
-
 log = logging.getLogger(__name__)
 Split = Literal["val", "test"]
+
+
+def described(path: Path | None, part: str, is_same: bool | None, fingerprint: str) -> dict[str, Any]:
+    """What evaluations.jsonl records of the data that was scored."""
+    return {"path": path and str(path), "part": part, "same_as_in_training": is_same, "fingerprint": fingerprint}
 
 
 def _plain_val(blueprint: Blueprint) -> Part | None:
@@ -47,7 +47,7 @@ class ScoredData:
 
     def choose(self, path: Path | None) -> tuple[Dataset, dict[str, Any]]:
         """The data set, and what to say of it."""
-        self._keep_the_cut()
+        self._require_same_split()
         part, own = self._part(self.components.blueprint), self._part(self.trained)
         if isinstance(part, FoldPart) and isinstance(own, FoldPart):
             if fold := self._own_fold(part, own, path):
@@ -69,21 +69,14 @@ class ScoredData:
         is_whole = node.get("_target_") == HELD_OUT and node.get("val_share") == 1
         if is_whole and path and source_with(self.trained.data["train"].node, path):
             log.warning(f"{path} holds the run's training data, and samples of that may be scored.")
-        is_own = self.warn_about_setup(found, node, is_named=bool(path) or node != before)
-        if isinstance(dataset, IterableDataset) and cast("Stream", dataset).repeats is False:
+        is_own = self._compare_with_run(found, node, is_named=bool(path) or node != before)
+        if is_stream(dataset) and dataset.repeats is False:
             is_own = None
-        return dataset, {
-            "path": (named := place or path) and str(named),
-            "part": (node.get("split", self._side) or "all") if place else "all" if is_whole else self._side,
-            "same_as_in_training": is_own,
-            "fingerprint": found["items"],
-        }
+        side = self.split.partition(".")[0]
+        side = (node.get("split", side) or "all") if place else "all" if is_whole else side
+        return dataset, described(place or path, side, is_own, found["items"])
 
-    @property
-    def _side(self) -> str:
-        return self.split.partition(".")[0]
-
-    def _keep_the_cut(self) -> None:
+    def _require_same_split(self) -> None:
         now, before = self.components.blueprint, self.trained
         for key in ("data.folds", "data.fold", "data.test_share", "data.split_by", "data.split_as"):
             new, old = builtin_value(now.config, key), builtin_value(before.config, key)
@@ -119,12 +112,7 @@ class ScoredData:
             if not found["sampled"] or found["samples"] != known["samples"]:
                 raise ConfigError(f"{changed}\nRestore it, or name other data to score whole.")
             log.warning(changed)
-        return dataset, {
-            "path": place and str(place),
-            "part": "val",
-            "same_as_in_training": is_own,
-            "fingerprint": found["items"],
-        }
+        return dataset, described(place, "val", is_own, found["items"])
 
     @property
     def _known(self) -> dict[str, Fingerprint]:
@@ -151,7 +139,7 @@ class ScoredData:
     def _make_anew(self, part: Part, node: Node) -> Dataset:
         # One's own data set may draw its content or its split from the seed, as it did in training.
         seed_everything(self.trained.settings.seed)
-        if self._draws_at_random:
+        if self.split in self._known and self._known[self.split]["source"] is None:  # It drew random numbers.
             parts = split_parts(self.trained)
             for earlier in takewhile(self.split.__ne__, parts):
                 if earlier == "val" and isinstance(parts[earlier], FoldPart):  # It was made with the training set.
@@ -159,10 +147,6 @@ class ScoredData:
                 with suppress(ConfigError, KeyError):  # If it is gone, the fingerprint shows whether that mattered.
                     make_dataset(parts[earlier], self.components.facts)
         return make_dataset(replace(part, node=node), self.components.facts, model=self.components.model)
-
-    @property
-    def _draws_at_random(self) -> bool:
-        return self.split in self._known and self._known[self.split]["source"] is None
 
     def _with_own_split(self, node: Node, before: Node) -> Node:
         if node.get("_target_") not in (*SPLITTING, HELD_OUT) or node["_target_"] != before.get("_target_"):
@@ -189,14 +173,12 @@ class ScoredData:
         everything = whole(node)
         if everything == node or node["_target_"] not in SPLITTING or node["_target_"] != before.get("_target_"):
             return everything
-        if before.get("val_path") or node.get("side", node["split"]) not in (
-            "val",
-            "test" if node.get("test_share") else "val",
-        ):
+        side = node.get("side", node["split"])
+        if before.get("val_path") or not (side == "val" or (side == "test" and node.get("test_share"))):
             return everything
         if not self._is_training_source(fingerprint(self._make(part, everything)), node, is_cut=True):
             return everything
-        side = "test" if node.get("side", node["split"]) == "test" else "validation"
+        side = "test" if side == "test" else "validation"
         log.info(f"{location(node)} is the run's own data, so only its {side} part is scored.")
         return node | {"path": str(location(node)), "val_path": None} if node["_target_"] in ROWS else node
 
@@ -216,8 +198,8 @@ class ScoredData:
         log.warning("The run has no fingerprint of its data. This data has the same size and facts, and counts as it.")
         return True
 
-    def warn_about_setup(self, found: Fingerprint, node: Node, is_named: bool) -> bool | None:
-        """Whether these are the samples that the run scored, if that is known. It says where they may be unfit."""
+    def _compare_with_run(self, found: Fingerprint, node: Node, is_named: bool) -> bool | None:
+        """Whether these are the samples that the run scored, if that is known. Warns if the score may mislead."""
         known, key = self._known.get(self.split), f"data.{self.split}"
         if known and known["items"] == found["items"]:
             return True

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def restore_task(task: Any, run: RunDir, best: bool, device: torch.device) -> None:
-    """Call it after `prepare`, as a resume does. A task without a memory costs no read."""
+    """Call it after `prepare`, as a resume does. No checkpoint is read for a task without state."""
     if "load_state_dict" not in methods(Stateful, task) or (isinstance(task, nn.Module) and not task.state_dict()):
         return
     content = _checkpoint(run, best)

@@ -1,4 +1,4 @@
-"""The texts that `predict` is given: as they are, or in files. Internal."""
+"""The texts that `predict` is given: as they are, or in files."""
 
 import os
 import unicodedata
@@ -11,7 +11,7 @@ import torch
 from runner.assembly.experiment import Components
 from runner.data.shards.records import read_records
 from runner.data.text.conversations import Message, checked_text, conversation
-from runner.data.text.text_table import encoded, say_cut
+from runner.data.text.text_table import encoded, warn_of_truncation
 from runner.data.text.tokenizers import Tokenizer, load_tokenizer
 from runner.data.text_files import read_text
 from runner.errors import ConfigError, require
@@ -90,7 +90,7 @@ class ToClassify:
         self.collate, context = components.collate, setting(components, "context") or components.facts["context"]
         self._rows, cut = encoded(as_cells, tokenizer_of(components), context)
         if cut:
-            say_cut(context, len(cut), len(self.texts), self.texts[cut[0]].place)
+            warn_of_truncation(context, len(cut), len(self.texts), self.texts[cut[0]].place)
 
     def __len__(self) -> int:
         return len(self._rows)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -115,13 +115,10 @@ def summarise(model: nn.Module, run: Callable[[], Any], batch: Any, batch_size: 
         called.append((name, layer, [_sample_shape(tensor, layer, batch_size) for tensor in tensors]))
         output_bytes += sum(tensor.numel() * tensor.element_size() for tensor in tensors) if is_leaf else 0
 
-    hooks = [layer.register_forward_hook(partial(record, name, leaf)) for name, layer, leaf in _layers(model)]
-    try:
-        with untouched(model):
-            run()
-    finally:
-        for hook in hooks:
-            hook.remove()
+    with ExitStack() as hooks, untouched(model):
+        for name, layer, is_leaf in _layers(model):
+            hooks.enter_context(layer.register_forward_hook(partial(record, name, is_leaf)))
+        run()
     result = parameters_only(model, called=called)
     result.batch_size, result.output_bytes = batch_size, output_bytes
     result.input_bytes = sum(tensor.numel() * tensor.element_size() for tensor in _tensors(batch))

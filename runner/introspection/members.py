@@ -1,4 +1,4 @@
-"""Reading users' objects against `runner.protocols`, and questioning members that would never be used."""
+"""Reading users' objects against `runner.protocols`, and warning about members that would never be used."""
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Whether a model of transformers runs kernels that it downloads from the Hugging Face hub. Internal."""
+"""Whether a model of transformers runs kernels that it downloads from the Hugging Face hub."""
 
 import logging
 import sys
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from torch import nn
 
-from runner.errors import ConfigError
+from runner.errors import ConfigError, first_line
 from runner.system.internals import forward_hooks
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def use_hub_kernels(model: "PreTrainedModel") -> None:
-    """From its first pass on an accelerator.
+    """Turn the kernels on at the model's first pass on an accelerator.
 
     transformers itself chooses kernels only as it loads a model, which is on the CPU, and when the mode changes. So a
     run would go without them until its first validation, and each resume likewise.
@@ -25,7 +25,7 @@ def use_hub_kernels(model: "PreTrainedModel") -> None:
 
 
 def settle_hub_kernels(module: nn.Module, wanted: bool) -> None:
-    """For the models in `module` that the user's code has loaded: `from_pretrained` turns kernels on unasked."""
+    """Apply model.use_kernels to models that the user's code has loaded: `from_pretrained` turns kernels on unasked."""
     if not (modeling := sys.modules.get("transformers.modeling_utils")):
         return
     for model in module.modules():
@@ -50,7 +50,7 @@ def _follow_device(model: "PreTrainedModel", _: object) -> None:
     try:
         model.set_use_kernels(wanted)
     except Exception as error:  # Such as no network, no `kernels` package, or a device that it does not know.
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        reason = first_line(error).rstrip(".")
         raise ConfigError(
             f"model.use_kernels: transformers cannot load its kernels for {model.device.type}: {reason}.\n"
             "Set it to false."

@@ -12,7 +12,7 @@ from torch import nn
 
 from runner.config.checks import Auto, Count, Fraction, Whole
 from runner.data.text.tokenizers import HuggingFace, load_tokenizer
-from runner.errors import ConfigError, require, suggestion
+from runner.errors import ConfigError, first_line, require, suggestion
 from runner.models.hub_kernels import use_hub_kernels
 from runner.tensors.deferred.files import files_deferred
 
@@ -80,7 +80,7 @@ def huggingface_model(
 
 
 def positions(model: nn.Module) -> int | None:
-    """How many tokens a transformers model takes at once, if it says so. Internal."""
+    """How many tokens a transformers model takes at once, if it says so."""
     config: Any = model.config
     limit = getattr(config.get_text_config(), "max_position_embeddings", None)
     if not isinstance(limit, int) or limit < 1:
@@ -120,25 +120,32 @@ def _override(settings: "PretrainedConfig", dropout: float | None, changes: Mapp
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
-    """Without transformers' report and progress bar, which every rank would print."""
+def quiet_transformers() -> Iterator[None]:
+    """Turn off transformers' loading report and progress bar, which every rank would print."""
     logs = require("transformers", "huggingface").logging
     level, has_bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
     logs.set_verbosity_error()
     logs.disable_progress_bar()
     try:
         yield
-    except (ConfigError, MemoryError):
-        raise
-    except Exception as error:
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
-        raise ConfigError(
-            f'model.name: cannot load "{name}": {reason}.\nCheck the name or folder, model.kind and the network.'
-        ) from error
     finally:
         logs.set_verbosity(level)
         if has_bars:
             logs.enable_progress_bar()
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        with quiet_transformers():
+            yield
+    except (ConfigError, MemoryError):
+        raise
+    except Exception as error:
+        reason = first_line(error).rstrip(".")
+        raise ConfigError(
+            f'model.name: cannot load "{name}": {reason}.\nCheck the name or folder, model.kind and the network.'
+        ) from error
 
 
 def _check_weights(name: str, model: "PreTrainedModel", missing: Sequence[str], misfits: Sequence[str]) -> None:

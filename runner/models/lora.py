@@ -16,7 +16,7 @@ from runner.optim.matching import backbone_regex
 
 @dataclass(frozen=True)
 class Lora:
-    """Public as a `_target_`. Its methods are internal."""
+    """The settings of `adapter=lora`."""
 
     rank: Count = 8
     alpha: Positive = 16

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from runner.config.checks import Count
 from runner.data.images.preprocessing import Preprocessing
-from runner.errors import ConfigError, require, suggestion
+from runner.errors import ConfigError, first_line, require, suggestion
 from runner.tensors.deferred.files import files_deferred
 
 log = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ class _DeterministicPool(nn.AdaptiveAvgPool2d):
 
 
 def _no_weights(name: str, error: Exception) -> ConfigError:
-    reason = str(error).strip().partition("\n")[0]
+    reason = first_line(error)
     return ConfigError(
         f'model.name: cannot load "{name}": {reason}\nCheck the name and the network, or set model.pretrained=false.'
     )

@@ -1,4 +1,4 @@
-"""Internal: the axis for the values of a swept key, with ticks that stay apart on a phone."""
+"""The axis for the values of a swept key, with ticks that stay apart on a phone."""
 
 import html
 import math

@@ -1,4 +1,4 @@
-"""Internal: what runs logged, as curves, their mean, and which of them would spoil an axis."""
+"""What runs logged, as curves, their mean, and which of them would spoil an axis."""
 
 import math
 import statistics
@@ -20,7 +20,7 @@ class Curve:
     place: int  # of its row in the leaderboard
     run: StoredRun
     points: list[Point]
-    wild: bool = False  # It sets no axis while another curve is shown.
+    wild: bool = False  # An outlier, which the axes ignore while another curve is shown.
 
     @property
     def peak(self) -> float:

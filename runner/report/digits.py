@@ -1,4 +1,4 @@
-"""Floats with few digits, for a table. Internal."""
+"""Floats with few digits, for a table."""
 
 from collections.abc import Sequence
 from typing import Any

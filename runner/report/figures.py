@@ -1,6 +1,5 @@
 """The report's Plotly figures. page.js shows, hides and scales their traces by what `meta` says."""
 
-import math
 from typing import Any
 
 from plotly.colors import qualitative
@@ -8,7 +7,7 @@ from plotly.colors import qualitative
 from runner.report.axes import name_axis, number_axis, safe
 from runner.report.curves import BROKEN, Curve, Point, averaged, read_curves, spread
 from runner.report.leaderboard import Leaderboard, Row, text
-from runner.report.panels.study import Study
+from runner.report.panels.study import Study, are_numbers
 from runner.report.runs import StoredRun
 from runner.system.terminal import shown
 
@@ -47,12 +46,12 @@ def thinned(points: list[Point]) -> list[Point]:
 
 
 def row_name(place: int, row: Row) -> str:
-    """Internal: its rank, or its first directory where it has no rank."""
+    """Its rank, or its first directory where it has no rank."""
     return f"#{place + 1}" if row.values else row.runs[0].path
 
 
 def repeat_name(run: StoredRun) -> str:
-    """Internal: what tells a run from the others of its row."""
+    """What tells a run from the others of its row."""
     known = {key: value for key, value in run.repeat.items() if value is not None}
     return ", ".join(f"{key.removeprefix('data.')} {text(value)}" for key, value in known.items())
 
@@ -87,7 +86,7 @@ def _line(points: list[Point], curves: list[Curve], part: str, hover: list[str])
     place, status, points = curves[0].place, curves[0].run.status, thinned(points)
     end = "x" if status in BROKEN else "circle-open" if status == "pruned" else None
     dot = 5 if len(points) < 5 else 0
-    trace = _trace(points, curves, part) | _hover("<br>".join(map(safe, hover)))
+    trace = _trace(points, curves, part) | {"hovertext": "<br>".join(map(safe, hover)), "hoverinfo": "x+y+text"}
     width = 1 if part == "repeat" else 2.5 if place == 0 else 1.6
     trace["line"] = {"color": colour(place), "width": width, "dash": "dot" if status in BROKEN else "solid"}
     trace["mode"] = "lines+markers" if end or dot else "lines"
@@ -106,7 +105,7 @@ def _band(low: list[Point], high: list[Point], curves: list[Curve]) -> Trace:
 def _against(board: Leaderboard, key: str, wild: set[str], is_log: bool | None) -> Figure:
     ranked = [(place, row) for place, row in enumerate(board.rows) if row.values][::-1]
     across = [row.config[key] for _, row in ranked]
-    if all(type(value) in (int, float) and math.isfinite(value) for value in across):
+    if are_numbers(across):
         axis = number_axis(across, is_log)
     else:
         names = list(dict.fromkeys(map(text, across[::-1])))
@@ -132,10 +131,6 @@ def _points(points: list[tuple[int, Row, float]]) -> Trace:
         "hovertext": ["<br>".join(map(safe, [f"#{place + 1}", *_settings(row)])) for place, row, _ in points],
         "hoverinfo": "y+text",
     }
-
-
-def _hover(label: str) -> Trace:
-    return {"hovertext": label, "hoverinfo": "x+y+text"}
 
 
 def _figure(title: str, across: dict[str, Any], traces: list[Trace]) -> Figure:

@@ -63,6 +63,9 @@ class Row:
             if run.status not in _STOPPED
         ]
 
+    def unranked_counts(self) -> Counter[str]:
+        return Counter("no value" if run.status == "finished" else run.status for run in self.unranked)
+
     def stopped(self, status: str) -> list[Stop]:
         return [stop for stop in self.stops if stop.status == status]
 
@@ -155,17 +158,12 @@ class Leaderboard:
                 f"The lead of #1 over #2, {winner.lead.size:.2g}, is within the noise of their repeats "
                 f"({winner.lead.test}, p = {winner.lead.p:.2g}, not below {LEVEL})."
             )
-        elif (
-            not winner.lead
-            and len(self.rows) > 1
-            and {len(row.values) > 1 for row in self.rows[:2] if row.values} == {True, False}
-        ):
+        elif not winner.lead and {len(row.values) > 1 for row in self.rows[:2] if row.values} == {True, False}:
             notes.append("The lead of #1 over #2 may be noise: one of them has a single value.")
         if self.best and self.columns:
             notes.append("The other metrics are those of the final weights. `runner eval --best` scores the best ones.")
         if winner.unranked:
-            statuses = Counter("no value" if run.status == "finished" else run.status for run in winner.unranked)
-            counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
+            counts = ", ".join(f"{count} {status}" for status, count in winner.unranked_counts().items())
             notes.append(f"The mean of #1 has only {len(winner.values)} of its {len(winner.runs)} repeats: {counts}.")
         return notes
 

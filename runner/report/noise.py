@@ -1,4 +1,4 @@
-"""Whether a difference between two settings is more than the noise of their repeats. Internal."""
+"""Whether a difference between two settings is more than the noise of their repeats."""
 
 import math
 import statistics

@@ -1,6 +1,5 @@
 """The HTML report."""
 
-from collections import Counter
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader
@@ -19,7 +18,7 @@ _MOST_COLUMNS = 2  # of test/ metrics
 
 def render(board: Leaderboard) -> str:
     environment = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
-    environment.filters.update(text=text, shown=shown, repeat_name=repeat_name, scored=_scored, marks=_marks)
+    environment.filters.update(text=text, shown=shown, repeat_name=repeat_name, scored=_scored)
     known = [run for run in board.runs if run.settings]
     first = known[0].settings if known else {}
     shared = {key: value for key, value in first.items() if all(run.settings.get(key) == value for run in known)}
@@ -50,7 +49,3 @@ def _scored(row: Row, mode: str) -> list[tuple[StoredRun, float | None]]:
     """A row's runs with their values, the best first."""
     ranked = zip(row.counted, row.values, strict=True)
     return [*sorted(ranked, key=lambda pair: pair[1], reverse=mode == "max"), *((run, None) for run in row.unranked)]
-
-
-def _marks(row: Row) -> Counter[str]:
-    return Counter("no value" if run.status == "finished" else run.status for run in row.unranked)

@@ -110,7 +110,7 @@ def _walk(directory: str | Path) -> Iterator[StoredRun]:
 
 
 def folders_under(directory: str | Path) -> Iterator[tuple[str, list[str], list[str]]]:
-    """Internal: `os.walk`, without hidden folders, and with job 2 before job 10."""
+    """`os.walk`, without hidden folders, and with job 2 before job 10."""
     if not os.path.isdir(directory):
         raise ConfigError(f"{directory} is not a directory. Name runs, sweeps, or folders of them.")
     for folder, children, files in os.walk(os.path.normpath(directory)):
@@ -180,7 +180,7 @@ def _known_by(values: list[str | None], groups: list[str]) -> dict[str, set[str]
 
 
 def _filled(values: list[str | None], groups: list[str]) -> list[str | None]:
-    """A run that does not know, such as a job that has not started, joins its group where that is of one mind."""
+    """Fill in each unknown value (as of a job that has not started) where all others of its group agree."""
     agreed = {group: min(found) for group, found in _known_by(values, groups).items() if len(found) == 1}
     return [value or agreed.get(group) for value, group in zip(values, groups, strict=True)]
 

@@ -1,4 +1,4 @@
-"""How each run is doing now, from its record, its lock and the end of its metrics. Internal."""
+"""How each run is doing now, from its record, its lock and the end of its metrics."""
 
 import os
 import socket

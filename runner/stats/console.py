@@ -103,14 +103,20 @@ class ProgressBar:
     def close(self) -> None:
         self._draw()
         self.progress.stop()
-        hidden = ("iter", "eta", "mb_qsize", "lr")
-        rows = [(name, value) for name, value in sorted(self.values.items()) if name not in hidden]
-        if rows:
+        if rows := final_rows(self.values):
             self.progress.console.print(table([f"after {self.step} steps", "value"], rows))
 
     def _draw(self) -> None:
         self.drawn = time.monotonic()
-        names = ["loss", *[name for name in self.values if name.startswith("val/")][:1]]
-        parts = [f"{name} {self.values[name]:.4g}" for name in names if self.values.get(name) is not None]
-        text = printable("  ".join([*parts, f"eta {self.values.get('eta', '?')}"]))
+        text = printable(bar_text(self.values))
         self.progress.update(self.task, completed=self.step, description=text, refresh=True)
+
+
+def bar_text(values: dict[str, Any]) -> str:
+    names = ["loss", *[name for name in values if name.startswith("val/")][:1]]
+    parts = [f"{name} {values[name]:.4g}" for name in names if values.get(name) is not None]
+    return "  ".join([*parts, f"eta {values.get('eta', '?')}"])
+
+
+def final_rows(values: dict[str, Any]) -> list[tuple[str, Any]]:
+    return [(name, value) for name, value in sorted(values.items()) if name not in ("iter", "eta", "mb_qsize", "lr")]

@@ -1,4 +1,4 @@
-"""What `run.log` takes beside numbers, turned into the three forms that a logger gets. Internal."""
+"""What `run.log` takes beside numbers, turned into the three forms that a logger gets."""
 
 import io
 import logging

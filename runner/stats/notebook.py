@@ -5,10 +5,10 @@ import time
 from html import escape
 from typing import Any
 
+from runner.stats.console import bar_text, final_rows
 from runner.system.terminal import plain_table, printable, shown
 
 _REDRAW_SECONDS = 0.5
-_NOT_RESULTS = ("iter", "eta", "mb_qsize", "lr")
 
 
 def in_notebook() -> bool:
@@ -35,7 +35,7 @@ class NotebookBar:
 
     def close(self) -> None:
         forms = self._bar()
-        if rows := [(name, value) for name, value in sorted(self.values.items()) if name not in _NOT_RESULTS]:
+        if rows := final_rows(self.values):
             head = (f"after {self.step} steps", "value")
             body = "".join(_row("td", row) for row in rows)
             forms["text/html"] += f"<table><thead>{_row('th', head)}</thead><tbody>{body}</tbody></table>"
@@ -43,9 +43,7 @@ class NotebookBar:
         self.handle.update(forms, raw=True)
 
     def _bar(self) -> dict[str, str]:
-        names = ["loss", *[name for name in self.values if name.startswith("val/")][:1]]
-        parts = [f"{name} {self.values[name]:.4g}" for name in names if self.values.get(name) is not None]
-        text = "  ".join([f"{self.step}/{self.total}", *parts, f"eta {self.values.get('eta', '?')}"])
+        text = f"{self.step}/{self.total}  {bar_text(self.values)}"
         bar = f'<progress value="{self.step}" max="{self.total}"></progress>'
         return {"text/plain": printable(text), "text/html": f"<div>{bar} {_code(text)}</div>"}
 

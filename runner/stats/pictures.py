@@ -1,4 +1,4 @@
-"""Laying out pictures for the loggers. A picture is uint8, of shape (C, H, W). Internal."""
+"""Laying out pictures for the loggers. A picture is uint8, of shape (C, H, W)."""
 
 import math
 

@@ -66,7 +66,7 @@ class Tracker:
 
 
 class Reporter:
-    """The leader's. Other ranks have one without a directory, which writes nothing."""
+    """Only rank 0 writes. The other ranks have a Reporter without a directory, which does nothing."""
 
     def __init__(self, run: RunDir | None, tracker: Tracker, bar: ProgressBar | NotebookBar | None = None) -> None:
         self.run, self.tracker, self.bar = run, tracker, bar
@@ -124,7 +124,7 @@ class Reporter:
 
 
 def rewind_logs(run: RunDir, step: int, line_owed: bool = False, validation_owed: bool = False) -> None:
-    """Remove what the logs say of `step` and later, and what the step before still owes: all that is to run again."""
+    """Remove the lines that a resume writes again: those from `step` on, and any still due for the step before."""
     ends = {"json_stats": step - line_owed, "val": step - validation_owed, "test": 0}
 
     if run.metrics.exists():

@@ -1,4 +1,4 @@
-"""Samples a second, and the share of a GPU's peak. Internal."""
+"""Samples a second, and the share of a GPU's peak."""
 
 import re
 from bisect import bisect_right

@@ -77,7 +77,7 @@ NAMES: dict[str, dict[str, str]] = {
     "data.doubts": _at("compat.tables", "question_categories refuse_total"),
     "data.images": _at("data.images.reading", "MAX_MIB MAX_PIXELS SUFFIXES check_image is_litter list_images")
     | _at("data.images.reading", "read_header read_image to_tensor"),
-    "data.sheet": _at("data.tables.text_sheet", "Sheet read_sheet") | _at("data.tables.files", "MAX_MIB"),
+    "data.sheet": _at("compat.text_sheet", "Sheet read_sheet") | _at("data.tables.files", "MAX_MIB"),
     "data.table": _at("compat.tables", "encode"),
     "data.text": _at("data.text.characters", "Characters MAX_MIB"),
     "engine.checkpoint_files": _at("tensors.copies", "snapshot"),

@@ -63,13 +63,13 @@ class BoundTask:
 
     def remember_state(self) -> Callable[[], None]:
         """Returns a function that puts a task with a `state_dict` back as it is now. Call that once."""
-        memory = methods(Stateful, self.source)
-        state = copy.deepcopy(memory["state_dict"]()) if len(memory) == 2 else None
-        return partial(memory["load_state_dict"], state) if state else lambda: None
+        stateful = methods(Stateful, self.source)
+        state = copy.deepcopy(stateful["state_dict"]()) if len(stateful) == 2 else None
+        return partial(stateful["load_state_dict"], state) if state else lambda: None
 
     @contextmanager
-    def memory_kept(self) -> Iterator[None]:
-        """For calls that are no part of the run, which a task with a `state_dict` must forget."""
+    def state_kept(self) -> Iterator[None]:
+        """Restore the task's `state_dict` afterwards, so that a trial call leaves no trace."""
         restore = self.remember_state()
         try:
             yield
@@ -99,7 +99,7 @@ class BoundEvaluator:
 
 
 class WithMeans(BoundEvaluator):
-    """An evaluator's metrics, over the means of the task's losses. That takes a second forward pass."""
+    """An evaluator's metrics, and beside them the means of the task's losses. That takes a second forward pass."""
 
     def __init__(self, own: BoundEvaluator, task: BoundTask) -> None:
         self.source, means = own.source, Means(task.call)
@@ -107,7 +107,7 @@ class WithMeans(BoundEvaluator):
         def update(model: nn.Module, batch: Any, samples: int) -> Output:
             spare = copy.deepcopy(batch)  # Either may change its batch in place.
             given = own.update(model, batch, samples)
-            with task.memory_kept():
+            with task.state_kept():
                 output = means.update(model, spare, samples)
             return given if _has_predictions(given) else output
 
@@ -130,7 +130,7 @@ class WithMetrics(BoundEvaluator):
             spare = copy.deepcopy(batch) if may_lack else None
             output: Any = own.update(model, batch, samples)
             if may_lack and not _has_predictions(output):
-                with task.memory_kept():
+                with task.state_kept():
                     output = task.call(model, spare)
             if not _has_predictions(output):
                 raise ConfigError(

@@ -1,7 +1,6 @@
 """Classification: an item is (input, label), and the model returns logits."""
 
 import logging
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
@@ -25,7 +24,7 @@ class Classification:
     target_kind = "class"
     metric_modes: ClassVar = {"val/accuracy": "max", "val/loss": "min"}
     for_metrics = staticmethod(labelled)
-    # Also for a subclass that does not call this constructor.
+    # Defaults for a subclass that does not call this constructor.
     _criterion: CrossEntropy | None = None
     _mixing: tuple[float, float] | None = None
     _check_targets, _is_checked, _has_warned = True, False, False
@@ -51,12 +50,8 @@ class Classification:
     def check_data(self, facts: "Facts") -> None:
         require_task(facts, "classification")
         self.classes = facts.get("classes")
-
-        def targets() -> Iterator[Tensor]:
-            yield from training_targets(facts)
-
         if self._criterion and (self._criterion.is_balanced or self._criterion.ignore_label is not None):
-            self._criterion.learn_from(facts, targets())
+            self._criterion.learn_from(facts, training_targets(facts))
 
     def __call__(self, model: nn.Module, batch: Any) -> Output:
         inputs, labels = self.__pair(batch)
@@ -89,7 +84,7 @@ class Classification:
     def __score(self, model: nn.Module, batch: Any) -> Output:
         inputs, labels = self.__pair(batch)
         logits = forward(model, inputs)
-        if labels.is_cpu or labels.is_floating_point() or not self._is_checked:  # A look would make a GPU wait.
+        if labels.is_cpu or labels.is_floating_point() or not self._is_checked:  # Checking would wait for the GPU.
             self.__check(inputs, logits, labels)
         scores, hits = precise(logits), _hits(logits, labels)
         if labels.is_floating_point():

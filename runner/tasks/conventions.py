@@ -1,4 +1,4 @@
-"""What the built-in tasks ask of data and models alike. Internal."""
+"""What the built-in tasks ask of data and models alike."""
 
 import inspect
 from collections.abc import Mapping

@@ -21,7 +21,7 @@ class Detection:
         require("pycocotools", "detection")
         self.normalize_boxes, self.min_score, self.plain_cocoeval = normalize_boxes, min_score, plain_cocoeval
         self.classes: list[str] | None = None
-        self.fold: TargetScaling | None = None
+        self.scaling: TargetScaling | None = None
         if type(self).collate is Detection.collate:  # A bound method would take the model into each spawned worker.
             vars(self)["collate"] = _as_lists
 
@@ -37,8 +37,8 @@ class Detection:
                 f"task.normalize_boxes needs the box head of a Faster R-CNN, which {type(model).__name__} lacks.\n"
                 "Use model=faster_rcnn, or set it to false for another detector."
             )
-        self.fold = TargetScaling(**facts.remember("box_fold", lambda: box_targets.measure(model, facts.train)))
-        self.normalisation = box_targets.Normalisation(model, self.fold)
+        self.scaling = TargetScaling(**facts.remember("box_fold", lambda: box_targets.measure(model, facts.train)))
+        self.normalisation = box_targets.Normalisation(model, self.scaling)
 
     def collate(self, items: list[Any]) -> Any:
         return _as_lists(items)
@@ -50,23 +50,22 @@ class Detection:
         return MeanAP(self.classes, self.plain_cocoeval)
 
     def folds(self) -> list[TargetScaling]:
-        return [self.fold] if self.fold else []
+        return [self.scaling] if self.scaling else []
 
     def infer(self, model: nn.Module, images: list[Tensor]) -> Any:
         return model(images)
 
     def release(self, model: nn.Module) -> None:
-        if self.fold:
+        if self.scaling:
             self.normalisation.remove()
 
     def predict(self, model: nn.Module, images: list[Tensor]) -> list[list[dict[str, Any]]]:
+        keys = ("boxes", "labels", "scores")
         return [
             [
                 {"class": self.classes[label - 1] if self.classes else label, "score": score}
                 | dict(zip(("left", "top", "right", "bottom"), box, strict=True))
-                for box, label, score in zip(
-                    *(found[key].tolist() for key in ("boxes", "labels", "scores")), strict=True
-                )
+                for box, label, score in zip(*(found[key].tolist() for key in keys), strict=True)
                 if score >= self.min_score
             ]
             for found in model(images)

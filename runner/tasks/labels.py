@@ -1,4 +1,4 @@
-"""Class labels: checking them, counting them, weighting them, and leaving some out. Internal."""
+"""Class labels: checking them, counting them, weighting them, and leaving some out."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -17,7 +17,7 @@ from runner.tasks.means import Means
 
 class LanguageModel:
     metric_modes: ClassVar = {"val/perplexity": "min", "val/loss": "min"}
-    widens = False  # half-precision logits; not for the data of the first release, whose runs must keep their bits
+    widens = False  # Whether half-precision logits become fp32. Off for data=text, so old runs resume exactly.
 
     def check_data(self, facts: Mapping[str, Any]) -> None:
         require_task(facts, "language_model")

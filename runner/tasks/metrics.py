@@ -1,4 +1,4 @@
-"""The config's `metrics`: torchmetrics objects, fed on each rank and merged from their states. Internal."""
+"""The config's `metrics`: torchmetrics objects, fed on each rank and merged from their states."""
 
 import copy
 from collections.abc import Iterator, Mapping

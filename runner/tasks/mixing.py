@@ -1,4 +1,4 @@
-"""Mixup and CutMix, within one forward pass. Internal.
+"""Mixup and CutMix, within one forward pass.
 
 The draws are tensors from torch's generator, which is seeded for each step and rank.
 """

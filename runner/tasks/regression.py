@@ -34,7 +34,7 @@ class Regression(nn.Module):
         super().__init__()
         self.loss, self.standardize = _LOSSES[loss], standardize
         self.keep_offset = keep_offset
-        self.fold: TargetScaling | None = None
+        self.scaling: TargetScaling | None = None
         self.offset: Tensor | None = None  # No buffer, since not every device has double precision.
         self.register_buffer("mean", torch.zeros(()), persistent=False)
         self.register_buffer("std", torch.ones(()), persistent=False)
@@ -43,13 +43,12 @@ class Regression(nn.Module):
         require_task(facts, "regression")
 
     def prepare(self, model: nn.Module, facts: Any) -> None:
-        if self.standardize and (
-            fold := facts.remember("target_fold", lambda: _measure(model, facts, self.keep_offset))
-        ):
-            self.fold = TargetScaling(**fold)
-            self.mean, self.std = torch.tensor(self.fold.mean), torch.tensor(self.fold.std)
-            if self.fold.offset:
-                self.offset = torch.tensor(self.fold.offset, dtype=torch.float64)
+        scaling = self.standardize and facts.remember("target_fold", lambda: _measure(model, facts, self.keep_offset))
+        if scaling:
+            self.scaling = TargetScaling(**scaling)
+            self.mean, self.std = torch.tensor(self.scaling.mean), torch.tensor(self.scaling.std)
+            if self.scaling.offset:
+                self.offset = torch.tensor(self.scaling.offset, dtype=torch.float64)
 
     def shifted(self, targets: Tensor) -> Tensor:
         if self.offset is None:
@@ -72,7 +71,7 @@ class Regression(nn.Module):
         return values.squeeze(1), targets.to(values.dtype).squeeze(1)
 
     def folds(self) -> list[TargetScaling]:
-        return [self.fold] if self.fold else []
+        return [self.scaling] if self.scaling else []
 
     def evaluator(self) -> "Errors":
         return Errors(self)
@@ -121,12 +120,11 @@ def _aligned(model: nn.Module, batch: Any) -> tuple[Tensor, Tensor]:
 
 def _measure(model: nn.Module, facts: Any, keep_offset: bool) -> dict[str, Any] | None:
     item = facts.train[0]
-    width = torch.as_tensor(pair(item)[1] if isinstance(item, Mapping) else item[1]).numel()
-    two = (
-        pair(default_collate([item] * 2))[0]
-        if isinstance(item, Mapping)
-        else torch.stack([torch.as_tensor(item[0])] * 2)
-    )
+    if isinstance(item, Mapping):
+        target, two = pair(item)[1], pair(default_collate([item] * 2))[0]
+    else:
+        target, two = item[1], torch.stack([torch.as_tensor(item[0])] * 2)
+    width = torch.as_tensor(target).numel()
     layer = _output_layer(model, to_device(two, device_of(model)), width)
     if layer is None:
         log.warning("Targets are not standardised: the model does not end in a Linear with a bias to fold that into.")
@@ -136,15 +134,15 @@ def _measure(model: nn.Module, facts: Any, keep_offset: bool) -> dict[str, Any] 
     offset = targets.mean(dim=0).round() * torch.from_numpy(lossy)
     # Rounded to the single precision that training uses.
     mean = (targets - offset).mean(dim=0).float().tolist()
-    fold = {"layer": layer, "mean": mean, "std": std.where(std > 0, 1).float().tolist()}
+    scaling = {"layer": layer, "mean": mean, "std": std.where(std > 0, 1).float().tolist()}
     if not lossy.any():
-        return fold
+        return scaling
     log.warning(
         "The targets are too large for fp32 to hold their differences, so the model predicts their distance from "
         f"{offset.tolist()}. Metrics and predict add that back, and model.safetensors has it in its metadata. "
         "+task.keep_offset=false puts it into the weights all the same."
     )
-    return fold | {"offset": offset.tolist()}
+    return scaling | {"offset": offset.tolist()}
 
 
 def _output_layer(model: nn.Module, two_inputs: Any, width: int) -> str | None:

@@ -1,4 +1,4 @@
-"""An evaluator for scores that come from whole-number counts, which add up exactly over batches and ranks. Internal."""
+"""An evaluator for scores that come from whole-number counts, which add up exactly over batches and ranks."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -9,7 +9,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class TargetScaling:
-    """The linear `layer` learns (target - mean) / std. Folded, it gives the target itself.
+    """The linear `layer` learns (target - mean) / std. `apply` changes its weights to give the target itself.
 
     With an `offset`, the target here is the true one less that, because single precision could not hold the sum.
     """

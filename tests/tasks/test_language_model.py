@@ -42,7 +42,7 @@ def test_a_text_is_encoded_the_same_in_pieces(monkeypatch, tmp_path):
 
     words = "größer als 🙂 und kleiner\n" * 9
     (tmp_path / "t.txt").write_text(words)
-    monkeypatch.setattr(text, "_PIECE", 7)
+    monkeypatch.setattr(text, "_CHUNK", 7)
     alphabet = sorted(set(words))
     for split, part in (("train", words[:112]), ("val", words[112:])):
         inputs, following = text.Characters("t.txt", split, context=5, val_share=113 / 225).tensors

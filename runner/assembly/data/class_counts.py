@@ -1,4 +1,4 @@
-"""Internal: the class names and how many samples each split has of them, where that needs no item to be read."""
+"""The class names and how many samples each split has of them, where that needs no item to be read."""
 
 from collections import Counter
 from dataclasses import dataclass

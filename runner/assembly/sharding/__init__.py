@@ -1,1 +1,1 @@
-"""Building a model that FSDP is going to shard. Internal."""
+"""Building a model that FSDP is going to shard."""

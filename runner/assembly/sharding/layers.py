@@ -49,7 +49,7 @@ def _safe(layers: list[Any], probe: Probe) -> list[nn.Module]:
         watch.inside = None
         outputs[layer].append((output, write_count(output)))
 
-    with ExitStack() as hooks, untouched(probe.model), probe.task.memory_kept():
+    with ExitStack() as hooks, untouched(probe.model), probe.task.state_kept():
         for layer in layers:
             hooks.enter_context(layer.register_forward_pre_hook(enter))
             hooks.enter_context(layer.register_forward_hook(leave))

@@ -1,4 +1,4 @@
-"""Training for a few steps at rising rates, to see which ones the loss falls at. Internal."""
+"""Training for a few steps at rising rates, to see which ones the loss falls at."""
 
 import logging
 import statistics

@@ -49,7 +49,7 @@ def _by_stage(experiment: Experiment, device: torch.device, start: int) -> dict[
     try:
         for stage in experiment.stages:
             freeze(model, stage)
-            with untouched(model), task.memory_kept(), torch.enable_grad(), FlopCounterMode(display=False) as counter:
+            with untouched(model), task.state_kept(), torch.enable_grad(), FlopCounterMode(display=False) as counter:
                 with autocast(device, experiment.settings.trainer.precision):
                     loss, _ = measure(task(model, to_device(batch, device)))
                 loss.backward()

@@ -49,7 +49,7 @@ class Probe:
 
     def run(self) -> BoundEvaluator:
         evaluator = self.task.evaluator(alone=True)
-        with self.task.memory_kept(), self._as_a_pass():
+        with self.task.state_kept(), self._as_a_pass():
             self._pass(lambda: evaluator.update(self.model, *self.sample))
         return evaluator
 
@@ -70,7 +70,7 @@ class Probe:
         trainer = self.components.settings.trainer
         if task.wants_run and (trainer.accumulate != 1 or trainer.slices):
             try:
-                with untouched(self.model), torch.enable_grad(), task.memory_kept(), self._as_a_pass():
+                with untouched(self.model), torch.enable_grad(), task.state_kept(), self._as_a_pass():
                     self._pass(lambda: task(self.model, self.sample[0]))
             except ConfigError:
                 raise
@@ -132,7 +132,7 @@ class Probe:
                 log.warning(f"A validation batch fails ({brief(error)}).")
                 return
             try:
-                with self.task.memory_kept():
+                with self.task.state_kept():
                     metrics = evaluator.compute([state])
             except Exception as error:  # One batch may have too few samples for a metric.
                 if strict and isinstance(error, NameError | ImportError | ConfigError):
@@ -145,7 +145,7 @@ class Probe:
         if not self.task.members.evaluator or "val/loss" in (self._names or ()):
             return False
         try:
-            with untouched(self.model), self.task.memory_kept(), self._precision():
+            with untouched(self.model), self.task.state_kept(), self._precision():
                 output = self._pass(lambda: self.task(self.model, self.sample[0]))
                 self._means = [f"val/{name}" for name in measure(output)[1]]
         except RunError:  # As with torchvision's detectors, which then give boxes.

@@ -1,4 +1,4 @@
-"""Which annotations of an export are for training, validation and the test. Internal."""
+"""Which annotations of an export are for training, validation and the test."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
@@ -23,16 +23,20 @@ _SIDES = {
 
 
 @dataclass(frozen=True)
-class Source:
+class AnnotationSet:
+    """The files of one split: annotations, or for YOLO the images."""
+
     name: str = field(compare=False)  # for messages
     files: tuple[Path, ...]
     images: Path  # the folder in which to look for them
 
 
-Sources = Callable[[str], Source | None]  # by side
+SetFinder = Callable[[str], AnnotationSet | None]  # from "train", "val" or "test"
 
 
-class Cut(NamedTuple):
+class HoldOut(NamedTuple):
+    """A random split of one set of annotations into training and validation."""
+
     side: str
     share: float
     seed: int
@@ -46,8 +50,10 @@ class Cut(NamedTuple):
         return np.flatnonzero(np.isin(of, split_indices(len(groups), self.share, self.seed, self.side))).tolist()
 
 
-def choose(sources: Sources, root: Path, side: str, val_share: float | None, seed: int) -> tuple[Source, Cut | None]:
-    """What to read for `side`, and how to cut it."""
+def choose(
+    sources: SetFinder, root: Path, side: str, val_share: float | None, seed: int
+) -> tuple[AnnotationSet, HoldOut | None]:
+    """The annotations to read for `side`, and how to split them if they hold the other side too."""
     if side == "test":
         if not (test := sources("test")):
             raise ConfigError(f"data.root: {root} has no test set. Add one, or score other data with --data PATH.")
@@ -65,7 +71,7 @@ def choose(sources: Sources, root: Path, side: str, val_share: float | None, see
             raise ConfigError(f"data.val_share must be above 0 and below 1, not {share}. data.val=null trains on all.")
         if side == "train":
             log.info(f"The seed holds out {share:.0%} of {train.name} for validation. +data.val_share changes that.")
-        return train, Cut(side, share, seed)
+        return train, HoldOut(side, share, seed)
     if side == "train":
         return train, None
     if val == train:

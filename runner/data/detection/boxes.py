@@ -4,7 +4,6 @@ import copy
 import json
 import logging
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +12,11 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 import torch
 
-from runner.data.detection.box_sources import Cut
-from runner.data.detection.image_finder import nfc
+from runner.data.detection.box_sources import HoldOut
 from runner.data.digests import Digests, digest, files_digest
 from runner.data.images.reading import read_header, read_image, to_tensor
 from runner.data.limits import check_file
+from runner.data.text_files import nfc
 from runner.errors import ConfigError, suggestion
 
 log = logging.getLogger(__name__)
@@ -59,23 +58,27 @@ class BoxDataset:
     """An item is (image, target). Crowd and difficult boxes are kept apart: neither trained on nor scored."""
 
     def __init__(
-        self, entries: Iterable[Annotated], classes: Sequence[str], flip: bool, box_frame: Frame, cut: Cut | None = None
+        self,
+        entries: Iterable[Annotated],
+        classes: Sequence[str],
+        flip: bool,
+        box_frame: Frame,
+        cut: HoldOut | None = None,
     ) -> None:
         self.classes, self.flip = list(classes), flip
         self._numbers = {name: number for number, name in enumerate(self.classes, 1)}
-        self._notes: Counter[str] = Counter()
-        self._first: dict[str, str] = {}
+        self._notes: dict[str, list[str]] = {}  # for each key of _NOTES, the annotations that it is about
         self.records = self._uncut = [self._record(entry, box_frame) for entry in entries]
-        if self._notes["shares"] >= max(sum(len(record.boxes) > 0 for record in self.records), 1):
+        if len(self._notes.get("shares", ())) >= max(sum(len(record.boxes) > 0 for record in self.records), 1):
             raise ConfigError(
-                f"{self._first['shares']}: every box is in 0..1, and this format counts pixels. Multiply by the "
+                f"{self._notes['shares'][0]}: every box is in 0..1, and this format counts pixels. Multiply by the "
                 "image's width and height, or export as YOLO and use data=yolo."
             )
         if cut:
             self.records = [self._uncut[index] for index in cut.indices([record.image for record in self._uncut])]
         self._is_cut = cut is not None
-        for note, count in self._notes.items():
-            log.warning(f"{count} {_NOTES[note]}. The first is in {self._first[note]}.")
+        for note, places in self._notes.items():
+            log.warning(f"{len(places)} {_NOTES[note]}. The first is in {places[0]}.")
 
     def __len__(self) -> int:
         return len(self.records)
@@ -153,8 +156,7 @@ class BoxDataset:
 
     def _note(self, note: str, entry: Annotated, count: int = 1) -> None:
         if count:
-            self._notes[note] += count
-            self._first.setdefault(note, entry.source)
+            self._notes.setdefault(note, []).extend([entry.source] * count)
 
 
 def _are_shares(boxes: np.ndarray) -> bool:

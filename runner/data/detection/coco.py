@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from runner.data.detection.box_sources import VAL_SHARE, Side, Source, Sources, choose, only, side_of
+from runner.data.detection.box_sources import VAL_SHARE, AnnotationSet, SetFinder, Side, choose, only, side_of
 from runner.data.detection.boxes import (
     CROWD,
     PLAIN,
@@ -54,7 +54,7 @@ class COCO(BoxDataset):
         recut: bool = False,
     ) -> None:
         base = check_folder("data.root", root)
-        source, cut = Source(annotations, (base / annotations,), base / images), None
+        source, cut = AnnotationSet(annotations, (base / annotations,), base / images), None
         if split:
             own, other = (images, annotations), (paired_images, paired_annotations)
             found = sources(base, own, other) if split == "train" else sources(base, other, own)
@@ -72,8 +72,8 @@ class COCO(BoxDataset):
             self.name_unused_classes()
 
 
-def sources(root: Path, train: Named, val: Named) -> Sources:
-    def source(side: str) -> Source | None:
+def sources(root: Path, train: Named, val: Named) -> SetFinder:
+    def source(side: str) -> AnnotationSet | None:
         images, annotations = {"train": train, "val": val}.get(side, (None, None))
         usual_images, usual_annotations = USUAL.get(side, (None, None))
         if annotations and (annotations != usual_annotations or (root / annotations).exists()):
@@ -85,7 +85,7 @@ def sources(root: Path, train: Named, val: Named) -> Sources:
         else:
             return None
         folder = root / images if images and (images != usual_images or (root / images).is_dir()) else images_of(path)
-        return Source(str(path), (path.resolve(),), folder.resolve())
+        return AnnotationSet(str(path), (path.resolve(),), folder.resolve())
 
     return source
 

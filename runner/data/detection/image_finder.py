@@ -1,33 +1,17 @@
-"""Finding the image that an annotation names by a path of some other machine. Internal."""
+"""Finding the image that an annotation names by a path of some other machine."""
 
 import os
-import unicodedata
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-from runner.data.images.reading import SUFFIXES, is_litter
+from runner.data.images.reading import list_images
+from runner.data.text_files import nfc
 from runner.errors import ConfigError
-
-
-def images_under(folder: Path) -> list[Path]:
-    """As `list_images`, but silent about other files: annotations lie among these."""
-    images, seen = [], set()
-    for parent, children, names in os.walk(folder, followlinks=True):
-        looped = os.path.realpath(parent) in seen
-        seen.add(os.path.realpath(parent))
-        children[:] = [] if looped else sorted(name for name in children if not is_litter(name))
-        if not looped:
-            images += [Path(parent, n) for n in sorted(names) if n.lower().endswith(SUFFIXES) and not is_litter(n)]
-    return images
 
 
 def written_path(text: str) -> PurePosixPath:
     return PurePosixPath(nfc(text.strip()).replace("\\", "/"))
-
-
-def nfc(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
 
 
 class ImageFinder:
@@ -38,7 +22,7 @@ class ImageFinder:
     @cached_property
     def by_stem(self) -> dict[str, list[Path]]:
         found: dict[str, list[Path]] = {}
-        for path in images_under(self.folder):
+        for path in list_images(self.folder, quiet=True):
             found.setdefault(nfc(path.stem), []).append(path)
         return found
 

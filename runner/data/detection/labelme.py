@@ -3,11 +3,10 @@
 import logging
 import math
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from runner.data.detection.box_sources import Side, Source, Sources, choose, collection, files_under
+from runner.data.detection.box_sources import AnnotationSet, SetFinder, Side, choose, collection, files_under
 from runner.data.detection.boxes import (
     Annotated,
     Box,
@@ -19,7 +18,8 @@ from runner.data.detection.boxes import (
     read_json,
     stated_size,
 )
-from runner.data.detection.image_finder import ImageFinder, images_under, written_path
+from runner.data.detection.image_finder import ImageFinder, written_path
+from runner.data.images.reading import list_images
 from runner.data.limits import check_folder
 from runner.errors import ConfigError
 
@@ -30,7 +30,7 @@ _NO_AREAS = ("point", "points", "line", "linestrip")
 
 
 class Labelme(BoxDataset):
-    """Public. A shape becomes the box around it; shapes with one label and one group are one object."""
+    """A shape becomes the box around it; shapes with one label and one group are one object."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Labelme(BoxDataset):
         if skipped:
             log.warning(f"{len(skipped)} points, lines and __ignore__ shapes are left out. The first is {skipped[0]}.")
         annotated = {entry.image.resolve() for entry in entries}
-        if bare := [image for image in images_under(source.images) if image.resolve() not in annotated]:
+        if bare := [image for image in list_images(source.images, quiet=True) if image.resolve() not in annotated]:
             log.warning(f"{len(bare)} images have no JSON file and are left out. The first is {bare[0]}.")
         names = sorted({box.name for entry in entries for box in entry.boxes})
         if classes is None and not names:
@@ -65,13 +65,12 @@ class Labelme(BoxDataset):
             self.name_unused_classes()
 
 
-def sources(root: Path) -> Sources:
-    return partial(_source, root)
+def sources(root: Path) -> SetFinder:
+    def source(side: str) -> AnnotationSet | None:
+        folder = collection(root, side)
+        return AnnotationSet(str(folder), files, folder) if folder and (files := files_under(folder, ".json")) else None
 
-
-def _source(root: Path, side: str) -> Source | None:
-    folder = collection(root, side)
-    return Source(str(folder), files, folder) if folder and (files := files_under(folder, ".json")) else None
+    return source
 
 
 def _read(content: Any, path: Path, finder: ImageFinder, skipped: list[str]) -> Annotated:

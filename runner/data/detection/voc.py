@@ -6,11 +6,20 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
-from runner.data.detection.box_sources import Side, Source, Sources, choose, collection, files_under, only, side_of
+from runner.data.detection.box_sources import (
+    AnnotationSet,
+    SetFinder,
+    Side,
+    choose,
+    collection,
+    files_under,
+    only,
+    side_of,
+)
 from runner.data.detection.boxes import DIFFICULT, PLAIN, Annotated, Box, BoxDataset, Frame, flag, number, stated_size
-from runner.data.detection.image_finder import ImageFinder, nfc, the_one, written_path
+from runner.data.detection.image_finder import ImageFinder, the_one, written_path
 from runner.data.limits import check_file, check_folder
-from runner.data.text_files import read_text
+from runner.data.text_files import nfc, read_text
 from runner.errors import ConfigError, require, suggestion
 
 log = logging.getLogger(__name__)
@@ -52,8 +61,8 @@ class VOC(BoxDataset):
             self.name_unused_classes()
 
 
-def sources(root: Path, train: str | None, val: str | None) -> Sources:
-    def source(side: str) -> Source | None:
+def sources(root: Path, train: str | None, val: str | None) -> SetFinder:
+    def source(side: str) -> AnnotationSet | None:
         name = {"train": train, "val": val}.get(side, "test")
         if name is None:
             return _all_of(root) if side == "train" else None
@@ -62,7 +71,7 @@ def sources(root: Path, train: str | None, val: str | None) -> Sources:
     return source
 
 
-def _named(root: Path, name: str) -> Source | None:
+def _named(root: Path, name: str) -> AnnotationSet | None:
     lists = list((root / "ImageSets" / "Main").glob("[!.]*.txt"))
     if (root / "ImageSets" / "Main" / f"{name}.txt").is_file() or (lists and name not in _USUAL):
         return _listed(root, name)
@@ -79,9 +88,9 @@ def _named(root: Path, name: str) -> Source | None:
     return _listed(root, listing.stem) if listing else None
 
 
-def _all_of(folder: Path) -> Source:
+def _all_of(folder: Path) -> AnnotationSet:
     annotations = _child(folder, "annotations")
-    return Source(str(annotations), files_under(annotations, ".xml"), _child(folder, "jpegimages", "images"))
+    return AnnotationSet(str(annotations), files_under(annotations, ".xml"), _child(folder, "jpegimages", "images"))
 
 
 def _child(folder: Path, *names: str) -> Path:
@@ -89,7 +98,7 @@ def _child(folder: Path, *names: str) -> Path:
     return next((children[name] for name in names if name in children), folder)
 
 
-def _listed(root: Path, split: str) -> Source:
+def _listed(root: Path, split: str) -> AnnotationSet:
     listing = root / "ImageSets" / "Main" / f"{split}.txt"
     if not listing.is_file():
         others = [path.stem for path in listing.parent.glob("*.txt")]
@@ -100,7 +109,7 @@ def _listed(root: Path, split: str) -> Source:
         raise ConfigError(f"{listing} is empty; it should name one image on each line.")
     annotations = _child(root, "annotations")
     files = tuple(annotations / f"{name}.xml" for name in names)
-    return Source(str(listing), files, _child(root, "jpegimages", "images"))
+    return AnnotationSet(str(listing), files, _child(root, "jpegimages", "images"))
 
 
 def _image(path: Path, file_name: str, finder: ImageFinder, takes_last: bool) -> Path:

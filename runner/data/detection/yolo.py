@@ -8,12 +8,21 @@ from typing import Any
 
 import yaml
 
-from runner.data.detection.box_sources import Side, Source, Sources, choose, collection, only, side_folder, side_of
+from runner.data.detection.box_sources import (
+    AnnotationSet,
+    SetFinder,
+    Side,
+    choose,
+    collection,
+    only,
+    side_folder,
+    side_of,
+)
 from runner.data.detection.boxes import Annotated, Box, BoxDataset, Frame, class_name, enclosing, number
-from runner.data.detection.image_finder import ImageFinder, images_under, nfc, the_one, written_path
-from runner.data.images.reading import is_litter
+from runner.data.detection.image_finder import ImageFinder, the_one, written_path
+from runner.data.images.reading import is_litter, list_images
 from runner.data.limits import check_folder
-from runner.data.text_files import read_text
+from runner.data.text_files import nfc, read_text
 from runner.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -23,7 +32,7 @@ _OVERHANG = 0.5  # how far a box may reach beyond its image before it counts as 
 
 
 class YOLO(BoxDataset):
-    """Public. An image with an empty label file, or with none, has no objects."""
+    """An image with an empty label file, or with none, has no objects."""
 
     def __init__(
         self,
@@ -49,7 +58,7 @@ class YOLO(BoxDataset):
             self.name_unused_classes()
 
 
-def sources(root: Path) -> Sources:
+def sources(root: Path) -> SetFinder:
     return partial(_source, root, _description(root))
 
 
@@ -93,7 +102,7 @@ def _names(root: Path, description: dict[str, Any]) -> list[str]:
     return [class_name(name, f"{path}: line {line}") for line, name in enumerate(next(iter(lists)), 1)]
 
 
-def _source(root: Path, description: dict[str, Any], side: str) -> Source | None:
+def _source(root: Path, description: dict[str, Any], side: str) -> AnnotationSet | None:
     stated = [value for key, value in description.items() if side_of(key) == side and value not in ("", "null", "~")]
     entries = [str(entry) for value in stated for entry in (value if isinstance(value, list) else [value])]
     bases = [root / written_path(str(description.get("path", ""))), root]
@@ -114,11 +123,11 @@ def _source(root: Path, description: dict[str, Any], side: str) -> Source | None
     files = [file for place in places for file in (_images_in(place) if place.is_dir() else _listed(place, root))]
     if places and not files:
         raise ConfigError(f"data.root: {places[0]} has no images. Add them, or remove it.")
-    return Source(", ".join(map(str, places)), tuple(files), root) if files else None
+    return AnnotationSet(", ".join(map(str, places)), tuple(files), root) if files else None
 
 
 def _images_in(folder: Path) -> list[Path]:
-    return images_under(folder / "images" if (folder / "images").is_dir() else folder)
+    return list_images(folder / "images" if (folder / "images").is_dir() else folder, quiet=True)
 
 
 def _located(written: str, bases: list[Path]) -> Path | None:
@@ -153,7 +162,7 @@ def _listed(listing: Path, root: Path) -> list[Path]:
     ]
 
 
-def _label_files(source: Source) -> list[Path | None]:
+def _label_files(source: AnnotationSet) -> list[Path | None]:
     """For each image: in labels/ where the image is in images/, or else beside it."""
     by_folder = {folder: _texts_for(folder) for folder in {image.parent for image in source.files}}
     owners: dict[Path, Path] = {}
@@ -166,7 +175,7 @@ def _label_files(source: Source) -> list[Path | None]:
         raise ConfigError(f"data.root: no image of {source.name} has a label file. Put <image>.txt in labels/.")
     if bare := [image for image, label in zip(source.files, labels, strict=True) if not label]:
         log.warning(f"{len(bare)} images have no label file, and count as having no objects. The first is {bare[0]}.")
-    stems = {folder: {nfc(path.stem) for path in images_under(folder)} for folder in by_folder}
+    stems = {folder: {nfc(path.stem) for path in list_images(folder, quiet=True)} for folder in by_folder}
     texts = ((path, stem in stems[folder]) for folder, found in by_folder.items() for stem, path in found.items())
     if lost := sorted(path for path, has_image in texts if not has_image and "labels" in path.parent.parts):
         log.warning(f"{len(lost)} label files have no image of a known type, and are left out. The first is {lost[0]}.")

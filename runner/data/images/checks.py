@@ -1,4 +1,4 @@
-"""Internal: finding broken and truncated images before training, without decoding the sound ones."""
+"""Finding broken and truncated images before training, without decoding the sound ones."""
 
 import os
 from collections.abc import Sequence

@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -12,13 +11,15 @@ import torch
 from runner.config.checks import Auto, Count, Fraction, Share, Whole
 from runner.data.digests import Digests, digest, files_digest
 from runner.data.images.checks import check_images
+from runner.data.images.labels import labelled_images, labels_file
 from runner.data.images.pipeline import Pipeline
 from runner.data.images.pixel_cache import PixelCache
 from runner.data.images.preprocessing import Preprocessing
 from runner.data.images.reading import list_images
-from runner.data.images.split_folders import class_splits, question_layout, split_named, subfolders
+from runner.data.images.split_folders import class_splits, split_named, subfolders, warn_about_layout
 from runner.data.limits import check_folder
 from runner.data.splitting import split_indices
+from runner.data.text_files import nfc
 from runner.errors import ConfigError, suggestion
 from runner.loader.byte_images import ByteForm
 
@@ -115,22 +116,15 @@ def _digest(by_class: dict[str, list[Path]]) -> str:
     return digest(list(by_class), files_digest(list(by_class.values())))
 
 
-def split_folder(root: Path, split: str) -> Path | None:
-    """The folder that `root` has for validation or for the test."""
-    return class_splits(check_folder("data.root", root)).get(split) if split in ("val", "test") else None
-
-
 def has_split(
     root: Path, split: str, labels: str | None = None, split_folders: bool = True, **columns: str | None
 ) -> bool:
-    """Internal. Whether the validation or test images are in a folder of their own."""
-    if not labels:
-        return split_folders and split_folder(root, split) is not None
-    from runner.data.images.labels import labelled_images
-
-    return split != "train" and split in labelled_images(
-        root, labels, columns.get("file_column"), columns.get("label_column")
-    )
+    """Whether the validation or test images are in a folder of their own."""
+    if split not in ("val", "test"):
+        return False
+    if labels:
+        return split in labelled_images(root, labels, columns.get("file_column"), columns.get("label_column"))
+    return split_folders and split in class_splits(check_folder("data.root", root))
 
 
 def has_test_split(root: Path, labels: str | None = None, split_folders: bool = True, **columns: str | None) -> bool:
@@ -139,8 +133,6 @@ def has_test_split(root: Path, labels: str | None = None, split_folders: bool = 
     if not (named and split_folders):
         return False
     if labels:
-        from runner.data.images.labels import labelled_images
-
         sides = labelled_images(root, labels, columns.get("file_column"), columns.get("label_column"))
         test, known, found = named[0], set(sides.get("train", ())), set(sides.get("test", ()))
     else:
@@ -150,7 +142,7 @@ def has_test_split(root: Path, labels: str | None = None, split_folders: bool = 
             log.warning(f"Neither {named[0]} nor {named[1].name} is scored. Give one class folders and the name test.")
             return False
         test = splits.get("test", named[0])
-        known, found = ({unicodedata.normalize("NFC", c.name) for c in subfolders(s)} for s in (splits["train"], test))
+        known, found = ({nfc(c.name) for c in subfolders(s)} for s in (splits["train"], test))
     if found and found <= known:
         return True
     lack = "data.labels has no rows for it" if labels else "it has no folder for each class"
@@ -160,7 +152,6 @@ def has_test_split(root: Path, labels: str | None = None, split_folders: bool = 
 
 
 def one_class_advice(root: Path, name: str, labels: str | None) -> str:
-    """Internal."""
     if labels:
         return f'data.labels: {labels} gives all images one class, "{name}". Check data.label_column.'
     folder = class_splits(root).get("train", root)
@@ -178,8 +169,6 @@ def _listed(
     root: Path, split: FolderSplit, labels: str, file_column: str | None, label_column: str | None
 ) -> tuple[Path, dict[str, list[Path]], bool]:
     """The labels' file, the images among which those of `split` are, and whether the other split's are too."""
-    from runner.data.images.labels import labelled_images, labels_file
-
     path, sides = labels_file(root, labels), labelled_images(root, labels, file_column, label_column, split == "train")
     if split in ("val", "test") and split in sides:
         return path, sides[split], False
@@ -211,7 +200,7 @@ def _folder_of(root: Path, split: FolderSplit, split_folders: bool = True) -> tu
         )
     if split == "train" and split_folders:
         _refuse_flat_splits(root, splits)
-        question_layout(root, splits)
+        warn_about_layout(root, splits)
     return splits.get("train", root), "val" not in splits
 
 
@@ -227,8 +216,7 @@ def _refuse_flat_splits(root: Path, splits: dict[str, Path]) -> None:
 
 
 def _images_by_class(folder: Path) -> dict[str, list[Path]]:
-    # macOS writes an accent as a character of its own, so the same name has two spellings.
-    named = sorted((unicodedata.normalize("NFC", child.name), child) for child in subfolders(folder))
+    named = sorted((nfc(child.name), child) for child in subfolders(folder))
     found: dict[str, list[Path]] = {}
     for name, child in named:
         if images := list_images(child):

@@ -1,4 +1,4 @@
-"""Internal: images whose classes are in a CSV file."""
+"""Images whose classes are in a CSV file."""
 
 import logging
 import re
@@ -6,11 +6,15 @@ import unicodedata
 from codecs import BOM_UTF8
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runner.data.images.reading import list_images
 from runner.data.images.split_folders import split_named
-from runner.data.tables.text_sheet import Sheet, read_sheet
-from runner.errors import ConfigError
+from runner.data.text_files import nfc
+from runner.errors import ConfigError, require
+
+if TYPE_CHECKING:
+    from runner.data.tables.sheet import Sheet
 
 log = logging.getLogger(__name__)
 ByClass = dict[str, list[Path]]
@@ -32,11 +36,15 @@ def labels_file(root: Path, labels: str) -> Path:
 
 
 def labelled_images(
-    root: Path, labels: str, file_column: str | None = None, label_column: str | None = None, says: bool = False
+    root: Path, labels: str, file_column: str | None = None, label_column: str | None = None, announce: bool = False
 ) -> dict[str, ByClass]:
-    """By the split that their folder is named for, else "train". The order of the rows has no say."""
+    """The images by split and class. One in no split's folder is for "train". The order of rows does not matter."""
     path = labels_file(root, labels)
+    require("polars", "tables")
+    from runner.data.tables.files import read_sheet
+
     sheet = read_sheet(path, [name for name in (file_column, label_column) if name])
+    sheet.columns = {name: sheet.text(name) for name in sheet.columns}
     images = _Images(root, split_named(path.stem))
     file_column = file_column or _file_column(sheet, images, label_column)
     label_column = label_column or _label_column(sheet, file_column)
@@ -59,7 +67,7 @@ def labelled_images(
     place = {name: number for number, name in enumerate(classes)}
     for file in sorted(first, key=lambda file: (place[names[first[file]]], file)):
         found.setdefault(images.splits[file], {}).setdefault(names[first[file]], []).append(file)
-    if says:
+    if announce:
         unread = [name for name in sheet.columns if name not in (file_column, label_column)]
         rest = f" It has no use for {', '.join(unread[:10])}." if unread else ""
         log.info(f'data.labels reads images from "{file_column}" and classes from "{label_column}" of {path}.{rest}')
@@ -67,7 +75,7 @@ def labelled_images(
             log.warning(f"{path}: {repeats} rows repeat an earlier one, and are left out.")
         if lost := [file for file, split in images.splits.items() if split in found and file not in first]:
             log.warning(f"{len(lost)} images have no row in {path} and are left out, such as {lost[0]}.")
-        _question_classes(sheet, label_column, names)
+        _warn_about_classes(sheet, label_column, names)
     return found
 
 
@@ -75,7 +83,7 @@ class _Images:
     """Those under `root`, by each ending of their path, with and without the extension."""
 
     def __init__(self, root: Path, meant: str | None) -> None:
-        parts = {file: _text(file.relative_to(root).as_posix()).split("/") for file in list_images(root, quiet=True)}
+        parts = {file: nfc(file.relative_to(root).as_posix()).split("/") for file in list_images(root, quiet=True)}
         tops = {top: split_named(top) for top in {path[0] for path in parts.values() if len(path) > 1}}
         self.root, self.splits = root, {file: tops.get(path[0]) or "train" for file, path in parts.items()}
         self.is_meant = meant in self.splits.values()
@@ -92,7 +100,7 @@ class _Images:
                     self.files.setdefault(key, []).append(file)
 
     def named(self, cell: str) -> list[Path]:
-        name = _text(cell).replace("\\", "/").removeprefix("./")
+        name = nfc(cell).replace("\\", "/").removeprefix("./")
         if name in self.files:
             return self.files[name]
         if whole := _WHOLE.fullmatch(name):  # The id 7, saved as 7.0
@@ -101,7 +109,7 @@ class _Images:
         _, enters, inside = f"/{name}".rpartition(f"/{self.root.absolute().name}/")
         return self.files.get(inside, []) if enters else []
 
-    def listed(self, sheet: Sheet, column: str) -> list[Path]:
+    def listed(self, sheet: "Sheet", column: str) -> list[Path]:
         cells = sheet.columns[column]
         found = [self.named(cell) for cell in cells]
         for index, files in enumerate(found):
@@ -124,11 +132,7 @@ class _Images:
         return [file for (file,) in found]
 
 
-def _text(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
-
-
-def _file_column(sheet: Sheet, images: _Images, label_column: str | None) -> str:
+def _file_column(sheet: "Sheet", images: _Images, label_column: str | None) -> str:
     # Distinct cells, since the labels 0 and 1 also name 0.jpg and 1.jpg.
     hits = {
         name: sum(bool(images.named(cell)) for cell in set(cells))
@@ -147,7 +151,7 @@ def _file_column(sheet: Sheet, images: _Images, label_column: str | None) -> str
     return best
 
 
-def _label_column(sheet: Sheet, file_column: str) -> str:
+def _label_column(sheet: "Sheet", file_column: str) -> str:
     others = [name for name in sheet.columns if name != file_column]
     if not others:
         raise ConfigError(f'{sheet.path} has no column of labels beside "{file_column}". Add one.')
@@ -160,8 +164,8 @@ def _label_column(sheet: Sheet, file_column: str) -> str:
     return chosen[0]
 
 
-def _class_names(sheet: Sheet, column: str) -> list[str]:
-    names = [_text(cell) for cell in sheet.columns[column]]
+def _class_names(sheet: "Sheet", column: str) -> list[str]:
+    names = [nfc(cell) for cell in sheet.columns[column]]
     if "" in names:
         raise ConfigError(
             f"{sheet.where(names.index(''), column)} is empty. Give the image a class, or remove the row."
@@ -177,7 +181,7 @@ def _class_names(sheet: Sheet, column: str) -> list[str]:
     return names
 
 
-def _question_classes(sheet: Sheet, column: str, names: Sequence[str]) -> None:
+def _warn_about_classes(sheet: "Sheet", column: str, names: Sequence[str]) -> None:
     classes = dict.fromkeys(names)
     spellings: dict[str, str] = {}
     for name in classes:

@@ -12,7 +12,7 @@ from runner.config.checks import Count, Fraction, Range, Whole
 from runner.data.digests import Digests, files_digest
 from runner.data.images.checks import check_images
 from runner.data.images.preprocessing import Preprocessing
-from runner.data.images.reading import check_image, list_images, read_header, read_image, to_tensor
+from runner.data.images.reading import list_images, opened_image, read_header, read_image, to_tensor
 from runner.data.images.split_folders import named_splits
 from runner.data.limits import check_folder
 from runner.data.splitting import split_indices
@@ -106,7 +106,7 @@ def _digest(pairs: list[Pair]) -> str:
 
 
 def mask_splits(root: Path) -> dict[str, Path]:
-    """Internal. The folders of splits. One with a plain name counts even if it lacks images/, and is then refused."""
+    """The folders of splits. One with a plain name counts even if it lacks images/, and is then refused."""
     return named_splits(root, lambda folder: folder.name in ("train", "val", "test") or (folder / "images").is_dir())
 
 
@@ -138,18 +138,13 @@ def _by_name(folder: Path) -> dict[Path, Path]:
 
 def _read_mask(path: Path) -> "Image":
     """Its pixels are the stored numbers: a palette's indices, or grey levels."""
-    pillow = require("PIL.Image", "vision")
-    check_image(path)
-    try:
-        with pillow.open(path) as mask:
-            if mask.format != "PNG" or mask.mode not in ("1", "L", "P", "I", "I;16"):
-                raise ConfigError(
-                    f"{path} is a {mask.format} in mode {mask.mode}. Save masks as palette or grey PNG files, "
-                    "whose values are class numbers."
-                )
-            return pillow.fromarray(np.asarray(mask).astype(np.int32))
-    except (OSError, SyntaxError) as error:
-        raise ConfigError(f"Cannot read {path}: {error}. Replace or remove the file.") from error
+    with opened_image(path) as mask:
+        if mask.format != "PNG" or mask.mode not in ("1", "L", "P", "I", "I;16"):
+            raise ConfigError(
+                f"{path} is a {mask.format} in mode {mask.mode}. Save masks as palette or grey PNG files, "
+                "whose values are class numbers."
+            )
+        return require("PIL.Image", "vision").fromarray(np.asarray(mask).astype(np.int32))
 
 
 def _values_in(pairs: list[Pair]) -> dict[int, Path]:

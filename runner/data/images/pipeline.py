@@ -28,7 +28,7 @@ _SCALE_FREE = {
 class Pipeline:
     """Read, apply `transforms`, bring to a square of `size`, and normalise as the model expects."""
 
-    # Also for one that was pickled before it had these.
+    # Defaults for a Pipeline that an earlier release pickled.
     reduce_jpegs = False
     cache: "PixelCache | None" = None
 
@@ -53,7 +53,7 @@ class Pipeline:
         return self.finish(image[None])[0] if image.dtype == torch.uint8 else image
 
     def unfinished(self, path: Path) -> torch.Tensor:
-        """Internal: bytes of shape (H, W, C), unless a transform has made a tensor, which is then finished."""
+        """The image as uint8 of shape (H, W, C), for `finish`. If a transform makes a tensor, the final input."""
         from torchvision.transforms import InterpolationMode, v2
 
         image = self._decoded(path)
@@ -76,11 +76,11 @@ class Pipeline:
         return torch.from_numpy(array) if array.dtype == np.uint8 else self.preprocessing.normalise(to_tensor(image))
 
     def finish(self, images: torch.Tensor) -> torch.Tensor:
-        """Internal: from a batch of such bytes to the model's input."""
+        """Turn a batch from `unfinished` into the model's input. The loader may do this on the device."""
         return self.preprocessing.from_bytes(images.permute(0, 3, 1, 2).contiguous())
 
     def kept_side(self) -> int | None:
-        """Internal: the shorter side down to which a JPEG may be reduced, so that no crop of it is enlarged."""
+        """The shorter side down to which a JPEG may be reduced, so that no crop of it is enlarged."""
         known = (t for t in self.transforms if type(t).__module__.startswith("torchvision."))
         if not self.reduce_jpegs or sum(type(t).__name__ in _SCALE_FREE for t in known) < len(self.transforms):
             return None
@@ -93,7 +93,7 @@ class Pipeline:
         return [read, *self._fitting(), SCALE, self.preprocessing.normalising()]
 
     def _decoded(self, path: Path) -> Any:
-        """All that is the same in every epoch."""
+        """The image after the work that is the same in every epoch, from the cache if it is there."""
         side, is_plain = self.kept_side(), not self.transforms and self.min_crop_area is None
 
         def decode() -> tuple[Any, bool]:

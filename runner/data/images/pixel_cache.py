@@ -1,4 +1,4 @@
-"""Decoded images on disk, a memory-mapped file for each, for all ranks, workers and jobs on a machine. Internal.
+"""Decoded images on disk, a memory-mapped file for each, for all ranks, workers and jobs on a machine.
 
 It fills as images are first read. A file is named by its source's stamp and by what was done to it, so splits, folds
 and seeds share it, and a changed image is decoded anew.

@@ -31,7 +31,7 @@ class Preprocessing:
         return (images - torch.tensor(self.mean)[:, None, None]) / torch.tensor(self.std)[:, None, None]
 
     def from_bytes(self, images: Tensor) -> Tensor:
-        """Internal: the same from uint8, on any device."""
+        """Scale uint8 images to 0..1 and normalise them, on any device."""
         white, mean, std = _constants(tuple(self.mean), tuple(self.std), images.device)
         scaled = images.float().div_(white)
         return scaled.sub_(mean).div_(std) if scaled.shape[-3] == len(mean) == len(std) else (scaled - mean) / std

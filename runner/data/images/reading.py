@@ -24,6 +24,7 @@ _ORIENTATION = 0x0112
 
 
 def is_litter(name: str) -> bool:
+    """Whether a file is hidden, or one that Windows or macOS leaves behind."""
     return name.startswith(".") or name.lower() in _LITTER
 
 
@@ -33,10 +34,12 @@ def list_images(folder: Path, quiet: bool = False) -> list[Path]:
     others: list[Path] = []
     seen = set()
     for parent, children, names in os.walk(folder, followlinks=True):
-        looped = os.path.realpath(parent) in seen
-        seen.add(os.path.realpath(parent))
-        children[:] = [] if looped else sorted(name for name in children if not is_litter(name))
-        for name in [] if looped else sorted(names):
+        if (real := os.path.realpath(parent)) in seen:  # A link leads in a circle.
+            children.clear()
+            continue
+        seen.add(real)
+        children[:] = sorted(name for name in children if not is_litter(name))
+        for name in sorted(names):
             if not is_litter(name):
                 (images if name.lower().endswith(SUFFIXES) else others).append(Path(parent, name))
     if others and not quiet:
@@ -65,7 +68,7 @@ def read_image(path: Path) -> Any:
 
 
 def read_reduced(path: Path, side: int | None) -> tuple[Any, bool]:
-    """Internal. The image, and whether it was reduced: a JPEG is, by 2, 4 or 8, if both sides keep `side`."""
+    """The image, and whether it was reduced. A JPEG is decoded at 1/2, 1/4 or 1/8 if both sides keep `side` pixels."""
     pillow, operations = require("PIL.Image", "vision"), require("PIL.ImageOps", "vision")
     with opened_image(path) as stored:
         whole = stored.size
@@ -90,7 +93,7 @@ def to_tensor(image: Any) -> torch.Tensor:
 
 @contextmanager
 def opened_image(path: Path) -> Iterator[Any]:
-    """Internal. What goes wrong while it is open becomes an error that names the file."""
+    """What goes wrong while it is open becomes an error that names the file."""
     pillow = require("PIL.Image", "vision")
     check_file(path, MAX_MIB, "an image")
     too_large = ConfigError(f"{path} has more than the {MAX_PIXELS:,} pixels allowed in an image. Scale it down.")

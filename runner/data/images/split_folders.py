@@ -1,4 +1,4 @@
-"""Internal: telling the folders of splits from those of classes."""
+"""Telling the folders of splits from those of classes."""
 
 import logging
 import os
@@ -58,8 +58,8 @@ def class_splits(root: Path) -> dict[str, Path]:
     return {split: _unwrapped(folder) for split, folder in found.items()}
 
 
-def question_layout(root: Path, splits: dict[str, Path]) -> None:
-    """Say where the folders could be meant otherwise."""
+def warn_about_layout(root: Path, splits: dict[str, Path]) -> None:
+    """Warn where the folders may be meant as something else than they are read as."""
     if "train" not in splits:
         for child in subfolders(root):
             if split_named(child.name) and len(subfolders(child)) > 1:
@@ -77,7 +77,7 @@ def question_layout(root: Path, splits: dict[str, Path]) -> None:
 
 
 def _is_a_class(train: Path) -> bool:
-    """As train/ is beside bus/ and car/, even with folders in it."""
+    """Whether a folder named like a split is a class, as train/ is beside bus/ and car/."""
     others = _others(train.parent)
     if not others or len(subfolders(_unwrapped(train))) < 2:
         return len(others) > 1 or (bool(others) and _has_loose_images(train))

@@ -7,7 +7,7 @@ import numpy as np
 
 from runner.data.download import cache_dir
 from runner.data.images.arrays import ImageArrays, Split
-from runner.errors import ConfigError, require
+from runner.errors import ConfigError, first_line, require
 
 
 class MNIST(ImageArrays):
@@ -29,6 +29,6 @@ def _load(name: str, split: Split, root: str | None, download: bool) -> Any:
         return kind(folder, train=split == "train", download=download)
     except (RuntimeError, OSError) as error:
         raise ConfigError(
-            f"data.root: cannot get {name} in {folder}: {str(error).splitlines()[0]}\n"
+            f"data.root: cannot get {name} in {folder}: {first_line(error)}\n"
             "Name a folder in which torchvision has it, or let it download with data.download=true."
         ) from error

@@ -1,4 +1,4 @@
-"""Data that does not fit in memory, read from its own files. `Shards` is public, and the rest internal."""
+"""Data that does not fit in memory, read from its own files through `Shards`."""
 
 from typing import TYPE_CHECKING
 

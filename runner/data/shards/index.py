@@ -7,11 +7,8 @@ be as large as its file, so their blocks are copies in the cache.
 import hashlib
 import io
 import json
-import logging
-import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -21,15 +18,14 @@ from runner.data.cache import cached, stamp
 from runner.data.digests import digest, file_digest
 from runner.data.shards import parquet, tars
 from runner.data.shards.kinds import Record, is_compressed, kind_of, opened, reading
-from runner.data.shards.records import PARSERS, PLACES, chosen, pieces
+from runner.data.shards.records import parsed, raw_records
 from runner.errors import ConfigError
+from runner.system.progress import Ticker
 
-log = logging.getLogger(__name__)
 # Where a block ends. The order of stored runs depends on these.
 BLOCK_BYTES, BLOCK_RECORDS = 2**20, 4096
 _LAYOUT = 1
 _GROUP_BYTES = 2**24  # Small files share a folder of the cache.
-_FIRST_SECONDS, _EVERY_SECONDS = 2, 10
 _BLOCK = np.dtype(
     # `before` counts the lines or rows of the file that precede it.
     [("file", "<i4"), ("records", "<i4"), ("offset", "<i8"), ("bytes", "<i8"), ("before", "<i8"), ("crc", "<u4")]
@@ -41,11 +37,12 @@ class Index:
     def __init__(self, files: Sequence[Path], fields: Sequence[str] | None, separator: str | None) -> None:
         self.files, self.fields, self.separator = files, fields, separator
         self._copies: list[Path] = []  # by file
-        tables, digests, progress = [], [], _Progress(len(files))
+        self._ticker, self._indexed = Ticker(), 0  # records that this process has indexed
+        tables, digests = [], []
         for group in _groups(files):
             first, stamps = len(self._copies), list(map(stamp, group))
             identity = (_LAYOUT, BLOCK_BYTES, BLOCK_RECORDS, stamps, fields, separator)
-            folder = cached("shards", identity, partial(self._build, group, stamps, partial(progress.show, first)))
+            folder = cached("shards", identity, partial(self._build, group, stamps, first))
             try:
                 tables.append(np.load(folder / "blocks.npy"))
                 digests += json.loads((folder / "digests.json").read_text())
@@ -70,17 +67,12 @@ class Index:
             batch = parquet.unpacked(data)
             return lambda row: (f"row {before + row + 1}", parquet.rows(path, batch.slice(row, 1), before + row)[0])
         data = data if stored == path else zlib.decompress(data)
-        found = list(pieces(path, kind, io.BytesIO(data + tars.END if kind == "tar" else data), self.separator, before))
+        found = list(
+            raw_records(path, kind, io.BytesIO(data + tars.END if kind == "tar" else data), self.separator, before)
+        )
+        return lambda number: parsed(path, kind, found[number], self.fields)
 
-        def record(number: int) -> tuple[str, Record]:
-            place = f"{PLACES[kind]} {found[number].place}"
-            return place, chosen(PARSERS[kind](path, found[number]), self.fields, path, place)
-
-        return record
-
-    def _build(
-        self, group: list[Path], stamps: Sequence[object], show: Callable[[int, int], None], folder: Path
-    ) -> None:
+    def _build(self, group: list[Path], stamps: Sequence[object], first: int, folder: Path) -> None:
         tables, digests = [], []
         with (folder / "copies").open("wb") as copies:
             for file, path in enumerate(group):
@@ -95,7 +87,9 @@ class Index:
                         copies.write(data)
                     rows.append((file, records, offset, len(data), before, zlib.crc32(data)))
                     offset += len(data)
-                    show(file, records)
+                    self._indexed += records
+                    where = f"file {first + file + 1:,} of {len(self.files):,}"
+                    self._ticker.say(f"Indexing shards: {where}, {self._indexed:,} records so far.")
                 if stamp(path) != stamps[file]:
                     raise ConfigError(f"{path} changed while it was indexed. Start again once it is written.")
                 tables.append(np.array(rows, _BLOCK))
@@ -108,12 +102,12 @@ class Index:
         kind = kind_of(path)
         start = end = records = before = 0
         with reading(path), opened(path) as file, opened(path) as behind:
-            for piece in pieces(path, kind, file, self.separator):
-                chosen(PARSERS[kind](path, piece), self.fields, path, f"{PLACES[kind]} {piece.place}")
-                records, end = records + 1, piece.end
+            for entry in raw_records(path, kind, file, self.separator):
+                parsed(path, kind, entry, self.fields)
+                records, end = records + 1, entry.end
                 if records == BLOCK_RECORDS or end - start >= BLOCK_BYTES:
                     yield behind.read(end - start), records, before
-                    start, records, before = end, 0, piece.lines
+                    start, records, before = end, 0, entry.lines
             if records:
                 yield behind.read(end - start), records, before
 
@@ -140,20 +134,3 @@ def _groups(files: Sequence[Path]) -> Iterator[list[Path]]:
         group.append(path)
         total += size
     yield group
-
-
-@dataclass
-class _Progress:
-    """By blocks, because one file may be all of the data."""
-
-    files: int
-    records: int = 0
-
-    def __post_init__(self) -> None:
-        self._due = time.monotonic() + _FIRST_SECONDS
-
-    def show(self, first: int, file: int, records: int) -> None:
-        self.records += records
-        if (now := time.monotonic()) >= self._due:
-            log.info(f"Indexing shards: file {first + file + 1:,} of {self.files:,}, {self.records:,} records so far.")
-            self._due = now + _EVERY_SECONDS

@@ -1,4 +1,4 @@
-"""What a file's name says of it, and opening it as that."""
+"""Telling a file's format and compression from its name, and opening it."""
 
 import bz2
 import gzip
@@ -25,7 +25,7 @@ _OTHERS = (".csv", ".tsv", ".pdf")
 Record = dict[str, object]
 
 
-class Piece(NamedTuple):
+class RawRecord(NamedTuple):
     """A record as it is cut from a file, not yet parsed."""
 
     place: int | str  # its first line, its row, or its key

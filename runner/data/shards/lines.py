@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from runner.data.shards.kinds import Piece, Record
+from runner.data.shards.kinds import RawRecord, Record
 from runner.errors import ConfigError
 
 LINE = "\n"
 
 
-def pieces(file: IO[bytes], separator: str | None, before: int = 0) -> Iterator[Piece]:
+def raw_records(file: IO[bytes], separator: str | None, before: int = 0) -> Iterator[RawRecord]:
     """`before` lines precede `file`. What has only white space is no record."""
     separator = separator and separator.replace("\\n", LINE)  # as a command line gives it
     mark = None if separator is None else separator.strip().encode()
@@ -24,47 +24,47 @@ def pieces(file: IO[bytes], separator: str | None, before: int = 0) -> Iterator[
             line = line.removeprefix(codecs.BOM_UTF8)  # Files that were joined have one further on too.
             if separator == LINE:
                 if line and not line.isspace():
-                    yield Piece(number, line.rstrip(b"\r\n"), offset, number)
+                    yield RawRecord(number, line.rstrip(b"\r\n"), offset, number)
             elif mark is None or line.strip() != mark:
                 held.append(line)
             else:
                 if (raw := b"".join(held)).strip():
-                    yield Piece(number - len(held), raw.rstrip(b"\r\n"), offset, number)
+                    yield RawRecord(number - len(held), raw.rstrip(b"\r\n"), offset, number)
                 held = []
     if (raw := b"".join(held)).strip():
-        yield Piece(number + 1 - len(held), raw if mark is None else raw.rstrip(b"\r\n"), offset, number)
+        yield RawRecord(number + 1 - len(held), raw if mark is None else raw.rstrip(b"\r\n"), offset, number)
 
 
-def text_record(path: Path, piece: Piece) -> Record:
-    text = _text(path, piece)
+def text_record(path: Path, entry: RawRecord) -> Record:
+    text = _text(path, entry)
     return {"text": text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text}
 
 
-def json_record(path: Path, piece: Piece) -> Record:
+def json_record(path: Path, entry: RawRecord) -> Record:
     try:
-        record = json.loads(_text(path, piece))
+        record = json.loads(_text(path, entry))
     except (ValueError, RecursionError) as error:
         why = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-        cure = "Convert a list with jq -c '.[]'." if piece.raw.startswith(b"[") else "Mend or remove it."
+        cure = "Convert a list with jq -c '.[]'." if entry.raw.startswith(b"[") else "Mend or remove it."
         raise ConfigError(
-            f"{path}, line {piece.place} is not JSON ({why}). Each line must be one whole object. {cure}"
+            f"{path}, line {entry.place} is not JSON ({why}). Each line must be one whole object. {cure}"
         ) from error
     if not isinstance(record, dict):
         raise ConfigError(
-            f"{path}, line {piece.place} is a {type(record).__name__}, and each line must be one object, "
+            f"{path}, line {entry.place} is a {type(record).__name__}, and each line must be one object, "
             'such as {"text": "..."}.'
         )
     return record
 
 
-def _text(path: Path, piece: Piece) -> str:
-    raw: bytes = piece.raw
+def _text(path: Path, entry: RawRecord) -> str:
+    raw: bytes = entry.raw
     try:
         if (bad := raw.find(0)) < 0:
             return raw.decode()
     except UnicodeDecodeError as error:
         bad = error.start
-    line = int(piece.place) + len(raw[: bad + 1].splitlines()) - 1
+    line = int(entry.place) + len(raw[: bad + 1].splitlines()) - 1
     raise ConfigError(
         f"{path}, line {line} is not text in UTF-8: it has the byte {raw[bad]:#04x}. "
         "Save the file as UTF-8, or leave it out."

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import IO
 
 from runner.data.shards import lines, parquet, tars
-from runner.data.shards.kinds import KINDS, Kind, Piece, Record, is_known, kind_of, opened, reading
+from runner.data.shards.kinds import KINDS, Kind, RawRecord, Record, is_known, kind_of, opened, reading
 from runner.data.shards.lines import LINE
 from runner.errors import ConfigError, suggestion
 
-PLACES = {"json": "line", "text": "line", "parquet": "row", "tar": "sample"}
-PARSERS = {"json": lines.json_record, "text": lines.text_record, "tar": tars.record}
+_PARSERS = {"json": lines.json_record, "text": lines.text_record, "tar": tars.record}
 
 
 def find_files(files: str | Sequence[str], key: str) -> list[Path]:
@@ -53,20 +52,20 @@ def read_records(
             before += len(batch)
         return
     with reading(path), opened(path) as file:
-        for piece in pieces(path, kind, file, separator):
-            place = f"{PLACES[kind]} {piece.place}"
-            yield place, chosen(PARSERS[kind](path, piece), fields, path, place)
+        for entry in raw_records(path, kind, file, separator):
+            yield parsed(path, kind, entry, fields)
 
 
-def pieces(path: Path, kind: Kind, file: IO[bytes], separator: str | None, before: int = 0) -> Iterator[Piece]:
+def raw_records(path: Path, kind: Kind, file: IO[bytes], separator: str | None, before: int = 0) -> Iterator[RawRecord]:
     if kind == "tar":
-        return tars.pieces(path, file)
-    return lines.pieces(file, separator if kind == "text" else LINE, before)
+        return tars.raw_records(path, file)
+    return lines.raw_records(file, separator if kind == "text" else LINE, before)
 
 
-def chosen(record: Record, fields: Sequence[str] | None, path: Path, place: str) -> Record:
+def parsed(path: Path, kind: Kind, entry: RawRecord, fields: Sequence[str] | None) -> tuple[str, Record]:
+    place, record = f"{'sample' if kind == 'tar' else 'line'} {entry.place}", _PARSERS[kind](path, entry)
     try:
-        return record if fields is None else {field: record[field] for field in fields}
+        return place, record if fields is None else {field: record[field] for field in fields}
     except KeyError as error:
         field = error.args[0]
         raise ConfigError(f'{path}, {place} has no field "{field}". {suggestion(field, record)}') from None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Self
 
-from runner.data.shards.kinds import Piece, Record
+from runner.data.shards.kinds import RawRecord, Record
 from runner.errors import ConfigError
 
 END = bytes(2 * tarfile.BLOCKSIZE)
@@ -27,7 +27,7 @@ class _Header(tarfile.TarInfo):
             raise tarfile.ReadError(f"{error} at byte {tar.offset:,}") from None  # tarfile would pass over it.
 
 
-def pieces(path: Path, file: IO[bytes]) -> Iterator[Piece]:
+def raw_records(path: Path, file: IO[bytes]) -> Iterator[RawRecord]:
     key, end, reached = "", 0, 0
     held: dict[str, bytes] = {}
     seen: set[str] = set()
@@ -44,7 +44,7 @@ def pieces(path: Path, file: IO[bytes]) -> Iterator[Piece]:
                     f"{path}: {member.name} is not a plain file. Pack it with tar --dereference --hard-dereference."
                 )
             if held and folder + slash + stem != key:
-                yield Piece(key, held, end)
+                yield RawRecord(key, held, end)
                 held = {}
                 if len(seen) < _KEYS_KEPT:
                     seen.add(key)
@@ -58,14 +58,14 @@ def pieces(path: Path, file: IO[bytes]) -> Iterator[Piece]:
         if tar.offset == reached:
             raise tarfile.ReadError("the mark that ends a tar file is missing")
     if held:
-        yield Piece(key, held, end)
+        yield RawRecord(key, held, end)
 
 
-def record(path: Path, piece: Piece) -> Record:
-    fields: Record = {"__key__": piece.place}
-    for field, raw in piece.raw.items():
+def record(path: Path, entry: RawRecord) -> Record:
+    fields: Record = {"__key__": entry.place}
+    for field, raw in entry.raw.items():
         try:
             fields[field] = _PARSERS.get(field.rpartition(".")[2], bytes)(raw)
         except ValueError as error:
-            raise ConfigError(f"{path}: cannot read {piece.place}.{field}: {error}. Mend or remove it.") from error
+            raise ConfigError(f"{path}: cannot read {entry.place}.{field}: {error}. Mend or remove it.") from error
     return fields

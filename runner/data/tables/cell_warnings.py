@@ -30,7 +30,7 @@ def refuse_total(sheet: Sheet) -> None:
             )
 
 
-def question_categories(sheet: Sheet, name: str, categories: Sequence[str]) -> None:
+def warn_about_categories(sheet: Sheet, name: str, categories: Sequence[str]) -> None:
     cells = sheet.text(name)
 
     def where(category: str) -> str:
@@ -51,8 +51,8 @@ def question_categories(sheet: Sheet, name: str, categories: Sequence[str]) -> N
             return
 
 
-def numbers_the_rows(name: str, values: np.ndarray) -> bool:
-    """Whole numbers that count up by one, in any order, unless they are years; or that differ, under an id's name."""
+def is_row_number(name: str, values: np.ndarray) -> bool:
+    """Whether the values count up by one (and are no years), or are distinct whole numbers named like an id."""
     if len(values) < _FEW_ROWS or not (values == np.floor(values)).all():
         return False
     is_named = bool(_ID_NAME.search(name))
@@ -63,7 +63,7 @@ def numbers_the_rows(name: str, values: np.ndarray) -> bool:
 
 
 def is_codes(cells: pl.Series) -> bool:
-    """Nearly all different, with digits, and too many with letters or a leading zero for typos among numbers."""
+    """Whether a column holds codes such as A-1042: nearly all differ, and too many have letters to be typos."""
     if cells.dtype != pl.String or cells.head(1000).str.contains(r"^[+-]?\d*[.,]\d+$").any():
         return False
     texts, counts = tally(cells)
@@ -71,7 +71,7 @@ def is_codes(cells: pl.Series) -> bool:
     return size >= _FEW_ROWS and lettered >= max(3, size / 20) and len(texts) > 0.9 * size
 
 
-def question_extremes(sheet: Sheet, name: str, values: np.ndarray) -> None:
+def warn_about_extremes(sheet: Sheet, name: str, values: np.ndarray) -> None:
     """Warns of a value that is repeated and far outside the rest."""
     if np.isnan(values).all():
         return
@@ -91,8 +91,8 @@ def question_extremes(sheet: Sheet, name: str, values: np.ndarray) -> None:
             )
 
 
-def question_order(sheet: Sheet, name: str, seconds: np.ndarray) -> None:
-    """For a table that is split at random."""
+def warn_about_date_order(sheet: Sheet, name: str, seconds: np.ndarray) -> None:
+    """Warn that a table in the order of its dates is split at random."""
     steps = np.diff(seconds[~np.isnan(seconds)])
     rising, falling = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
     if rising + falling >= 5 and max(rising, falling) >= 0.95 * (rising + falling):

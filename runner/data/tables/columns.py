@@ -67,7 +67,7 @@ def fit(
     drops_ids: bool,
     is_random: bool,
 ) -> Columns:
-    """From the training `rows`. `is_random`: they were drawn at random."""
+    """The statistics or categories of each column, from the training `rows`. `is_random`: the split is random."""
     names = [name for name, cells in sheet.columns.items() if name not in skipped and is_filled(cells).any()]
     free, missing = [name for name in names if name not in as_text], spelling.missing
     dated = [name for name in free if spelling.dates != "text" and is_dates(sheet.columns[name], missing)]
@@ -80,14 +80,14 @@ def fit(
         if name in dated:
             seconds, order = read_dates(sheet, name, spelling.dates, missing)
             if is_random:
-                cell_warnings.question_order(sheet, name, seconds)
+                cell_warnings.warn_about_date_order(sheet, name, seconds)
             present = _present(seconds[rows])
             columns[name] = {"dates": order, **_statistics(present), "periods": periods(present), **marked}
         elif name in amounts:
             values = numbers[name]
-            if drops_ids and cell_warnings.numbers_the_rows(name, values):
+            if drops_ids and cell_warnings.is_row_number(name, values):
                 ids.append(name)
-            cell_warnings.question_extremes(sheet, name, values)
+            cell_warnings.warn_about_extremes(sheet, name, values)
             columns[name] = _statistics(_present(values[rows])) | marked
         elif name not in ids and (categories := _categories(sheet, name, rows, name in as_text)):
             columns[name] = {"categories": categories}
@@ -114,7 +114,7 @@ def fit(
 def encode(
     sheet: Sheet, columns: Columns, spelling: Spelling, rows: np.ndarray
 ) -> tuple[torch.Tensor, torch.Tensor, OneHot]:
-    """Numbers standardised, with the mean for a missing one; categories by place; and what makes features of both."""
+    """The standardised numbers (a missing one gets the mean), the category indices, and their one-hot encoder."""
     numbers = Numbers(sheet, numeric(columns), spelling.mark, spelling.missing)
     slots: list[int] = []
     starts: list[int] = []
@@ -167,7 +167,7 @@ def _categories(sheet: Sheet, name: str, rows: np.ndarray, is_forced: bool) -> l
         )
         return []
     categories = sorted(distinct)
-    cell_warnings.question_categories(sheet, name, categories)
+    cell_warnings.warn_about_categories(sheet, name, categories)
     _report(sheet, name, rows[(cells == "").to_numpy()], "Empty cells form a category")
     return categories
 

@@ -13,7 +13,7 @@ from runner.data.tables.delimited import read_delimited
 from runner.data.tables.header import ROWS_SEARCHED, read_header, require_columns
 from runner.data.tables.sheet import Sheet, first, is_filled
 from runner.data.text_files import read_text
-from runner.errors import ConfigError, require
+from runner.errors import ConfigError, first_line, require
 
 log = logging.getLogger(__name__)
 MAX_MIB = 1024
@@ -68,7 +68,7 @@ def _records(path: Path, wanted: Sequence[str], encoding: str | None) -> tuple[l
             rows = np.flatnonzero([bool(line.strip()) for line in data.splitlines()]) + 1
     except pl.exceptions.PolarsError as error:
         kind = "Parquet" if is_parquet else "JSON Lines, with one object on each line"
-        raise ConfigError(f"{path} cannot be read as {kind}: {str(error).splitlines()[0]}") from error
+        raise ConfigError(f"{path} cannot be read as {kind}: {first_line(error)}") from error
     names = [name.strip() for name in frame.columns]
     require_columns(path, names, wanted)
     return names, _sheet(path, frame, rows)
@@ -92,7 +92,7 @@ def _workbook(path: Path, wanted: Sequence[str], header: bool | None) -> tuple[l
             frame = book.load_sheet(title, header_row=None, skip_rows=above, schema_sample_rows=None).to_polars()
             return names, _sheet(path, frame, np.arange(frame.height) + above + 1)
     except excel.FastExcelError as error:
-        raise ConfigError(f"{path} cannot be read as a workbook: {str(error).splitlines()[0]}") from error
+        raise ConfigError(f"{path} cannot be read as a workbook: {first_line(error)}") from error
     raise refusals[0]
 
 

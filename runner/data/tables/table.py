@@ -26,7 +26,7 @@ Decimal = Literal["point", "comma"]
 Columns = dict[str, dict[str, Any]]
 _MARKS = {"point": ".", "comma": ",", None: None}
 # The sheet that a training set has read, until the next set is made: validation is mostly cut from the same file.
-_handed_on: dict[object, "Sheet"] = {}
+_last_sheet: dict[object, "Sheet"] = {}
 
 
 class Table(Packed):
@@ -65,9 +65,9 @@ class Table(Packed):
         spelling = _spelling(decimal, missing, dates)
         from runner.data.tables import cell_warnings, cells
         from runner.data.tables.columns import encode, fit, numeric
-        from runner.data.tables.cutting import Cut
         from runner.data.tables.dates import is_dates
         from runner.data.tables.files import MAX_MIB, read_sheet
+        from runner.data.tables.row_split import RowSplit
         from runner.data.tables.targets import needs_double, read_labels
 
         name, is_apart = str(target), bool(val_path and split == "val")
@@ -86,8 +86,8 @@ class Table(Packed):
         wanted = [name, *by, *(columns or [*as_text, *dropped])]
         spelt = {*as_text, *by, *_categorical(columns or {}), *([] if target_kind == "number" else [name])}
         key = (file, source, name, encoding, decimal, header is False)
-        sheet = _handed_on.pop(key, None)
-        _handed_on.clear()
+        sheet = _last_sheet.pop(key, None)
+        _last_sheet.clear()
         if not (sheet and columns and {*wanted} <= {*sheet.columns} and not any(map(sheet.is_typed, spelt))):
             sheet = read_sheet(file, wanted, encoding, header, None if decimal == "comma" else spelt)
         cell_warnings.refuse_total(sheet)
@@ -103,20 +103,24 @@ class Table(Packed):
             targets = cells.Numbers(sheet, [name, *others], spelling.mark, spelling.missing)[name]
             is_absent = np.isnan(targets)
             if not columns:
-                cell_warnings.question_extremes(sheet, name, targets)
-        rows = _with_target(sheet, name, is_absent, missing_target, is_said=split == "train" or not is_cut)
+                cell_warnings.warn_about_extremes(sheet, name, targets)
+        rows = _with_target(sheet, name, is_absent, missing_target, announce=split == "train" or not is_cut)
         size = len(rows)
         if labels is None:
             targets = targets.astype(np.float64 if exact_targets and needs_double(targets[rows]) else np.float32)
 
         if is_cut:
-            cut = Cut(split, 0 if val_path else val_share, test_share, seed, folds, fold)
+            cut = RowSplit(split, 0 if val_path else val_share, test_share, seed, folds, fold)
             if by:
                 is_time = split_as == "time" or (not split_as and is_dates(sheet.columns[by[0]], spelling.missing))
                 rows = rows[cut.by(sheet, by[0], rows, is_time, spelling)]
                 dropped += [] if is_time or by[0] in as_text else by
                 if split == "train" and not is_time:
-                    _say_groups(by[0], by[0] in dropped)
+                    unseen = " The model does not see that column, unless data.categorical lists it."
+                    log.info(
+                        f'data.split_by: rows with the same "{by[0]}" stay together.{unseen * (by[0] in dropped)} '
+                        "If it is a time, set data.split_as=time."
+                    )
             else:
                 # Folds are cut in the order of the classes' names.
                 ranks = None if labels is None else np.argsort(np.argsort(self.classes or []))[labels[rows]]
@@ -126,7 +130,7 @@ class Table(Packed):
         self.columns = columns or fit(sheet, rows, [name, *dropped], as_text, spelling, ids == "drop", is_random)
         super().__init__(*encode(sheet, self.columns, spelling, rows), torch.from_numpy(targets[rows]))
         if split == "train" and len(rows) < size and not val_path:
-            _handed_on[key] = sheet
+            _last_sheet[key] = sheet
 
     def facts(self) -> dict[str, Any]:
         return {"columns": self.columns, "classes": self.classes}
@@ -154,9 +158,8 @@ class Rows:
 
         spelt = None if decimal == "comma" else _categorical(columns)
         sheets = [read_sheet(path, list(columns), encoding, header, spelt) for path in paths]
-        values, codes, one_hots = zip(
-            *(encode(s, columns, spelling, np.arange(len(s.rows))) for s in sheets), strict=True
-        )
+        encoded = [encode(sheet, columns, spelling, np.arange(len(sheet.rows))) for sheet in sheets]
+        values, codes, one_hots = zip(*encoded, strict=True)
         self._values, self._codes, self._one_hot = torch.cat(values), torch.cat(codes), one_hots[0]
         self.origins = [(file, row) for sheet in sheets for file in [str(sheet.path)] for row in sheet.rows.tolist()]
 
@@ -192,19 +195,13 @@ def _keep_inputs(columns: Columns, target: str, as_text: list[str], dropped: lis
         raise ConfigError(f'data.drop, data.categorical: the model has learnt "{min(used)}" as it is. Leave it out.')
 
 
-def _with_target(sheet: "Sheet", name: str, is_absent: np.ndarray, missing_target: str, is_said: bool) -> np.ndarray:
+def _with_target(sheet: "Sheet", name: str, is_absent: np.ndarray, missing_target: str, announce: bool) -> np.ndarray:
     if is_absent.any():
         where = sheet.where(int(is_absent.argmax()), name)
         if is_absent.all():
             raise ConfigError(f"{where}: the target is missing, as in every row. Check data.target.")
         if missing_target != "drop":
             raise ConfigError(f"{where}: the target is missing. Fill it in, or set data.missing_target=drop.")
-        if is_said:
+        if announce:
             log.warning(f"{is_absent.sum()} rows have no target, and are left out. The first: {where}.")
     return np.flatnonzero(~is_absent)
-
-
-def _say_groups(name: str, is_left_out: bool) -> None:
-    left_out = " The model does not see that column, unless data.categorical lists it." if is_left_out else ""
-    other = "If it is a time, set data.split_as=time."
-    log.info(f'data.split_by: rows with the same "{name}" stay together.{left_out} {other}')

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from runner.data.tables.cell_warnings import question_categories
+from runner.data.tables.cell_warnings import warn_about_categories
 from runner.data.tables.cells import Missing, is_numeric
 from runner.data.tables.columns import places
 from runner.data.tables.sheet import Sheet
@@ -32,7 +32,7 @@ def read_labels(
             raise ConfigError(
                 f'data.target: "{name}" has {len(classes)} different numbers, not classes. Use task=regression.'
             )
-        question_categories(sheet, name, classes)
+        warn_about_categories(sheet, name, classes)
     labels = places(cells, classes).astype(np.int64)
     if len(unknown := np.flatnonzero((labels < 0) & ~cells.is_in(pl.Series(absent).implode()).to_numpy())):
         cell = cells[int(unknown[0])]

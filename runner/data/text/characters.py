@@ -15,7 +15,7 @@ from runner.data.text_files import read_text
 from runner.errors import ConfigError
 
 MAX_MIB = 1024
-_PIECE = 2**20  # characters
+_CHUNK = 2**20  # characters
 
 
 class Characters(TensorDataset):
@@ -40,7 +40,7 @@ class Characters(TensorDataset):
         cut = len(text) - round(len(text) * val_share)
         whole = range(len(text))
         part = {"train": whole[:cut], "val": whole[cut:], "all": whole}[split]
-        source = digest([digest(piece.encode()) for _, piece in _pieces(text, whole)])
+        source = digest([digest(chunk.encode()) for _, chunk in _chunks(text, whole)])
         self._digests = Digests(source, source if part == whole else digest(source, part), part != whole)
         windows = (len(part) - 1) // context
         if windows < 1:
@@ -51,8 +51,8 @@ class Characters(TensorDataset):
         numbers = np.zeros(self.alphabet.max() + 1, dtype=np.int32)
         numbers[self.alphabet] = range(len(self.alphabet))
         tokens = torch.empty(windows * context + 1, dtype=torch.int32)
-        for start, piece in _pieces(text, part[: len(tokens)]):
-            tokens.numpy()[start : start + len(piece)] = numbers[np.frombuffer(piece.encode("utf-32-le"), np.uint32)]
+        for start, chunk in _chunks(text, part[: len(tokens)]):
+            tokens.numpy()[start : start + len(chunk)] = numbers[np.frombuffer(chunk.encode("utf-32-le"), np.uint32)]
         self.tokens_per_sample = context
         super().__init__(tokens[:-1].view(windows, context), tokens[1:].view(windows, context))
 
@@ -64,8 +64,8 @@ class Characters(TensorDataset):
         return {"task": "language_model", "alphabet": self.alphabet.tolist(), **sizes}
 
 
-def _pieces(text: str, part: range) -> Iterator[tuple[int, str]]:
+def _chunks(text: str, part: range) -> Iterator[tuple[int, str]]:
     """With their places in `part`. All of it at once would take many times the file's size."""
-    for start in range(0, len(part), _PIECE):
-        own = part[start : start + _PIECE]
+    for start in range(0, len(part), _CHUNK):
+        own = part[start : start + _CHUNK]
         yield start, text[own.start : own.stop]

@@ -1,4 +1,4 @@
-"""From messages to tokens, the same way in training and in `predict`. Internal."""
+"""From messages to tokens, the same way in training and in `predict`."""
 
 import re
 from collections.abc import Sequence

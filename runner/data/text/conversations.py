@@ -1,4 +1,4 @@
-"""From a record of prompt and answer, or of chat messages, to messages. Internal."""
+"""From a record of prompt and answer, or of chat messages, to messages."""
 
 from collections.abc import Mapping, Sequence
 from typing import TypedDict

@@ -16,7 +16,7 @@ from runner.data.digests import Digests, digest
 from runner.data.shards.kinds import kind_of
 from runner.data.shards.lines import LINE
 from runner.data.shards.records import find_files
-from runner.data.text.corpus_tokens import Reading, Tokens, tokenised
+from runner.data.text.corpus_tokens import Tokens, TokenSettings, tokenised
 from runner.data.text.tokenizers import Tokenizer, load_tokenizer
 from runner.errors import ConfigError, suggestion
 from runner.protocols import MixedSource
@@ -28,7 +28,7 @@ _BLOCKS_REMEMBERED = 4096
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceConfig:
     files: str | Sequence[str]
     field: str = "text"
     weight: NonNegative | Mapping[str, Any] | None = None  # None: the source's size
@@ -129,13 +129,13 @@ class HeldOut:
         return Digests(self.stream.digest, digest(self.stream.digest, self.tokens_per_sample, self.size))
 
 
-def read_sources(sources: Mapping[str, Any]) -> dict[str, Source]:
+def read_sources(sources: Mapping[str, Any]) -> dict[str, SourceConfig]:
     for name, node in sources.items():
         if isinstance(node, Mapping) and "files" not in node:
             near = suggestion(name, [other for other in sources if other != name])
             raise ConfigError(f"data.sources.{name}.files is missing. Give a pattern. {near if 'Did' in near else ''}")
     entries = {
-        name: read_as(f"data.sources.{name}", Source, node) for name, node in sources.items() if node is not None
+        name: read_as(f"data.sources.{name}", SourceConfig, node) for name, node in sources.items() if node is not None
     }
     if not entries:
         raise ConfigError("data.sources is empty. Name one and its files: 'data.sources.books.files=\"books/*.txt\"'")
@@ -148,13 +148,13 @@ def read_sources(sources: Mapping[str, Any]) -> dict[str, Source]:
 
 
 def _tokenise(
-    name: str, entry: Source, tokenizer: Tokenizer, val_share: float, announce: bool = False
+    name: str, entry: SourceConfig, tokenizer: Tokenizer, val_share: float, announce: bool = False
 ) -> dict[str, Tokens]:
     key = f"data.sources.{name}"
     files = find_files(entry.files, f"{key}.files")
     if announce and entry.separator == LINE and any(kind_of(path) == "text" for path in files):
         log.info(f"{key}: each line of plain text is a document. With {key}.separator=null, each file is one.")
-    return tokenised(files, Reading(key, entry.field, entry.separator, val_share, tokenizer))
+    return tokenised(files, TokenSettings(key, entry.field, entry.separator, val_share, tokenizer))
 
 
 def _pair(tokens: np.ndarray) -> tuple[Tensor, Tensor]:

@@ -4,11 +4,12 @@ import json
 import os
 import zlib
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, chain
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -21,14 +22,15 @@ from runner.system.progress import Ticker
 from runner.system.seeding import mix
 
 _VERSION = 1  # of what is in the cache
-_PIECE_BYTES = 2**24  # Smaller files share an entry of the cache.
+_PART_BYTES = 2**24  # Smaller files share an entry of the cache.
 _BATCH_CHARACTERS = 2**19  # A Hugging Face tokenizer spreads each batch over the cores.
+T = TypeVar("T")
 SIDES = ("train", "val")
 
 
 @dataclass(frozen=True)
-class Reading:
-    """All but the files that decides the tokens."""
+class TokenSettings:
+    """What decides a source's tokens, apart from its files."""
 
     key: str  # of the source, for messages
     field: str
@@ -68,16 +70,16 @@ class Tokens:
                 os.posix_fadvise(file, offset, size, os.POSIX_FADV_WILLNEED)
 
     def _runs(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-        """An open file, a size and an offset for each piece that holds some of these tokens."""
+        """An open file, a size and an offset for each part that holds some of these tokens."""
         while start < stop:
-            piece = bisect_right(self.starts, start) - 1
-            end, width = min(stop, self.starts[piece + 1]), self.dtype.itemsize
+            part = bisect_right(self.starts, start) - 1
+            end, width = min(stop, self.starts[part + 1]), self.dtype.itemsize
             try:
-                file = os.open(self.paths[piece], os.O_RDONLY)
+                file = os.open(self.paths[part], os.O_RDONLY)
             except FileNotFoundError:
                 raise self._lost() from None
             try:
-                yield file, (end - start) * width, (start - self.starts[piece]) * width
+                yield file, (end - start) * width, (start - self.starts[part]) * width
             finally:
                 os.close(file)
             start = end
@@ -87,34 +89,24 @@ class Tokens:
         return RunError(f"The tokens in {folder} have been removed or cut short. Remove that folder, and resume.")
 
 
-def tokenised(files: Sequence[Path], reading: Reading) -> dict[str, Tokens]:
+def tokenised(files: Sequence[Path], reading: TokenSettings) -> dict[str, Tokens]:
     """By side. Only files that the cache lacks are read."""
     settings = (_VERSION, reading.field, reading.separator, float(reading.val_share), reading.tokenizer.digest)
     ticker, folders = Ticker(), []
-    for number, piece in enumerate(pieces := list(_pieces(files)), 1):
-        what = f"Tokenising {reading.key}, part {number:,} of {len(pieces):,}"
-        build = partial(_write, piece, reading, ticker, what)
-        folders.append(cached("tokens", [*settings, *map(stamp, piece)], build))
+    parts = list(_grouped(files, os.path.getsize, _PART_BYTES))
+    for number, part in enumerate(parts, 1):
+        what = f"Tokenising {reading.key}, part {number:,} of {len(parts):,}"
+        build = partial(_write, part, reading, ticker, what)
+        folders.append(cached("tokens", [*settings, *map(stamp, part)], build))
     return {side: Tokens(folders, side, reading.dtype) for side in SIDES}
 
 
-def _pieces(files: Sequence[Path]) -> Iterator[list[Path]]:
-    piece: list[Path] = []
-    size = 0
-    for path in files:
-        piece.append(path)
-        if (size := size + path.stat().st_size) >= _PIECE_BYTES:
-            yield piece
-            piece, size = [], 0
-    if piece:
-        yield piece
-
-
-def _write(files: Sequence[Path], reading: Reading, ticker: Ticker, what: str, folder: Path) -> None:
+def _write(files: Sequence[Path], reading: TokenSettings, ticker: Ticker, what: str, folder: Path) -> None:
     documents, end = dict.fromkeys(SIDES, 0), (reading.tokenizer.end,)
     paths = {side: folder / f"{side}.bin" for side in SIDES}
     with paths["train"].open("wb") as train, paths["val"].open("wb") as val:
-        for texts in _batches(text for path in files for text in _documents(path, reading)):
+        found = (text for path in files for text in _documents(path, reading))
+        for texts in _grouped(found, lambda document: len(document[0]), _BATCH_CHARACTERS):
             for (_, is_held), tokens in zip(texts, reading.tokenizer.encode_many([t for t, _ in texts]), strict=True):
                 (val if is_held else train).write(np.fromiter(chain(tokens, end), reading.dtype, len(tokens) + 1).data)
                 documents[SIDES[is_held]] += 1
@@ -127,7 +119,7 @@ def _write(files: Sequence[Path], reading: Reading, ticker: Ticker, what: str, f
     (folder / "counts.json").write_text(json.dumps(notes))
 
 
-def _documents(path: Path, reading: Reading) -> Iterator[tuple[str, bool]]:
+def _documents(path: Path, reading: TokenSettings) -> Iterator[tuple[str, bool]]:
     """Each text, and whether it is held out. The text alone decides, so that its copies all go to one side."""
     field = reading.field
     for place, record in read_records(path, [field], separator=reading.separator):
@@ -143,13 +135,13 @@ def _documents(path: Path, reading: Reading) -> Iterator[tuple[str, bool]]:
             yield text, mix(0, number) < reading.val_share * 2**64
 
 
-def _batches(documents: Iterable[tuple[str, bool]]) -> Iterator[list[tuple[str, bool]]]:
-    batch: list[tuple[str, bool]] = []
-    size = 0
-    for document in documents:
-        batch.append(document)
-        if (size := size + len(document[0])) >= _BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+def _grouped(items: Iterable[T], size_of: Callable[[T], int], enough: int) -> Iterator[list[T]]:
+    """Consecutive items in lists, each of which ends once its sizes add up to `enough`."""
+    group, size = [], 0
+    for item in items:
+        group.append(item)
+        if (size := size + size_of(item)) >= enough:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

@@ -48,12 +48,12 @@ class Instructions:
         own = set(split_indices(len(records), val_share, seed, "all" if val_path else split).tolist())
         encoder = load_tokenizer(tokenizer)
         chat = chat_format(encoder, template)
-        # The training set speaks for the whole file.
-        is_said = split == "train" or len(own) == len(records)
+        # Only the training set warns, and it does so for the whole file.
+        announce = split == "train" or len(own) == len(records)
         tokens, following, cut, lost = [], [], list[str](), list[str]()
         for index in counted(len(records), f"Tokenising {file.name}"):
             place, messages = records[index]
-            for example in chat.examples(place, messages) if is_said or index in own else ():
+            for example in chat.examples(place, messages) if announce or index in own else ():
                 row = np.array(example.tokens[: context + 1], np.int32)
                 scored = np.array(example.scored[1 : context + 1])
                 if len(example.tokens) > len(row):
@@ -65,7 +65,7 @@ class Instructions:
             raise ConfigError(
                 f"data.context: {context} tokens reach no answer in the {split} part of {file}. Raise it."
             )
-        if is_said and (cut or lost):
+        if announce and (cut or lost):
             log.warning(
                 f"data.context={context} is too short for {len(cut) + len(lost)} examples: {len(cut)} lose their end, "
                 f"and {len(lost)} are left out, as no answer is within it. One is {(lost or cut)[0]}."

@@ -1,4 +1,4 @@
-"""Rows of several lengths in one array. Internal."""
+"""Rows of several lengths in one array."""
 
 from collections.abc import Sequence
 

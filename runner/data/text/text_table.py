@@ -56,11 +56,11 @@ class TextTable:
         if not any(texts):
             raise ConfigError(f'data.text: column "{text}" of {file} is empty. Name another.')
         own = split_indices(len(texts), val_share, seed, "all" if val_path else split)
-        if split == "train" or len(own) == len(texts):  # The training set speaks for the whole file.
+        if split == "train" or len(own) == len(texts):  # Only the training set warns, for the whole file.
             rows, cut = encoded(texts, encoder, context)
             rows = [rows[index] for index in own]
             if cut:
-                say_cut(context, len(cut), len(texts), sheet.where(cut[0], text))
+                warn_of_truncation(context, len(cut), len(texts), sheet.where(cut[0], text))
             if "" in texts:
                 log.warning(f"{texts.count('')} texts are empty. The first: {sheet.where(texts.index(''), text)}.")
         else:
@@ -85,7 +85,7 @@ class TextTable:
 
 
 def encoded(texts: list[str], tokenizer: Tokenizer, context: int) -> tuple[list[np.ndarray], list[int]]:
-    """Each text's tokens, and which texts were cut. Internal."""
+    """Each text's tokens, and which texts were cut."""
     if context <= len(tokenizer.encode_framed([""])[0]):
         raise ConfigError(f"data.context: {context} leaves no room beside the tokenizer's special tokens. Raise it.")
     rows: list[np.ndarray] = []
@@ -99,5 +99,5 @@ def encoded(texts: list[str], tokenizer: Tokenizer, context: int) -> tuple[list[
     return rows, cut
 
 
-def say_cut(context: int, count: int, total: int, first: str) -> None:
+def warn_of_truncation(context: int, count: int, total: int, first: str) -> None:
     log.warning(f"data.context={context}: {count} of {total} texts are longer, and lose their end. The first: {first}.")

@@ -1,4 +1,4 @@
-"""From text to tokens and back: by bytes, or by a Hugging Face tokenizer. Internal."""
+"""From text to tokens and back: by bytes, or by a Hugging Face tokenizer."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from runner.data.digests import digest
-from runner.errors import ConfigError, require
+from runner.errors import ConfigError, first_line, require
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -68,10 +68,8 @@ class HuggingFace:
     def digest(self) -> str:
         if not self.own.is_fast:
             return digest(type(self.own).__name__, sorted(self.vocabulary.items()), self.end)
-        content = json.loads(self.own.backend_tokenizer.to_str()) | {
-            "truncation": None,
-            "padding": None,
-        }  # Calls set these.
+        content = json.loads(self.own.backend_tokenizer.to_str())
+        content |= {"truncation": None, "padding": None}  # Each call changes these.
         return digest(json.dumps(content, sort_keys=True), self.end)
 
     def encode_many(self, texts: list[str]) -> list[list[int]]:
@@ -111,8 +109,7 @@ def _load(name: str, _files: tuple[tuple[str, int], ...]) -> HuggingFace:
     try:
         return HuggingFace(transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False))
     except Exception as error:  # Its Rust part raises plain exceptions.
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise ConfigError(
-            f'data.tokenizer: cannot load a tokenizer from "{name}": {reason}.\n'
+            f'data.tokenizer: cannot load a tokenizer from "{name}": {first_line(error).rstrip(".")}.\n'
             f"Give {BYTES}, or a Hugging Face name or folder. By default it is model.name."
         ) from error

@@ -91,7 +91,7 @@ def try_eagerly(
         return tensor.detach()
 
     modes, buffers = [(layer, layer.training) for layer in task_module.modules()], dict(task_module.named_buffers())
-    with untouched(task_module.model), task_module.task.memory_kept(), torch.enable_grad(), autocast(device, precision):
+    with untouched(task_module.model), task_module.task.state_kept(), torch.enable_grad(), autocast(device, precision):
         for layer, training in modes:
             layer.training = training
         before = random.getstate()

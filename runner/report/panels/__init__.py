@@ -1,4 +1,4 @@
-"""The report's panels that explain a sweep, a file for each. Internal."""
+"""The report's panels that explain a sweep, a file for each."""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -191,7 +191,7 @@ def test_patterns_give_each_file_once_and_in_order():
 
 def test_only_a_changed_file_is_indexed_again(monkeypatch, caplog):
     monkeypatch.setattr(index, "_GROUP_BYTES", 1)
-    monkeypatch.setattr(index, "_FIRST_SECONDS", 0)
+    monkeypatch.setattr("runner.system.progress._FIRST_SECONDS", -1)
     caplog.set_level(logging.INFO)
     first = Shards([write("a.jsonl", jsonl()), write("b.jsonl", jsonl())])
     caplog.clear()

@@ -34,7 +34,7 @@ def held_out(name):
 
 
 def test_documents_are_packed_whole_and_each_is_on_one_side(documents, monkeypatch):
-    monkeypatch.setattr(tokens, "_PIECE_BYTES", 1)  # Windows then cross entries of the cache.
+    monkeypatch.setattr(tokens, "_PART_BYTES", 1)  # Windows then cross entries of the cache.
     held = held_out("low").split("|")[:-1]
     assert held and held == [text for text in documents["low"] if text in held]
     stream = "".join(text + "|" for text in documents["low"] if text not in held)

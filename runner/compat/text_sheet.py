@@ -1,4 +1,4 @@
-"""Internal: a table of any format as columns of plain text, for readers that go through it cell by cell."""
+"""The released `Sheet`: a table of any format as columns of plain text."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

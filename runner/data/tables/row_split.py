@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Cut:
+class RowSplit:
     """Both shares are of the whole file. The test rows are taken first, and are in no fold."""
 
     split: str
