@@ -85,7 +85,7 @@ class Dataset(Protocol):
 
 
 class MixedSource(NamedTuple):
-    """A run of a data set's indices that is drawn from by weight."""
+    """One source of a corpus: a range of the data set's indices, which is drawn from by its weight."""
 
     name: str
     weight: float | Mapping[str, Any] | None  # a number, `phases`, or None for its size
@@ -104,12 +104,12 @@ class DatasetMembers:
     targets: Sequence[Any] = ()  # every item's, which saves reading the items
     target_transform: Callable[[Any], Any] | None = None  # as in torchvision: `targets` are then not the items'
     tokens_per_sample: int | None = None  # for trainer.max_tokens and the log's `tokens`
-    mixed_sources: Callable[[], Sequence[MixedSource]] | None = None  # internal
+    mixed_sources: Callable[[], Sequence[MixedSource]] | None = None  # of a corpus
     use_preprocessing: "Callable[[Preprocessing], None] | None" = None  # gets the model's
     geometry: Callable[[int], tuple[tuple[int, int], Tensor, Tensor]] | None = None  # an image's size, boxes and labels
     without_augmentation: "Callable[[], Dataset] | None" = None  # the same samples, for a fold to validate on
     content_digests: "Callable[[], Digests] | None" = None  # without it, a few items stand for the data
-    own_order: "Callable[[Order], Order] | None" = None  # to train in, made from the plain one; internal
+    own_order: "Callable[[Order], Order] | None" = None  # to train in, made from the plain one
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ class PolicyMembers:
 
 @dataclass(frozen=True)
 class CallbackMembers:
-    check_before_training: "Callable[[Run, str], None] | None" = None  # with its key; internal
+    check_before_training: "Callable[[Run, str], None] | None" = None  # gets the run and the callback's key
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
+from torch.optim import Optimizer
+
 from runner.assembly import instantiate
 from runner.assembly.data.table_keys import with_table_keys
 from runner.config.checks import NonNegative, check_value, read_as
@@ -131,7 +133,7 @@ def loader_node(config: Config) -> Config:
     return {name: value for name, value in config["loader"].items() if name not in SECTIONS["loader"]}
 
 
-def bind_optimizer(node: Config, key: str = "optimizer") -> "partial[Any]":
+def bind_optimizer(node: Config, key: str = "optimizer") -> "partial[Optimizer]":
     """The optimizer's class with its options, waiting for its parameters."""
     options = dict(node)
     check_value(f"{key}.no_decay", options.pop("no_decay", False), bool)

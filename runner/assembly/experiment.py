@@ -1,7 +1,6 @@
 """Making the task, the data sets and the model. assemble.py calls these functions in order."""
 
 import copy
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
+from torch.optim import Optimizer
 from torch.utils.data import DataLoader, IterableDataset
 
 from runner.assembly.blueprint import Blueprint, Config, Part, read_blueprint
@@ -42,7 +42,6 @@ if TYPE_CHECKING:
     from runner.assembly.updates import PlannedUpdate
     from runner.loader.iterable.stream import Stream
 
-log = logging.getLogger(__name__)
 ADDS_MEANS = "validation_adds_means"  # a fact in run.json, so that `eval` reports what the run did
 
 
@@ -93,7 +92,7 @@ class Experiment(Components):
     policy: Policy
     groups: list[ParameterGroup]
     stages: list[Stage]
-    optimizer: "partial[Any]"
+    optimizer: "partial[Optimizer]"
     order: Order | None = field(default=None, kw_only=True)  # of the training samples; None: the plain one
     updates: "list[PlannedUpdate]" = field(default_factory=list, kw_only=True)
     values: Values = field(default_factory=Values, kw_only=True)  # of `schedules`

@@ -1,4 +1,4 @@
-"""What a model has before a run's own weights go in: `init_from`, then the adapter. Internal."""
+"""The weights that a model starts from: those of `init_from`, then the adapter."""
 
 import logging
 from collections.abc import Collection
@@ -52,7 +52,7 @@ def for_new_run(components: Components, lazy: Collection[str]) -> FirstWeights:
             raise ConfigError(
                 f"adapter: {clash[0]} is a lazy layer, so it has learned nothing. Add it to adapter.train."
             )
-        if clash := [fold.layer for fold in components.folds() if fold.layer in plan.layers]:
+        if clash := [scaling.layer for scaling in components.folds() if scaling.layer in plan.layers]:
             raise ConfigError(f"adapter: the targets' scale goes into {clash[0]}. Add it to adapter.train.")
         seed_everything(settings.seed)
         first.attached = Attached(model, plan)
@@ -98,7 +98,7 @@ def fingerprinted(experiment: Experiment, base: Base, lazy: Collection[str]) -> 
     stages = experiment.stages if is_given else experiment.stages[:1]
     kept = {id(p) for name, p in model.named_parameters() if any(name not in stage.frozen for stage in stages)}
     kept |= set(map(id, model.buffers())) if is_given else set()
-    kept |= {id(p) for fold in experiment.folds() for p in model.get_submodule(fold.layer).parameters()}
+    kept |= {id(p) for scaling in experiment.folds() for p in model.get_submodule(scaling.layer).parameters()}
     rest = {name for name, value in model.state_dict(keep_vars=True).items() if id(value) not in kept} - set(lazy)
     base = replace(base, fingerprint=fingerprints(model, rest))
     if base.fingerprint:
@@ -115,7 +115,7 @@ def fingerprinted(experiment: Experiment, base: Base, lazy: Collection[str]) -> 
 
 
 def check_adapter(experiment: Experiment, probe: Probe) -> None:
-    """Refuse one that could learn nothing."""
+    """Refuse an adapter that could learn nothing."""
     model = experiment.model
     if not (experiment.blueprint.adapter and (plan := adapted(model))):
         return

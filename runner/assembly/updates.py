@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from torch import nn
+from torch.optim import Optimizer
 
 from runner.assembly import instantiate
 from runner.assembly.blueprint import Config, Part, bind_optimizer
@@ -40,7 +41,7 @@ class Entry:
 class PlannedUpdate:
     name: str
     task: BoundTask | None  # None: it shares a pass of the top-level task
-    optimizer: "partial[Any]"
+    optimizer: "partial[Optimizer]"
     optimizer_part: Part
     groups: list[ParameterGroup]
     policy: Policy
@@ -110,7 +111,7 @@ def _choose(entries: dict[str, Entry], model: nn.Module) -> dict[str, set[str]]:
 
 
 def _matrices(model: nn.Module) -> set[str]:
-    """The weights of two dimensions, but for embeddings and the head, which Muon is not made for."""
+    """The 2-D weights, without the embeddings and the head, which Muon is not made for."""
     tables = {id(layer.weight) for layer in model.modules() if isinstance(layer, nn.Embedding | nn.EmbeddingBag)}
     body = set(matching("updates", backbone_regex(model), model))
     return {name for name, p in model.named_parameters() if p.ndim == 2 and id(p) not in tables and name in body}

@@ -72,7 +72,7 @@ def _build(folder: Path, build: Callable[[Path], None]) -> None:
 
 
 def _clear_leftovers(root: Path) -> None:
-    """A lock ends with its process, so a folder whose lock is free was left by a kill."""
+    """Remove half-built folders whose builder was killed, which shows in their locks being free."""
     for partial in root.glob("*.partial"):
         with suppress(Timeout, PermissionError), FileLock(partial.with_suffix(".lock"), blocking=False):
             shutil.rmtree(partial, ignore_errors=True)

@@ -50,7 +50,7 @@ class Collated:
         self.collate = collate
 
     def __call__(self, items: list[Any]) -> Any:
-        """The function is made for training's items, so an input without a target is given one."""
+        """The collate function expects training items, so an input without a target gets a dummy one."""
         (item,) = items
         if not (isinstance(item, Mapping) or (_is_training_item(item) and len(item) > 1)):
             item = (item[0] if _is_training_item(item) else item, torch.tensor(0))

@@ -13,15 +13,8 @@ from torch import Tensor, nn
 
 from runner.checkpoint.weights import folded, write_weights
 from runner.errors import RunError, first_line
-from runner.inference.model_calls import (
-    Call,
-    named_inputs,
-    named_tensors,
-    other_lengths,
-    plain,
-    tensors_in,
-    without_labels,
-)
+from runner.inference import model_calls
+from runner.inference.model_calls import Call, named_inputs, named_tensors, plain, tensors_in
 from runner.system.files import atomic
 from runner.tasks.bound_task import bound
 from runner.tasks.target_scaling import TargetScaling
@@ -37,14 +30,14 @@ class Exporter:
     def __init__(
         self,
         model: nn.Module,
-        task: Any,
+        task: object,
         folds: Sequence[TargetScaling],
         calls: Sequence[Call | None],
         merge: Callable[[], None] | None = None,
     ) -> None:
         self.model, self.scalings = model, folds
-        given = without_labels(model, [call for call in calls if call])
-        self.lengths = other_lengths(model, given[0]) if given else {}
+        given = model_calls.without_labels(model, [call for call in calls if call])
+        self.lengths = model_calls.other_lengths(model, given[0]) if given else {}
         self.calls, self.batches = [*given, *self.lengths.values()], len(given)
         self.files: dict[str, dict[str, Any]] = {}  # what there is to say of each one written
         self.tolerance = TOLERANCE

@@ -124,5 +124,5 @@ def fold_target_scaling(components: Components) -> None:
 
 
 def load_tensors(model: nn.Module, weights: Mapping[str, Any]) -> None:
-    """A weights file has only tensors, so the model's other state stays as it is."""
+    """Load `weights`. A weights file has only tensors, so any other state of the model stays as it is."""
     model.load_state_dict({k: v for k, v in model.state_dict().items() if not torch.is_tensor(v)} | dict(weights))

@@ -4,15 +4,13 @@ import glob
 import logging
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from runner.assembly.data.image_sets import layout_of
 from runner.assembly.data.splits import BOXES, COCO, FOLDER, HELD_OUT, MASKS, ROWS, SPLITTING, TEXT
 from runner.errors import ConfigError
-from runner.inference.box_locations import coco_at, whole_boxes
+from runner.inference.box_locations import Node, coco_at, whole_boxes
 
 log = logging.getLogger(__name__)
-Node = dict[str, Any]
 
 
 def location(node: Node) -> Path | None:

@@ -17,7 +17,7 @@ Axis = tuple[int, int]  # a tensor's place among those of a call, and one of its
 _LABELS = re.compile(r"(.*_)?(labels?|targets?)|y|(start|end)_positions")
 
 
-def tensors_in(value: Any) -> list[Tensor]:
+def tensors_in(value: object) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
 
 
@@ -39,7 +39,7 @@ def plain(output: Any) -> Any:
 
 
 def without_labels(model: nn.Module, calls: list[Call]) -> list[Call]:
-    """What is named like a label stays only if the model's predictions need it, as a conditional generator's do."""
+    """Drop the arguments named like labels, unless the predictions need them, as a conditional generator's do."""
     if not calls or not (labels := [name for name in named_inputs(model, calls[0]) if _is_label(name)]):
         return calls
     bare = [_unlabelled(model, call) for call in calls]

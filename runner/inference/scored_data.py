@@ -15,8 +15,8 @@ from runner.assembly.data.splits import BOXES, FOLDER, HELD_OUT, MASKS, ROWS, SP
 from runner.assembly.experiment import Components, make_dataset
 from runner.config.names import builtin_value
 from runner.errors import ConfigError
-from runner.inference.box_locations import as_test
-from runner.inference.locations import Node, location, pointed_at, source_with, whole
+from runner.inference.box_locations import Node, as_test
+from runner.inference.locations import location, pointed_at, source_with, whole
 from runner.protocols import Dataset
 from runner.store.record import Fingerprint, RunRecord
 from runner.system.seeding import seed_everything
@@ -37,7 +37,7 @@ def _plain_val(blueprint: Blueprint) -> Part | None:
 
 @dataclass
 class ScoredData:
-    """`components` has the overrides of this command, and `trained` is the run as it was."""
+    """Chooses what to score. `components` has this command's overrides, and `trained` is the run as it was."""
 
     components: Components
     trained: Blueprint

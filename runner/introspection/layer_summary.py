@@ -104,12 +104,12 @@ def summary(
     raise errors[0]
 
 
-def summarise(model: nn.Module, run: Callable[[], Any], batch: Any, batch_size: int) -> Summary:
+def summarise(model: nn.Module, run: Callable[[], object], batch: object, batch_size: int) -> Summary:
     """The summary of `model` as `run` uses it on `batch`."""
     called: list[tuple[str, nn.Module, list[tuple[int, ...]]]] = []
     output_bytes = 0
 
-    def record(name: str, is_leaf: bool, layer: nn.Module, _: Any, output: Any) -> None:
+    def record(name: str, is_leaf: bool, layer: nn.Module, _: object, output: object) -> None:
         nonlocal output_bytes
         tensors = _tensors(output)
         called.append((name, layer, [_sample_shape(tensor, layer, batch_size) for tensor in tensors]))
@@ -203,7 +203,7 @@ def _layers(module: nn.Module, name: str = "", seen: set[int] | None = None) -> 
         yield from _layers(child, f"{name}.{child_name}".lstrip("."), seen)
 
 
-def _tensors(value: Any) -> list[Tensor]:
+def _tensors(value: object) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor) and not leaf.is_nested]
 
 

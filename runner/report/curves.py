@@ -45,7 +45,7 @@ def read_curves(rows: list[Row], metric: str) -> dict[str, list[Curve]]:
 
 
 def _mark_wild(curves: dict[str, list[Curve]]) -> None:
-    """A run can blow up and still finish, or be pruned, so its status alone does not tell."""
+    """Mark the outliers. A run can blow up and still finish, so its status alone does not tell."""
     losses = [curve for curve in curves["loss"] if curve.run.status not in BROKEN]
     limit = _FAR * losses[0].peak if losses else 0
     blown = {curve.run.path for curve in losses if curve.peak > limit}

@@ -90,7 +90,7 @@ class Row:
         return f"{count}{statuses} at step {steps}{value and f' with {value}'}"
 
     def by_repeat(self) -> dict[str, float]:
-        return {_repeat(run): value for run, value in zip(self.counted, self.values, strict=True)}
+        return {identity(run.repeat): value for run, value in zip(self.counted, self.values, strict=True)}
 
     def as_json(self) -> dict[str, Any]:
         numbers = {"mean": self.mean, "std": self.std, "n": len(self.values)}
@@ -243,14 +243,14 @@ class Leaderboard:
         return names
 
     def _grouped(self) -> list[Row]:
-        """A row has each repeat once. A further run of one goes to a further row, and a copy to none."""
+        """One row for each setting. A second run of the same seed starts another row, and a copy is left out."""
         rows: dict[tuple[str, int], Row] = {}
         counted: dict[tuple[str, str], list[StoredRun]] = {}
         pairs = zip(self.runs, differences(self.runs), strict=True)
         for run, config in sorted(pairs, key=lambda pair: bool(pair[0].record.get("parent"))):
             setting = identity(config) if "config" in run.record else run.path
             value = self._value(run, self.best) if run.status == "finished" else None
-            earlier = [] if value is None else counted.setdefault((setting, _repeat(run)), [])
+            earlier = [] if value is None else counted.setdefault((setting, identity(run.repeat)), [])
             if original := next(filter(run.is_copy_of, earlier), None):
                 rows[setting, earlier.index(original)].copies[run.path] = original.path
                 continue
@@ -282,13 +282,9 @@ class Leaderboard:
         return None if not values else pick(values) if best else values[-1]
 
 
-def text(value: Any) -> str:
+def text(value: object) -> str:
     """A config value as it would be typed."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-
-
-def _repeat(run: StoredRun) -> str:
-    return identity(run.repeat)
 
 
 def _span(values: Sequence[float | None]) -> str:

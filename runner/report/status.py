@@ -71,7 +71,8 @@ def _state(folder: str) -> State:
     # Some shared file systems show a lock only on the host that holds it.
     elsewhere = state.host not in (None, socket.gethostname())
     if was_locked or (status == "running" and (elsewhere or is_locked(run.path))):
-        state.seconds_quiet = quiet = max(time.time() - max(map(_changed, _signs(run))), 0)
+        last_sign = max(map(_changed, (run.path / ".lock", run.metrics, run.log, run.record_file)))
+        state.seconds_quiet = quiet = max(time.time() - last_sign, 0)
         minutes = record.get("config", {}).get("launcher", {}).get("timeout_minutes", 30)
         pace = row.get("time") or 0
         state.status = "stalled" if quiet > max(minutes * 60, 10 * pace) else "running"
@@ -103,10 +104,6 @@ def _awaited(job: Path) -> str:
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
-
-
-def _signs(run: RunDir) -> tuple[Path, ...]:
-    return run.path / ".lock", run.metrics, run.log, run.record_file
 
 
 def _changed(path: Path) -> float:

@@ -5,10 +5,8 @@ import html
 import io
 import logging
 import os
-import struct
 import time
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +16,12 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from runner.stats.event_files import read_records
 from runner.stats.pictures import arranged, heat_map
 from runner.stats.reporter import RunInfo
 from runner.system.files import atomic
 
 log = logging.getLogger(__name__)
-_HEADER, _FOOTER = 12, 4  # bytes around each record: its length and two checksums
 _BUFFER_SECONDS = 2
 _MOST_CELLS = 2500  # of a matrix that is shown as a table too
 
@@ -116,28 +114,14 @@ class TensorBoard:
 
 def _rewind(path: Path, step: int) -> None:
     """Remove from an event file the events of `step` and later, and one that a kill cut short."""
-    data = path.read_bytes()
-    records, start = [], 0
-    for end, event in _events(data):
-        if event.step < step:
-            records.append(data[start:end])
-        start = end
+    records = []
+    with contextlib.suppress(DecodeError):
+        for record, event in read_records(path):
+            if Event.FromString(event).step < step:
+                records.append(record)
     kept = b"".join(records)
-    if data.startswith(kept):
+    if path.read_bytes().startswith(kept):
         os.truncate(path, len(kept))
     else:  # An event came before the row of an earlier step.
         with atomic(path) as temporary:
             temporary.write_bytes(kept)
-
-
-def _events(data: bytes) -> Iterator[tuple[int, Event]]:
-    position = 0
-    while position + _HEADER <= len(data):
-        start = position + _HEADER
-        position = start + struct.unpack_from("<Q", data, position)[0] + _FOOTER
-        if position > len(data):
-            return
-        try:
-            yield position, Event.FromString(data[start : position - _FOOTER])
-        except DecodeError:
-            return

@@ -235,7 +235,7 @@ class WandB(RemoteWithMedia):
 
 
 def _one_at_a_time(uri: str) -> AbstractContextManager[object]:
-    """The first client of a store without a server creates its tables or folders, which two cannot do at once."""
+    """Lock a local store: its first client creates its tables or folders, which two cannot do at once."""
     if uri.startswith(("http:", "https:", "databricks")):
         return nullcontext()
     if uri.startswith("sqlite:///"):  # Beside it, where the jobs of other machines see it too.

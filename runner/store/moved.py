@@ -73,6 +73,7 @@ NAMES: dict[str, dict[str, str]] = {
     | {"loader_node": "assembly.blueprint"}
     | _at("compat.build", "build_loader build_tracker build_validator pass_size place"),
     "config.settings": _at("config.names", "read_settings"),
+    "data.boxes": _at("data.detection.fields", "flag number stated_size"),
     "data.cells": _at("compat.tables", "is_numeric read_numbers") | _at("data.tables.cells", "MISSING"),
     "data.doubts": _at("compat.tables", "question_categories refuse_total"),
     "data.images": _at("data.images.reading", "MAX_MIB MAX_PIXELS SUFFIXES check_image is_litter list_images")

@@ -50,7 +50,7 @@ def _inputs_in(batch: Mapping[str, Any]) -> Any:
 
 
 class _Keywords(dict[str, Tensor]):
-    """Unlike a dict that is the first of a pair, which the model gets as it is."""
+    """Inputs that the model takes as keyword arguments. A plain dict is passed as one argument."""
 
 
 def forward(model: nn.Module, inputs: Any) -> Tensor:

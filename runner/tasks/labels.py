@@ -115,7 +115,7 @@ def _shares(labels: Tensor, weights: Tensor | None) -> Tensor:
 
 
 class CrossEntropy:
-    """With weights or an ignored label the loss is no mean over samples, so it states what it is a mean over."""
+    """Cross entropy with class weights or an ignored label. Its `Output.count` says what the mean is taken over."""
 
     def __init__(self, smoothing: float, class_weights: ClassWeights, ignore_label: int | None) -> None:
         self.smoothing, self.ignore_label, self.is_balanced = smoothing, ignore_label, class_weights == "balanced"

@@ -1,7 +1,7 @@
 """Regression: an item is (input, value or values). The model learns standardised targets."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -19,7 +19,7 @@ from runner.tasks.labels import training_targets
 from runner.tasks.target_scaling import TargetScaling, loses_differences
 
 log = logging.getLogger(__name__)
-_LOSSES: dict[str, Any] = {"mse": F.mse_loss, "mae": F.l1_loss, "huber": F.huber_loss}
+_LOSSES: dict[str, Callable[..., Tensor]] = {"mse": F.mse_loss, "mae": F.l1_loss, "huber": F.huber_loss}
 
 
 class Regression(nn.Module):

@@ -53,7 +53,7 @@ class Facts(Mapping[str, Any]):
         for name, value in stated.items():
             self.require_same(name, value)
 
-    def require_same(self, name: str, value: Any) -> None:
+    def require_same(self, name: str, value: object) -> None:
         if self.known.setdefault(name, value) != value:
             raise ConfigError(
                 f"data.train is not the data that this run began with: its {name} was "

@@ -150,7 +150,7 @@ def _counts(old: int | None, new: int | None) -> str:
 
 
 def _encoded_as_before(part: Part, facts: Facts) -> Part:
-    """The weights have learnt the run's class numbers and column statistics, so changed data is read with those."""
+    """Read changed data with the run's class numbers and column statistics, which the weights have learnt."""
     if part.is_given or not part.name.startswith("runner.data."):
         return part
     takes = signature(locate(part.key, part.name)).parameters

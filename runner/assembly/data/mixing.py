@@ -1,4 +1,4 @@
-"""From the sources' weights to the order of a corpus."""
+"""The order in which a corpus is read, from the weights of its sources."""
 
 import logging
 from collections.abc import Mapping, Sequence

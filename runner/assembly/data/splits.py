@@ -77,7 +77,7 @@ def split_parts(blueprint: Blueprint) -> dict[str, Part]:
 
 
 def set_names(blueprint: Blueprint) -> list[str]:
-    """Empty unless data.val is a map of named sets."""
+    """The names of the validation sets. Empty unless data.val is a map of named sets."""
     return [split.removeprefix("val.") for split in split_parts(blueprint) if split.startswith("val.")]
 
 

@@ -16,7 +16,7 @@ SMALL = 64 * 2**20  # bytes of parameters; a smaller model is held whole
 
 
 def build_deferred(make: Callable[[], nn.Module]) -> nn.Module:
-    """`make` seeds the generators first, so it can be called again."""
+    """Call `make` with deferred weights, and again without if that fails. So `make` must seed the generators."""
     try:
         with deferring():
             model = make()
@@ -35,7 +35,7 @@ def build_deferred(make: Callable[[], nn.Module]) -> nn.Module:
 
 
 def skip_first_weights(model: nn.Module) -> None:
-    """For a model whose weights will all be restored. Until then it has ones that are quick to make, and finite."""
+    """Replace the initialisation with a constant, for a model whose weights are about to be restored anyway."""
     with torch.no_grad():
         for parameter in filter(is_deferred, model.parameters()):
             if parameter.is_floating_point():

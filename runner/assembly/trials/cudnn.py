@@ -32,7 +32,7 @@ def choose_benchmark(components: Components, device: torch.device) -> None:
 
 
 def shapes_vary(components: Components) -> bool:
-    """Judged by each batch's largest tensor, since a target may vary (as boxes do) where the input does not."""
+    """Whether inputs vary in shape. Only the largest tensor counts, since targets such as boxes may vary alone."""
     pairs = training_pairs(components)
     batches = ([leaf for leaf in tree_leaves(batch) if torch.is_tensor(leaf)] for batch, _ in pairs)
     return len({max(tensors, key=torch.numel).shape if tensors else None for tensors in batches}) > 1

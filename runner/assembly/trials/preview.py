@@ -34,7 +34,7 @@ class Preview:
                 tracker.call("graph", self.model, arguments)
 
     def _communicates(self) -> bool:
-        """A model that talks to other ranks cannot be traced by the logger, which one rank has."""
+        """Whether the model talks to other ranks. The logger, which only rank 0 has, then cannot trace it."""
         assert self.call
         with untouched(self.model), _Collectives() as collectives, suppress(Exception):
             self.model(*self.call[0], **self.call[1])
@@ -51,7 +51,7 @@ class _Collectives(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def _pictures(arguments: Any) -> list[torch.Tensor]:
+def _pictures(arguments: tuple[object, ...]) -> list[torch.Tensor]:
     """The first few images among a model's arguments, each stretched to the range of a byte."""
     first: Any = arguments[0] if arguments else None
     images = list(first[:_PICTURES]) if getattr(first, "ndim", 0) == 4 else tree_leaves(first)[:_PICTURES]

@@ -1,9 +1,7 @@
 """Images with boxes, whatever format they were annotated in."""
 
 import copy
-import json
 import logging
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +10,9 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 import torch
 
-from runner.data.detection.box_sources import HoldOut
+from runner.data.detection.splits import HoldOut
 from runner.data.digests import Digests, digest, files_digest
 from runner.data.images.reading import read_header, read_image, to_tensor
-from runner.data.limits import check_file
-from runner.data.text_files import nfc
 from runner.errors import ConfigError, suggestion
 
 log = logging.getLogger(__name__)
@@ -60,12 +56,14 @@ class BoxDataset:
     def __init__(
         self,
         entries: Iterable[Annotated],
-        classes: Sequence[str],
+        classes: Sequence[str] | None,
         flip: bool,
         box_frame: Frame,
         cut: HoldOut | None = None,
+        found: Sequence[str] = (),
     ) -> None:
-        self.classes, self.flip = list(classes), flip
+        """`classes` are the training set's. That has None here, and takes those `found` in its annotations."""
+        self.classes, self.flip = list(found if classes is None else classes), flip
         self._numbers = {name: number for number, name in enumerate(self.classes, 1)}
         self._notes: dict[str, list[str]] = {}  # for each key of _NOTES, the annotations that it is about
         self.records = self._uncut = [self._record(entry, box_frame) for entry in entries]
@@ -79,6 +77,8 @@ class BoxDataset:
         self._is_cut = cut is not None
         for note, places in self._notes.items():
             log.warning(f"{len(places)} {_NOTES[note]}. The first is in {places[0]}.")
+        if classes is None:
+            self._warn_of_unused_classes()
 
     def __len__(self) -> int:
         return len(self.records)
@@ -116,7 +116,7 @@ class BoxDataset:
         items = self._digest(self.records)
         return Digests(self._digest(self._uncut) if self._is_cut else items, items, self._is_cut)
 
-    def name_unused_classes(self) -> None:
+    def _warn_of_unused_classes(self) -> None:
         used = {label for record in self.records for label in record.labels.tolist()}
         if unused := [repr(name) for name, label in self._numbers.items() if label not in used]:
             log.warning(
@@ -169,20 +169,6 @@ def enclosing(values: Sequence[float]) -> tuple[float, ...]:
     return min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
 
 
-def read_json(path: Path, max_mib: int, what: str) -> Any:
-    check_file(path, max_mib, what)
-    try:
-        return json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{path} is not valid JSON: {error}. Correct it, and save it as UTF-8.") from error
-
-
-def class_name(value: Any, where: str) -> str:
-    if value is None or not str(value).strip():
-        raise ConfigError(f"{where} has no name. Give it its class.")
-    return nfc(str(value).strip())
-
-
 def upright(boxes: np.ndarray, stored: tuple[int, int], orientation: int) -> np.ndarray:
     """Boxes drawn on the stored pixels, moved as the EXIF orientation moves those."""
     left, top, right, bottom = boxes.T
@@ -191,28 +177,3 @@ def upright(boxes: np.ndarray, stored: tuple[int, int], orientation: int) -> np.
     if orientation in (3, 4, 6, 7):
         top, bottom = stored[1] - bottom, stored[1] - top
     return np.stack([top, left, bottom, right] if orientation > 4 else [left, top, right, bottom], axis=1)
-
-
-def number(value: Any, where: str) -> float:
-    try:
-        if math.isfinite(result := float(value)):
-            return result
-    except (TypeError, ValueError):
-        pass
-    raise ConfigError(f"{where}: {value!r} is not a number. Write it like 12 or 12.5.")
-
-
-def flag(value: Any, where: str) -> bool:
-    """A flag that is absent or empty is off."""
-    word = "" if value is None else str(value).strip().lower()
-    if word not in ("", "0", "0.0", "false", "no", "unspecified", "1", "1.0", "true", "yes"):
-        raise ConfigError(f"{where}: {value!r} is not a flag. Write 0 or 1.")
-    return word in ("1", "1.0", "true", "yes")
-
-
-def stated_size(width: Any, height: Any, where: str) -> tuple[float, float] | None:
-    """None where a tool has left it out or written zeros."""
-    if not (str(width or "").strip() and str(height or "").strip()):
-        return None
-    size = number(width, f"{where}: width"), number(height, f"{where}: height")
-    return size if all(size) else None

@@ -5,21 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from runner.data.detection.box_sources import VAL_SHARE, AnnotationSet, SetFinder, Side, choose, only, side_of
-from runner.data.detection.boxes import (
-    CROWD,
-    PLAIN,
-    Annotated,
-    Box,
-    BoxDataset,
-    Frame,
-    class_name,
-    flag,
-    number,
-    read_json,
-    stated_size,
-)
+from runner.data.detection.boxes import CROWD, PLAIN, Annotated, Box, BoxDataset, Frame
+from runner.data.detection.fields import class_name, flag, number, read_json, stated_size
 from runner.data.detection.image_finder import ImageFinder
+from runner.data.detection.splits import VAL_SHARE, AnnotationSet, SetFinder, Side, choose, only, side_of
 from runner.data.images.reading import is_litter
 from runner.data.limits import check_folder
 from runner.errors import ConfigError
@@ -67,9 +56,7 @@ class COCO(BoxDataset):
             problem = f"an entry lacks {error}" if isinstance(error, KeyError) else str(error)
             advice = " For labelme's files, use data=labelme." if problem.endswith("'categories'") else ""
             raise ConfigError(f"{path} is not in COCO's format: {problem}.{advice}") from error
-        super().__init__(entries, names if classes is None else classes, flip, box_frame, cut)
-        if classes is None:
-            self.name_unused_classes()
+        super().__init__(entries, classes, flip, box_frame, cut, found=names)
 
 
 def sources(root: Path, train: Named, val: Named) -> SetFinder:
@@ -150,6 +137,6 @@ def _by_id(entries: list[Any], where: str) -> dict[str, Any]:
     return found
 
 
-def _id(value: Any) -> str:
+def _id(value: object) -> str:
     """One spelling for 7, 7.0 and "7"."""
     return str(value).strip().removesuffix(".0")

@@ -6,19 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from runner.data.detection.box_sources import AnnotationSet, SetFinder, Side, choose, collection, files_under
-from runner.data.detection.boxes import (
-    Annotated,
-    Box,
-    BoxDataset,
-    Frame,
-    class_name,
-    enclosing,
-    number,
-    read_json,
-    stated_size,
-)
+from runner.data.detection.boxes import Annotated, Box, BoxDataset, Frame, enclosing
+from runner.data.detection.fields import class_name, number, read_json, stated_size
 from runner.data.detection.image_finder import ImageFinder, written_path
+from runner.data.detection.splits import AnnotationSet, SetFinder, Side, choose, collection, files_under
 from runner.data.images.reading import list_images
 from runner.data.limits import check_folder
 from runner.errors import ConfigError
@@ -60,9 +51,7 @@ class Labelme(BoxDataset):
         names = sorted({box.name for entry in entries for box in entry.boxes})
         if classes is None and not names:
             raise ConfigError(f"data.root: the annotations in {source.name} have no objects.")
-        super().__init__(entries, names if classes is None else classes, flip, box_frame, cut)
-        if classes is None:
-            self.name_unused_classes()
+        super().__init__(entries, classes, flip, box_frame, cut, found=names)
 
 
 def sources(root: Path) -> SetFinder:

@@ -6,18 +6,10 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
-from runner.data.detection.box_sources import (
-    AnnotationSet,
-    SetFinder,
-    Side,
-    choose,
-    collection,
-    files_under,
-    only,
-    side_of,
-)
-from runner.data.detection.boxes import DIFFICULT, PLAIN, Annotated, Box, BoxDataset, Frame, flag, number, stated_size
+from runner.data.detection.boxes import DIFFICULT, PLAIN, Annotated, Box, BoxDataset, Frame
+from runner.data.detection.fields import flag, number, stated_size
 from runner.data.detection.image_finder import ImageFinder, the_one, written_path
+from runner.data.detection.splits import AnnotationSet, SetFinder, Side, choose, collection, files_under, only, side_of
 from runner.data.limits import check_file, check_folder
 from runner.data.text_files import nfc, read_text
 from runner.errors import ConfigError, require, suggestion
@@ -56,9 +48,7 @@ class VOC(BoxDataset):
         names = sorted({box.name for entry in entries for box in entry.boxes})
         if classes is None and not names:
             raise ConfigError(f"data.root: the annotations of {source.name} have no objects.")
-        super().__init__(entries, names if classes is None else classes, flip, box_frame, cut)
-        if classes is None:
-            self.name_unused_classes()
+        super().__init__(entries, classes, flip, box_frame, cut, found=names)
 
 
 def sources(root: Path, train: str | None, val: str | None) -> SetFinder:

@@ -8,18 +8,10 @@ from typing import Any
 
 import yaml
 
-from runner.data.detection.box_sources import (
-    AnnotationSet,
-    SetFinder,
-    Side,
-    choose,
-    collection,
-    only,
-    side_folder,
-    side_of,
-)
-from runner.data.detection.boxes import Annotated, Box, BoxDataset, Frame, class_name, enclosing, number
+from runner.data.detection.boxes import Annotated, Box, BoxDataset, Frame, enclosing
+from runner.data.detection.fields import class_name, number
 from runner.data.detection.image_finder import ImageFinder, the_one, written_path
+from runner.data.detection.splits import AnnotationSet, SetFinder, Side, choose, collection, only, side_folder, side_of
 from runner.data.images.reading import is_litter, list_images
 from runner.data.limits import check_folder
 from runner.data.text_files import nfc, read_text
@@ -53,9 +45,7 @@ class YOLO(BoxDataset):
         for image, label in zip(source.files, labels, strict=True):
             boxes = _boxes(label, names, "kpt_shape" in description) if label else []
             entries.append(Annotated(image, str(label or image), None, boxes, is_relative=True))
-        super().__init__(entries, list(dict.fromkeys(names)) if classes is None else classes, flip, box_frame, cut)
-        if classes is None:
-            self.name_unused_classes()
+        super().__init__(entries, classes, flip, box_frame, cut, found=list(dict.fromkeys(names)))
 
 
 def sources(root: Path) -> SetFinder:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from runner.data.images.reading import opened_image
 from runner.errors import ConfigError
 from runner.system.progress import counted
@@ -18,7 +20,7 @@ _STRIPS, _TILES = (273, 279), (324, 325)  # TIFF's tags for offsets and lengths
 
 
 def check_images(files: Sequence[Path]) -> None:
-    """It names all bad files at once, so that one round of repairs is enough."""
+    """Refuse broken images. The error names them all, so that one round of repairs is enough."""
     faults = []
     for index in counted(len(files), "Checking images"):
         path = files[index]
@@ -47,12 +49,8 @@ def _ends_as_stated(image: "ImageFile", path: Path) -> bool:
         return int.from_bytes(head[2:6], "little") == size
     if image.format == "TIFF":
         tags = image.getexif()
-        offsets, lengths = (_as_tuple(tags.get(tag, ())) for tag in (_STRIPS if _STRIPS[0] in tags else _TILES))
-        return 0 < len(offsets) == len(lengths) and max(map(sum, zip(offsets, lengths, strict=True))) <= size
+        offsets, lengths = (np.atleast_1d(tags.get(tag, ())) for tag in (_STRIPS if _STRIPS[0] in tags else _TILES))
+        return 0 < len(offsets) == len(lengths) and int((offsets + lengths).max()) <= size
     codec, _, offset, _ = image.tile[0]  # PPM
     depth = {"L": 1, "RGB": 3, "I": 2}.get(image.mode)
     return codec == "raw" and depth is not None and offset + image.width * image.height * depth <= size
-
-
-def _as_tuple(value: int | tuple[int, ...]) -> tuple[int, ...]:
-    return value if isinstance(value, tuple) else (value,)

@@ -28,7 +28,7 @@ FolderSplit = Literal["train", "val", "test", "all"]
 
 
 class ImageFolder:
-    """`classes` are the training set's, so that a class which val/ lacks shifts no number."""
+    """Labelled images. `classes` are the training set's, so that val/ numbers them alike even if it lacks one."""
 
     def __init__(
         self,
@@ -168,7 +168,7 @@ def one_class_advice(root: Path, name: str, labels: str | None) -> str:
 def _listed(
     root: Path, split: FolderSplit, labels: str, file_column: str | None, label_column: str | None
 ) -> tuple[Path, dict[str, list[Path]], bool]:
-    """The labels' file, the images among which those of `split` are, and whether the other split's are too."""
+    """The CSV file, the images of `split` by class, and whether those must still be split by the seed."""
     path, sides = labels_file(root, labels), labelled_images(root, labels, file_column, label_column, split == "train")
     if split in ("val", "test") and split in sides:
         return path, sides[split], False
@@ -183,7 +183,7 @@ def _listed(
 
 
 def _folder_of(root: Path, split: FolderSplit, split_folders: bool = True) -> tuple[Path, bool]:
-    """Where the images of `split` are, and whether the other split's are there too."""
+    """The folder with the images of `split`, and whether those must still be split by the seed."""
     splits = class_splits(root) if split_folders else {}
     if split == "test":
         if "test" not in splits:

@@ -80,7 +80,7 @@ def labelled_images(
 
 
 class _Images:
-    """Those under `root`, by each ending of their path, with and without the extension."""
+    """The images under `root`, indexed by each ending of their path, with and without the extension."""
 
     def __init__(self, root: Path, meant: str | None) -> None:
         parts = {file: nfc(file.relative_to(root).as_posix()).split("/") for file in list_images(root, quiet=True)}

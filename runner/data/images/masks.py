@@ -111,7 +111,7 @@ def mask_splits(root: Path) -> dict[str, Path]:
 
 
 def _folder_of(root: Path, split: str) -> tuple[Path, bool]:
-    """Where the files of `split` are, and whether the other split's are there too."""
+    """The folder with the files of `split`, and whether those must still be split by the seed."""
     splits = mask_splits(root)
     if split == "test" or (split != "all" and "val" in splits):
         return splits.get(split, root / split), False

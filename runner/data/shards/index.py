@@ -67,9 +67,8 @@ class Index:
             batch = parquet.unpacked(data)
             return lambda row: (f"row {before + row + 1}", parquet.rows(path, batch.slice(row, 1), before + row)[0])
         data = data if stored == path else zlib.decompress(data)
-        found = list(
-            raw_records(path, kind, io.BytesIO(data + tars.END if kind == "tar" else data), self.separator, before)
-        )
+        content = io.BytesIO(data + tars.END if kind == "tar" else data)
+        found = list(raw_records(path, kind, content, self.separator, before))
         return lambda number: parsed(path, kind, found[number], self.fields)
 
     def _build(self, group: list[Path], stamps: Sequence[object], first: int, folder: Path) -> None:

@@ -13,7 +13,7 @@ LINE = "\n"
 
 
 def raw_records(file: IO[bytes], separator: str | None, before: int = 0) -> Iterator[RawRecord]:
-    """`before` lines precede `file`. What has only white space is no record."""
+    """The records of `file`, whose lines are numbered from after `before`. Blank ones are left out."""
     separator = separator and separator.replace("\\n", LINE)  # as a command line gives it
     mark = None if separator is None else separator.strip().encode()
     held: list[bytes] = []

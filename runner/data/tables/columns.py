@@ -35,7 +35,7 @@ def numeric(columns: Columns) -> list[str]:
 
 
 def places(cells: pl.Series, names: Sequence[str]) -> np.ndarray:
-    """Each cell's place among `names`, or -1. A cell may be spelt as another format spells the same value."""
+    """Each cell's index in `names`, or -1. Spellings of one value, such as 2 and 2.0, count as equal."""
     found = _exact_places(cells, names)
     if not (found < 0).any():
         return found

@@ -63,7 +63,7 @@ def read_dates(sheet: Sheet, name: str, order: str | None, missing: Missing = ()
 
 
 def periods(seconds: np.ndarray) -> list[int]:
-    """Of a day, a week and a year, those that the moments go through twice, and not in whole steps."""
+    """Which cycles (day, week, year) to encode: those that the dates span twice, with several dates in each."""
     steps = np.diff(np.sort(seconds))
     steps = steps[steps > 0]
     cycles = (DAY, 7 * DAY, 31556952)

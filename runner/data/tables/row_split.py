@@ -40,7 +40,7 @@ class RowSplit:
         return rest[split_indices(len(rest), self.val_share * (size / len(rest)), self.seed, self.split)]
 
     def by(self, sheet: Sheet, name: str, rows: np.ndarray, is_time: bool, spelling: Spelling) -> np.ndarray:
-        """Places among `rows`. Rows that have the same cell in the column stay together."""
+        """The positions in `rows` of this split. Rows with the same value in the column `name` stay together."""
         if not is_time:
             ranks = sheet.text(name).rank("dense").to_numpy()
             keys = np.where(is_filled(sheet.columns[name]).to_numpy(), ranks, np.nan)[rows]

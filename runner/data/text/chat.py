@@ -71,7 +71,7 @@ class Templated:
         self.stops = {tokenizer.end, self.examples("data.template", _PROBE)[0].tokens[-1]}
 
     def examples(self, place: str, messages: list[Message]) -> list[Example]:
-        """One; or several, where the template rewrites earlier turns, as those that drop their reasoning do."""
+        """The examples of a conversation: one, or several if the template rewrites earlier turns."""
         examples = self._walk(place, messages)
         for example in examples:
             while not example.scored[-1]:

@@ -44,7 +44,7 @@ class TokenSettings:
 
 
 class Tokens:
-    """One side of a source: its documents one after another, each followed by the end-of-text token."""
+    """A source's training or validation documents, one after another, each followed by the end-of-text token."""
 
     def __init__(self, folders: Sequence[Path], side: str, dtype: np.dtype) -> None:
         notes = [json.loads((folder / "counts.json").read_bytes())[side] for folder in folders]

@@ -9,7 +9,7 @@ from runner.data.digests import digest
 
 
 class Ragged:
-    """Unlike a list of rows, it is not copied into each loader worker as that reads it."""
+    """Rows of tokens in one array, which forked loader workers share. Each would copy a list of rows."""
 
     def __init__(self, rows: Sequence[Sequence[int] | np.ndarray]) -> None:
         self.lengths = np.array([len(row) for row in rows], dtype=np.int64)

@@ -8,9 +8,8 @@ from runner.report import axes
 Json = dict[str, Any]
 BLUE, ORANGE, RED, GREY, PALE = "#1f77b4", "#e8850c", "#d62728", "#8a8f98", "#c9ccd1"
 _WIDEST = 48  # characters that fit on a phone
-_ENDS = {"finished": ("circle", BLUE), "pruned": ("x", GREY)} | dict.fromkeys(
-    ("failed", "diverged", "killed"), ("x", RED)
-)
+_ENDS = {"finished": ("circle", BLUE), "pruned": ("x", GREY)}
+_ENDS |= dict.fromkeys(("failed", "diverged", "killed"), ("x", RED))
 
 
 def safe(label: str, widest: int = _WIDEST) -> str:

@@ -2,8 +2,6 @@
 
 import base64
 import io
-import os
-import struct
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,11 +9,11 @@ from pathlib import Path
 
 from runner.report.panels import Panel
 from runner.report.panels.study import Study
+from runner.stats.event_files import read_records
 
 _MOST_RUNS, _MOST_EACH = 4, 6
 _MOST_READ = 24  # runs whose event files are searched
 _MOST_BYTES, _SIDE = 150_000, 640  # A larger file is shrunk to this many pixels.
-_HEADER, _FOOTER = 12, 4  # bytes around each record of an event file
 _PNG = b"\x89PNG\r\n\x1a\n"
 
 
@@ -63,7 +61,7 @@ def _latest(run: Path) -> dict[str, tuple[int, bytes]]:
     """Each tag's step and PNG file."""
     found: dict[str, tuple[int, bytes]] = {}
     for path in sorted(run.glob("tensorboard/events.out.tfevents.*")):
-        for record in _records(path):
+        for _, record in read_records(path):
             if _PNG in record:
                 from google.protobuf.message import DecodeError
                 from tensorboard.compat.proto.event_pb2 import Event
@@ -74,16 +72,6 @@ def _latest(run: Path) -> dict[str, tuple[int, bytes]]:
                         if value.HasField("image"):
                             found[value.tag] = event.step, value.image.encoded_image_string
     return found
-
-
-def _records(path: Path) -> Iterator[bytes]:
-    """Up to one that is cut short. TensorBoard's own reader sums every byte in Python."""
-    with path.open("rb") as file:
-        left = os.fstat(file.fileno()).st_size
-        while left >= _HEADER:
-            (size,) = struct.unpack_from("<Q", file.read(_HEADER))
-            if (left := left - _HEADER - size - _FOOTER) >= 0:
-                yield file.read(size + _FOOTER)[:size]
 
 
 def _data_uri(content: bytes) -> str | None:

@@ -65,7 +65,7 @@ class Study:
 
     @cached_property
     def scores(self) -> Scores:
-        """The survivors of a pruned sweep are no fair sample of it, so there the first rung counts."""
+        """Each setting's score. In a pruned sweep it is that of the first rung, as survivors are no fair sample."""
         board = self.board
         name, mode = f"{'best' if board.best else 'final'} {board.metric}", board.mode
         known = [(row, row.mean) for row in board.rows]
