@@ -97,6 +97,8 @@ def fingerprinted(experiment: Experiment, base: Base, lazy: Collection[str]) -> 
     # A given model is changed in place, so a checkpoint must also be able to take back what changes after it.
     stages = experiment.stages if is_given else experiment.stages[:1]
     kept = {id(p) for name, p in model.named_parameters() if any(name not in stage.frozen for stage in stages)}
+    if base.adapter:  # Its first values are random, and no later process draws the same ones.
+        kept |= {id(p) for name, p in model.named_parameters() if base.adapter.adds(name)}
     kept |= set(map(id, model.buffers())) if is_given else set()
     kept |= {id(p) for scaling in experiment.folds() for p in model.get_submodule(scaling.layer).parameters()}
     rest = {name for name, value in model.state_dict(keep_vars=True).items() if id(value) not in kept} - set(lazy)

@@ -118,3 +118,15 @@ def test_an_adapter_that_could_not_work_is_refused(train, overrides, words):
 
 def test_a_setting_without_an_adapter_is_not_ignored_in_silence(train):
     assert "adapter is ignored" in (train("+adapter.rank=4") / "train.log").read_text()
+
+
+def test_an_adapter_that_is_frozen_at_first_resumes_branches_and_loads(train, cli, tmp_path):
+    rules = ("+freezer.rules.a={regex:backbone,step:0}", "+freezer.rules.b={regex:backbone,frozen:false,step:6}")
+    overrides = (*LORA, "freezer=dynamic", *rules, "checkpoint.keep_every=5")
+    unbroken, run = train(*overrides), train(*overrides, callback("Trip", at=4), code=143)
+    assert A in runner.load(run).model.state_dict()
+    train(f"init_from={run}", "trainer.max_steps=1")
+    cli("resume", run)
+    assert_same_run(run, unbroken)
+    cli("branch", unbroken, "--step=5", f"hydra.run.dir={tmp_path / 'branch'}")
+    assert_same_run(tmp_path / "branch", unbroken)
