@@ -113,6 +113,12 @@ class Session:
         with group.together():
             blueprint = checked(read_blueprint(spec.config, spec.objects))
         checkpoint, self.damaged = newest_checkpoint(self.run, group)
+        with group.together():
+            if checkpoint is None and self.run.weights.exists():
+                raise ConfigError(
+                    f"{self.run.path} has no checkpoint that reads, so it would train again from step 0 and overwrite "
+                    f"its final weights.\nStart a new run from them with init_from={self.run.weights}"
+                )
         if checkpoint:
             self._forget_replaced(checkpoint["state"])
         start = Start(self.run.path, self.record.get("facts", {}), checkpoint)

@@ -235,3 +235,13 @@ def test_a_run_has_the_documented_files(train):
         "git_commit",
         "devices",
     }
+
+
+@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_bytes(b"torn")], ids=["deleted", "damaged"])
+def test_final_weights_are_not_overwritten_once_the_checkpoints_are_lost(train, cli, lose):
+    run = train()
+    for path in (run / "checkpoints").glob("*.pt"):
+        lose(path)
+    before = [(run / name).read_bytes() for name in ("model.safetensors", "run.json", "metrics.jsonl")]
+    assert f"init_from={run}/model.safetensors" in cli("resume", run, "trainer.epochs=30", code=2).err
+    assert before == [(run / name).read_bytes() for name in ("model.safetensors", "run.json", "metrics.jsonl")]
