@@ -55,7 +55,7 @@ def claimed(run: RunDir, spec: RunSpec, resume: bool) -> Iterator[None]:
             yield
         except ConfigError:
             if fresh and not spec.in_sweep and not run.metrics.exists():
-                written = [run.path / name for name in (*spec.hydra_files, "run.json", ".lock")]
+                written = [run.path / name for name in (*spec.hydra_files, "run.json", "train.log", ".lock")]
                 for path in written:
                     path.unlink(missing_ok=True)
                 for directory in (*{path.parent for path in written} - {run.path}, *created):

@@ -4,10 +4,11 @@ import logging
 import os
 import re
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import torch
+from torch.distributed import DistError
 
 from runner.config.settings import TrainerSettings
 from runner.config.spec import RunSpec
@@ -26,7 +27,8 @@ from runner.system.processes import EXIT_OUT_OF_TIME, under_torchrun
 from runner.system.streams import outlasting_reader
 
 log = logging.getLogger(__name__)
-_LOST_PEER = re.compile(r"gloo|NCCL|Connection (closed|reset)|Broken pipe", re.IGNORECASE)
+# Gloo raises a plain RuntimeError, which names the line of its source that it comes from.
+_GLOO_TRANSPORT = re.compile(r"\bgloo/transport/[\w/]+\.(cc|h):\d+\]")
 _HINTS = {
     "Expected to have finished reduction": "With unused parameters, set trainer.find_unused_parameters=true.",
     "view size is not compatible": "If the model calls .view() on an image, set trainer.channels_last=false.",
@@ -94,7 +96,11 @@ def _watchdog(session: Session, exit_code: int | None) -> Watchdog:
         _report(session, RunError(message))
         os._exit(exit_code)
 
-    return Watchdog(session.spec.settings.launcher.timeout_minutes, session.group.size, moved, stuck)
+    def quiet(stacks: str) -> None:
+        with suppress(OSError), session.run.log.open("a", encoding="utf-8") as file:
+            file.write(f"Rank {session.group.rank} has been {stacks}")
+
+    return Watchdog(session.spec.settings.launcher.timeout_minutes, session.group.size, moved, stuck, quiet)
 
 
 def _attend(session: Session, stop: StopSignals) -> Outcome:
@@ -118,7 +124,7 @@ def _attend(session: Session, stop: StopSignals) -> Outcome:
 
 
 def _lost_peer(error: BaseException) -> bool:
-    return isinstance(error, RuntimeError) and bool(_LOST_PEER.search(str(error)))
+    return isinstance(error, DistError) or (type(error) is RuntimeError and bool(_GLOO_TRANSPORT.search(str(error))))
 
 
 def _stand_by(error: BaseException) -> Outcome:
@@ -142,6 +148,7 @@ def _report(session: Session, error: BaseException) -> str:
             time.sleep(2)
         if lost:
             text = f"rank {group.rank} lost contact with another rank, which may have been killed: {error}"
+            text += own_frames(error)
     if group.size == 1 or first_to_fail(run):
         if run.exists():
             session.console.open_if_possible(run.log)

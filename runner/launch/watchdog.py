@@ -1,36 +1,56 @@
-"""A thread that watches the one that trains: it ends a hung read, and shows `runner status` that the run moves."""
+"""A thread that watches the training thread: it ends a read that hangs, and tells whether the run still moves."""
 
+import bdb
+import faulthandler
+import multiprocessing
+import os
 import signal
 import sys
+import tempfile
 import threading
 import time
-import traceback
 from collections.abc import Callable
-from types import FrameType
+from contextlib import ExitStack, suppress
 
 from runner.errors import RunError
-from runner.loader.waiting import describe, read_in
+from runner.loader.waiting import Wait, waits
 
-_INTERRUPT = signal.SIGVTALRM  # which neither schedulers nor users' own timeouts send
+_INTERRUPT = signal.SIGVTALRM  # Neither schedulers nor users' own timeouts send this one.
+_WRITE_STACKS = signal.SIGURG  # A process that has no handler for it ignores it.
 _GRACE_SECONDS = 5
+_QUIET_SECONDS = 60
 
 
 class Watchdog:
-    """`moved` is called now and then while the thread works. `stuck` gets the story of a read that no signal ends."""
+    """Calls `moved` now and then while the thread works, and `stuck` with a message if a read cannot be interrupted.
 
-    def __init__(self, minutes: float, ranks: int, moved: Callable[[], None], stuck: Callable[[str], None]) -> None:
-        self.minutes, self.moved, self.stuck = minutes, moved, stuck
-        # The other ranks give up after the whole time, and they cannot name the sample.
+    `quiet` gets the stacks of all threads, those of forked loader workers too, once the process has long been idle.
+    """
+
+    def __init__(
+        self,
+        minutes: float,
+        ranks: int,
+        moved: Callable[[], None],
+        stuck: Callable[[str], None],
+        quiet: Callable[[str], None] | None = None,
+    ) -> None:
+        self.minutes, self.moved, self.stuck, self.quiet = minutes, moved, stuck, quiet
+        # Act before the other ranks time out, since they cannot name the sample.
         self.limit = minutes * 60 * (0.9 if ranks > 1 else 1)
         self.tick = min(self.limit / 40, 5)
         self._done = threading.Event()
-        self._hung: tuple[FrameType, str] | None = None
+        self._hung: Wait | None = None
 
     def __enter__(self) -> "Watchdog":
-        self._watched = threading.get_ident()
+        self._watched, self._undo = threading.get_ident(), ExitStack()
         self._interrupts = threading.current_thread() is threading.main_thread()
         if self._interrupts:
-            self._previous = signal.signal(_INTERRUPT, self._raise)
+            self._undo.callback(signal.signal, _INTERRUPT, signal.signal(_INTERRUPT, self._raise) or signal.SIG_DFL)
+        # Forked workers inherit this handler, which works even in a process that is deadlocked.
+        self._stacks = self._undo.enter_context(tempfile.TemporaryFile(buffering=0))
+        faulthandler.register(_WRITE_STACKS, self._stacks)
+        self._undo.callback(faulthandler.unregister, _WRITE_STACKS)
         self._thread = threading.Thread(target=self._watch, daemon=True)
         self._thread.start()
         return self
@@ -38,11 +58,7 @@ class Watchdog:
     def __exit__(self, *_: object) -> None:
         self._done.set()
         self._thread.join()
-        if self._interrupts:
-            signal.signal(_INTERRUPT, self._previous or signal.SIG_DFL)
-
-    def _stack(self) -> list[FrameType]:
-        return [frame for frame, _ in traceback.walk_stack(sys._current_frames()[self._watched])]
+        self._undo.close()
 
     def _thread_time(self) -> float:
         if sys.platform != "linux":
@@ -50,31 +66,54 @@ class Watchdog:
         return time.clock_gettime(time.pthread_getcpuclockid(self._watched))
 
     def _watch(self) -> None:
-        read, ticks = None, 0
+        """Counts ticks instead of reading the clock, so that time spent suspended does not count."""
+        wait, waited, idle, most_idle = None, 0, 0, round(min(_QUIET_SECONDS, self.limit / 2) / self.tick)
         thread, process = self._thread_time(), time.process_time()
         while not self._done.wait(self.tick):
-            before = thread, process
-            thread, process = self._thread_time(), time.process_time()
-            # Libraries' threads wake now and then even in a deadlock, so they count only when they are busy.
-            if thread > before[0] or process - before[1] > 0.02 * self.tick + 0.002:
+            thread_before, process_before, wait_before = thread, process, wait
+            thread, process, wait = self._thread_time(), time.process_time(), waits.get(self._watched)
+            # Libraries' threads wake now and then even in a deadlock, so a little CPU time is not work.
+            busy = process - process_before > 0.02 * self.tick + 0.002
+            if busy or thread > thread_before:
                 self.moved()
-            # Ticks and not the clock, so that time spent suspended does not count.
-            now = read_in(self._stack())
-            read, ticks = now, ticks + 1 if now is read else 0
-            if read and ticks == round(self.limit / self.tick):
-                self._end(read)
+            waited = waited + 1 if wait is wait_before else 0
+            idle = idle + 1 if waited and not busy else 0
+            if idle == most_idle and self.quiet:
+                self.quiet(f"idle for {idle * self.tick:.0f} s. Its threads are here:\n{self._all_stacks()}")
+                # Once for each silence, and ever more rarely, so that a run that often waits does not fill its log.
+                idle = most_idle = 2 * most_idle
+            if wait and waited == round(self.limit / self.tick):
+                self._end(wait)
 
-    def _end(self, read: FrameType) -> None:
-        message = (
-            f"{describe(read)}.\nNo batch came within launcher.timeout_minutes={self.minutes:g}. "
+    def _all_stacks(self) -> str:
+        start = self._stacks.tell()
+        for process in (multiprocessing.current_process(), *multiprocessing.active_children()):
+            with suppress(OSError):
+                self._stacks.write(f"Process {process.pid}:\n".encode())
+                os.kill(process.pid or os.getpid(), _WRITE_STACKS)
+            self._done.wait(self.tick / 20)
+        self._stacks.seek(start)
+        return self._stacks.read().decode(errors="replace")
+
+    def _end(self, wait: Wait) -> None:
+        self._hung = wait
+        self._message = (
+            f"{wait.describe()}.\nNo batch came within launcher.timeout_minutes={self.minutes:g}. "
             "Mend that read, or raise the limit if it is only slow, and resume."
         )
-        self._hung = read, message
         if self._interrupts:
             signal.pthread_kill(self._watched, _INTERRUPT)
-        if not self._done.wait(_GRACE_SECONDS) and read in self._stack():
-            self.stuck(message)
+        if not self._done.wait(_GRACE_SECONDS) and waits.get(self._watched) is self._hung is wait:
+            self.stuck(self._message)
 
     def _raise(self, *_: object) -> None:
-        if self._hung and self._hung[0] in self._stack():
-            raise RunError(self._hung[1])
+        if _in_debugger():
+            self._hung = None
+        elif self._hung and waits.get(self._watched) is self._hung:
+            raise RunError(self._message)
+
+
+def _in_debugger() -> bool:
+    if sys.version_info >= (3, 12) and sys.monitoring.get_tool(sys.monitoring.DEBUGGER_ID):
+        return True
+    return isinstance(getattr(sys.gettrace(), "__self__", None), bdb.Bdb)

@@ -1,7 +1,7 @@
 """Images that stay bytes until their batch is on its device, which is a quarter of the traffic. Internal."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -33,9 +33,8 @@ class Unfinished(NamedTuple):
     draws: Tensor | None
 
 
-@dataclass
 class ByteSource(Source):
-    form: ByteForm = field(kw_only=True)
+    dataset: ByteForm
 
     def finished(self, part: Any) -> Any:
         if not isinstance(part, Unfinished):
@@ -43,18 +42,15 @@ class ByteSource(Source):
         (images, *rest), draws = part
         if draws is not None and not self.augment.shift:  # A shift fills with zeros of the finished image.
             images, draws = self.augment(images, draws), None
-        images = self.form.finish(images.permute(0, 2, 3, 1))
+        images = self.dataset.finish(images.permute(0, 2, 3, 1))
         return [images if draws is None else self.augment(images, draws), *rest]
-
-    def _readable(self) -> Any:
-        return self.form
 
     def _put_together(self, items: list[Any], draws: Tensor | None) -> Any:
         are_bytes = [image.dtype == torch.uint8 for image, *_ in items]
         if all(are_bytes) and len({image.shape for image, *_ in items}) == 1:
             return Unfinished(default_collate([(image.permute(2, 0, 1), *rest) for image, *rest in items]), draws)
         pairs = zip(are_bytes, items, strict=True)
-        done = [(self.form.finish(image[None])[0] if is_bytes else image, *rest) for is_bytes, (image, *rest) in pairs]
+        done = [(self.dataset.finish(image[None])[0] if is_raw else image, *rest) for is_raw, (image, *rest) in pairs]
         return super()._put_together(done, draws)
 
 
@@ -62,4 +58,4 @@ def in_bytes(source: Source) -> Source:
     """A collate function of the user's gets the data set's own items."""
     if type(source) is not Source or source.collate or not (form := byte_form(source.dataset)):
         return source
-    return ByteSource(source.dataset, source.order, None, source.augment, source.repeats, form=form)
+    return ByteSource(form, source.order, None, source.augment, source.repeats)

@@ -1,8 +1,10 @@
 """A loader whose workers start once and read ahead across epochs."""
 
+import gc
 import logging
 import os
 import sys
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,7 +17,6 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, get_worker_info
-from torch.utils.data._utils.signal_handling import _remove_worker_pids
 
 from runner.config.checks import Count
 from runner.errors import ConfigError, RunError
@@ -23,6 +24,7 @@ from runner.loader.byte_images import ByteSource, in_bytes
 from runner.loader.device_data import uses_a_device
 from runner.loader.items import NO_SAMPLE
 from runner.loader.source import Plan, Source
+from runner.loader.waiting import Wait
 from runner.protocols import Batch
 from runner.system.devices import backend, map_tensors, to_device
 from runner.system.processes import die_with_parent, ignore_stop_signals, own_cores, stop_signals_held
@@ -31,8 +33,10 @@ if TYPE_CHECKING:
     from runner.loader.shared_workers import SharedWorkers
 
 log = logging.getLogger(__name__)
-# Whatever Python's default: a fork starts at once, and has this process for its parent. Only Linux's is safe.
+# A fork starts at once and has this process for its parent, but it is safe only on Linux.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+_START_SECONDS, _START_TRIES = 10, 3
+_READ_COUNT, _NOT_STARTED = 1, -1  # the place in a worker's `reading` that counts its batches, and its first value
 
 
 class MultiEpoch:
@@ -51,16 +55,16 @@ class MultiEpoch:
                     "data: it is on a device, which workers cannot use. Keep it on the CPU: runner moves each batch."
                 )
         self.source, self.device, self.num_workers, self.prefetch = source, device, num_workers, prefetch
-        self.reader = in_bytes(source)  # internal
+        self.reader = in_bytes(source)
         self._copies = torch.Stream(device) if backend(device.type).has_streams else None
         self._workers: Any = None
         self._first = self._next = 0
-        self.reading: list[Any] = []  # each worker's `Source.reading`
-        self.shared: SharedWorkers | None = None  # that read in the place of its own
+        self.reading: list[Any] = []  # each worker's `Source.reading`, in shared memory
+        self.shared: SharedWorkers | None = None  # workers that take the place of its own
 
     def batches(self, start: int, stop: int) -> Iterator[Batch]:
         for step in range(start, stop):
-            batch = self.shared.read(self, step) if self.shared else self._read(step)
+            batch = self.shared.read(self, step) if self.shared else self._read(step, self.source.dataset, step)
             if isinstance(batch, ConfigError):
                 raise batch
             parts = [(self._move(part), samples) for part, samples in batch.parts]
@@ -69,54 +73,61 @@ class MultiEpoch:
             yield Batch(parts, batch.samples)
 
     def ready(self) -> int:
-        if self._workers is None:
-            return 0
-        early = sum(len(task) == 2 for task in self._workers._task_info.values())
-        with suppress(NotImplementedError):  # macOS cannot count a queue.
-            return early + self._workers._data_queue.qsize()
-        return early
-
-    def worker_for(self, step: int) -> int | None:
-        return (step - self._first) % self.num_workers if self.reading else None
-
-    def awaited(self, step: int) -> tuple[object, int]:
-        """The data set and the step that `_read(step)` waits for."""
-        return self.source.dataset, step
+        read = sum(max(reading[_READ_COUNT], 0) for reading in self.reading)
+        return max(read - (self._next - self._first), 0)
 
     def close(self) -> None:
         if self.shared:
             self.shared.close()
-        if self._workers is not None:
-            workers, self._workers = self._workers, None
+        workers, self._workers, self.reading = self._workers, None, []
+        with suppress(AttributeError):  # If these private names go, torch ends the workers as it frees the iterator.
             workers._shutdown_workers()
             for process in workers._workers:  # One that is still reading ignores torch's SIGTERM.
                 process.kill()
-                process.join(5)  # Not even SIGKILL ends a read of some dead file systems.
+                process.join(5)  # On some dead file systems not even SIGKILL ends a read.
 
-    def _read(self, step: int) -> Batch | ConfigError:
+    def _read(self, index: int, dataset: object, step: int) -> Batch | ConfigError:
+        """Item `index` of the reader. If it hangs, the message names `dataset` and `step`."""
         if not self.num_workers:
-            return self.reader[step]
-        if self._workers is None or step != self._next:
-            self._start(step)
-        self._next = step + 1
+            with Wait(dataset, step, self.source.repeats, self.reader.reading):
+                return self.reader[index]
+        if self._workers is None or index != self._next:
+            self._start(index)
+        self._next = index + 1
+        earlier, worker = divmod(index - self._first, self.num_workers)
         try:
-            return next(self._workers)
+            with Wait(dataset, step, self.source.repeats, self.reading[worker], worker):
+                return next(self._workers)
         except RunError:
-            self._abandon(step)
+            if self.reading[worker][_READ_COUNT] <= earlier:
+                self._kill(worker)
             raise
 
-    def _abandon(self, step: int) -> None:
-        """Kill the worker if it hangs. Torch would wait for it, while the other ranks' patience runs out."""
-        worker = self.worker_for(step)
-        if worker is not None and self._workers._task_info.get(step - self._first) == (worker,):
-            _remove_worker_pids(id(self._workers))  # Or torch reports that death as the cause.
+    def _kill(self, worker: int) -> None:
+        """End a worker that hangs. Torch would wait for it, and meanwhile the other ranks would time out."""
+        with suppress(AttributeError):  # If these private names go, `close` ends it, some seconds later.
+            torch._C._remove_worker_pids(id(self._workers))  # Otherwise torch reports this death as the cause.
             self._workers._worker_pids_set = False
-            if self.reading[worker][0] != NO_SAMPLE:  # Then it holds no lock of torch's.
+            if self.reading[worker][0] != NO_SAMPLE:  # Inside a sample, it holds none of torch's locks.
                 self._workers._workers[worker].kill()
 
     def _start(self, step: int) -> None:
+        """A fork can deadlock before it runs any code of ours, so start the workers again if one does not report.
+
+        Under Python 3.11 that happens if a thread of a library, such as gloo's, asks for the GIL during the fork.
+        """
+        for _ in range(_START_TRIES):
+            self._create_workers(step)
+            deadline = time.monotonic() + _START_SECONDS
+            while time.monotonic() < deadline:
+                if START_METHOD != "fork" or all(reading[_READ_COUNT] != _NOT_STARTED for reading in self.reading):
+                    return
+                time.sleep(0.001)
+            log.warning(f"A loader worker has not started within {_START_SECONDS} s.")
+
+    def _create_workers(self, step: int) -> None:
         self.close()
-        self._first, self.reading = step, [RawArray("q", [NO_SAMPLE]) for _ in range(self.num_workers)]
+        self._first, self.reading = step, [RawArray("q", [NO_SAMPLE, _NOT_STARTED]) for _ in range(self.num_workers)]
         with warnings.catch_warnings(), stop_signals_held():
             warnings.filterwarnings("ignore", "This DataLoader will create")
             loader: DataLoader[Any] = DataLoader(
@@ -170,12 +181,12 @@ class _Reader:
 
     def __getitem__(self, task: tuple[int, Plan | None]) -> Batch | ConfigError:
         step, plan = task
-        if plan:
-            self.source.planned[step] = plan
         try:
-            return self.source[step]
+            return self.source.read(plan) if plan else self.source[step]
         except ConfigError as error:
             return error
+        finally:
+            self.source.reading[_READ_COUNT] += 1
 
 
 def _plans(source: Source, first: int) -> Iterator[tuple[int, Plan | None]]:
@@ -196,5 +207,7 @@ def _start_worker(parent: int, reading: list[Any], worker: int) -> None:
     # Ctrl-C and schedulers signal the whole process group, and the trainer needs its workers until it has saved.
     ignore_stop_signals()
     die_with_parent(parent)
+    gc.freeze()  # Freeing the parent's garbage, such as a process group, would wait for threads that a fork lacks.
     info: Any = get_worker_info()
     info.dataset.source.reading = reading[worker]
+    reading[worker][_READ_COUNT] = 0

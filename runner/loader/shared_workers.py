@@ -36,21 +36,18 @@ class SharedWorkers(MultiEpoch):
 
     def __init__(self, loaders: Sequence[MultiEpoch]) -> None:
         first, self.loaders = loaders[0], loaders
-        source = _InTurn(first.source.dataset, first.source.order, repeats=True, sources=[])
+        source = _InTurn(
+            first.source.dataset, first.source.order, repeats=True, sources=[each.reader for each in loaders]
+        )
         super().__init__(source, first.device, 0, first.prefetch)
         self.num_workers = first.num_workers
         for loader in loaders:
-            source.sources.append(loader.reader)
             loader.shared = self
 
     def read(self, loader: MultiEpoch, step: int) -> Batch | ConfigError:
         lengths, index = self.source.lengths, self.loaders.index(loader)
         epoch, offset = divmod(step, lengths[index])
-        return self._read(epoch * sum(lengths) + sum(lengths[:index]) + offset)
-
-    def awaited(self, step: int) -> tuple[object, int]:
-        source, own_step = self.source.locate(step)
-        return source.dataset, own_step
+        return self._read(epoch * sum(lengths) + sum(lengths[:index]) + offset, loader.source.dataset, step)
 
 
 @dataclass
@@ -63,14 +60,10 @@ class _InTurn(Source):
     def lengths(self) -> list[int]:
         return [source.order.steps_per_epoch for source in self.sources]
 
-    def locate(self, step: int) -> tuple[Source, int]:
+    def __getitem__(self, step: int) -> Batch:
         lengths, index = self.lengths, 0
         epoch, offset = divmod(step, sum(lengths))
         while offset >= lengths[index]:
             offset, index = offset - lengths[index], index + 1
-        return self.sources[index], epoch * lengths[index] + offset
-
-    def __getitem__(self, step: int) -> Batch:
-        source, own_step = self.locate(step)
-        source.reading = self.reading
-        return source[own_step]
+        self.sources[index].reading = self.reading
+        return self.sources[index][epoch * lengths[index] + offset]

@@ -11,6 +11,7 @@ from torch.utils.data import default_collate
 from runner.loader.augment import Augment
 from runner.loader.items import NO_SAMPLE, ItemReader
 from runner.loader.order import Order
+from runner.loader.waiting import Wait
 from runner.protocols import Batch
 from runner.system.seeding import Stream, derive, mix
 
@@ -35,29 +36,28 @@ class Source:
 
     def __post_init__(self) -> None:
         self.reading: MutableSequence[int] = [NO_SAMPLE]  # to name a sample that hangs; in a worker, shared memory
-        self.planned: dict[int, Plan] = {}  # by step; in a worker, from the process that holds the epoch's order
         self._items = ItemReader()
 
     def __getitem__(self, step: int) -> Batch:
-        epoch, samples, passes = self.planned.pop(step) if step in self.planned else self.plan(step)
+        with Wait(self.dataset, step, self.repeats, self.reading):
+            return self.read(self.plan(step))
+
+    def read(self, plan: Plan) -> Batch:
+        epoch, samples, passes = plan
         key = derive(self.order.seed, Stream.SAMPLE, epoch)
         parts = []
         for indices, seeds, count in passes:
             keys = mix(key, seeds.astype(np.uint64)).tolist()
-            items = self._items(self._readable(), indices.tolist(), keys, self.reading)
+            items = self._items(self.dataset, indices.tolist(), keys, self.reading)
             draws = self.augment.draws(self.order.seed, epoch, seeds) if self.augment else None
             parts.append((self._put_together(items, draws), count))
         return Batch(parts, samples)
 
     def plan(self, step: int) -> Plan:
-        """Internal."""
         epoch, start, samples, spans = self.order.locate(step)
         epoch = 0 if self.repeats else epoch
         drawn = [(*self.order.drawn(epoch, start + span.start, start + span.stop), span.samples) for span in spans]
         return Plan(epoch, samples, drawn)
-
-    def _readable(self) -> Any:
-        return self.dataset
 
     def _put_together(self, items: list[Any], draws: torch.Tensor | None) -> Any:
         if draws is None:

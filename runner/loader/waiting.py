@@ -1,33 +1,38 @@
-"""Telling from a thread's stack whether it waits for a batch, so that reading one needs no timer."""
+"""Records which batch each thread is waiting for, so that the watchdog can name a read that hangs."""
 
 from collections.abc import Sequence
-from types import FrameType
+from dataclasses import dataclass
+from threading import get_ident
 
 from runner.loader.items import NO_SAMPLE, WHOLE_BATCH
-from runner.loader.multi_epoch import MultiEpoch
-from runner.loader.source import Source
-
-_READS = (MultiEpoch._read.__code__, Source.__getitem__.__code__)
 
 
-def read_in(stack: Sequence[FrameType]) -> FrameType | None:
-    """The call that reads a batch, or waits for a worker's. A person in the debugger is no hung read."""
-    if any(frame.f_globals.get("__name__") == "bdb" for frame in stack):
-        return None
-    return next((frame for frame in stack if frame.f_code in _READS), None)
+@dataclass(eq=False, slots=True)
+class Wait:
+    """While entered, it stands in `waits`. One that is entered inside another has no effect."""
+
+    dataset: object
+    step: int
+    is_scored: bool  # validation or test data
+    reading: Sequence[int]  # the reader's `Source.reading`
+    worker: int | None = None
+
+    def __enter__(self) -> None:
+        waits.setdefault(get_ident(), self)
+
+    def __exit__(self, *_: object) -> None:
+        if waits.get(get_ident()) is self:
+            del waits[get_ident()]
+
+    def describe(self) -> str:
+        who = "The loader" if self.worker is None else f"Loader worker {self.worker}"
+        data = f"the {'validation or test' if self.is_scored else 'training'} data ({type(self.dataset).__name__})"
+        batch = f"batch {self.step}" if self.is_scored else f"the batch of step {self.step}"
+        if (sample := self.reading[0]) == NO_SAMPLE:
+            return f"{who} hangs while it puts together {batch} of {data}, and not in any one sample"
+        return (
+            f"{who} hangs in {'__getitems__' if sample == WHOLE_BATCH else f'sample {sample}'} of {data}, for {batch}"
+        )
 
 
-def describe(read: FrameType) -> str:
-    reader, step = read.f_locals["self"], read.f_locals["step"]
-    source = reader if isinstance(reader, Source) else reader.reader
-    worker = None if isinstance(reader, Source) else reader.worker_for(step)
-    sample = (source.reading if worker is None else reader.reading[worker])[0]
-    who = "The loader" if worker is None else f"Loader worker {worker}"
-    dataset, step = (source.dataset, step) if isinstance(reader, Source) else reader.awaited(step)
-    data = f"the {'validation or test' if source.repeats else 'training'} data ({type(dataset).__name__})"
-    batch = f"batch {step}" if source.repeats else f"the batch of step {step}"
-    if sample == NO_SAMPLE:
-        return f"{who} hangs while it puts together {batch} of {data}, and not in any one sample"
-    if sample == WHOLE_BATCH:
-        return f"{who} hangs in __getitems__ of {data}, for {batch}"
-    return f"{who} hangs in sample {sample} of {data}, for {batch}"
+waits: dict[int, Wait] = {}  # by thread

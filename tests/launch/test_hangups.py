@@ -72,9 +72,23 @@ def test_a_hung_read_fails_the_run_and_names_the_sample(train, cli, split, worke
     assert record(run)["status"] == "failed"
     assert f"sample 17 of the {'training' if split == 'train' else 'validation'}" in record(run)["error"]
     assert workers or "time.sleep(300)" in record(run)["error"]
+    stacks = (run / "train.log").read_text().partition("Rank 0 has been idle for")[2].partition("Error: ")[0]
+    assert stacks.count("Process ") > workers and 'troubles.py", line' in stacks
     Path("mended").touch()
     cli("resume", run, "launcher.timeout_minutes=30")
     assert_same_run(run, train())
+
+
+def test_time_in_a_debugger_is_no_hung_read(train):
+    train(f"data.train._target_={TROUBLES}.Debugged", "+data.train.seconds=2", "launcher.timeout_minutes=0.02")
+    assert Path("debugged").exists()
+
+
+@pytest.mark.skipif("config.getoption('--spawn')")
+def test_a_worker_that_deadlocks_in_its_fork_is_started_again(spawn, train):
+    spawn(*ONE, "loader.num_workers=2", f"callbacks.a={{_target_:{TROUBLES}.FirstForkDeadlocks}}").wait(0, timeout=90)
+    assert "A loader worker has not started" in Path("run/train.log").read_text()
+    assert_same_run("run", train())
 
 
 def test_a_slow_loader_that_keeps_going_is_left_alone(train):

@@ -4,6 +4,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+import torch.distributed as dist
 from torch.nn import functional as F
 
 from tests.support.parts import Net
@@ -157,3 +158,29 @@ def test_a_model_with_a_sparse_layer_resumes_exactly_on_three_ranks(spawn, embed
     spawn(*config, callback("Trip", at=6), "hydra.run.dir=run").wait(143)
     spawn("resume", "run").wait(0)
     assert_same_run("run", "whole")
+
+
+def test_a_users_error_that_sounds_like_a_lost_rank_is_reported_as_their_own(ranks):
+    message = "Connection reset by peer, Broken pipe, NCCL, /data/igloo/transport/a.cc"
+    run = ranks(2, f"callbacks.a={{_target_:tests.support.troubles.Raising,message:'{message}'}}", code=1)
+    error = record(run)["error"]
+    assert error.startswith("rank 1: Traceback") and message in error and "lost contact" not in error
+
+
+def test_the_loss_of_a_rank_is_recognised_in_what_gloo_raises():
+    from concurrent.futures import ThreadPoolExecutor
+
+    from runner.launch.rank import _lost_peer
+
+    def join(rank):
+        options = dist.ProcessGroupGloo._Options()
+        options._devices = [dist.ProcessGroupGloo.create_device(hostname="127.0.0.1")]
+        return dist.ProcessGroupGloo(store, rank, 2, options)
+
+    store = dist.HashStore()
+    with ThreadPoolExecutor(2) as pool:
+        groups = list(pool.map(join, range(2)))
+    del groups[1]
+    with pytest.raises(RuntimeError) as caught:
+        groups[0].allreduce([torch.ones(1)]).wait()
+    assert _lost_peer(caught.value)

@@ -1,5 +1,6 @@
 """Users' code that hangs or prints, and ways to tear a file."""
 
+import bdb
 import os
 import signal
 import sys
@@ -70,3 +71,46 @@ def in_terminal(arguments, directory, name, controlling, nohup):
         return
     sys.argv = ["runner", *arguments]
     entry()
+
+
+class Raising:
+    def __init__(self, message):
+        self.message = message
+
+    def after_step(self, run):
+        if run.group.rank == 1:
+            raise RuntimeError(self.message)
+
+
+class FirstForkDeadlocks:
+    """The first process that the run forks never comes back from the fork."""
+
+    def __init__(self):
+        from runner.loader import multi_epoch
+
+        multi_epoch._START_SECONDS = 2
+        os.register_at_fork(after_in_child=self.hang_once)
+
+    def hang_once(self):
+        if not Path("hung").exists():
+            Path("hung").touch()
+            time.sleep(300)
+
+    def after_step(self, run):
+        pass
+
+
+class Debugged(Blobs):
+    """Stops in a debugger in one sample, where a person takes `seconds` to go on."""
+
+    def __init__(self, size, seconds, **options):
+        super().__init__(size, **options)
+        self.seconds = seconds
+
+    def __getitem__(self, index):
+        if index == 17 and any(Path().glob("*/metrics.jsonl")) and not Path("debugged").exists():
+            Path("debugged").touch()
+            debugger = bdb.Bdb()
+            debugger.user_line = lambda frame: (time.sleep(self.seconds), debugger.set_continue())
+            debugger.set_trace()
+        return super().__getitem__(index)

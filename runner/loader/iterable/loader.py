@@ -60,9 +60,6 @@ class StreamLoader(MultiEpoch):
         """Where the samples of the latest batch stand in their pass."""
         return list(range(self.place.offset - self._samples, self.place.offset))
 
-    def awaited(self, step: int) -> tuple[object, int]:
-        return self.stream.dataset, self._step
-
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"place": list(self.place), "head": self.stream.head.checksum}
         if self.mark and self.mark.place.epoch == self.place.epoch:
@@ -99,7 +96,7 @@ class StreamLoader(MultiEpoch):
         log.warning(f"{finding} It goes on {whence}, so samples may come twice or not at all.")
 
     def _receive(self) -> Message:
-        message: Any = self._read(self._turn)
+        message: Any = self._read(self._turn, self.stream.dataset, self._step)
         self._turn += 1
         if isinstance(message, ConfigError):
             raise message
