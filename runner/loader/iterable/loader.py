@@ -37,7 +37,8 @@ class StreamLoader(MultiEpoch):
         super().__init__(source, device, num_workers, prefetch)
         self.num_workers = min(self.num_workers, 0 if source.dataset.not_copied else 1)
         self.cutter, self.stream = source, source.dataset
-        self.group, self.may_differ = Group(), False  # the latter: the user has accepted changed data
+        self.group: Group | None = None  # the ranks that must read the same samples
+        self.may_differ = False  # whether the user has accepted changed data
         self.place, self._samples = Place(source.order.seed), 0
         self.mark: Mark | None = None
         self._turn = self._step = 0
@@ -108,7 +109,7 @@ class StreamLoader(MultiEpoch):
         return message
 
     def _compare(self) -> None:
-        if len(set(self.group.gather(self.place))) > 1:
+        if self.group and len(set(self.group.gather(self.place))) > 1:
             raise RunError(
                 f"{self.stream.key}: by sample {self.place.offset:,} of pass {self.place.epoch + 1}, the ranks have "
                 f"read different samples. {SAME_ON_ALL_RANKS}"
