@@ -49,6 +49,11 @@ def brief(error: BaseException) -> str:
     return f"{type(error).__name__}: {first_line(error)}"
 
 
+def listed(names: Iterable[str], most: int = 12) -> str:
+    every = list(names)
+    return ", ".join(every[:most]) + (f" and {len(every) - most} more" if len(every) > most else "")
+
+
 def require(module: str, extra: str) -> Any:
     """Import a module of an optional extra, or say how to install it or a version that is new enough."""
     try:

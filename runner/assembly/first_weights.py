@@ -13,7 +13,7 @@ from runner.assembly.experiment import Components, Experiment
 from runner.assembly.trials.probe import Probe
 from runner.checkpoint.changes import SEED, Base, fingerprints
 from runner.checkpoint.init_from import initialise
-from runner.errors import ConfigError
+from runner.errors import ConfigError, listed
 from runner.introspection.layer_summary import untouched
 from runner.models.lora import Attached, freeze_base, refuse_adapted
 from runner.optim.adapted import adapted
@@ -59,8 +59,8 @@ def for_new_run(components: Components, lazy: Collection[str]) -> FirstWeights:
         freeze_base(model, plan)
         added = sum(p.numel() for name, p in model.named_parameters() if plan.adds(name))
         log.info(
-            f"adapter: LoRA of rank {plan.rank}, with {added:,} parameters, on {_some(plan.layers)} (adapter.targets). "
-            f"Trained whole: {_some(plan.whole) or 'nothing'} (adapter.train)."
+            f"adapter: LoRA of rank {plan.rank}, with {added:,} parameters, on {listed(plan.layers, 3)} "
+            f"(adapter.targets). Trained whole: {listed(plan.whole, 3) or 'nothing'} (adapter.train)."
         )
     first.base = _from_here(components, Base(plan))
     components.facts.remember(SEED, lambda: settings.seed)
@@ -134,8 +134,8 @@ def check_adapter(experiment: Experiment, probe: Probe) -> None:
             return
     if idle := [name for name in plan.layers if model.get_submodule(name) not in called]:
         message = (
-            f"adapter.targets: a trial batch did not call {_some(idle)}. An adapter has no effect on a layer that is "
-            "unused, or whose weight the model reads for itself. Choose other layers."
+            f"adapter.targets: a trial batch did not call {listed(idle, 3)}. An adapter has no effect on a layer "
+            "that is unused, or whose weight the model reads for itself. Choose other layers."
         )
         if not called and not any(update.task for update in experiment.updates):
             raise ConfigError(message)
@@ -167,7 +167,3 @@ def _is_passing(source: Path) -> bool:
         run = RunDir(source.parent.parent if source.parent.name == "checkpoints" else source)
         return run.path.is_dir() and run.exists() and run.read()["status"] != "finished"
     return False
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")

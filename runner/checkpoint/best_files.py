@@ -3,9 +3,6 @@
 A best that has been beaten stays as `best_<step>.pt` for as long as a numbered checkpoint has it for its best.
 """
 
-import os
-import shutil
-from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,13 +10,7 @@ from runner.checkpoint.files import step_of
 from runner.checkpoint.shards.folders import SHARDS, Index, folder_of, index_of, sync_folder
 from runner.errors import ConfigError
 from runner.store.run_dir import RunDir
-from runner.system.files import atomic
-
-
-def keep_beaten(run: RunDir, step: int) -> None:
-    """Before best.pt, which is of `step`, is replaced."""
-    if run.best.exists():
-        duplicate(run.best, run.checkpoints / f"best_{step}.pt")
+from runner.system.files import atomic, link_or_copy
 
 
 def drop_unneeded(run: RunDir, best_step: int | None) -> None:
@@ -56,10 +47,7 @@ def reinstate(run: RunDir, source: Path | None, keep_abandoned: bool) -> None:
 def duplicate(source: Path, target: Path) -> None:
     """Checkpoints are replaced and never changed, so a link serves where the file system has them."""
     with atomic(target) as temporary:
-        with suppress(OSError):
-            os.link(source, temporary)
-        if not temporary.exists():
-            shutil.copyfile(source, temporary)
+        link_or_copy(source, temporary)
 
 
 def carry_shards(folder: Path, index: Index, run: RunDir) -> None:

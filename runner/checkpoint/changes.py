@@ -1,6 +1,6 @@
-"""Weights that leave out what is as it was at the start, and say what that was. Internal."""
+"""Weights that leave out what is as it was at the start, and say what that was."""
 
-from collections import OrderedDict
+import copy
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -59,10 +59,10 @@ class ChangeWatch:
         now = fingerprints(self.model, before)
         self.base = replace(self.base, fingerprint={name: own for name, own in before.items() if now.get(name) == own})
 
-    def changed(self, state: Mapping[str, Any]) -> dict[str, Any]:
-        kept = OrderedDict((name, value) for name, value in state.items() if name not in self.base.fingerprint)
-        if hasattr(state, "_metadata"):
-            vars(kept)["_metadata"] = state._metadata
+    def changed(self, state: dict[str, Any]) -> dict[str, Any]:
+        kept = copy.copy(state)  # This keeps the versions of the layers, which a state dict has in an attribute.
+        for name in self.base.fingerprint:
+            kept.pop(name, None)
         return kept
 
 

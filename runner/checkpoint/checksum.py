@@ -1,4 +1,4 @@
-"""zlib's CRC-32 of bytes that are on a device, without copying them to the host. Internal.
+"""zlib's CRC-32 of bytes that are on a device, without copying them to the host.
 
 A CRC is linear. So four bytes can be removed, if four others that a table gives are XORed into the message further
 on. That folds a message of any length into a short one with the same CRC, and zlib does the rest.

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from runner.checkpoint.shards.folders import folder_of, require_files, storable, with_shards
-from runner.checkpoint.shards.lazy_tensor import Held, is_large
-from runner.checkpoint.shards.single_files import is_still, unread_pickle
-from runner.checkpoint.shards.tree import Place, grows_with_model
+from runner.checkpoint.shards.lazy_tensor import OpenFile, is_large
+from runner.checkpoint.shards.single_files import is_same_file, lazy_pickle
+from runner.checkpoint.shards.tree import KeyPath, grows_with_model
 from runner.errors import ConfigError
 from runner.parallel.group import Group
 from runner.store.run_dir import RunDir, check_format
@@ -34,17 +34,17 @@ def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
             raise error.__context__ if isinstance(error.__context__, OSError) else error from None
 
 
-def read_tensors(path: Path, unread: Callable[[Place], bool] | None = None) -> Any:
-    """The content of a file that `torch.save` wrote. In a large one, the tensors that `unread` picks stay there."""
+def read_tensors(path: Path, lazily: Callable[[KeyPath], bool] | None = None) -> Any:
+    """The content of a file that `torch.save` wrote. In a large one, the tensors that `lazily` picks stay there."""
     with _reading(path):
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:  # torch.load does not verify the checksums.
                 if any(entry.CRC for entry in archive.infolist()) and (entry := archive.testzip()):
                     raise ValueError(f"wrong checksum in {entry}")
                 stored = all(entry.compress_type == zipfile.ZIP_STORED for entry in archive.infolist())
-            if unread and stored and is_large(path.stat().st_size):
-                held, content = Held(path), torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-                return unread_pickle(held, content, unread) if is_still(held, path) else content
+            if lazily and stored and is_large(path.stat().st_size):
+                opened, content = OpenFile(path), torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+                return lazy_pickle(opened, content, lazily) if is_same_file(opened, path) else content
         return torch.load(path, map_location="cpu", weights_only=True)
 
 

@@ -1,4 +1,4 @@
-"""A new run's first weights: fitting those of a file to the model, and reporting the rest. Internal."""
+"""A new run's first weights: fitting those of a file to the model, and reporting the rest."""
 
 import copy
 import logging
@@ -19,7 +19,7 @@ from runner.checkpoint.changes import Changes
 from runner.checkpoint.weight_sources import read_weights
 from runner.checkpoint.weights import Weights
 from runner.config.checks import read_as
-from runner.errors import ConfigError
+from runner.errors import ConfigError, listed
 from runner.models.lora import Attached
 from runner.optim.matching import check_regex
 from runner.tensors.deferred.tensor import deferred, deferring, is_deferred
@@ -100,7 +100,8 @@ def _fit(model: nn.Module, found: Weights, source: str, rename: Mapping[str, Any
     else:
         raise ConfigError(
             f"init_from: no weight in {source} has the name and shape of one in {type(model).__name__}.\n"
-            f"The file has {_some(renamed.values()) or 'none left'}; the model has {_some(own)}.\n{outcome.refusal}"
+            f"The file has {listed(renamed.values(), 3) or 'none left'}; the model has {listed(own, 3)}.\n"
+            f"{outcome.refusal}"
             "Where only the names differ, add a rule: '+init_rename.a={regex:\"^old\",replacement:new}'"
         )
     log.log(level, f"init_from: loaded {len(outcome.loaded)} of the model's {len(own)} tensors from {source}")
@@ -109,14 +110,14 @@ def _fit(model: nn.Module, found: Weights, source: str, rename: Mapping[str, Any
             level, f'init_from: took "{prefix}" off every name, as none fits with it. init_rename sets other names.'
         )
     missing = [name for name in own if name not in outcome.loaded and name not in outcome.reshaped]
-    for what, listed in (
+    for what, group in (
         ("of another shape, left as initialised", list(outcome.reshaped.values())),
         ("missing from the file, left as initialised", missing),
         ("left out by init_rename", [name for name in found if name not in names]),
         ("not in the model, unused", outcome.unused),
     ):
-        if listed:
-            log.log(level, f"init_from: {len(listed)} {what}: {_some(listed, 10)}")
+        if group:
+            log.log(level, f"init_from: {len(group)} {what}: {listed(group, 10)}")
     filled = {id(own[name]) for name in outcome.loaded}  # A tied parameter needs only one of its names.
     return [name for name, parameter in model.named_parameters() if id(parameter) not in filled]
 
@@ -125,7 +126,7 @@ def warn_of_frozen(without_weights: Collection[str], frozen: Collection[str]) ->
     if names := [name for name in without_weights if name in frozen]:
         log.warning(
             f"init_from: {len(names)} frozen parameters got no weights from it, and stay as the model made them: "
-            f"{_some(names, 10)}. Unless that is meant, match their names with init_rename, or do not freeze them."
+            f"{listed(names, 10)}. Unless that is meant, match their names with init_rename, or do not freeze them."
         )
 
 
@@ -136,7 +137,7 @@ def _renamed(found: Weights, rules: Mapping[str, Any]) -> Names:
         check_regex(key, rule.regex)
         pattern = re.compile(rule.regex)
         if not any(map(pattern.search, names.values())):
-            raise ConfigError(f'{key}.regex: "{rule.regex}" matches none of the names: {_some(names.values(), 10)}')
+            raise ConfigError(f'{key}.regex: "{rule.regex}" matches none of the names: {listed(names.values(), 10)}')
         if rule.replacement is None:
             names = {old: new for old, new in names.items() if not pattern.search(new)}
             continue
@@ -221,7 +222,3 @@ def _load(model: nn.Module, own: Weights, weights: Weights, source: str) -> _Out
 def _tensor_names(layer: nn.Module) -> list[str]:
     kinds = (layer.named_parameters, layer.named_buffers)
     return [name for named in kinds for name, _ in named(recurse=False, remove_duplicate=False)]
-
-
-def _some(names: Collection[str], most: int = 3) -> str:
-    return ", ".join(list(names)[:most]) + (", ..." if len(names) > most else "")

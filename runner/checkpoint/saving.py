@@ -10,7 +10,7 @@ from typing import Any, Unpack
 import torch
 from torch import nn
 
-from runner.checkpoint.best_files import drop_unneeded, keep_beaten
+from runner.checkpoint.best_files import drop_unneeded, duplicate
 from runner.checkpoint.changes import Base, ChangeWatch
 from runner.checkpoint.files import write_checkpoint
 from runner.checkpoint.host_copies import HostCopies
@@ -21,7 +21,6 @@ from runner.errors import ConfigError, Diverged
 from runner.parallel.group import Group
 from runner.protocols import Stateful
 from runner.store.record import Findings
-from runner.store.recorder import Recorder
 from runner.store.run_dir import FORMAT, RunDir
 from runner.tensors.copies import ON_HOST, host_paths, load_on_device, snapshot
 from runner.tensors.sharded import is_sharded, local, placed_like
@@ -44,8 +43,10 @@ class Checkpoints:
         self.users = users
         self.run, self.settings, self.group, self.model, self.parts = run, settings, group, model, parts
         self._sharded = any(map(is_sharded, model.parameters()))
+        is_auto = settings.sharded == "auto" and self._sharded
+        tensors = filter(torch.is_tensor, model.state_dict().values() if is_auto else ())
         self.in_shards = settings.sharded is True or (
-            settings.sharded == "auto" and self._sharded and is_large(_size(model))
+            is_auto and is_large(sum(t.numel() * t.itemsize for t in tensors))
         )
         # Such as an attention mask, which holds -inf by design.
         self._never_finite = set(self._non_finite()) - dict(model.named_parameters()).keys()
@@ -113,8 +114,8 @@ class Checkpoints:
             with suppress(OSError):  # What a torn run.json is rebuilt from.
                 content["record"] = self.run.record_file.read_text(encoding="utf-8")
             if best:  # First, because the numbered one says that it exists.
-                if beaten is not None and beaten != step:
-                    keep_beaten(self.run, beaten)
+                if beaten is not None and beaten != step and self.run.best.exists():
+                    duplicate(self.run.best, self.run.checkpoints / f"best_{beaten}.pt")
                 write_checkpoint(self.run.best, content)
             if numbered:
                 write_checkpoint(self.run.checkpoints / self.settings.file_name(step), content)
@@ -129,7 +130,7 @@ class Checkpoints:
         best_step = self.best_step
 
         def write() -> None:
-            Recorder(self.run).progressed(**changes)
+            self.run.update(**changes)
             drop_unneeded(self.run, best_step)
             drop_unnamed(self.run.checkpoints)
 
@@ -166,8 +167,3 @@ class Checkpoints:
         sums = torch.stack([t.sum().isfinite() for t in tensors.values()]).tolist() if tensors else []
         doubtful = [name for name, is_finite in zip(tensors, sums, strict=True) if not is_finite]
         return [name for name in doubtful if not tensors[name].isfinite().all()]
-
-
-def _size(model: nn.Module) -> int:
-    """The bytes of the whole model's state."""
-    return sum(t.numel() * t.element_size() for t in model.state_dict().values() if torch.is_tensor(t))

@@ -1,4 +1,4 @@
-"""Reading weights from wherever users have them, other programs' checkpoints included. Internal."""
+"""Reading weights from wherever users have them, other programs' checkpoints included."""
 
 import logging
 import zipfile
@@ -36,7 +36,7 @@ def read_weights(path: Path) -> Weights:
     unsafe = _unsafe_names(path)
     # torch's restricted unpickler still does the reading. It imports and calls none of what these names stand for.
     with torch.serialization.safe_globals([(_Array if n.startswith("numpy.") else _Object, n) for n in unsafe]):
-        content = read_tensors(path, unread=lambda place: True)
+        content = read_tensors(path, lazily=lambda place: True)
     if isinstance(content, Mapping) and {"format", "step"} <= content.keys():
         check_format(content["format"], path)
         if {"model", "state"} <= content.keys():

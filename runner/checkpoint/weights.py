@@ -14,8 +14,8 @@ from torch import Tensor
 from runner.checkpoint.best_files import file_of
 from runner.checkpoint.changes import Base, Changes
 from runner.checkpoint.files import Damaged, newest_checkpoint, read_checkpoint
-from runner.checkpoint.shards.lazy_tensor import Held, bytes_of, is_large
-from runner.checkpoint.shards.single_files import header_for, is_still, unread_safetensors
+from runner.checkpoint.shards.lazy_tensor import OpenFile, bytes_of, is_large
+from runner.checkpoint.shards.single_files import header_for, is_same_file, lazy_safetensors
 from runner.errors import ConfigError
 from runner.store.run_dir import RunDir
 from runner.system.files import atomic
@@ -87,15 +87,15 @@ def run_weights(run: RunDir, best: bool = False) -> Weights:
 
 
 def read_safetensors(path: Path) -> Weights:
-    held = Held(path) if is_large(path.stat().st_size) else None
+    opened = OpenFile(path) if is_large(path.stat().st_size) else None
     try:
         with safe_open(path, "pt") as file:
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             metadata = file.metadata() or {}
     except SafetensorError as error:
         raise Damaged(f"{path} is damaged ({error}).") from error
-    if held and is_still(held, path):
-        weights = unread_safetensors(held, weights)
+    if opened and is_same_file(opened, path):
+        weights = lazy_safetensors(opened, weights)
     changes = json.loads(metadata["changes"]) if metadata.get("changes", "").startswith('{"base":') else None
     for fold in changes["folds"] if changes else json.loads(metadata.get("folds", "[]")):
         weights = TargetScaling(**fold).undo(weights)

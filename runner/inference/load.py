@@ -28,7 +28,7 @@ from runner.optim.values import read_values
 from runner.parallel.group import Group
 from runner.parallel.hardware import choose_threads, configured_for, device_type, open_device
 from runner.stats.console import logging_to_console
-from runner.store.provenance.changes import code_notice
+from runner.store.provenance.copies import code_notice
 from runner.store.record import RunRecord
 from runner.store.run_dir import RunDir
 

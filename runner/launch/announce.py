@@ -13,7 +13,7 @@ from runner.config.tree import override_key, select
 from runner.engine.debug.modes import SMOKE_STEPS
 from runner.engine.trainer import Trainer
 from runner.launch.ownership import versions
-from runner.store.provenance.changes import code_notice, last_code
+from runner.store.provenance.copies import code_notice, last_code
 from runner.store.record import RunRecord
 from runner.store.run_dir import resume_command
 from runner.system.devices import backend

@@ -23,7 +23,6 @@ from runner.errors import ConfigError
 from runner.stats.reporter import rewind_logs
 from runner.store.provenance.copies import latest_copy
 from runner.store.record import RunRecord
-from runner.store.recorder import Recorder
 from runner.store.run_dir import FORMAT, RunDir, locked, refuse_occupied
 from runner.system.files import finite, write_text
 
@@ -107,7 +106,7 @@ class Fork:
                 write_text(run.path / name, text)
             if code := latest_copy(self.parent.path):
                 code.share(run.path)
-            Recorder(run).created(record)  # Last, since this makes it a run.
+            run.write(record)  # Last, since this makes it a run.
 
     def _inherited(self, overrides: list[str]) -> list[str]:
         return [later for later in self.later if override_key(later) not in map(override_key, overrides)]

@@ -7,7 +7,6 @@ ends the run for all when one agent goes. So this agent has a loop of its own ar
 import logging
 import os
 import signal
-import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
@@ -31,26 +30,19 @@ from runner.launch.elastic_rendezvous import STORE_ERRORS, ElasticRendezvous
 from runner.launch.outcome import EXIT_BYSTANDER, Outcome, record_end
 from runner.launch.rendezvous import CONNECTION_HINT, UNSHARED_STORE
 from runner.launch.signals import StopSignals
-from runner.launch.torchrun import failure_of, noted_run, quiet_agent, rank_main, rank_start_method, watched
-from runner.stats.console import Log, logging_to_console
+from runner.launch.torchrun import as_agent, failure_of, noted_run, rank_main, rank_start_method, watched
+from runner.stats.console import Log
 from runner.store.record import Status
 from runner.store.run_dir import RunDir, locked
-from runner.system.streams import outlasting_reader
 
 log = logging.getLogger(__name__)
 _MOST_LOSSES = 3  # of contact among the same nodes, with no other cause
 
 
 def launch_elastic(spec: RunSpec, nproc: int, supervised: bool) -> Outcome:
-    with (
-        outlasting_reader(),
-        quiet_agent(),
-        environment({UNSHARED_STORE: "1", "TORCHELASTIC_SIGNALS_TO_HANDLE": "SIGQUIT"}),
-        tempfile.TemporaryDirectory(prefix="runner-") as scratch,
-        StopSignals(supervised) as stop,
-        logging_to_console() as console,
-    ):
-        node = _Node(spec, nproc, Path(scratch), stop, console)
+    variables = {UNSHARED_STORE: "1", "TORCHELASTIC_SIGNALS_TO_HANDLE": "SIGQUIT"}
+    with as_agent(supervised) as (scratch, stop, console), environment(variables):
+        node = _Node(spec, nproc, scratch, stop, console)
         with watched(stop, node.stopped_while_waiting):
             outcome = node.attend()
         return replace(outcome, directory=outcome.directory or (str(node.run.path) if node.run else None))
@@ -122,62 +114,62 @@ class _Node:
             self._interrupted()
         return self.waiting
 
-    def _attend(self, meeting: ElasticRendezvous) -> Outcome:
+    def _attend(self, rendezvous: ElasticRendezvous) -> Outcome:
         try:
-            while not (outcome := self._round(meeting)):
+            while not (outcome := self._round(rendezvous)):
                 pass
             return outcome
         except (RendezvousClosedError, RendezvousGracefulExitError):
-            failure = meeting.read("failure")
+            failure = rendezvous.read("failure")
             log.log(logging.ERROR if failure else logging.INFO, f"The run has ended on another node. {failure or ''}")
-            meeting.close()
+            rendezvous.close()
             return Outcome(1 if failure else 0, message=failure or "")
         finally:
-            meeting.leave()
+            rendezvous.leave()
 
-    def _round(self, meeting: ElasticRendezvous) -> Outcome | None:
+    def _round(self, rendezvous: ElasticRendezvous) -> Outcome | None:
         """None if the run goes on, and this node with it."""
         agent = _Agent(
-            WorkerSpec("runner", self.nproc, meeting.handler, entrypoint=rank_main),
+            WorkerSpec("runner", self.nproc, rendezvous.handler, entrypoint=rank_main),
             self.logs,
             rank_start_method(),
             exit_barrier_timeout=15,
         )
         self.waiting = True
-        self._share_directory(meeting)
+        self._share_directory(rendezvous)
         agent.meet()
-        members = meeting.members()
-        self._share_directory(meeting)
+        members = rendezvous.members()
+        self._share_directory(rendezvous)
         self.waiting = False
         spec = replace(self.spec, directory=str(self.run.path), resume=True) if self.run else self.spec
         try:
             agent.start(spec, os.getpid(), True)
-            result = self._follow(agent, meeting, members)
+            result = self._follow(agent, rendezvous, members)
         finally:
             agent.kill()
             self.run = self.run or noted_run(self.scratch)
         if result and not result.is_failed():
             outcome: Outcome = max(result.return_values.values(), key=lambda outcome: outcome.code)
             if outcome.code <= 128:  # Not a signal: every rank has come to the same end.
-                return self._end(agent, meeting, members, outcome)
+                return self._end(agent, rendezvous, members, outcome)
         if self.stop.number:
             return self._leave(agent)
-        return self._after_failure(meeting, members, result) if result and result.is_failed() else None
+        return self._after_failure(rendezvous, members, result) if result and result.is_failed() else None
 
-    def _follow(self, agent: _Agent, meeting: ElasticRendezvous, members: frozenset[str]) -> RunResult | None:
+    def _follow(self, agent: _Agent, rendezvous: ElasticRendezvous, members: frozenset[str]) -> RunResult | None:
         """Wait for the ranks to end, or return None when they never will, because a node is gone."""
         asked, gone = 0.0, None
         while not (result := agent.result()):
             time.sleep(0.1)
             now = time.monotonic()
             try:
-                self._share_directory(meeting)
-                if meeting.handler.is_closed():
+                self._share_directory(rendezvous)
+                if rendezvous.handler.is_closed():
                     raise RendezvousClosedError
-                regroup = meeting.handler.num_nodes_waiting() > 0
-                gone = gone or (now if meeting.members() != members else None)
+                regroup = rendezvous.handler.num_nodes_waiting() > 0
+                gone = gone or (now if rendezvous.members() != members else None)
             except RendezvousClosedError:
-                if meeting.read("failure"):
+                if rendezvous.read("failure"):
                     raise
                 regroup = False  # The others have finished, as these ranks are about to.
             except STORE_ERRORS:
@@ -190,20 +182,22 @@ class _Node:
                 agent.ask_to_save()
         return result
 
-    def _share_directory(self, meeting: ElasticRendezvous) -> None:
+    def _share_directory(self, rendezvous: ElasticRendezvous) -> None:
         """A node that has had no ranks yet may be the only one left, and a new store knows nothing."""
         self.run = self.run or noted_run(self.scratch)
-        known = meeting.read("directory")
+        known = rendezvous.read("directory")
         if self.run and not known:
-            meeting.board.set("directory", str(self.run.path))
+            rendezvous.board.set("directory", str(self.run.path))
         elif known and not self.run:
             self.run = RunDir(known)
 
-    def _after_failure(self, meeting: ElasticRendezvous, members: frozenset[str], result: RunResult) -> Outcome | None:
+    def _after_failure(
+        self, rendezvous: ElasticRendezvous, members: frozenset[str], result: RunResult
+    ) -> Outcome | None:
         rank, failure = min(result.failures.items(), key=lambda item: item[1].timestamp)
         # SIGTERM kills only a rank that was asked to save before it could listen.
         if failure.exitcode in (EXIT_BYSTANDER, -signal.SIGTERM):
-            circumstances = members, meeting.board.add("failures", 0)
+            circumstances = members, rendezvous.board.add("failures", 0)
             self.losses[circumstances] += 1
             if self.losses[circumstances] < _MOST_LOSSES:
                 log.warning("Lost contact with another rank. Going on from the last checkpoint.")
@@ -211,21 +205,21 @@ class _Node:
             outcome = self._give_up(f"The same nodes lost contact {_MOST_LOSSES} times. {CONNECTION_HINT}")
         else:
             outcome = Outcome(1, message=failure_of(rank, failure.exitcode, self.run, self.console))
-            if meeting.board.add("failures", 1) <= self.launcher.max_restarts:
+            if rendezvous.board.add("failures", 1) <= self.launcher.max_restarts:
                 return None
         with suppress(*STORE_ERRORS):
-            meeting.board.set("failure", outcome.message)
-            meeting.close()
+            rendezvous.board.set("failure", outcome.message)
+            rendezvous.close()
         return outcome
 
-    def _end(self, agent: _Agent, meeting: ElasticRendezvous, members: frozenset[str], outcome: Outcome) -> Outcome:
+    def _end(self, agent: _Agent, rendezvous: ElasticRendezvous, members: frozenset[str], outcome: Outcome) -> Outcome:
         if outcome.code == 2 and not self.spec.resume:  # A later round was refused, perhaps for a new node's sake.
             self._record("failed", outcome.message)
         with suppress(*STORE_ERRORS):
             agent.wait_for_peers()
             if outcome.code:
-                meeting.board.set("failure", outcome.message or f"It ended with exit code {outcome.code}.")
-            meeting.close(informed=members)
+                rendezvous.board.set("failure", outcome.message or f"It ended with exit code {outcome.code}.")
+            rendezvous.close(informed=members)
         return outcome
 
     def _leave(self, agent: _Agent) -> Outcome:

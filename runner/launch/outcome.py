@@ -1,12 +1,10 @@
 """How a run ended, and recording a failure once however many ranks see it."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 
 from runner.errors import ConfigError, RunError
 from runner.store.record import Status
-from runner.store.recorder import Recorder
 from runner.store.run_dir import RunDir
 
 EXIT_REPORTED = 97  # of a rank that has told its own story
@@ -25,7 +23,7 @@ class Outcome:
 def first_to_fail(run: RunDir) -> bool:
     """True for one rank only. The others fail later, and because of it."""
     try:
-        os.close(os.open(run.failure_mark, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666))
+        run.failure_mark.touch(exist_ok=False)
     except FileExistsError:
         return False
     except OSError:
@@ -36,4 +34,4 @@ def first_to_fail(run: RunDir) -> bool:
 def record_end(run: RunDir, status: Status, error: str | None) -> None:
     """The message has been shown, so a disk that is too full to record it must not hide it."""
     with suppress(RunError, ConfigError):
-        Recorder(run).ended(status, error)
+        run.end(status, error)

@@ -3,7 +3,6 @@
 import logging
 import os
 import platform
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,9 +19,17 @@ from runner.store.provenance.copies import Copy, digest, latest_copy, name_of, w
 from runner.store.provenance.importer import active_importer
 from runner.store.provenance.snapshot import git, snapshot
 from runner.store.provenance.usage import code_hash, named_in, used_files
-from runner.store.record import Code, Machine, RunRecord, Shape
-from runner.store.recorder import Recorder
-from runner.store.run_dir import RunDir, is_locked, lock_host, locked, refuse_occupied
+from runner.store.record import Code, Machine, Resume, Shape
+from runner.store.run_dir import (
+    FORMAT,
+    RunDir,
+    await_unlocked,
+    is_locked,
+    lock_host,
+    locked,
+    refuse_occupied,
+    timestamp,
+)
 from runner.system.files import TEMPORARY, write_text
 from runner.system.version import VERSION
 
@@ -31,11 +38,9 @@ log = logging.getLogger(__name__)
 
 def await_release(run: RunDir, minutes: float) -> None:
     """Rank 0 of the round before may be on a node that was given up, and hold the lock until it or its lease ends."""
-    deadline = time.monotonic() + 0.9 * 60 * minutes  # The other ranks give up after the whole time.
     if is_locked(run.path):
         log.warning(f"Waiting for a process on {lock_host(run.path)} to let go of {run.path}.")
-    while is_locked(run.path) and time.monotonic() < deadline:
-        time.sleep(0.2)
+        await_unlocked(run.path, 0.9 * 60 * minutes)  # The other ranks time out after the full time.
 
 
 @contextmanager
@@ -48,7 +53,7 @@ def claimed(run: RunDir, spec: RunSpec, resume: bool) -> Iterator[None]:
             refuse_occupied(run.path, "hydra.run.dir")
             for name, text in spec.stored_files().items():
                 write_text(run.path / name, text)
-            Recorder(run).created(spec.new_record())
+            run.write(spec.new_record())
         for stale in (run.failure_mark, *run.path.glob(TEMPORARY), *run.checkpoints.glob(TEMPORARY)):
             stale.unlink(missing_ok=True)
         try:
@@ -67,15 +72,21 @@ def claimed(run: RunDir, spec: RunSpec, resume: bool) -> Iterator[None]:
 def record_start(run: RunDir, spec: RunSpec, devices: list[str], **facts: Unpack[Shape]) -> None:
     """Record what this process is about to run."""
     machine: Machine = {"versions": versions(), "git_commit": git_commit(spec.home), "devices": devices}
-    now = spec.to_record()
-    settings: RunRecord = {
-        "config": now["config"],
+    overrides = masked_words(spec.resume_overrides, spec.secret_values())
+    code, record = _keep_code(run, spec), run.read()
+    if is_first := "versions" not in record["provenance"]:
+        record["code"] = code
+    if overrides or not is_first:
+        resume: Resume = {"time": timestamp(), "step": facts["step"], "overrides": overrides, **machine, "code": code}
+        record["resumes"].append(resume)
+    record["provenance"] = {**machine, **record["provenance"]}
+    record |= {
+        "config": spec.to_record()["config"],
         "links": spec.links,
         "secrets": spec.secrets,
         "choices": spec.choices,
     }
-    overrides = masked_words(spec.resume_overrides, spec.secret_values())
-    Recorder(run).started(settings, facts, machine, overrides, _keep_code(run, spec))
+    run.write({**record, **facts, "format": FORMAT, "status": "running", "error": None, "ended": None})
 
 
 def _keep_code(run: RunDir, spec: RunSpec) -> Code:

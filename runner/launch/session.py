@@ -38,7 +38,6 @@ from runner.stats.console import Log, ProgressBar
 from runner.stats.notebook import NotebookBar, in_notebook
 from runner.stats.reporter import Reporter, RunInfo, Tracker, rewind_logs
 from runner.store.record import RunRecord, Status
-from runner.store.recorder import Recorder
 from runner.store.run_dir import RunDir
 from runner.system.files import write_text
 from runner.system.processes import EXIT_OUT_OF_TIME
@@ -234,14 +233,14 @@ class Session:
 
     def _end(self, trainer: Trainer, status: Status, stopped: Stop, number: int) -> None:
         """`number` is that of the signal, if one has stopped the run."""
-        step, recorder = trainer.run.step, Recorder(self.run)
+        step = trainer.run.step
         if findings := trainer.findings():
-            recorder.progressed(**findings)
+            self.run.update(**findings)
         if self.elastic and stopped is Stop.SIGNAL:
-            recorder.progressed(**trainer.progress())
+            self.run.update(**trainer.progress())
             log.info(f"Saved after {step} steps, as a node leaves or joins.")
             return
-        recorder.ended(status, **trainer.progress())
+        self.run.end(status, **trainer.progress())
         if stopped is Stop.FINISHED:
             log.info(f"Finished after {step} steps: {self.run.weights}")
         elif stopped is Stop.PAUSED:

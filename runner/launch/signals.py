@@ -3,8 +3,9 @@
 import os
 import signal
 import threading
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from types import FrameType
 
 from runner.system.processes import STOP_SIGNALS
 
@@ -22,7 +23,7 @@ class StopSignals:
     def __init__(self, supervised: bool = False, guest: bool = False) -> None:
         self.supervised, self.guest = supervised, guest
         self.arrived: list[int] = []
-        self._previous: dict[int, Any] = {}
+        self._previous: dict[int, Callable[[int, FrameType | None], object] | int | None] = {}
 
     @property
     def number(self) -> int:
@@ -50,7 +51,7 @@ class StopSignals:
             return signal.getsignal(number) is signal.SIG_DFL  # A script under submitit requeues by its handler.
         return True
 
-    def _handle(self, number: int, _: Any) -> None:
+    def _handle(self, number: int, _: FrameType | None) -> None:
         if not self.supervised:
             if self.number and number == signal.SIGINT:
                 if self.guest:

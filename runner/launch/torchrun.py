@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
@@ -39,15 +40,7 @@ log = logging.getLogger(__name__)
 
 def launch_ranks(spec: RunSpec, nproc: int, supervised: bool) -> Outcome:
     launcher = spec.settings.launcher
-    with (
-        outlasting_reader(),
-        quiet_agent(),
-        tempfile.TemporaryDirectory(prefix="runner-") as scratch,
-        _rendezvous(spec) as rendezvous,
-        StopSignals(supervised) as stop,
-        watched(stop),
-        logging_to_console() as console,
-    ):
+    with as_agent(supervised) as (scratch, stop, console), _rendezvous(spec) as rendezvous, watched(stop):
         config = LaunchConfig(
             min_nodes=launcher.min_nodes,
             max_nodes=launcher.max_nodes,
@@ -55,7 +48,7 @@ def launch_ranks(spec: RunSpec, nproc: int, supervised: bool) -> Outcome:
             run_id=str(launcher.rdzv_id),
             max_restarts=launcher.max_restarts,
             start_method=rank_start_method(),
-            logs_specs=DefaultLogsSpecs(log_dir=scratch),
+            logs_specs=DefaultLogsSpecs(log_dir=str(scratch)),
             # The agent gives ranks only 30 s after a signal that it handles, so it gets none of ours.
             signals_to_handle="SIGQUIT",
             **rendezvous,
@@ -65,7 +58,7 @@ def launch_ranks(spec: RunSpec, nproc: int, supervised: bool) -> Outcome:
             return max(outcomes.values(), key=lambda outcome: outcome.code)
         except ChildFailedError as error:
             rank, failure = error.get_first_failure()
-            run = noted_run(Path(scratch))
+            run = noted_run(scratch)
             message = failure_of(rank, failure.exitcode, run, console)
             code = 128 + stop.number if stop.number else 1
             return Outcome(code, message=message, directory=str(run.path) if run else None)
@@ -76,13 +69,19 @@ def launch_ranks(spec: RunSpec, nproc: int, supervised: bool) -> Outcome:
 
 
 @contextmanager
-def quiet_agent() -> Iterator[None]:
-    """Keep torchrun's agent from logging, and from leaving its signal handler behind."""
+def as_agent(supervised: bool) -> Iterator[tuple[Path, StopSignals, Log]]:
+    """Gives a scratch folder, the stop signals and the console. Torch's agent logs nothing, and leaves no handler."""
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.CRITICAL)
     quit_handler = signal.getsignal(signal.SIGQUIT)
     try:
-        yield
+        with (
+            outlasting_reader(),
+            tempfile.TemporaryDirectory(prefix="runner-") as scratch,
+            StopSignals(supervised) as stop,
+            logging_to_console() as console,
+        ):
+            yield Path(scratch), stop, console
     finally:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGQUIT, quit_handler)
@@ -165,7 +164,7 @@ def watched(stop: StopSignals, may_exit: Callable[[], bool] | None = None) -> It
 
     def watch() -> None:
         told, had_ranks = 0.0, False
-        ranks: list[Any] = []
+        ranks: list[BaseProcess] = []
         while not done.wait(0.05):
             ended = [rank for rank in ranks if wait([rank.sentinel], 0)]
             # The pause lets the agent see which one was first.
@@ -190,8 +189,8 @@ def watched(stop: StopSignals, may_exit: Callable[[], bool] | None = None) -> It
         thread.join()
 
 
-def _send(ranks: list[Any], number: int) -> None:
+def _send(ranks: list[BaseProcess], number: int) -> None:
     for rank in ranks:
-        if not wait([rank.sentinel], 0):
+        if rank.pid and not wait([rank.sentinel], 0):
             with suppress(ProcessLookupError):
                 os.kill(rank.pid, number)

@@ -48,7 +48,7 @@ class Augment:
         return images.contiguous()
 
     def each(self, images: list[torch.Tensor], draws: torch.Tensor) -> torch.Tensor | list[torch.Tensor]:
-        """Internal: as one batch where the images are alike, and else one by one."""
+        """As one batch where the images are alike, and else one by one."""
         if len({(image.shape, image.dtype) for image in images}) == 1:
             return self(torch.stack(images), draws)
         return [self(image[None], draw[None])[0] for image, draw in zip(images, draws, strict=True)]

@@ -1,4 +1,4 @@
-"""Images that stay bytes until their batch is on its device, which is a quarter of the traffic. Internal."""
+"""Images that stay bytes until their batch is on its device, which is a quarter of the traffic."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ def byte_form(dataset: object) -> ByteForm | None:
     return method(dataset) if method else None
 
 
-class Unfinished(NamedTuple):
+class ByteBatch(NamedTuple):
     batch: list[Any]  # with images of shape (N, C, H, W)
     draws: Tensor | None
 
@@ -37,7 +37,7 @@ class ByteSource(Source):
     dataset: ByteForm
 
     def finished(self, part: Any) -> Any:
-        if not isinstance(part, Unfinished):
+        if not isinstance(part, ByteBatch):
             return part
         (images, *rest), draws = part
         if draws is not None and not self.augment.shift:  # A shift fills with zeros of the finished image.
@@ -45,13 +45,13 @@ class ByteSource(Source):
         images = self.dataset.finish(images.permute(0, 2, 3, 1))
         return [images if draws is None else self.augment(images, draws), *rest]
 
-    def _put_together(self, items: list[Any], draws: Tensor | None) -> Any:
+    def _collated(self, items: list[Any], draws: Tensor | None) -> Any:
         are_bytes = [image.dtype == torch.uint8 for image, *_ in items]
         if all(are_bytes) and len({image.shape for image, *_ in items}) == 1:
-            return Unfinished(default_collate([(image.permute(2, 0, 1), *rest) for image, *rest in items]), draws)
+            return ByteBatch(default_collate([(image.permute(2, 0, 1), *rest) for image, *rest in items]), draws)
         pairs = zip(are_bytes, items, strict=True)
         done = [(self.dataset.finish(image[None])[0] if is_raw else image, *rest) for is_raw, (image, *rest) in pairs]
-        return super()._put_together(done, draws)
+        return super()._collated(done, draws)
 
 
 def in_bytes(source: Source) -> Source:

@@ -1,4 +1,4 @@
-"""Reading a batch's items as if each were seeded on its own, with only the seeding that a data set needs. Internal.
+"""Reading a batch's items as if each were seeded on its own, with only the seeding that a data set needs.
 
 Seeding three generators takes longer than reading a cheap item. The first batch shows which of them a data set draws
 from. The others are only watched from then on, and a batch that does draw from one is read again.

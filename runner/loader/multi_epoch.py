@@ -23,7 +23,7 @@ from runner.errors import ConfigError, RunError
 from runner.loader.byte_images import ByteSource, in_bytes
 from runner.loader.device_data import uses_a_device
 from runner.loader.items import NO_SAMPLE
-from runner.loader.source import Plan, Source
+from runner.loader.source import Source, StepSamples
 from runner.loader.waiting import Wait
 from runner.protocols import Batch
 from runner.system.devices import backend, map_tensors, to_device
@@ -179,7 +179,7 @@ class _Reader:
     def __init__(self, source: Source) -> None:
         self.source = source
 
-    def __getitem__(self, task: tuple[int, Plan | None]) -> Batch | ConfigError:
+    def __getitem__(self, task: tuple[int, StepSamples | None]) -> Batch | ConfigError:
         step, plan = task
         try:
             return self.source.read(plan) if plan else self.source[step]
@@ -189,7 +189,7 @@ class _Reader:
             self.source.reading[_READ_COUNT] += 1
 
 
-def _plans(source: Source, first: int) -> Iterator[tuple[int, Plan | None]]:
+def _plans(source: Source, first: int) -> Iterator[tuple[int, StepSamples | None]]:
     """Only this process works out an epoch's order, which takes 8 bytes for each sample."""
     for step in count(first):
         plan = None

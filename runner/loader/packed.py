@@ -1,4 +1,4 @@
-"""Rows that hold each category as one number, and become one-hot a batch at a time. Internal."""
+"""Rows that hold each category as one number, and become one-hot a batch at a time."""
 
 from functools import cached_property
 from typing import Any, NamedTuple

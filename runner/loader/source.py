@@ -16,8 +16,8 @@ from runner.protocols import Batch
 from runner.system.seeding import Stream, derive, mix
 
 
-class Plan(NamedTuple):
-    """Which samples a step has on this rank. Internal."""
+class StepSamples(NamedTuple):
+    """Which samples a step has on this rank."""
 
     epoch: int
     samples: int  # of the global batch
@@ -42,7 +42,7 @@ class Source:
         with Wait(self.dataset, step, self.repeats, self.reading):
             return self.read(self.plan(step))
 
-    def read(self, plan: Plan) -> Batch:
+    def read(self, plan: StepSamples) -> Batch:
         epoch, samples, passes = plan
         key = derive(self.order.seed, Stream.SAMPLE, epoch)
         parts = []
@@ -50,16 +50,16 @@ class Source:
             keys = mix(key, seeds.astype(np.uint64)).tolist()
             items = self._items(self.dataset, indices.tolist(), keys, self.reading)
             draws = self.augment.draws(self.order.seed, epoch, seeds) if self.augment else None
-            parts.append((self._put_together(items, draws), count))
+            parts.append((self._collated(items, draws), count))
         return Batch(parts, samples)
 
-    def plan(self, step: int) -> Plan:
+    def plan(self, step: int) -> StepSamples:
         epoch, start, samples, spans = self.order.locate(step)
         epoch = 0 if self.repeats else epoch
         drawn = [(*self.order.drawn(epoch, start + span.start, start + span.stop), span.samples) for span in spans]
-        return Plan(epoch, samples, drawn)
+        return StepSamples(epoch, samples, drawn)
 
-    def _put_together(self, items: list[Any], draws: torch.Tensor | None) -> Any:
+    def _collated(self, items: list[Any], draws: torch.Tensor | None) -> Any:
         if draws is None:
             return (self.collate or default_collate)(items)
         images = self.augment.each([torch.as_tensor(item[0]) for item in items], draws)

@@ -1,4 +1,4 @@
-"""Which names say "secret", and keeping secrets out of text. Internal."""
+"""Which names say "secret", and keeping secrets out of text."""
 
 import logging
 import re

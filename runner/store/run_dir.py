@@ -18,7 +18,8 @@ from typing import Any, Unpack, cast
 
 from runner.errors import ConfigError
 from runner.store.moved import with_current_targets
-from runner.store.record import RunRecord
+from runner.store.record import Progress, RunRecord, Status
+from runner.store.redaction import redact
 from runner.system.files import atomic, write_json
 
 log = logging.getLogger(__name__)
@@ -149,13 +150,16 @@ def show_life(directory: Path) -> None:
         os.utime(directory / ".lock")  # It opens nothing, so the lock stays.
 
 
+def await_unlocked(directory: Path, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while (held := is_locked(directory)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return not held
+
+
 def refuse_running(directory: Path) -> None:
-    # A process that has just been killed keeps its lock until its last thread is gone.
-    deadline = time.monotonic() + 2
-    while is_locked(directory):
-        if time.monotonic() > deadline:
-            raise _still_running(directory)
-        time.sleep(0.02)
+    if not await_unlocked(directory, 2):  # A process that was just killed holds its lock until its last thread ends.
+        raise _still_running(directory)
 
 
 def _still_running(directory: Path) -> ConfigError:
@@ -204,11 +208,13 @@ class RunDir:
                 self.out_of_time_mark.unlink()
 
     def write(self, record: RunRecord) -> None:
-        """This and `update` are for `Recorder`."""
         write_json(self.record_file, record)
 
     def update(self, **changes: Unpack[RunRecord]) -> None:
         self.write(self.read() | changes)
+
+    def end(self, status: Status, error: str | None = None, **progress: Unpack[Progress]) -> None:
+        self.update(**progress, status=status, error=error and redact(error), ended=timestamp())
 
     def checkpoint_files(self) -> list[tuple[int, Path]]:
         """The numbered checkpoints with their steps, newest first."""

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runner.config.spec import CodeChoice, RunSpec
-from runner.errors import ConfigError
-from runner.store.provenance.copies import changed_files, latest_copy, listed, write_copy
+from runner.errors import ConfigError, listed
+from runner.store.provenance.copies import changed_files, latest_copy, write_copy
 from runner.store.provenance.importer import Importer
 from runner.store.provenance.snapshot import snapshot
 from runner.store.provenance.usage import named_in, used_files

@@ -14,7 +14,6 @@ from runner.config.settings import SweepSettings
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key
 from runner.errors import ConfigError
-from runner.store.recorder import Recorder
 from runner.store.run_dir import RunDir
 from runner.store.sweep_record import Judgement
 from runner.sweep.children import outlines
@@ -87,7 +86,7 @@ class Halving:
             kept = {name for each in self.judgements if each["rung"] == number for name in each["survivors"]}
             for job in (job for name, jobs in alive.items() if name not in kept for job in jobs):
                 if status_of(job) == "paused":
-                    Recorder(RunDir(job.directory)).ended("pruned")
+                    RunDir(job.directory).end("pruned")
             alive = {name: jobs for name, jobs in alive.items() if name in kept}
         self._advance([job for jobs in alive.values() for job in jobs], None)
 

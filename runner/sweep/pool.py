@@ -12,7 +12,6 @@ from runner.config.settings import SweepSettings
 from runner.config.spec import RunSpec
 from runner.launch.outcome import record_end
 from runner.launch.signals import StopSignals
-from runner.store.recorder import Recorder
 from runner.store.run_dir import RunDir
 from runner.sweep.children import OUTPUT, start_job, warm_up
 from runner.sweep.directory import SweepDir, continued
@@ -79,7 +78,7 @@ def _record_silent_end(job: RunSpec, code: int, stopping: bool) -> None:
     if spoke or (stopping and status == "not started"):
         return
     if not run.exists():
-        Recorder(run).created(job.new_record())
+        run.write(job.new_record())
     output = run.path / OUTPUT
     last = output.read_text(errors="replace").splitlines()[-5:] if code > 0 and output.exists() else []
     record_end(run, "failed", "\n".join([f"The job {describe_exit(code)}.", *last]))

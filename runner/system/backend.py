@@ -19,7 +19,7 @@ class Backend:
         self.is_cpu = kind == "cpu"
         # Streams come with pinned memory, and with copies that the host need not wait for.
         self.has_streams = not self.is_cpu and hasattr(self.module, "Stream")
-        self.has_fused_optimizers = kind in ("cpu", "xpu")
+        self.has_fused_optimizers = kind in ("cpu", "cuda", "xpu")
         self.has_float64 = kind != "mps"
 
     def count(self) -> int:

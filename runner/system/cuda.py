@@ -17,10 +17,6 @@ class Cuda(Backend):
 
     has_graphs = tunes_convolutions = likes_channels_last = True
 
-    def __init__(self) -> None:
-        super().__init__("cuda")
-        self.has_fused_optimizers = True
-
     def check(self, needed: int) -> None:
         """NVML counts GPUs that CUDA cannot use, as under a driver that is too old for this torch."""
         with _explained():

@@ -21,7 +21,7 @@ _SINGLE = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 
 @cache
 def backend(kind: str) -> Backend:
-    return Cuda() if kind == "cuda" else Backend(kind)
+    return Cuda(kind) if kind == "cuda" else Backend(kind)
 
 
 def accelerator() -> Backend | None:

@@ -10,13 +10,10 @@ _FIRST_SECONDS, _EVERY_SECONDS = 2, 10
 
 def counted(total: int, what: str) -> Iterator[int]:
     """`range(total)`. Once that takes long, the log gets a line now and then."""
-    began = time.monotonic()
-    due = began + _FIRST_SECONDS
+    began, ticker = time.monotonic(), Ticker()
     for index in range(total):
-        if (now := time.monotonic()) > due and index:
-            left = (now - began) / index * (total - index)
-            log.info(f"{what}: {index:,} of {total:,}, about {left:.0f} s left.")
-            due = now + _EVERY_SECONDS
+        if (now := time.monotonic()) > ticker.due and index:
+            ticker.say(f"{what}: {index:,} of {total:,}, about {(now - began) / index * (total - index):.0f} s left.")
         yield index
 
 

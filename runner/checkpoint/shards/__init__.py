@@ -1,1 +1,1 @@
-"""Checkpoints and weights that no process holds whole. Internal."""
+"""Checkpoints and weights that no process holds whole."""

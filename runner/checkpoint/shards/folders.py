@@ -5,7 +5,6 @@ replaced, linked, set aside and removed just as a whole one is, and a folder las
 """
 
 import json
-import os
 import re
 import shutil
 import zlib
@@ -16,9 +15,10 @@ from typing import Any, TypedDict
 
 import torch
 
-from runner.checkpoint.shards.lazy_tensor import LazyTensor, Piece
+from runner.checkpoint.shards.lazy_tensor import LazyTensor, StoredRows
 from runner.checkpoint.shards.single_files import METADATA, read_header
-from runner.checkpoint.shards.tree import Place, mapped
+from runner.checkpoint.shards.tree import KeyPath, mapped
+from runner.system.files import sync
 
 SHARDS = "shards"
 ELSEWHERE = "in the checkpoint's shards"  # stands in the `.pt` file for a tensor
@@ -29,7 +29,7 @@ class Index(TypedDict):
 
     folder: str
     files: dict[str, tuple[int, int]]  # size and CRC-32
-    tensors: dict[str, tuple[Place, tuple[int, ...], torch.dtype]]  # by their names in the files
+    tensors: dict[str, tuple[KeyPath, tuple[int, ...], torch.dtype]]  # by their names in the files
 
 
 def folder_of(path: Path, index: Index) -> Path:
@@ -70,7 +70,7 @@ def with_shards(path: Path, content: dict[str, Any], share: slice) -> dict[str, 
         for key, entry in header.items():
             first = offsets[key]["saved_offsets"][0]
             rows = range(first, first + entry["shape"][0])
-            pieces[key].append(Piece(folder / name, start + entry["data_offsets"][0], rows))
+            pieces[key].append(StoredRows(folder / name, start + entry["data_offsets"][0], rows))
     tensors = {}
     for key, (place, shape, dtype) in index["tensors"].items():
         if sum(len(piece.rows) for piece in pieces[key]) != shape[0]:
@@ -82,7 +82,7 @@ def with_shards(path: Path, content: dict[str, Any], share: slice) -> dict[str, 
 def storable(content: dict[str, Any]) -> dict[str, Any]:
     """What `read_checkpoint` gave, as its `.pt` file holds it."""
 
-    def change(_: Place, value: Any) -> Any:
+    def change(_: KeyPath, value: Any) -> Any:
         return value if not isinstance(value, LazyTensor) else ELSEWHERE if "shards" in content else value.read()
 
     return mapped({key: value for key, value in content.items() if key != "folder"}, change)
@@ -121,8 +121,4 @@ def _folder_named(path: Path, *version: int) -> str | None:
 def sync_folder(folder: Path) -> None:
     """Its files' names, and its own, must outlast a power cut that the `.pt` file does."""
     for path in (folder, folder.parent, folder.parent.parent):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync(path)

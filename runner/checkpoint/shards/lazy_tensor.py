@@ -32,7 +32,7 @@ def bytes_of(tensor: Tensor) -> memoryview:
     return tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy().data
 
 
-class Held:
+class OpenFile:
     """A file that stays open, so that it reads the same after another has taken its name."""
 
     def __init__(self, path: Path) -> None:
@@ -41,19 +41,19 @@ class Held:
 
 
 @dataclass(frozen=True)
-class Piece:
+class StoredRows:
     """Some rows of a tensor, which begin `position` bytes into a file."""
 
-    source: Path | Held
+    source: Path | OpenFile
     position: int
     rows: range
 
     def read_into(self, target: memoryview, skipped: int) -> None:
-        path = self.source.path if isinstance(self.source, Held) else self.source
+        path = self.source.path if isinstance(self.source, OpenFile) else self.source
         try:
-            held = self.source if isinstance(self.source, Held) else Held(path)
-            held.file.seek(self.position + skipped)
-            count = held.file.readinto(target)
+            opened = self.source if isinstance(self.source, OpenFile) else OpenFile(path)
+            opened.file.seek(self.position + skipped)
+            count = opened.file.readinto(target)
         except OSError as error:
             raise ConfigError(f"Cannot read {path}: {error.strerror}. If its run is training, try again.") from error
         if count != len(target):
@@ -74,10 +74,10 @@ class LazyTensor(Tensor):
     Results are plain tensors, and it keeps none of them unless it is changed in place.
     """
 
-    pieces: Sequence[Piece]
+    pieces: Sequence[StoredRows]
     changed: Tensor | None
 
-    def __new__(cls, shape: Sequence[int], dtype: torch.dtype, pieces: Sequence[Piece]) -> Self:
+    def __new__(cls, shape: Sequence[int], dtype: torch.dtype, pieces: Sequence[StoredRows]) -> Self:
         self = Tensor._make_wrapper_subclass(cls, tuple(shape), dtype=dtype, device=torch.device("cpu"))
         self.pieces, self.changed = pieces, None
         return self

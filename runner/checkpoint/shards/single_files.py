@@ -4,6 +4,8 @@ import json
 import math
 import os
 from collections.abc import Callable, Mapping
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,8 +13,8 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
-from runner.checkpoint.shards.lazy_tensor import Held, LazyTensor, Piece, is_dense
-from runner.checkpoint.shards.tree import Place, at, mapped
+from runner.checkpoint.shards.lazy_tensor import LazyTensor, OpenFile, StoredRows, is_dense
+from runner.checkpoint.shards.tree import KeyPath, mapped
 
 METADATA = "__metadata__"
 
@@ -41,35 +43,35 @@ def header_for(tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> tuple
     return len(text).to_bytes(8, "little") + text, order
 
 
-def unread_safetensors(held: Held, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def lazy_safetensors(opened: OpenFile, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """In place of the file's mapped `tensors`, whose pages would stay resident until the last of them is let go."""
-    header, start = read_header(held.file)
-    return {name: _unread(t, held, start + header[name]["data_offsets"][0]) for name, t in tensors.items()}
+    header, start = read_header(opened.file)
+    return {name: _lazy(t, opened, start + header[name]["data_offsets"][0]) for name, t in tensors.items()}
 
 
-def unread_pickle(held: Held, content: Any, wanted: Callable[[Place], bool]) -> Any:
+def lazy_pickle(opened: OpenFile, content: Any, wanted: Callable[[KeyPath], bool]) -> Any:
     """The same for the mapped `content` of a file that `torch.save` wrote."""
     try:
-        outline = torch.load(held.file, map_location="meta", weights_only=True)
+        outline = torch.load(opened.file, map_location="meta", weights_only=True)
     except RuntimeError:  # Quantized tensors have no meta form. Mapped ones are as right.
         return content
 
-    def change(place: Place, value: Any) -> Any:
+    def change(place: KeyPath, value: Any) -> Any:
         if not (is_dense(value) and place):
             return value
         if not wanted(place):
             return value.clone()  # Whoever keeps it should not keep the file mapped.
-        start = getattr(at(outline, place).untyped_storage(), "_checkpoint_offset", None)
-        return value if start is None else _unread(value, held, start + value.storage_offset() * value.itemsize)
+        start = getattr(reduce(getitem, place, outline).untyped_storage(), "_checkpoint_offset", None)
+        return value if start is None else _lazy(value, opened, start + value.storage_offset() * value.itemsize)
 
     return mapped(content, change)
 
 
-def is_still(held: Held, path: Path) -> bool:
-    return os.path.samestat(os.fstat(held.file.fileno()), path.stat())
+def is_same_file(opened: OpenFile, path: Path) -> bool:
+    return os.path.samestat(os.fstat(opened.file.fileno()), path.stat())
 
 
-def _unread(tensor: Tensor, held: Held, position: int) -> Tensor:
+def _lazy(tensor: Tensor, opened: OpenFile, position: int) -> Tensor:
     if not (tensor.ndim and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
         return tensor
-    return LazyTensor(tensor.shape, tensor.dtype, [Piece(held, position, range(len(tensor)))])
+    return LazyTensor(tensor.shape, tensor.dtype, [StoredRows(opened, position, range(len(tensor)))])

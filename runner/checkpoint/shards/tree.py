@@ -6,17 +6,17 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any
 
-Place = tuple[Any, ...]  # the keys that lead to a value
+KeyPath = tuple[Any, ...]  # the keys that lead to a value
 
 
-def grows_with_model(place: Place) -> bool:
+def grows_with_model(place: KeyPath) -> bool:
     """The weights, their average and the optimizers' state. Users' own parts get back ordinary tensors."""
     if place[0] == "state":
         return len(place) > 2 and re.fullmatch(r"ema|optimizer|updates\..+\.optimizer", place[1]) is not None
     return place[0] == "model"
 
 
-def mapped(value: Any, change: Callable[[Place, Any], Any], place: Place = ()) -> Any:
+def mapped(value: Any, change: Callable[[KeyPath, Any], Any], place: KeyPath = ()) -> Any:
     """`value` with each leaf of its dicts changed."""
     if not isinstance(value, Mapping):
         return change(place, value)
@@ -24,9 +24,3 @@ def mapped(value: Any, change: Callable[[Place, Any], Any], place: Place = ()) -
     for key, entry in value.items():
         new[key] = mapped(entry, change, (*place, key))
     return new
-
-
-def at(content: Any, place: Place) -> Any:
-    for key in place:
-        content = content[key]
-    return content

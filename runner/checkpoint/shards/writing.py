@@ -16,7 +16,7 @@ from torch.futures import Future
 
 from runner.checkpoint.shards.folders import ELSEWHERE, SHARDS, Index, checksum, require_files, sync_folder
 from runner.checkpoint.shards.lazy_tensor import is_dense
-from runner.checkpoint.shards.tree import Place, grows_with_model, mapped
+from runner.checkpoint.shards.tree import KeyPath, grows_with_model, mapped
 from runner.errors import RunError
 from runner.parallel.group import Group
 from runner.system.files import write_error
@@ -34,7 +34,7 @@ def write_shards(checkpoints: Path, content: dict[str, Any], group: Group) -> di
     tensors: dict[str, Tensor] = {}
     index: Index = {"folder": group.gather(f"{content['step']}-{secrets.token_hex(4)}")[0], "files": {}, "tensors": {}}
 
-    def take(place: Place, value: Any) -> Any:
+    def take(place: KeyPath, value: Any) -> Any:
         by_rows = own_rows(value) is not None if is_sharded(value) else is_dense(value)
         if not (by_rows and grows_with_model(place) and value.dtype in _TYPES and value.numel()):
             return value
@@ -48,13 +48,13 @@ def write_shards(checkpoints: Path, content: dict[str, Any], group: Group) -> di
     rest["model"] = snapshot(rest["model"], "model")
     rest["state"] = {name: snapshot(part, name) for name, part in rest["state"].items()}
     folder = checkpoints / SHARDS / index["folder"]
-    with _or_nothing(folder, group):
+    with _all_or_nothing(folder, group):
         own = _save(tensors, folder, group)
-    with _or_nothing(folder, group):
+    with _all_or_nothing(folder, group):
         files = {name: ((folder / name).stat().st_size, checksum(folder / name)) for name in own}
         sync_folder(folder)
     index["files"] = {name: facts for each in group.gather(files) for name, facts in each.items()}
-    with _or_nothing(folder, group):
+    with _all_or_nothing(folder, group):
         if group.leader:
             _require_shared(folder, index)
     return rest | {"shards": index}
@@ -74,7 +74,7 @@ def _save(tensors: dict[str, Tensor], folder: Path, group: Group) -> set[str]:
 
 
 @contextmanager
-def _or_nothing(folder: Path, group: Group) -> Iterator[None]:
+def _all_or_nothing(folder: Path, group: Group) -> Iterator[None]:
     """If one rank cannot write, all fail, and the disk gets its space back."""
     own = None
     try:

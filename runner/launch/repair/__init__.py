@@ -1,4 +1,4 @@
-"""Mending the files of a run that a crash has torn, before it is resumed. Internal."""
+"""Mending the files of a run that a crash has torn, before it is resumed."""
 
 import logging
 from contextlib import nullcontext

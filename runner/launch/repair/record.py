@@ -9,7 +9,6 @@ from runner.checkpoint.files import Damaged, read_checkpoint
 from runner.errors import ConfigError
 from runner.launch.repair.origin import first_record
 from runner.store.record import RunRecord
-from runner.store.recorder import Recorder
 from runner.store.run_dir import RunDir, check_format, keep_damaged, read_record, timestamp
 from runner.system.files import finite
 
@@ -48,7 +47,7 @@ def mend_record(run: RunDir) -> str:
     record |= {"metrics": finite(progress.get("metrics", {})), "stop_reason": progress.get("stop_reason")}
     record["best"] = {"value": monitor["best"], "step": monitor["best_step"]} if monitor.get("best_step") else None
     kept = keep_damaged(run.record_file)
-    Recorder(run).created(cast(RunRecord, record))
+    run.write(cast(RunRecord, record))
     again = f" These overrides are lost, so give them again: {' '.join(later)}" if later else ""
     return (
         f"{run.record_file} was torn, and is kept as {kept.name}. It is rebuilt from {source}, "

@@ -1,1 +1,1 @@
-"""An `IterableDataset` as one logical stream, cut into global batches. All of it is internal."""
+"""An `IterableDataset` as one logical stream, cut into global batches."""

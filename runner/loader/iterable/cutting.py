@@ -10,7 +10,7 @@ from torch.utils.data._utils import worker
 
 from runner.errors import ConfigError
 from runner.loader.items import NO_SAMPLE
-from runner.loader.iterable.stream import Mark, Place, Reading, Stream
+from runner.loader.iterable.stream import Place, SavedState, Stream, StreamPass
 from runner.loader.source import Source
 from runner.protocols import Batch
 from runner.system import seeding
@@ -21,12 +21,12 @@ _BYTES_PER_SAMPLE = 1024  # A larger state is taken more rarely.
 _CHUNK = 256  # samples that are replayed between two signs of life
 
 
-class Cut(NamedTuple):
+class StreamBatch(NamedTuple):
     batch: Batch
     place: Place  # after it
 
 
-class Note(NamedTuple):
+class LogLine(NamedTuple):
     level: int
     text: str
 
@@ -41,7 +41,7 @@ class Arrived(NamedTuple):
 
 
 # They come in the stream's order, so however far a worker reads ahead, those taken are of the step that is saved.
-Message = Cut | Mark | Note | Replayed | Arrived
+Message = StreamBatch | SavedState | LogLine | Replayed | Arrived
 
 
 @dataclass
@@ -55,10 +55,10 @@ class StreamSource(Source):
         super().__post_init__()
         self.begin(Place(self.order.seed))
 
-    def begin(self, place: Place, mark: Mark | None = None) -> None:
+    def begin(self, place: Place, mark: SavedState | None = None) -> None:
         self._goal, self._mark = place, mark
         self._messages: Iterator[Message] | None = None
-        self._newest: Mark | None = None
+        self._newest: SavedState | None = None
 
     def __getitem__(self, turn: int) -> Message:  # type: ignore[override]
         if self._messages is None:
@@ -79,7 +79,7 @@ class StreamSource(Source):
                     )
                 if reading.place.offset == end.offset and reading.place != end:
                     text = f"{stream.key} does not repeat itself, so its scores may be of other samples each time."
-                    yield Note(logging.WARNING, text)
+                    yield LogLine(logging.WARNING, text)
                 yield self._cut(samples, reading.place)
 
     def _training(self) -> Iterator[Message]:
@@ -89,7 +89,7 @@ class StreamSource(Source):
         while True:
             samples, place = self._take(reading, order.batch_size), reading.place
             if stream.length and (place.offset > stream.length or (reading.ended and place.offset < stream.length)):
-                yield Note(
+                yield LogLine(
                     logging.WARNING,
                     f"{stream.key} does not end after the {stream.length:,} samples that its __len__ states. It is "
                     f"read to its own end, and an epoch stays {order.steps_per_epoch} steps.",
@@ -97,7 +97,7 @@ class StreamSource(Source):
             if len(samples) == order.batch_size or (samples and not order.drop_last):
                 if place.offset == len(samples):
                     if began == place.checksum:
-                        yield Note(
+                        yield LogLine(
                             logging.INFO,
                             f"{stream.key}: this pass begins as the one before did. For a new order, shuffle by the "
                             "number that set_epoch(epoch) gets, or with the global generators.",
@@ -113,10 +113,10 @@ class StreamSource(Source):
             if reading.ended:
                 if stream.length is None and place.epoch == self._goal.epoch:
                     text = f"{stream.key} has ended after {place.offset:,} samples. A new pass begins at each end."
-                    yield Note(logging.INFO, text)
+                    yield LogLine(logging.INFO, text)
                 reading, self._newest = stream.open(Place(order.seed, place.epoch + 1)), None
 
-    def _seek(self) -> Generator[Message, None, Reading]:
+    def _seek(self) -> Generator[Message, None, StreamPass]:
         """A mark lies some way before its goal, and counts only if the samples in between are the run's."""
         stream, goal, mark = self.dataset, self._goal, self._mark
         if mark and not stream.why_replayed:
@@ -130,13 +130,13 @@ class StreamSource(Source):
                 yield mark
                 yield Arrived(goal, mark.place.offset)
                 return reading
-            yield Note(logging.INFO, f"{stream.key}: its saved state {fault}, so the pass is replayed.")
+            yield LogLine(logging.INFO, f"{stream.key}: its saved state {fault}, so the pass is replayed.")
         reading = stream.open(Place(goal.seed, goal.epoch))
         yield from self._replay(reading, goal.offset, marks=True)
         yield Arrived(reading.place, 0)
         return reading
 
-    def _replay(self, reading: Reading, offset: int, marks: bool) -> Iterator[Message]:
+    def _replay(self, reading: StreamPass, offset: int, marks: bool) -> Iterator[Message]:
         while (start := reading.place.offset) < offset and not reading.ended:
             for _ in range(min(offset - start, _CHUNK)):
                 self._take(reading, 1)
@@ -144,7 +144,7 @@ class StreamSource(Source):
                 yield from self._marks(reading)
             yield Replayed(reading.place.offset - start)
 
-    def _marks(self, reading: Reading) -> Iterator[Message]:
+    def _marks(self, reading: StreamPass) -> Iterator[Message]:
         """Take the stream's state now and then, and pass on the one before, which has samples to be verified by."""
         if self.order.rank or self.dataset.why_replayed or reading.ended:
             return
@@ -155,7 +155,7 @@ class StreamSource(Source):
             if before:
                 yield before
 
-    def _take(self, reading: Reading, size: int) -> list[Any]:
+    def _take(self, reading: StreamPass, size: int) -> list[Any]:
         samples = []
         for self.reading[0] in range(reading.place.offset, reading.place.offset + size):
             try:
@@ -165,11 +165,11 @@ class StreamSource(Source):
         self.reading[0] = NO_SAMPLE
         return samples
 
-    def _cut(self, samples: list[Any], place: Place) -> Cut:
+    def _cut(self, samples: list[Any], place: Place) -> StreamBatch:
         start, parts = place.offset - len(samples), []
         for span in self.order.spans(len(samples)):
             places, key = start + np.arange(span.start, span.stop), (place.seed, place.epoch)
             draws = self.augment.draws(*key, places) if self.augment else None
             reseed(derive(place.seed, seeding.Stream.ORDER, place.epoch, start + span.start))  # A collate may draw.
-            parts.append((self._put_together(samples[span.start : span.stop], draws), span.samples))
-        return Cut(Batch(parts, len(samples)), place)
+            parts.append((self._collated(samples[span.start : span.stop], draws), span.samples))
+        return StreamBatch(Batch(parts, len(samples)), place)

@@ -9,8 +9,8 @@ import torch
 
 from runner.config.checks import Count
 from runner.errors import ConfigError, RunError
-from runner.loader.iterable.cutting import Arrived, Cut, Message, Note, Replayed, StreamSource
-from runner.loader.iterable.stream import Mark, Place
+from runner.loader.iterable.cutting import Arrived, LogLine, Message, Replayed, StreamBatch, StreamSource
+from runner.loader.iterable.stream import Place, SavedState
 from runner.loader.multi_epoch import MultiEpoch
 from runner.protocols import Batch
 from runner.system.devices import CPU
@@ -40,7 +40,7 @@ class StreamLoader(MultiEpoch):
         self.group: Group | None = None  # the ranks that must read the same samples
         self.may_differ = False  # whether the user has accepted changed data
         self.place, self._samples = Place(source.order.seed), 0
-        self.mark: Mark | None = None
+        self.mark: SavedState | None = None
         self._turn = self._step = 0
         self._said: set[str] = set()
 
@@ -48,7 +48,7 @@ class StreamLoader(MultiEpoch):
         """The next batches: the steps only say how many."""
         scores = self.cutter.repeats
         for self._step in range(start, stop):
-            while not isinstance(cut := self._receive(), Cut):
+            while not isinstance(cut := self._receive(), StreamBatch):
                 pass
             self.place, self._samples = cut.place, cut.batch.samples
             if not scores and (self._step % _COMPARE_STEPS == 0 or self._step == stop - 1):
@@ -75,7 +75,7 @@ class StreamLoader(MultiEpoch):
             self._differs("it begins with other samples", "from its first sample")
             return
         self.close()
-        self.cutter.begin(goal, Mark(Place(*state["marked"]), state["state"]) if "state" in state else None)
+        self.cutter.begin(goal, SavedState(Place(*state["marked"]), state["state"]) if "state" in state else None)
         self.mark, progress = None, counted(goal.offset, f"Replaying {stream.key}")
         with random_state_kept(CPU):
             while not isinstance(message := self._receive(), Arrived):
@@ -101,9 +101,9 @@ class StreamLoader(MultiEpoch):
         self._turn += 1
         if isinstance(message, ConfigError):
             raise message
-        if isinstance(message, Mark):
+        if isinstance(message, SavedState):
             self.mark = message
-        elif isinstance(message, Note) and message.text not in self._said:
+        elif isinstance(message, LogLine) and message.text not in self._said:
             self._said.add(message.text)
             log.log(*message)
         return message

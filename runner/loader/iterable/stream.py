@@ -38,12 +38,12 @@ class Place(NamedTuple):
     checksum: int = 0  # of those
 
 
-class Mark(NamedTuple):
+class SavedState(NamedTuple):
     place: Place
     state: bytes  # the stream's own `state_dict` there
 
 
-class Reading:
+class StreamPass:
     """One pass, from `place` on. It seeds the global generators for each sample."""
 
     def __init__(self, dataset: Any, place: Place, state: bytes | None = None) -> None:
@@ -56,7 +56,7 @@ class Reading:
             dataset.load_state_dict(torch.load(io.BytesIO(state), weights_only=True))
         self._samples = iter(dataset)
 
-    def __iter__(self) -> "Reading":
+    def __iter__(self) -> "StreamPass":
         return self
 
     def __next__(self) -> Any:
@@ -77,11 +77,11 @@ class Reading:
             pass
         return self.place
 
-    def mark(self) -> Mark:
+    def mark(self) -> SavedState:
         """As bytes at once, because a `state_dict` may be the very dict that the stream goes on changing."""
         file = io.BytesIO()
         torch.save(tree_map_only(np.generic, np.generic.item, self.dataset.state_dict()), file)
-        return Mark(self.place, file.getvalue())
+        return SavedState(self.place, file.getvalue())
 
 
 class Stream(IterableDataset[Any]):
@@ -104,7 +104,7 @@ class Stream(IterableDataset[Any]):
         with random_state_kept(CPU):
             if self.not_copied and key == "data.train" and not self.use_preprocessing:
                 # Reading may use it up, so what is read before the first step is kept for training.
-                self._only = Reading(dataset, Place(seed))
+                self._only = StreamPass(dataset, Place(seed))
             self.head = self.look().skip(HEAD)
             self.repeats = None if self._only else self.look().skip(HEAD) == self.head  # None: not known
         if not self.head.offset or self.length == 0:
@@ -114,20 +114,20 @@ class Stream(IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         return self.look()
 
-    def open(self, place: Place, state: bytes | None = None) -> Reading:
+    def open(self, place: Place, state: bytes | None = None) -> StreamPass:
         """`place` is the start of a pass, or that of `state`."""
         if only := self._only:
             self._only = self.opening.reading = None  # Either would keep every sample from here on in memory.
             if not place.epoch:
-                return Reading(only, place)
-        return Reading(self.dataset if self.not_copied else fresh_copy(self.dataset), place, state)
+                return StreamPass(only, place)
+        return StreamPass(self.dataset if self.not_copied else fresh_copy(self.dataset), place, state)
 
-    def look(self, seed: int = 0) -> Reading:
+    def look(self, seed: int = 0) -> StreamPass:
         """The first pass, for a look before training."""
         if self._only is None:
             return self.open(Place(seed))
         self._only, samples = tee(self._only)
-        return Reading(samples, Place(seed))
+        return StreamPass(samples, Place(seed))
 
     def first(self, samples: int, seed: int = 0) -> list[Any]:
         with random_state_kept(CPU):
@@ -175,7 +175,7 @@ class Opening:
 
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
-        self.reading: Reading | None = None
+        self.reading: StreamPass | None = None
 
     def __len__(self) -> int:
         return self._size

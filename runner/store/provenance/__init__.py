@@ -1,1 +1,1 @@
-"""The code that a run was made from: finding it, keeping a copy, and running that copy. Internal."""
+"""The code that a run was made from: finding it, keeping a copy, and running that copy."""

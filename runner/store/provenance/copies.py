@@ -4,16 +4,16 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import TypedDict
 
-from runner.errors import ConfigError
-from runner.store.record import Git
-from runner.system.files import write_error
+from runner.errors import ConfigError, listed
+from runner.store.record import Code, Git, RunRecord
+from runner.system.files import link_or_copy, write_error
 
 MANIFEST = "code.json"
 
@@ -44,7 +44,7 @@ class Copy:
     def share(self, directory: Path) -> "Copy":
         """The same copy in another directory, whole, and taking no room where files can be linked."""
         temporary = _temporary(directory)
-        shutil.copytree(self.path, temporary, copy_function=_link)
+        shutil.copytree(self.path, temporary, copy_function=link_or_copy)
         return _publish(temporary)
 
     def _damaged(self, name: str) -> ConfigError:
@@ -105,9 +105,17 @@ def changed_files(files: Mapping[str, str], home: str) -> list[str]:
     ]
 
 
-def listed(names: Iterable[str], most: int = 12) -> str:
-    every = list(names)
-    return ", ".join(every[:most]) + (f" and {len(every) - most} more" if len(every) > most else "")
+def last_code(record: RunRecord) -> Code | None:
+    """None for a run from before code was recorded."""
+    return record["resumes"][-1].get("code") if record.get("resumes") else record.get("code")
+
+
+def code_notice(record: RunRecord, home: str, stored: bool, choice: str) -> str | None:
+    """`choice` is how the caller would ask for the stored code."""
+    if not ((code := last_code(record)) and (changed := changed_files(code["files"], home))):
+        return None
+    used = "The stored code is used." if stored else f"Today's code is used; {choice} uses the run's own copy."
+    return f"The code has changed since the run last trained: {listed(changed)}. {used}"
 
 
 def _temporary(directory: Path) -> Path:
@@ -118,10 +126,3 @@ def _temporary(directory: Path) -> Path:
 def _publish(temporary: Path) -> Copy:
     places = (temporary.with_name(f"code.{n}" if n > 1 else "code") for n in count(1))
     return Copy(temporary.rename(next(path for path in places if not os.path.lexists(path))))
-
-
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # Some file systems have no hard links.
-        shutil.copyfile(source, target)

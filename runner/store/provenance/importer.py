@@ -15,7 +15,7 @@ from runner.store.provenance.copies import Copy, path_of, read
 from runner.store.provenance.own import is_own
 
 
-class Loader(SourceFileLoader):
+class TextKeepingLoader(SourceFileLoader):
     """Keeps the text that it ran, since the file may change afterwards."""
 
     source: bytes | None = None
@@ -65,14 +65,14 @@ class Importer:
             for stem in stems:
                 for file in (os.path.join(stem, "__init__.py"), f"{stem}.py"):
                     if os.path.realpath(file) in self.stored:
-                        return spec_from_file_location(name, file, loader=Loader(name, file, self))
+                        return spec_from_file_location(name, file, loader=TextKeepingLoader(name, file, self))
                 if origin and origin.startswith((f"{stem}.", stem + os.sep)):
                     break
             if not found and (folders := [stem for stem in stems if os.path.realpath(stem) in self.folders]):
                 found = ModuleSpec(name, None, is_package=True)
                 found.submodule_search_locations = folders
         if found and origin and type(found.loader) is SourceFileLoader and _is_own_file(origin):
-            found.loader = Loader(name, origin, self)
+            found.loader = TextKeepingLoader(name, origin, self)
         return found
 
 
@@ -93,7 +93,7 @@ def own_modules() -> dict[str, str]:
 def text_run(module: str) -> bytes | None:
     """What an imported module was made from, if we imported it."""
     loader = getattr(sys.modules.get(module), "__loader__", None)
-    return loader.source if isinstance(loader, Loader) else None
+    return loader.source if isinstance(loader, TextKeepingLoader) else None
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import inspect
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -72,10 +73,8 @@ def _reached_from(thing: type | FunctionType) -> list[object]:
         return [*thing.__bases__, *vars(thing).values()]
     named = [thing.__globals__.get(name) for name in _names(thing.__code__)]
     for cell in thing.__closure__ or ():
-        try:
+        with suppress(ValueError):  # Its variable has no value yet.
             named.append(cell.cell_contents)
-        except ValueError:  # Its variable has no value yet.
-            continue
     named += [*(thing.__defaults__ or ()), vars(thing).get("__wrapped__")]
     # Not a script's lists and numbers, which change as its loop goes.
     return [value for value in named if callable(value) or isinstance(value, ModuleType)]

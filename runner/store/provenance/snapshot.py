@@ -9,7 +9,8 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from runner.store.provenance.copies import MANIFEST, Manifest, digest, listed, name_of, place_of, read
+from runner.errors import listed
+from runner.store.provenance.copies import MANIFEST, Manifest, digest, name_of, place_of, read
 from runner.store.provenance.own import files_under, is_own
 from runner.store.provenance.usage import Used
 from runner.store.record import Git

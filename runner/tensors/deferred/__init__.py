@@ -1,1 +1,1 @@
-"""Tensors that keep how their values were made in place of the values, for models that a rank cannot hold. Internal."""
+"""Tensors that keep how their values were made in place of the values, for models that a rank cannot hold."""

@@ -1,4 +1,4 @@
-"""Having a library read its safetensors files as deferred tensors. Internal."""
+"""Having a library read its safetensors files as deferred tensors."""
 
 import importlib
 import os
@@ -10,10 +10,9 @@ from typing import Self
 from safetensors import safe_open
 from torch import Tensor
 
+from runner.config.secrets import environment
 from runner.system.internals import dispatch_modes_off
 from runner.tensors.deferred.tensor import deferred, is_deferring
-
-_ONE_THREAD = "HF_DEACTIVATE_ASYNC_LOAD"  # Operations are recorded in one order.
 
 
 class DeferredFile:
@@ -48,14 +47,12 @@ def files_deferred(module: str) -> Iterator[None]:
     if names.get("safe_open") is not safe_open:
         yield
         return
-    names["safe_open"], threads = DeferredFile, os.environ.get(_ONE_THREAD)
-    os.environ[_ONE_THREAD] = "1"
+    names["safe_open"] = DeferredFile
     try:
-        yield
+        with environment({"HF_DEACTIVATE_ASYNC_LOAD": "1"}):  # Operations must be recorded in one order.
+            yield
     finally:
         names["safe_open"] = safe_open
-        del os.environ[_ONE_THREAD]
-        os.environ.update({} if threads is None else {_ONE_THREAD: threads})
 
 
 def _read(path: str, name: str) -> Tensor:

@@ -1,4 +1,4 @@
-"""The operations that made a tensor's values, and doing them again. Internal."""
+"""The operations that made a tensor's values, and doing them again."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,8 +10,6 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from runner.system.internals import dispatch_modes_off, tree_leaves, tree_map_only
-
-_numbers = count()
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class Version:
     """What a storage held between two writes."""
 
     size: int  # in bytes
-    step: "Step | None" = None  # None: nothing has been written
+    operation: "Operation | None" = None  # None: nothing has been written
 
 
 @dataclass(frozen=True)
@@ -54,16 +52,16 @@ class Draw:
 
 
 @dataclass(eq=False)
-class Step:
+class Operation:
     """One operation, with an `Operand` for each deferred tensor among its arguments and a copy of any other."""
 
     function: Callable[..., Any]
-    arguments: tuple[tuple[Any, ...], dict[str, Any]] = field(default_factory=lambda: ((), {}))
+    arguments: tuple[tuple[Any, ...], dict[str, Any]] = ((), {})
     draw: Draw | None = None
     written: dict[Version, Version] = field(default_factory=dict)  # in place: before -> after
     made: dict[int, Version] = field(default_factory=dict)  # by the place among the results
     default_dtype: torch.dtype = field(default_factory=torch.get_default_dtype)
-    number: int = field(default_factory=lambda: next(_numbers))
+    number: int = field(default_factory=count().__next__)
 
     def needs(self) -> list[Version]:
         return [leaf.version for leaf in tree_leaves(self.arguments) if isinstance(leaf, Operand)]
@@ -90,17 +88,17 @@ class Step:
 
 
 def replay(wanted: Version) -> UntypedStorage:
-    """Redo the steps that lead to `wanted` in their first order, holding each storage only until its last use."""
-    steps, waiting = set[Step](), [wanted]
+    """Redo the operations that lead to `wanted` in their first order, holding each storage only until its last use."""
+    operations, waiting = set[Operation](), [wanted]
     while waiting:
-        if (step := waiting.pop().step) and step not in steps:
-            steps.add(step)
-            waiting += step.needs()
-    ordered = sorted(steps, key=lambda step: step.number)
-    last_use = {version: step.number for step in ordered for version in step.needs()}
+        if (operation := waiting.pop().operation) and operation not in operations:
+            operations.add(operation)
+            waiting += operation.needs()
+    ordered = sorted(operations, key=lambda operation: operation.number)
+    last_use = {version: operation.number for operation in ordered for version in operation.needs()}
     storages: dict[Version, UntypedStorage] = {}
     with dispatch_modes_off(), torch.autocast("cpu", enabled=False):
-        for step in ordered:
-            step.redo(storages)
-            storages = {v: s for v, s in storages.items() if v is wanted or last_use.get(v, -1) > step.number}
-    return storages[wanted] if wanted.step else UntypedStorage(wanted.size)
+        for operation in ordered:
+            operation.redo(storages)
+            storages = {v: s for v, s in storages.items() if v is wanted or last_use.get(v, -1) > operation.number}
+    return storages[wanted] if wanted.operation else UntypedStorage(wanted.size)

@@ -1,4 +1,4 @@
-"""Giving a module's deferred tensors their values. Internal."""
+"""Giving a module's deferred tensors their values."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""A tensor that looks like any other on the host, and has values only while an operation needs them. Internal.
+"""A tensor that looks like any other on the host, and has values only while an operation needs them.
 
 The meta device would not do. It draws nothing, so the generator would not advance, and `trunc_normal_` looks at what
 it has drawn to decide whether to draw again. So each operation runs, is recorded, and its result is let go.
@@ -20,7 +20,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from runner.system.internals import dispatch_modes_off, tree_leaves, tree_map_only
-from runner.tensors.deferred.history import Draw, Layout, Operand, Step, Version, replay
+from runner.tensors.deferred.history import Draw, Layout, Operand, Operation, Version, replay
 
 aten = torch.ops.aten
 LARGE = 2**14  # elements; the record of a draw takes 5 kB, so smaller tensors stay as they are
@@ -109,9 +109,9 @@ def deferred(read: Callable[[], Tensor], shape: Sequence[int], dtype: torch.dtyp
             return read().clone()
         like = torch.empty(shape, dtype=dtype, device="meta")
     # A copy, as what is read may lie anywhere in a mapped file.
-    step = Step(lambda: read().clone(memory_format=torch.contiguous_format))
-    step.made[0] = Version(like.nbytes, step)
-    return Deferred(Memory(step.made[0]), Layout.of(like))
+    operation = Operation(lambda: read().clone(memory_format=torch.contiguous_format))
+    operation.made[0] = Version(like.nbytes, operation)
+    return Deferred(Memory(operation.made[0]), Layout.of(like))
 
 
 @contextmanager
@@ -234,15 +234,15 @@ def _record(function: OpOverload, args: Any, kwargs: Any, written: list[Any]) ->
     }
     if not (new or written):
         return result
-    step = Step(function, tree_map_only(Tensor, _operand, (args, kwargs)), draw)
+    operation = Operation(function, tree_map_only(Tensor, _operand, (args, kwargs)), draw)
     for memory in {tensor.memory for tensor in written}:
-        before, memory.version = memory.version, Version(memory.version.size, step)
-        step.written[before] = memory.version
+        before, memory.version = memory.version, Version(memory.version.size, operation)
+        operation.written[before] = memory.version
         if before in _recent:
             _recent[memory.version] = _recent.pop(before)
     replacements = {}
     for place, tensor in new.items():
-        version = step.made[place] = Version(tensor.untyped_storage().nbytes(), step)
+        version = operation.made[place] = Version(tensor.untyped_storage().nbytes(), operation)
         _remember(version, tensor.untyped_storage())
         replacements[id(tensor)] = Deferred(Memory(version), Layout.of(tensor))
     return tree_map_only(Tensor, lambda tensor: replacements.get(id(tensor), tensor), result)
