@@ -1,6 +1,6 @@
 """Keeping `best.pt` and `run.json` in agreement, also when a run goes back to an earlier checkpoint.
 
-A best that has been beaten stays as `best_<step>.pt` for as long as a numbered checkpoint has it for its best.
+An earlier best checkpoint is kept as `best_<step>.pt` for as long as a resume could return to it.
 """
 
 from itertools import pairwise
@@ -45,13 +45,13 @@ def reinstate(run: RunDir, source: Path | None, keep_abandoned: bool) -> None:
 
 
 def duplicate(source: Path, target: Path) -> None:
-    """Checkpoints are replaced and never changed, so a link serves where the file system has them."""
+    """Uses a hard link where possible. That is safe because a checkpoint file is never changed in place."""
     with atomic(target) as temporary:
         link_or_copy(source, temporary)
 
 
 def carry_shards(folder: Path, index: Index, run: RunDir) -> None:
-    """Give `run` the shards of another's checkpoint, so that it outlasts that run."""
+    """Copies the shards of another run's checkpoint into `run`, so that the other run can be deleted."""
     if not folder.exists():
         raise ConfigError(f"{folder} is gone, as its run has trained on. checkpoint.keep_every keeps checkpoints.")
     target = run.checkpoints / SHARDS / folder.name

@@ -1,4 +1,4 @@
-"""Weights that leave out what is as it was at the start, and say what that was."""
+"""`checkpoint.changes_only`: files that leave out unchanged tensors, and hold a checksum of each instead."""
 
 import copy
 from collections.abc import Collection, Mapping
@@ -13,7 +13,7 @@ from runner.errors import ConfigError
 from runner.optim.adapted import Adapted
 from runner.tensors.sharded import whole
 
-SEED = "base_seed"  # a fact: what the model is built with, also where a branch or `eval` has another seed
+SEED = "base_seed"  # in run.json's facts: the model's seed, kept even if a branch or `eval` has another
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,13 @@ class Changes(dict[str, Tensor]):
 
 
 class ChangeWatch:
-    """Goes by the values, since callbacks and layers also change what is frozen."""
+    """Finds the changed tensors by their values, because callbacks and layers can change frozen ones too."""
 
     def __init__(self, model: nn.Module, base: Base) -> None:
         self.model, self.base = model, base
 
     def look(self) -> None:
-        """Under FSDP every rank must call this. What has changed once is kept for good: its average has moved too."""
+        """Under FSDP every rank must call this. A tensor that has changed once is always saved, as is its average."""
         before = self.base.fingerprint
         now = fingerprints(self.model, before)
         self.base = replace(self.base, fingerprint={name: own for name, own in before.items() if now.get(name) == own})
@@ -79,7 +79,7 @@ def _is_dense(value: object) -> bool:
 
 
 def _fingerprint(tensor: Tensor) -> str:
-    """A checksum, for speed: it is taken at every save, and has only accidents to find."""
+    """A CRC is enough to find accidents, and is fast enough to take at every save."""
     values = whole(tensor.detach()).contiguous()
     content = values.as_strided((values.numel(),), (1,)).view(torch.uint8)
     return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)} {crc32(content):08x}"

@@ -1,4 +1,4 @@
-"""The memory that a save copies the state into. It is kept, since fresh pages take longer to get than to fill."""
+"""The CPU buffers that a save copies the state into. They are reused, since allocating is slower than copying."""
 
 import torch
 from torch import Tensor

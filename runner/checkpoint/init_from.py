@@ -54,7 +54,7 @@ def initialise(
 
 
 def _read_whole(model: nn.Module, path: Path, above: tuple[Path, ...] = ()) -> Weights:
-    """A file of changes gets the rest from its own `init_from` and from `model`, and its adapter is merged."""
+    """All weights for `path`. A file that holds only changes is completed from its base, and its adapter is merged."""
     found, in_pieces = read_weights(path), any(map(is_deferred, model.parameters()))
     if in_pieces:  # Each is read when the block that it belongs to is sharded.
         dense = {name: t for name, t in found.items() if torch.is_tensor(t) and t.layout == torch.strided}
@@ -164,14 +164,14 @@ def _unwrapped(name: str, own: Weights) -> str:
 
 
 def _shared_prefixes(names: Collection[str]) -> Iterator[str]:
-    """From the empty one to the longest."""
+    """The dotted prefixes that all names share, from the empty one to the longest."""
     levels = zip(*(name.split(".")[:-1] for name in names), strict=False)
     shared = [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, levels)]
     return ("".join(f"{part}." for part in shared[:length]) for length in range(len(shared) + 1))
 
 
 def _under_names(found: Weights, names: Names) -> Weights:
-    """The layers' versions follow their tensors, since a hook may convert by version."""
+    """Renames the tensors, and the layers' versions with them, since a loading hook may convert by version."""
     weights = OrderedDict((new, found[old]) for old, new in names.items())
     stored, versions = getattr(found, "_metadata", {}), dict[str, Any]()
     for old, new in names.items():
@@ -184,7 +184,7 @@ def _under_names(found: Weights, names: Names) -> Weights:
 
 
 def _load(model: nn.Module, own: Weights, weights: Weights, source: str) -> _Outcome:
-    """Only once the model's own hooks have run is it known which tensors fit. So ours comes after them."""
+    """Loads the tensors that fit. The model's own loading hooks may change them, so our check runs after those."""
     outcome = _Outcome()
 
     def sift(given: Weights, names: Collection[str]) -> None:

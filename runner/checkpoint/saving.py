@@ -27,7 +27,7 @@ from runner.tensors.sharded import is_sharded, local, placed_like
 
 
 class Checkpoints:
-    """Every rank calls the same methods; the leader writes, all but the other ranks' shards."""
+    """Every rank calls the same methods. The leader writes everything but the other ranks' shards."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Checkpoints:
         )
         # Such as an attention mask, which holds -inf by design.
         self._never_finite = set(self._non_finite()) - dict(model.named_parameters()).keys()
-        self.for_good: set[int] = set()  # the steps that `checkpoint.keep_every` has kept, whatever it is now
+        self.for_good: set[int] = set()  # steps that `checkpoint.keep_every` has kept, even if it has changed
         self.best_step: int | None = None  # of best.pt
         self.watch = ChangeWatch(model, base) if base else None  # None: the files are whole, and need no base
         self._copies = HostCopies()
@@ -113,7 +113,7 @@ class Checkpoints:
             before()
             with suppress(OSError):  # What a torn run.json is rebuilt from.
                 content["record"] = self.run.record_file.read_text(encoding="utf-8")
-            if best:  # First, because the numbered one says that it exists.
+            if best:  # Before the numbered checkpoint, which refers to it.
                 if beaten is not None and beaten != step and self.run.best.exists():
                     duplicate(self.run.best, self.run.checkpoints / f"best_{beaten}.pt")
                 write_checkpoint(self.run.best, content)

@@ -1,4 +1,4 @@
-"""What the log says as a process takes up a run."""
+"""The lines that the log shows when a run starts or resumes."""
 
 import logging
 from collections.abc import Sized
@@ -42,7 +42,7 @@ def announce_start(spec: RunSpec, before: RunRecord, now: RunRecord, experiment:
     if mode := spec.settings.debug.mode:
         log.info(f"debug={mode}: {_DEBUG[mode]}")
     sets = list(experiment.val_sets.values()) or [experiment.val]
-    sized = all(isinstance(dataset, Sized) for dataset in sets)  # A stream says it for itself.
+    sized = all(isinstance(dataset, Sized) for dataset in sets)  # A stream logs its own line.
     if trainer.validator and sized and trainer.validator.samples < (total := sum(map(len, sets))):
         log.info(
             f"trainer.val_batches: validation scores the first {trainer.validator.samples} "

@@ -1,4 +1,4 @@
-"""A new run from another run's checkpoint. Once its directory is made, it goes on like any stopped run."""
+"""Creates a new run from another run's checkpoint. From then on it is resumed like any stopped run."""
 
 import json
 import logging
@@ -36,11 +36,11 @@ class Fork:
         self.parent, self.record = parent, parent.read()
         self.checkpoint = _checkpoint(parent, step)
         self.step: int = self.checkpoint["step"]
-        # A branch has the run's config as it is now.
+        # A branch gets the run's present config, which includes overrides that were given after this step.
         self.later = [o for turn in self.record["resumes"] if turn["step"] > self.step for o in turn["overrides"]]
 
     def spec(self, overrides: list[str], directory: str) -> RunSpec:
-        """Checked, and not yet made."""
+        """The branch's spec, checked. Nothing is written yet."""
         unfinished: RunRecord = {**self.record, "status": "interrupted"}
         spec = resume_spec(str(self.parent.path), unfinished, overrides, branch=True)
         assert spec
@@ -106,14 +106,14 @@ class Fork:
                 write_text(run.path / name, text)
             if code := latest_copy(self.parent.path):
                 code.share(run.path)
-            run.write(record)  # Last, since this makes it a run.
+            run.write(record)  # Last, because a directory with a run.json counts as a run.
 
     def _inherited(self, overrides: list[str]) -> list[str]:
         return [later for later in self.later if override_key(later) not in map(override_key, overrides)]
 
 
 def new_directory(given: str | None, key: str, parent: RunDir) -> Path:
-    """Empty or absent, so that all in it is the branch's, to remove if that is refused."""
+    """The branch's directory. It must be empty or absent, so that it can be removed if the branch is refused."""
     path = Path(given or f"outputs/{datetime.now():%Y-%m-%d/%H-%M-%S}-{secrets.token_hex(3)}").expanduser().absolute()
     refuse_occupied(path, key)
     if path.resolve().is_relative_to(parent.path.resolve()):

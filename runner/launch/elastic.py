@@ -1,4 +1,4 @@
-"""A run on a range of nodes: round after round of ranks, each from the last checkpoint, on whichever nodes are there.
+"""Elastic training. Whenever a node joins or leaves, a new round of ranks starts from the last checkpoint.
 
 Torchrun's own loop counts a lost node as a failure, overlooks one that falls silent, gives ranks 30 s to save, and
 ends the run for all when one agent goes. So this agent has a loop of its own around torchrun's steps.
@@ -36,7 +36,7 @@ from runner.store.record import Status
 from runner.store.run_dir import RunDir, locked
 
 log = logging.getLogger(__name__)
-_MOST_LOSSES = 3  # of contact among the same nodes, with no other cause
+_MOST_LOSSES = 3  # times that the same nodes may lose contact for no known reason
 
 
 def launch_elastic(spec: RunSpec, nproc: int, supervised: bool) -> Outcome:
@@ -49,7 +49,7 @@ def launch_elastic(spec: RunSpec, nproc: int, supervised: bool) -> Outcome:
 
 
 class _Agent(LocalElasticAgent):
-    """Torchrun's agent for one round, a step at a time."""
+    """Torchrun's agent for one round. It has no public way to run its steps one by one, hence the private names."""
 
     def meet(self) -> None:
         self._rendezvous(self._worker_group)
@@ -85,7 +85,7 @@ class _Node:
     def __init__(self, spec: RunSpec, nproc: int, scratch: Path, stop: StopSignals, console: Log) -> None:
         self.spec, self.nproc, self.scratch, self.stop, self.console = spec, nproc, scratch, stop, console
         self.launcher = spec.settings.launcher
-        self.logs = DefaultLogsSpecs(log_dir=str(scratch))  # One for all rounds, as it holds the directory's note.
+        self.logs = DefaultLogsSpecs(log_dir=str(scratch))  # Shared by all rounds: it notes the run's directory.
         self.run: RunDir | None = None
         self.waiting = True
         self.losses: Counter[object] = Counter()
@@ -109,7 +109,7 @@ class _Node:
                 time.sleep(1)
 
     def stopped_while_waiting(self) -> bool:
-        """From the watching thread, which then ends the process."""
+        """Called by the watching thread after a stop signal. If this is true, that thread ends the process."""
         if self.waiting:
             self._interrupted()
         return self.waiting
@@ -128,7 +128,7 @@ class _Node:
             rendezvous.leave()
 
     def _round(self, rendezvous: ElasticRendezvous) -> Outcome | None:
-        """None if the run goes on, and this node with it."""
+        """Runs one round of ranks. Returns None if this node is to take part in another."""
         agent = _Agent(
             WorkerSpec("runner", self.nproc, rendezvous.handler, entrypoint=rank_main),
             self.logs,
@@ -183,7 +183,7 @@ class _Node:
         return result
 
     def _share_directory(self, rendezvous: ElasticRendezvous) -> None:
-        """A node that has had no ranks yet may be the only one left, and a new store knows nothing."""
+        """Tells the store where the run is, or learns it there. A node that has had no ranks may be the last one."""
         self.run = self.run or noted_run(self.scratch)
         known = rendezvous.read("directory")
         if self.run and not known:
@@ -213,7 +213,7 @@ class _Node:
         return outcome
 
     def _end(self, agent: _Agent, rendezvous: ElasticRendezvous, members: frozenset[str], outcome: Outcome) -> Outcome:
-        if outcome.code == 2 and not self.spec.resume:  # A later round was refused, perhaps for a new node's sake.
+        if outcome.code == 2 and not self.spec.resume:  # A later round was refused, perhaps on a new node.
             self._record("failed", outcome.message)
         with suppress(*STORE_ERRORS):
             agent.wait_for_peers()
@@ -241,7 +241,7 @@ class _Node:
         return Outcome(1, message=message)
 
     def _record(self, status: Status, error: str | None) -> bool:
-        """Unless the run has ended already, or goes on elsewhere."""
+        """Records how the run ended and returns True, unless it has ended already or goes on elsewhere."""
         if self.run and self.run.exists():
             with suppress(ConfigError), locked(self.run.path):
                 if self.run.read()["status"] == "running":

@@ -28,7 +28,7 @@ class ElasticRendezvous:
         host, _, port = str(launcher.rdzv_endpoint).rpartition(":")
         wait = timedelta(minutes=launcher.timeout_minutes)
         self._store, self.is_host = _reach(host.strip("[]"), int(port), wait.total_seconds())
-        self.board = PrefixStore(f"runner.{launcher.rdzv_id}", self._store)  # what outlasts a round
+        self.board = PrefixStore(f"runner.{launcher.rdzv_id}", self._store)  # for values that outlast a round
         self.handler = dynamic_rendezvous.DynamicRendezvousHandler.from_backend(
             str(launcher.rdzv_id),
             self._store,
@@ -63,7 +63,7 @@ class ElasticRendezvous:
 
 
 def _reach(host: str, port: int, seconds: float) -> tuple[TCPStore, bool]:
-    """The store and whether this process serves it, as the first one on that machine does."""
+    """Connects to the store. The first process on `host` serves it, and the second result says whether this is it."""
     deadline, told = time.monotonic() + seconds, False
     while True:
         with suppress(OSError):

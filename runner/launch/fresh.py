@@ -31,7 +31,7 @@ _MAIN = "from runner.launch.fresh import serve; serve()"
 
 
 class Pickled(Mapping[str, object]):
-    """Objects that each rank loads for itself, so that the process which forks them does no work in torch."""
+    """Objects that each rank unpickles on first use, so that the process which forks the ranks does no torch work."""
 
     def __init__(self, objects: Mapping[str, object], path: Path) -> None:
         self.names, self.path = list(objects), path
@@ -99,7 +99,7 @@ def launch_afresh(spec: RunSpec) -> Outcome:
 
 
 def serve() -> None:
-    """The other side of `launch_afresh`."""
+    """The main function of the interpreter that `launch_afresh` starts."""
     from runner.launch.start import launch
 
     folder = Path(sys.argv[1])

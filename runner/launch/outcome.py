@@ -7,14 +7,14 @@ from runner.errors import ConfigError, RunError
 from runner.store.record import Status
 from runner.store.run_dir import RunDir
 
-EXIT_REPORTED = 97  # of a rank that has told its own story
-EXIT_BYSTANDER = 98  # of a rank of an elastic run that has lost another, and has nothing to tell
+EXIT_REPORTED = 97  # the exit code of a rank that has reported its own failure
+EXIT_BYSTANDER = 98  # that of a rank of an elastic run which failed only because it lost another rank
 
 
 @dataclass(frozen=True)
 class Outcome:
     code: int  # the exit code
-    crashed: bool = False  # on this rank alone, perhaps, so the others may be waiting for it
+    crashed: bool = False  # perhaps on this rank alone, so the others may still be waiting for it
     message: str = ""  # of a refusal or a failure
     directory: str | None = None  # that the ranks agreed on
     cause: BaseException | None = None  # of a failure in this process
@@ -32,6 +32,6 @@ def first_to_fail(run: RunDir) -> bool:
 
 
 def record_end(run: RunDir, status: Status, error: str | None) -> None:
-    """The message has been shown, so a disk that is too full to record it must not hide it."""
+    """Records the end in run.json if it can. An error from a full disk must not hide the original one."""
     with suppress(RunError, ConfigError):
         run.end(status, error)

@@ -1,4 +1,4 @@
-"""What a user's own `torchrun --nnodes 1:4` needs, checked before a node comes or goes."""
+"""Checks the settings of a user's own elastic `torchrun --nnodes 1:4` at the start, before a node joins or leaves."""
 
 import os
 import re
@@ -24,7 +24,7 @@ def check_outside_range(settings: Settings, per_node: int) -> None:
 
 
 def _most_nodes() -> int | None:
-    """The top of the agent's range. It tells its ranks nothing of that, but Linux shows its command line."""
+    """The upper end of torchrun's `--nnodes`. Ranks are not told it, but Linux shows the parent's command line."""
     words = f"--nnodes={os.environ.get('PET_NNODES', '')}"
     with suppress(OSError):
         words += " " + Path(f"/proc/{os.getppid()}/cmdline").read_text(errors="replace").replace("\0", " ")

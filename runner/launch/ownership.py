@@ -1,4 +1,4 @@
-"""The leader's hold on the run directory: claiming it, recording the start, and giving it up."""
+"""Rank 0 owns the run directory: it locks it, and records there how the run starts."""
 
 import logging
 import os
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 
 def await_release(run: RunDir, minutes: float) -> None:
-    """Rank 0 of the round before may be on a node that was given up, and hold the lock until it or its lease ends."""
+    """Waits for the directory's lock, which the previous rank 0 may still hold from a node that was lost."""
     if is_locked(run.path):
         log.warning(f"Waiting for a process on {lock_host(run.path)} to let go of {run.path}.")
         await_unlocked(run.path, 0.9 * 60 * minutes)  # The other ranks time out after the full time.
@@ -90,7 +90,7 @@ def record_start(run: RunDir, spec: RunSpec, devices: list[str], **facts: Unpack
 
 
 def _keep_code(run: RunDir, spec: RunSpec) -> Code:
-    """Give the run a copy of the code that this process runs, unless its latest is one."""
+    """Stores a copy of the code that this process runs, unless the run's latest copy is the same."""
     importer = active_importer()
     used = used_files(importer, [*named_in(spec.config), *spec.given_code.modules])
     files = {name_of(path, spec.home): digest(used[path].source) for path in sorted(used)}

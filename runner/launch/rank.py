@@ -1,4 +1,4 @@
-"""The life of one rank, whatever started it: from a spec to an outcome that has been reported."""
+"""Runs one rank, however it was started, and reports how it ended."""
 
 import logging
 import os
@@ -62,7 +62,7 @@ def run_rank(
                 note_directory(directory)
                 session = Session(spec, run, group, console, elastic=elastic)
                 with spec.surroundings(), _watchdog(session, None if guest else exit_code):
-                    outcome = replace(_attend(session, stop), directory=directory)
+                    outcome = replace(_train_and_report(session, stop), directory=directory)
                 if group.leader:
                     run.mark_out_of_time(outcome.code == EXIT_OUT_OF_TIME)
         except (ConfigError, RunError) as error:
@@ -83,7 +83,7 @@ def run_rank(
 
 
 def _watchdog(session: Session, exit_code: int | None) -> Watchdog:
-    """Without an `exit_code` the process is not ours to end."""
+    """`exit_code` is None in a user's script or notebook, which runner never ends."""
 
     def moved() -> None:
         if session.group.leader:
@@ -103,7 +103,7 @@ def _watchdog(session: Session, exit_code: int | None) -> Watchdog:
     return Watchdog(session.spec.settings.launcher.timeout_minutes, session.group.size, moved, stuck, quiet)
 
 
-def _attend(session: Session, stop: StopSignals) -> Outcome:
+def _train_and_report(session: Session, stop: StopSignals) -> Outcome:
     """Train, and record how it ended. A refusal before the first step is raised, and on every rank."""
     run, leader = session.run, session.group.leader
     try:
@@ -144,7 +144,7 @@ def _report(session: Session, error: BaseException) -> str:
         text = f"rank {group.rank}: {text}"
         lost = _lost_peer(error)
         if lost or isinstance(error, FailedElsewhere):
-            # Probably a bystander. Let the cause speak first, and be the first exit that torchrun sees.
+            # Another rank is probably the cause. Give it time to report and to exit first.
             time.sleep(2)
         if lost:
             text = f"rank {group.rank} lost contact with another rank, which may have been killed: {error}"
@@ -173,6 +173,6 @@ def _memory_hint(trainer: TrainerSettings) -> str:
 
 
 def _show(session: Session, text: str) -> None:
-    """On the console and in train.log. Python's caller gets it as an exception, and so not on the console too."""
+    """Logs an error. A caller in Python gets it as an exception, so then it goes to train.log only."""
     session.console.quiet = session.spec.from_python
     log.error(text)

@@ -23,7 +23,7 @@ from runner.parallel.hardware import check_ranks, device_type, open_device
 from runner.system.devices import backend
 from runner.system.processes import under_torchrun
 
-# In the directory of a torchrun agent, which outlasts the restarts of its ranks.
+# A file that names the run's directory. It lies in the folder of torchrun's agent, so it outlasts a restart.
 DIRECTORY_NOTE = "runner_directory"
 # Otherwise torch's agent publishes rank 0's address in its first round only, and a later node waits for it in vain.
 UNSHARED_STORE = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"
@@ -60,7 +60,7 @@ def joined(settings: Settings) -> Iterator[Group]:
     except ConfigError as error:
         if size == 1:
             raise
-        raise RunError(str(error)) from error  # Of this rank alone, and only a failure ends the others.
+        raise RunError(str(error)) from error  # A refusal on one rank would leave the others waiting.
     if size == 1:
         yield Group(device=device)
         return
@@ -100,7 +100,7 @@ def _connect(settings: Settings, kind: str, size: int, local_size: int) -> None:
 
 
 def leave() -> None:
-    """Only for a run that all ranks end together: after a failure, this could wait for ever."""
+    """Destroys the process group. Call it only if all ranks end together: after a failure it could wait for ever."""
     if _process.owns_group and dist.is_initialized():
         dist.destroy_process_group()
         # Gloo's threads outlive that, and need the GIL to let go of their last tensors. One that asks for it once

@@ -55,7 +55,7 @@ class Session:
     run: RunDir
     group: Group
     console: Log
-    started: bool = False  # From then on, bad input fails the run rather than refusing it.
+    started: bool = False  # Once true, bad input makes the run fail instead of being refused.
     saved_step: int | None = None  # of the checkpoint that a failure in users' code has left
     elastic: bool = False  # A signal then ends only this round of ranks.
 
@@ -150,7 +150,7 @@ class Session:
             write_weights(self.run.weights, weights, folds, watch.base if watch else None, self.group.leader)
 
     def _forget_replaced(self, state: dict[str, Any]) -> None:
-        """A callback of another class under an old name has no use for the old one's state."""
+        """Drops the saved state of each callback whose name now stands for another class."""
         for name, old in self.record["config"]["callbacks"].items():
             new = self.spec.config["callbacks"].get(name)
             if old and new and old.get("_target_") != new.get("_target_"):
@@ -183,7 +183,7 @@ class Session:
         experiment, run, monitor = assembly.experiment, self.run, trainer.monitor
         clock, step = experiment.clock, trainer.run.step
         set_aside(self.damaged)
-        # Without a change or a damage, the run comes by the same best again.
+        # An unchanged run reaches the same best again, so only a changed one needs to keep the abandoned file.
         reinstate(
             run, self.best_file, keep_abandoned=bool(self.damaged or self.spec.resume_overrides or self.data.changed)
         )

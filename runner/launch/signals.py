@@ -46,7 +46,7 @@ class StopSignals:
 
     def _takes(self, number: int) -> bool:
         if number == signal.SIGHUP:
-            return signal.getsignal(number) is not signal.SIG_IGN  # as it is under nohup
+            return signal.getsignal(number) is not signal.SIG_IGN  # nohup has it ignored.
         if number == signal.SIGUSR2 and self.guest:
             return signal.getsignal(number) is signal.SIG_DFL  # A script under submitit requeues by its handler.
         return True

@@ -115,7 +115,7 @@ def rank_main(spec: RunSpec, launcher: int, elastic: bool = False) -> Outcome:
     die_with_parent(launcher)
     outcome = run_rank(spec, supervised=True, exit_code=EXIT_REPORTED, elastic=elastic)
     if outcome.crashed:  # Only this makes the agent restart the group; a refusal or a stop must not.
-        if spec.from_python and outcome.directory is None:  # There is no run.json to tell it.
+        if spec.from_python and outcome.directory is None:  # There is no run.json to record it in.
             print(outcome.message, file=sys.stderr)
         sys.stdout.flush()
         os._exit(EXIT_BYSTANDER if outcome.code == EXIT_BYSTANDER else EXIT_REPORTED)
@@ -137,7 +137,7 @@ def _rendezvous(spec: RunSpec) -> Iterator[dict[str, Any]]:
         }
         return
     # Left to itself the store listens on every interface. This one has a loopback socket, on a port that
-    # is never let go for another run to take, and the agent's store becomes its tenant.
+    # is never released for another run to take. The agent's store shares that socket (`multi_tenant`).
     listener = socket.create_server(("127.0.0.1", 0))
     port = listener.getsockname()[1]
     store = TCPStore(

@@ -1,4 +1,4 @@
-"""A shuffle that reads mostly in order, and keeps nothing for each sample."""
+"""A shuffle that reads mostly in order, and whose memory does not grow with the number of samples."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -13,7 +13,7 @@ from runner.loader.source import Source
 
 @dataclass(frozen=True)
 class ByteForm:
-    """A data set whose items may begin with uint8 of shape (H, W, C), in place of what `finish` makes of that."""
+    """A view of a data set whose images may still be uint8 of shape (H, W, C). `finish` turns those into floats."""
 
     read: Callable[[int], tuple[Any, ...]]
     finish: Callable[[Tensor], Tensor]  # of a batch, on any device; it treats all pixels alike
@@ -23,7 +23,7 @@ class ByteForm:
 
 
 def byte_form(dataset: object) -> ByteForm | None:
-    """Asked of the class: a wrapper's `__getattr__` would give the form of what it wraps."""
+    """Looks at the class, because a wrapper's `__getattr__` would return the form of the data set inside it."""
     method = getattr(type(dataset), "_byte_form", None)
     return method(dataset) if method else None
 
@@ -55,7 +55,7 @@ class ByteSource(Source):
 
 
 def in_bytes(source: Source) -> Source:
-    """A collate function of the user's gets the data set's own items."""
+    """A source that reads bytes, where possible. A user's collate function must get the data set's usual items."""
     if type(source) is not Source or source.collate or not (form := byte_form(source.dataset)):
         return source
     return ByteSource(form, source.order, None, source.augment, source.repeats)

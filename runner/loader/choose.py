@@ -1,4 +1,4 @@
-"""`loader=default`."""
+"""`loader=default`: holds small tensor data sets on the device, and reads any other by batch."""
 
 import torch
 

@@ -16,7 +16,7 @@ from runner.system.seeding import random_state_kept
 
 
 def uses_a_device(source: Source) -> bool:
-    """Judged by one batch of two samples, since a collate function may mix them."""
+    """Tries one batch. It has two samples, because a collate function may mix samples."""
     if accelerator() is None:
         return False
     watch, dataset = _Watch(), source.dataset

@@ -18,15 +18,15 @@ from runner.system.seeding import own_generators, reseed, seed_numpy
 
 log = logging.getLogger(__name__)
 NO_SAMPLE, WHOLE_BATCH = -1, -2  # what is being read, in place of a sample's index
-_FEWEST = 4  # samples in a batch for which watching pays
+_FEWEST = 4  # In a batch of fewer samples, it is faster to seed every generator.
 
 
-class _Global(NamedTuple):
+class _Generator(NamedTuple):
     seed: Callable[[int], object]
     draw: Callable[[], float]
 
     def has_moved(self, key: int) -> bool:
-        """Since it was seeded with `key`. This uses up its state. Comparing states would take longer."""
+        """Whether it was drawn from since it was seeded with `key`. This draws too, which is the fastest test."""
         found = self.draw()
         self.seed(key)
         return found != self.draw()
@@ -34,9 +34,9 @@ class _Global(NamedTuple):
 
 _TORCH = "torch"
 _GLOBALS = {
-    _TORCH: _Global(torch.default_generator.manual_seed, lambda: float(torch.rand((), dtype=torch.float64))),
-    "numpy": _Global(seed_numpy, np.random.random),
-    "random": _Global(random.seed, random.random),
+    _TORCH: _Generator(torch.default_generator.manual_seed, lambda: float(torch.rand((), dtype=torch.float64))),
+    "numpy": _Generator(seed_numpy, np.random.random),
+    "random": _Generator(random.seed, random.random),
 }
 
 
@@ -49,15 +49,17 @@ class ItemReader:
     def __call__(self, dataset: Any, indices: list[int], keys: list[int], reading: MutableSequence[int]) -> list[Any]:
         """The generators are left as the last item leaves them, since a collate function may draw."""
         if self.drawn is None or len(indices) < _FEWEST:
-            items = self._observed(dataset, indices, keys, reading)
+            items = self._read_fully_seeded(dataset, indices, keys, reading)
         elif self.at_once is None:
-            items = self._compared(dataset, indices, keys, reading)
+            items = self._read_both_ways(dataset, indices, keys, reading)
         else:
-            items = self._watched(dataset, indices, keys, reading)
+            items = self._read_fast(dataset, indices, keys, reading)
         reading[0] = NO_SAMPLE
         return items
 
-    def _observed(self, dataset: Any, indices: list[int], keys: list[int], reading: MutableSequence[int]) -> list[Any]:
+    def _read_fully_seeded(
+        self, dataset: Any, indices: list[int], keys: list[int], reading: MutableSequence[int]
+    ) -> list[Any]:
         items: list[Any] = []
         drawn, learns = set(), len(indices) >= _FEWEST
         for index, key in zip(indices, keys, strict=True):
@@ -71,20 +73,22 @@ class ItemReader:
             self.at_once = None if not drawn and _reads_batches(dataset) and not own_generators(dataset) else False
         return items
 
-    def _compared(self, dataset: Any, indices: list[int], keys: list[int], reading: MutableSequence[int]) -> list[Any]:
+    def _read_both_ways(
+        self, dataset: Any, indices: list[int], keys: list[int], reading: MutableSequence[int]
+    ) -> list[Any]:
         """A `__getitems__` may collate, or belong to a base class whose `__getitem__` was replaced."""
         reading[0] = WHOLE_BATCH
         try:
             together = dataset.__getitems__(list(indices))
         except Exception:  # If the data is at fault, reading it item by item says so.
             together = None
-        items = self._observed(dataset, indices, keys, reading)
+        items = self._read_fully_seeded(dataset, indices, keys, reading)
         self.at_once = not self.drawn and _same(together, items)
         if not self.at_once and together is not None and _same(items, items):  # or they cannot be compared
             _say_unused(type(dataset).__name__)
         return items
 
-    def _watched(self, dataset: Any, indices: list[int], keys: list[int], reading: MutableSequence[int]) -> list[Any]:
+    def _read_fast(self, dataset: Any, indices: list[int], keys: list[int], reading: MutableSequence[int]) -> list[Any]:
         assert self.drawn is not None
         # Item by item, torch's is always seeded: that is cheap, and `torch.initial_seed()` reads it without a draw.
         needs_all = bool(self.drawn - {_TORCH})
@@ -106,7 +110,7 @@ class ItemReader:
                 append(dataset[index])
         if moved := {name for name, generator in watched.items() if generator.draw() != self._first_draws[name]}:
             self.drawn, self.at_once = self.drawn | moved, False
-            return self._watched(dataset, indices, keys, reading)
+            return self._read_fast(dataset, indices, keys, reading)
         for generator in watched.values():
             generator.seed(keys[-1])
         return items
@@ -118,7 +122,7 @@ def _say_unused(name: str) -> None:
 
 
 def _reads_batches(dataset: object) -> bool:
-    """Asked of the class: a wrapper's `__getattr__` would give the method of what it wraps."""
+    """Looks at the class, because a wrapper's `__getattr__` would return the method of the data set inside it."""
     method = getattr(type(dataset), "__getitems__", None)
     if isinstance(dataset, Subset) and method is Subset.__getitems__:
         return _reads_batches(dataset.dataset)

@@ -11,10 +11,10 @@ from runner.loader.order import Order
 from runner.protocols import MixedSource
 from runner.system.seeding import Stream, derive
 
-# From a first step and a last one's successor, an array with a row for each step and a column for each source.
+# Given `start` and `stop`, an array with a row for each of those steps and a column for each source.
 Weights = Callable[[int, int], np.ndarray]
 _CHUNK = 1024  # steps
-_ONE = 2**32  # Shares are whole multiples of its inverse, so that sums are exact on any machine.
+_ONE = 2**32  # Shares are fixed-point numbers with this scale, so that sums are exact on any machine.
 _BLOCKS_SHUFFLED = 256
 
 

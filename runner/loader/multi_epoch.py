@@ -140,7 +140,7 @@ class MultiEpoch:
                 pin_memory=self._copies is not None,
                 multiprocessing_context=START_METHOD,
                 worker_init_fn=partial(_start_worker, os.getpid(), self.reading),
-                generator=torch.Generator(),  # or it would draw from the model's stream
+                generator=torch.Generator(),  # Otherwise it would draw from the global generator.
             )
             try:
                 self._workers = iter(loader)
@@ -169,7 +169,7 @@ class MultiEpoch:
 
         map_tensors(note_use, moved, hidden.append)
         if hidden:
-            self._copies.wait_stream(compute)  # Their tensors cannot be seen, so their memory is guarded this way.
+            self._copies.wait_stream(compute)  # This guards the memory of tensors that map_tensors cannot find.
         return moved
 
 
@@ -190,7 +190,7 @@ class _Reader:
 
 
 def _plans(source: Source, first: int) -> Iterator[tuple[int, StepSamples | None]]:
-    """Only this process works out an epoch's order, which takes 8 bytes for each sample."""
+    """Chooses each step's samples here, so that the workers need not each hold the epoch's order in memory."""
     for step in count(first):
         plan = None
         if type(source) is Source:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import TensorDataset
 
-_SMALL = 2**22  # Up to this many features in all are expanded at once, which is faster to read.
+_SMALL = 2**22  # A table of up to this many values is expanded at once, which is faster to read.
 
 
 class OneHot(NamedTuple):

@@ -9,13 +9,13 @@ from runner.protocols import Batch, Loader
 
 
 class Resizable:
-    """It makes its loader again and reads the step again, since collating and padding depend on the cut."""
+    """After a change it makes a new loader and reads the step again, because padding depends on a pass's samples."""
 
     def __init__(self, make: Callable[[int], Loader], share: int, limit: int | None = None) -> None:
         """`make` gets the number of passes. `share` is one rank's samples in a step, and `limit` those in a pass."""
         self.make, self.share, self.limit = make, share, min(limit or share, share)
         self.loader = make(self.passes)
-        self._batches: Iterator[Batch] | None = None  # None once the loader is another
+        self._batches: Iterator[Batch] | None = None  # None once the loader has been replaced
         self._step = self._stop = 0
         self._place: dict[str, Any] | None = None  # of a stream, before the latest batch
 
@@ -53,7 +53,7 @@ class Resizable:
     def close(self) -> None:
         self.loader.close()
 
-    # A stream's own members
+    # These apply only if the data is a stream.
 
     def samples(self, step: int) -> list[int]:
         return self._stream.samples(step)

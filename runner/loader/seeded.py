@@ -36,7 +36,7 @@ class Seeded:
         return self._draw(*self._copy(), epoch)
 
     def check(self) -> None:
-        """Refuse a sampler whose order is no function of the seed and the epoch."""
+        """Refuses a sampler whose order depends on anything but the seed and the epoch."""
         sampler, parts = self._copy()
         before = _counters(parts)
         first = self._draw(sampler, parts, 0)
@@ -54,7 +54,7 @@ class Seeded:
             )
 
     def _copy(self) -> tuple[Any, list[Any]]:
-        """A copy, and all that is in it."""
+        """A copy of the sampler, and a list of all objects that were copied with it."""
         shared = {id(x): x for data in self.data for x in (data, *getattr(data, "__dict__", {}).values())}
         shared.pop(id(self.sampler), None)
         memo = dict(shared)

@@ -20,7 +20,7 @@ def share_workers(loaders: Sequence[Loader]) -> None:
 
 
 def end_own_workers(loader: Loader) -> None:
-    """A stream cannot share workers, so it has its own only while it is read."""
+    """Ends the workers of a loader that cannot share them, such as a stream's, once it has been read."""
     if isinstance(current := _current(loader), MultiEpoch) and not current.shared:
         current.close()
 

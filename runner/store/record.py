@@ -49,7 +49,7 @@ class Resume(Machine):
 
 
 class Parent(TypedDict):
-    """Of a branch."""
+    """The run that a branch was made from."""
 
     directory: str
     step: int
@@ -57,7 +57,7 @@ class Parent(TypedDict):
 
 
 class Shared(TypedDict):
-    """Of a job whose first steps were trained by another of its sweep."""
+    """The job of the same sweep that trained this job's first steps."""
 
     job: str  # that one's directory, relative to this one's
     step: int

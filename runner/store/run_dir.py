@@ -147,7 +147,7 @@ def lock_host(directory: Path) -> str | None:
 
 def show_life(directory: Path) -> None:
     with suppress(OSError):
-        os.utime(directory / ".lock")  # It opens nothing, so the lock stays.
+        os.utime(directory / ".lock")  # Closing a descriptor of the file would release the lock. This opens none.
 
 
 def await_unlocked(directory: Path, seconds: float) -> bool:
@@ -176,7 +176,7 @@ class RunDir:
         self.checkpoints = self.path / "checkpoints"
         self.best = self.checkpoints / "best.pt"
         self.weights = self.path / "model.safetensors"
-        self.shared_record = self.path / ".shared.json"  # the run.json of a job as it parted from another
+        self.shared_record = self.path / ".shared.json"  # a job's run.json when it branched off a shared job
         self.length_mark = self.path / ".read_length"  # users' code has asked how long the run is
         self.failure_mark = self.path / ".failed"
         self.out_of_time_mark = self.path / ".out_of_time"
@@ -200,7 +200,7 @@ class RunDir:
             return "unreadable"
 
     def mark_out_of_time(self, is_so: bool) -> None:
-        """A sweep tells by this why a job was interrupted, also one that ran on another host."""
+        """Notes that `trainer.max_minutes` stopped the run, for a sweep that cannot see the job's exit code."""
         with suppress(OSError):
             if is_so:
                 self.out_of_time_mark.touch()

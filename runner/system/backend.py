@@ -1,4 +1,4 @@
-"""What runner asks of a kind of device beyond its tensors. Where a back end lacks a thing, it gets the plain path."""
+"""What runner asks of a kind of device beyond its tensors. A back end that lacks a feature goes without it."""
 
 from collections.abc import Callable
 from contextlib import suppress

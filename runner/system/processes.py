@@ -35,7 +35,7 @@ def own_cores() -> int:
 
 
 def share_cores(jobs: int) -> None:
-    """Declare this process one of `jobs` that run at once. This limits only what has no bearing on its bits."""
+    """Declare this process one of `jobs` that run at once. It limits only threads that cannot change results."""
     os.environ[_JOBS] = str(jobs)
     if jobs == 1:
         return

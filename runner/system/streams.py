@@ -1,4 +1,4 @@
-"""Standard output and error that outlast their reader."""
+"""Keeps a closed terminal or pipe from ending the run."""
 
 import errno
 import io

@@ -55,7 +55,7 @@ def require_files(folder: Path, index: Index) -> None:
 
 
 def with_shards(path: Path, content: dict[str, Any], share: slice) -> dict[str, Any]:
-    """The `content` of `path` with its tensors in their places, unread. `share`: the files whose sums to check."""
+    """The `content` of `path` with a `LazyTensor` for each tensor in the shards. `share`: the files to verify."""
     index: Index = content["shards"]
     folder = folder_of(path, index)
     require_files(folder, index)
@@ -119,6 +119,6 @@ def _folder_named(path: Path, *version: int) -> str | None:
 
 
 def sync_folder(folder: Path) -> None:
-    """Its files' names, and its own, must outlast a power cut that the `.pt` file does."""
+    """Flushes the folder's entries to disk, so that they survive any power cut that the `.pt` file survives."""
     for path in (folder, folder.parent, folder.parent.parent):
         sync(path)

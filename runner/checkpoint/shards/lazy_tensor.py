@@ -21,7 +21,7 @@ def is_large(size: int) -> bool:
 
 
 def is_dense(value: object) -> bool:
-    """Whether these are rows of plain numbers."""
+    """Whether this is an ordinary strided tensor with at least one dimension."""
     if not (isinstance(value, Tensor) and type(value) in (Tensor, torch.nn.Parameter)):
         return False
     return value.layout == torch.strided and not (value.is_quantized or value.is_nested) and value.ndim > 0
@@ -33,7 +33,7 @@ def bytes_of(tensor: Tensor) -> memoryview:
 
 
 class OpenFile:
-    """A file that stays open, so that it reads the same after another has taken its name."""
+    """A file that is kept open, so that its content stays the same even if the path is replaced."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.file = path, path.open("rb")

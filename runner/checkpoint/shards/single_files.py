@@ -1,4 +1,4 @@
-"""Ordinary safetensors and `torch.save` files, a tensor at a time."""
+"""Reading and writing ordinary safetensors and `torch.save` files one tensor at a time."""
 
 import json
 import math
@@ -44,16 +44,16 @@ def header_for(tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> tuple
 
 
 def lazy_safetensors(opened: OpenFile, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """In place of the file's mapped `tensors`, whose pages would stay resident until the last of them is let go."""
+    """Replaces memory-mapped `tensors` by lazy ones. Mapped pages would stay in memory until all tensors are freed."""
     header, start = read_header(opened.file)
     return {name: _lazy(t, opened, start + header[name]["data_offsets"][0]) for name, t in tensors.items()}
 
 
 def lazy_pickle(opened: OpenFile, content: Any, wanted: Callable[[KeyPath], bool]) -> Any:
-    """The same for the mapped `content` of a file that `torch.save` wrote."""
+    """Like `lazy_safetensors`, for the memory-mapped `content` of a file that `torch.save` wrote."""
     try:
         outline = torch.load(opened.file, map_location="meta", weights_only=True)
-    except RuntimeError:  # Quantized tensors have no meta form. Mapped ones are as right.
+    except RuntimeError:  # Quantized tensors have no meta form. The mapped content works too.
         return content
 
     def change(place: KeyPath, value: Any) -> Any:

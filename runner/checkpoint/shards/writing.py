@@ -68,7 +68,7 @@ def _save(tensors: dict[str, Tensor], folder: Path, group: Group) -> set[str]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "torch.distributed is")  # One process is meant to.
             dcp.save(tensors, storage_writer=writer, planner=_Planner(), no_dist=group.size == 1)
-    except dcp.CheckpointException as error:  # No `Exception`, so nothing above would record it.
+    except dcp.CheckpointException as error:  # It is not an `Exception`, so no caller would record it.
         raise next(iter(error.failures.values()))[0] from None
     return writer.written
 
@@ -111,12 +111,12 @@ def _file_numbers(tensors: dict[str, Tensor]) -> dict[str, int]:
 
 class _Planner(dcp.DefaultSavePlanner):
     def __init__(self) -> None:
-        # Of buffers, which differ between ranks, the leader's count.
+        # Buffers can differ between ranks, and the leader's are the ones to save.
         super().__init__(flatten_state_dict=False, dedup_save_to_lowest_rank=True)
         self._seen: set[int] = set()
 
     def resolve_data(self, write_item: dcp.WriteItem) -> Tensor:
-        """safetensors refuses strides and tied weights."""
+        """Makes tensors contiguous and separates tied weights, as safetensors requires."""
         tensor = super().resolve_data(write_item)
         assert isinstance(tensor, Tensor)
         if not tensor.is_cpu:  # The writer needs it on the host, and that copy is tied to nothing.

@@ -22,7 +22,7 @@ class Mended(NamedTuple):
 
 
 def mended_rows(run: RunDir) -> Mended | None:
-    """None if the file is whole."""
+    """The rows that metrics.jsonl should have, or None if it is undamaged."""
     record = run.read()
     saved = max((step for step, _ in run.checkpoint_files()), default=0)
     saved = record["step"] if record["status"] == "finished" else saved  # Later steps run again.

@@ -21,7 +21,7 @@ _RESOLVER = re.compile(r"\$\{[\w.]+:")
 
 
 def first_record(run: RunDir, version: int | None) -> tuple[dict[str, Any], str]:
-    """With the name of its source. `version` is the format of the run's checkpoints, if it has any."""
+    """The record and the name of its source. `version` is the format of the run's checkpoints, if it has any."""
     if plan := _plan(run):
         fresh = RunSpec.from_record(str(run.path), plan).new_record()
         return {**fresh, **{key: value for key, value in plan.items() if key != "hydra_files"}}, "the sweep's plan"
@@ -51,7 +51,7 @@ def _from_hydra(run: RunDir, folder: Path, version: int | None) -> dict[str, Any
     for key, value in flatten(written, lists=True).items():
         if isinstance(value, str) and _RESOLVER.search(value):
             raise ConfigError(f"{key} is {value} in {folder.name}/config.yaml, which may give another value today")
-    # Each format's successor added such a key, and no command could leave it out of a later run.
+    # Each new format added a key that every later config has, so a missing key tells the format.
     added = {1: "val_batches", 2: "max_tokens", 3: "cuda_graphs"}
     version = next((old for old, key in added.items() if key not in written["trainer"] or version == old), FORMAT)
     is_first = version == 1

@@ -77,7 +77,7 @@ def _from_checkpoints(run: RunDir) -> tuple[dict[str, Any] | None, str, dict[str
 
 
 def _logged_shape(history: str, record: dict[str, Any]) -> dict[str, Any]:
-    """The same bits take the same counts of ranks and threads."""
+    """The run's length and its counts of ranks and threads, from train.log. An exact resume needs those counts."""
     if not (starts := _START.findall(history)):
         return {}
     shape = dict(zip(("total_steps", "steps_per_epoch", "world_size", "threads"), map(int, starts[-1]), strict=True))

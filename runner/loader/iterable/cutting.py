@@ -16,9 +16,9 @@ from runner.protocols import Batch
 from runner.system import seeding
 from runner.system.seeding import derive, reseed
 
-_CLOSEST, _FARTHEST = 32, 1024  # samples between two marks
+_CLOSEST, _FARTHEST = 32, 1024  # samples between two saved states
 _BYTES_PER_SAMPLE = 1024  # A larger state is taken more rarely.
-_CHUNK = 256  # samples that are replayed between two signs of life
+_CHUNK = 256  # samples that are replayed between two reports of progress
 
 
 class StreamBatch(NamedTuple):
@@ -40,7 +40,7 @@ class Arrived(NamedTuple):
     start: int  # the offset from which it has read
 
 
-# They come in the stream's order, so however far a worker reads ahead, those taken are of the step that is saved.
+# Messages keep the stream's order, so a checkpoint holds the state of its own step however far a worker reads ahead.
 Message = StreamBatch | SavedState | LogLine | Replayed | Arrived
 
 
@@ -117,7 +117,7 @@ class StreamSource(Source):
                 reading, self._newest = stream.open(Place(order.seed, place.epoch + 1)), None
 
     def _seek(self) -> Generator[Message, None, StreamPass]:
-        """A mark lies some way before its goal, and counts only if the samples in between are the run's."""
+        """Goes to the checkpoint's place: from a saved state if that gives the run's samples, or else by replay."""
         stream, goal, mark = self.dataset, self._goal, self._mark
         if mark and not stream.why_replayed:
             try:
@@ -145,7 +145,7 @@ class StreamSource(Source):
             yield Replayed(reading.place.offset - start)
 
     def _marks(self, reading: StreamPass) -> Iterator[Message]:
-        """Take the stream's state now and then, and pass on the one before, which has samples to be verified by."""
+        """Saves the stream's state now and then. Yields the previous one, which the samples since can verify."""
         if self.order.rank or self.dataset.why_replayed or reading.ended:
             return
         before, offset = self._newest, reading.place.offset

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class StreamLoader(MultiEpoch):
-    """One reader gives one order, so it has at most one worker."""
+    """It has at most one worker, because several readers would not give one fixed order."""
 
     def __init__(
         self, source: StreamSource, device: torch.device, num_workers: int | None = None, prefetch: Count = 4
@@ -45,7 +45,7 @@ class StreamLoader(MultiEpoch):
         self._said: set[str] = set()
 
     def batches(self, start: int, stop: int) -> Iterator[Batch]:
-        """The next batches: the steps only say how many."""
+        """The stream's next `stop - start` batches."""
         scores = self.cutter.repeats
         for self._step in range(start, stop):
             while not isinstance(cut := self._receive(), StreamBatch):

@@ -24,7 +24,7 @@ from runner.system.progress import counted
 from runner.system.seeding import derive, mix, random_state_kept, reseed
 
 log = logging.getLogger(__name__)
-HEAD = 32  # samples that stand for the stream before it is read
+HEAD = 32  # the first samples, whose checksum identifies the stream
 MEASURED = 10_000  # samples that facts are measured on, where there is no length
 _TRIAL = 13  # samples before the state that is tried; a prime, to fall inside the stream's own chunks
 
@@ -78,14 +78,14 @@ class StreamPass:
         return self.place
 
     def mark(self) -> SavedState:
-        """As bytes at once, because a `state_dict` may be the very dict that the stream goes on changing."""
+        """Serialises the state at once, because `state_dict` may return a dict that the stream goes on changing."""
         file = io.BytesIO()
         torch.save(tree_map_only(np.generic, np.generic.item, self.dataset.state_dict()), file)
         return SavedState(self.place, file.getvalue())
 
 
 class Stream(IterableDataset[Any]):
-    """What the rest of runner holds in place of the user's object, which is asked what it can do here, once."""
+    """Wraps the user's `IterableDataset`, and finds out once whether it can be copied, counted and repeated."""
 
     def __init__(self, dataset: IterableDataset[Any], key: str, seed: int) -> None:
         self.dataset, self.key, self.name = dataset, key, type(dataset).__name__
@@ -123,7 +123,7 @@ class Stream(IterableDataset[Any]):
         return StreamPass(self.dataset if self.not_copied else fresh_copy(self.dataset), place, state)
 
     def look(self, seed: int = 0) -> StreamPass:
-        """The first pass, for a look before training."""
+        """The first pass, for checks before training. It does not use up a stream that can be read only once."""
         if self._only is None:
             return self.open(Place(seed))
         self._only, samples = tee(self._only)
@@ -152,7 +152,7 @@ class Stream(IterableDataset[Any]):
 
     @cached_property
     def why_replayed(self) -> str | None:
-        """None if its own state has given the same samples in a trial."""
+        """Why a resume must replay the pass. None if a trial shows that the stream's own `state_dict` works."""
         if missing := {"state_dict", "load_state_dict"} - methods(Stateful, self.dataset).keys():
             return f"it has no {max(missing)}()"
         if self.not_copied:
@@ -171,7 +171,7 @@ class Stream(IterableDataset[Any]):
 
 
 class Opening:
-    """The start of a stream by index, for what measures facts. It holds one sample, so read it in order."""
+    """The stream's first samples by index, for measuring things such as the number of classes. Read it in order."""
 
     def __init__(self, stream: Stream) -> None:
         self.stream = stream

@@ -72,7 +72,7 @@ def write_copy(directory: Path, files: Mapping[str, bytes]) -> Copy:
 
 
 def name_of(path: str, home: str) -> str:
-    """Relative inside the working directory, so that it holds after a move."""
+    """A file's name in the manifest. Inside the working directory it is relative, so that the project can move."""
     return path.removeprefix(os.path.join(os.path.realpath(home), ""))
 
 
@@ -96,7 +96,7 @@ def read(path: str | Path) -> bytes | None:
 
 
 def changed_files(files: Mapping[str, str], home: str) -> list[str]:
-    """Those of `files` that no longer have their digests."""
+    """Those of `files` that have changed or gone since their digests were taken."""
     today = {name: read(path_of(name, home)) for name in files}
     return [
         f"{name} (gone)" if source is None else name
@@ -111,7 +111,7 @@ def last_code(record: RunRecord) -> Code | None:
 
 
 def code_notice(record: RunRecord, home: str, stored: bool, choice: str) -> str | None:
-    """`choice` is how the caller would ask for the stored code."""
+    """A warning if the code has changed since the run last trained. `choice` is the option for the stored code."""
     if not ((code := last_code(record)) and (changed := changed_files(code["files"], home))):
         return None
     used = "The stored code is used." if stored else f"Today's code is used; {choice} uses the run's own copy."

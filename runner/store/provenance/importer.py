@@ -82,7 +82,7 @@ def active_importer() -> Importer:
 
 def own_modules() -> dict[str, str]:
     """The real path of each imported module of the user's."""
-    # Not getattr, which would wake a lazy module.
+    # getattr would make a lazy module load itself.
     modules = {name: module for name, module in sys.modules.copy().items() if issubclass(type(module), ModuleType)}
     files = {name: object.__getattribute__(module, "__dict__").get("__file__") for name, module in modules.items()}
     return {
@@ -91,7 +91,7 @@ def own_modules() -> dict[str, str]:
 
 
 def text_run(module: str) -> bytes | None:
-    """What an imported module was made from, if we imported it."""
+    """The source text that a module was run from, if our importer loaded it."""
     loader = getattr(sys.modules.get(module), "__loader__", None)
     return loader.source if isinstance(loader, TextKeepingLoader) else None
 

@@ -24,7 +24,7 @@ class GivenCode:
 
 
 def given_code(objects: Mapping[str, object]) -> GivenCode:
-    """Functions count by their compiled code: unlike their files, it is always there and is always what runs."""
+    """Hashes functions by their bytecode, because a source file may be missing or may have changed since."""
     if not objects:
         return GivenCode()
     own, model = own_modules(), objects.get("model")

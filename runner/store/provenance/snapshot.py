@@ -97,7 +97,7 @@ def _masked(text: str, hidden: Mapping[str, str], quoted: bool) -> bytes:
 
 
 def _git_state(home: str, names: list[str]) -> tuple[Git | None, str]:
-    """Of the copied files only: others may be data, or a `.env`."""
+    """The git state and the diff of the copied files only. Other files may be data, or hold secrets."""
     if not (head := git(home, "rev-parse", "HEAD", "--abbrev-ref", "HEAD")):
         return None, ""
     commit, branch = head.split()
@@ -109,7 +109,7 @@ def _git_state(home: str, names: list[str]) -> tuple[Git | None, str]:
 
 
 def _packages() -> str:
-    """From the folders' names, which give both. Parsing every package's metadata would delay each run."""
+    """Installed packages and versions, from their folders' names. Parsing their metadata would delay each run."""
     versions: dict[str, str] = {}
     for entry in sys.path:
         for info in () if is_own(os.path.realpath(entry)) else Path(entry).glob("*-*.*-info"):

@@ -36,7 +36,7 @@ def named_in(config: object, key: str = "") -> Iterator[str]:
 
 
 def used_files(importer: Importer, names: Iterable[str]) -> dict[str, Used]:
-    """By real path. An import inside a function counts, since a later step or a loader's worker may reach it."""
+    """The user's files that `names` import, by real path. Imports inside functions count, as they may run later."""
     used: dict[str, Used] = {}
     seen = {"__main__"}
 
@@ -61,7 +61,7 @@ def used_files(importer: Importer, names: Iterable[str]) -> dict[str, Used]:
 
 
 def code_hash(used: dict[str, Used], objects: str | None) -> str | None:
-    """By modules' names, not paths, so that a move or a second checkout changes nothing."""
+    """Hashes the modules' names and text but not their paths, so that moving the project changes nothing."""
     lines = sorted(f"{file.module} {digest(file.source)}" for file in used.values()) + ([objects] if objects else [])
     return digest("\n".join(lines).encode()) if lines else None
 

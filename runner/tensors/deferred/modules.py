@@ -8,7 +8,7 @@ from runner.tensors.deferred.tensor import Deferred, release
 
 
 def materialise(model: nn.Module, parameters: Iterable[Tensor], sharding: bool = False) -> None:
-    """Put ordinary tensors in the place of `parameters`, wherever `model` has them, and of its other tensors."""
+    """Replaces `parameters`, and every deferred tensor of `model` that is no parameter, by ordinary tensors."""
     wanted, made = {id(parameter) for parameter in parameters}, dict[int, tuple[Tensor, Tensor]]()
 
     def ordinary(value: object) -> object:

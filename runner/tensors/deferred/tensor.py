@@ -35,7 +35,7 @@ class Memory:
     """Stands for a storage, which views share."""
 
     version: Version
-    kept: UntypedStorage | None = None  # for good, where its values cannot be made again
+    kept: UntypedStorage | None = None  # the real storage, if its values cannot be recomputed
 
     def storage(self) -> UntypedStorage:
         if self.kept is not None:
@@ -98,7 +98,7 @@ class Deferred(Tensor):
 
 
 def is_deferred(tensor: object) -> bool:
-    """Whether it takes no memory."""
+    """Whether the tensor has only its history, and so takes no memory."""
     return isinstance(tensor, Deferred) and tensor.memory.kept is None
 
 
