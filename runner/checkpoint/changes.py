@@ -70,12 +70,9 @@ def fingerprints(model: nn.Module, names: Collection[str]) -> dict[str, str]:
     return {
         name: _fingerprint(value)
         for name, value in model.state_dict(keep_vars=True).items()
-        if name in names and type(value) is not nn.UninitializedParameter and _is_dense(value)
+        if name in names and isinstance(value, Tensor) and type(value) is not nn.UninitializedParameter
+        if value.layout == torch.strided and not value.is_quantized
     }
-
-
-def _is_dense(value: object) -> bool:
-    return isinstance(value, Tensor) and value.layout == torch.strided and not value.is_quantized
 
 
 def _fingerprint(tensor: Tensor) -> str:

@@ -105,12 +105,8 @@ def leave() -> None:
         dist.destroy_process_group()
         # Gloo's threads outlive that, and need the GIL to let go of their last tensors. One that asks for it once
         # Python has begun to shut down aborts the process, so give them their turn first.
-        atexit.unregister(_pause)
-        atexit.register(_pause)
-
-
-def _pause() -> None:
-    time.sleep(0.5)
+        atexit.unregister(time.sleep)
+        atexit.register(time.sleep, 0.5)
 
 
 def is_loopback(host: str) -> bool:

@@ -41,54 +41,51 @@ _GLOBALS = {
 
 
 class ItemReader:
-    def __init__(self) -> None:
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
         self.drawn: set[str] | None = None  # the generators that the data set uses; None: not known yet
         self.at_once: bool | None = None  # whether `__getitems__` gives the same items
         self._first_draws: dict[str, float] = {}
 
-    def __call__(self, dataset: Any, indices: list[int], keys: list[int], reading: MutableSequence[int]) -> list[Any]:
+    def __call__(self, indices: list[int], keys: list[int], reading: MutableSequence[int]) -> list[Any]:
         """The generators are left as the last item leaves them, since a collate function may draw."""
         if self.drawn is None or len(indices) < _FEWEST:
-            items = self._read_fully_seeded(dataset, indices, keys, reading)
+            items = self._read_fully_seeded(indices, keys, reading)
         elif self.at_once is None:
-            items = self._read_both_ways(dataset, indices, keys, reading)
+            items = self._read_both_ways(indices, keys, reading)
         else:
-            items = self._read_fast(dataset, indices, keys, reading)
+            items = self._read_fast(indices, keys, reading)
         reading[0] = NO_SAMPLE
         return items
 
-    def _read_fully_seeded(
-        self, dataset: Any, indices: list[int], keys: list[int], reading: MutableSequence[int]
-    ) -> list[Any]:
+    def _read_fully_seeded(self, indices: list[int], keys: list[int], reading: MutableSequence[int]) -> list[Any]:
         items: list[Any] = []
         drawn, learns = set(), len(indices) >= _FEWEST
         for index, key in zip(indices, keys, strict=True):
             reseed(key)
             reading[0] = index
-            items.append(dataset[index])
+            items.append(self.dataset[index])
             if learns and len(items) < len(indices):
                 drawn |= {name for name, generator in _GLOBALS.items() if generator.has_moved(key)}
         if learns:
             self.drawn = drawn
-            self.at_once = None if not drawn and _reads_batches(dataset) and not own_generators(dataset) else False
+            self.at_once = False if drawn or not _reads_batches(self.dataset) or own_generators(self.dataset) else None
         return items
 
-    def _read_both_ways(
-        self, dataset: Any, indices: list[int], keys: list[int], reading: MutableSequence[int]
-    ) -> list[Any]:
+    def _read_both_ways(self, indices: list[int], keys: list[int], reading: MutableSequence[int]) -> list[Any]:
         """A `__getitems__` may collate, or belong to a base class whose `__getitem__` was replaced."""
         reading[0] = WHOLE_BATCH
         try:
-            together = dataset.__getitems__(list(indices))
+            together = self.dataset.__getitems__(list(indices))
         except Exception:  # If the data is at fault, reading it item by item says so.
             together = None
-        items = self._read_fully_seeded(dataset, indices, keys, reading)
+        items = self._read_fully_seeded(indices, keys, reading)
         self.at_once = not self.drawn and _same(together, items)
         if not self.at_once and together is not None and _same(items, items):  # or they cannot be compared
-            _say_unused(type(dataset).__name__)
+            _say_unused(type(self.dataset).__name__)
         return items
 
-    def _read_fast(self, dataset: Any, indices: list[int], keys: list[int], reading: MutableSequence[int]) -> list[Any]:
+    def _read_fast(self, indices: list[int], keys: list[int], reading: MutableSequence[int]) -> list[Any]:
         assert self.drawn is not None
         # Item by item, torch's is always seeded: that is cheap, and `torch.initial_seed()` reads it without a draw.
         needs_all = bool(self.drawn - {_TORCH})
@@ -101,16 +98,16 @@ class ItemReader:
         items = []
         if self.at_once:
             reading[0] = WHOLE_BATCH
-            items = dataset.__getitems__(list(indices))
+            items = self.dataset.__getitems__(list(indices))
         else:
-            seed, append = reseed if needs_all else _GLOBALS[_TORCH].seed, items.append
+            seed, append, dataset = reseed if needs_all else _GLOBALS[_TORCH].seed, items.append, self.dataset
             for index, key in zip(indices, keys, strict=True):
                 seed(key)
                 reading[0] = index
                 append(dataset[index])
         if moved := {name for name, generator in watched.items() if generator.draw() != self._first_draws[name]}:
             self.drawn, self.at_once = self.drawn | moved, False
-            return self._read_fast(dataset, indices, keys, reading)
+            return self._read_fast(indices, keys, reading)
         for generator in watched.values():
             generator.seed(keys[-1])
         return items

@@ -36,7 +36,7 @@ class Source:
 
     def __post_init__(self) -> None:
         self.reading: MutableSequence[int] = [NO_SAMPLE]  # to name a sample that hangs; in a worker, shared memory
-        self._items = ItemReader()
+        self._items = ItemReader(self.dataset)
 
     def __getitem__(self, step: int) -> Batch:
         with Wait(self.dataset, step, self.repeats, self.reading):
@@ -48,7 +48,7 @@ class Source:
         parts = []
         for indices, seeds, count in passes:
             keys = mix(key, seeds.astype(np.uint64)).tolist()
-            items = self._items(self.dataset, indices.tolist(), keys, self.reading)
+            items = self._items(indices.tolist(), keys, self.reading)
             draws = self.augment.draws(self.order.seed, epoch, seeds) if self.augment else None
             parts.append((self._collated(items, draws), count))
         return Batch(parts, samples)
