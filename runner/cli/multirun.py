@@ -10,7 +10,7 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
 from runner.config.compose import Composer, hydra_callbacks, in_one_batch, opened
-from runner.config.hydra_state import hydra_state
+from runner.config.composition.hydra_state import hydra_state
 from runner.errors import ConfigError, require
 from runner.stats.console import logging_to_console
 from runner.store.run_dir import locked, refuse_occupied

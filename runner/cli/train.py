@@ -9,8 +9,8 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from runner.config.compose import Composer, composer, hydra_callbacks, make_spec, opened
+from runner.config.composition.hydra_state import hydra_state
 from runner.config.flags import hydra_parser
-from runner.config.hydra_state import hydra_state
 from runner.config.ignored import ignored_files
 from runner.errors import ConfigError
 from runner.store.run_dir import refuse_occupied

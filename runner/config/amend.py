@@ -13,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.checks import fits
 from runner.config.compose import composer, opened, resolve
-from runner.config.hydra_state import hydra_state, job_config
+from runner.config.composition.hydra_state import hydra_state, job_config
 from runner.config.names import NAMES, OWN, interpolated, is_new_key, marked, name_of, read_settings, with_defaults
 from runner.config.paths import anchored
 from runner.config.secrets import ENV_SET, concealed, find_references, unset_tolerated, variables

@@ -23,14 +23,14 @@ from omegaconf import DictConfig, OmegaConf, flag_override
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from runner.config.checks import check_value
-from runner.config.explain import explain
-from runner.config.hydra_state import hydra_state
-from runner.config.loader import Loader
+from runner.config.composition.explain import explain
+from runner.config.composition.hydra_state import hydra_state
+from runner.config.composition.loader import Loader
+from runner.config.composition.sources import project_conf
 from runner.config.names import read_settings
 from runner.config.options import CONF, is_gained
 from runner.config.paths import anchored
 from runner.config.secrets import ENV_SET, find_references, refer_to_copies
-from runner.config.sources import project_conf
 from runner.config.spec import RunSpec
 from runner.config.tree import flatten, override_key
 from runner.errors import ConfigError

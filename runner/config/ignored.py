@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from runner.config.checks import describe
-from runner.config.explain import GLOBAL_PACKAGE
+from runner.config.composition.explain import GLOBAL_PACKAGE
 from runner.config.names import NAMES, OWN, builtin_value, is_own
 from runner.config.options import CONF, is_newer
 from runner.config.settings import COMPONENTS, NEW_GROUPS, SECTIONS, TABLE_KEYS

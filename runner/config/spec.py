@@ -195,7 +195,10 @@ class RunSpec:
         The present directory stays on the import path. `dry`: the run's directory must not be made, so under
         `hydra.job.chdir` a temporary one stands in for it. `needs`: the keys whose secrets are used, if not all.
         """
-        from runner.config.hydra_state import hydra_state, job_config  # Reading runs for a report needs no Hydra.
+        from runner.config.composition.hydra_state import (  # Reading runs for a report needs no Hydra.
+            hydra_state,
+            job_config,
+        )
 
         self.require_secrets(*needs)
         unread = self.unread_secrets()

@@ -22,6 +22,7 @@ MODULES = {
     "build.torch_policy": "assembly.torch_policy",
     "build.trainer": "assembly.trainer",
     "clock": "config.clock",
+    "config.explain": "config.composition.explain",
     "data.arrays": "data.images.arrays",
     "data.boxes": "data.detection.boxes",
     "data.coco": "data.detection.coco",

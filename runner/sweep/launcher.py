@@ -15,7 +15,7 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from runner.config.compose import make_spec, reusing
-from runner.config.hydra_state import hydra_state
+from runner.config.composition.hydra_state import hydra_state
 from runner.config.ignored import ignored_settings
 from runner.config.secrets import masked_hydra, masked_words, refer_to_copies
 from runner.config.spec import RunSpec

@@ -6,7 +6,7 @@ import pytest
 from omegaconf import OmegaConf
 
 from runner.config.compose import composer, reusing
-from runner.config.loader import _Composition
+from runner.config.composition.loader import _Composition
 from runner.config.yaml_text import YamlWriter
 
 LEAVES = [None, True, 1, 1.0, 1e-8, "1", "yes", "", "a: b", "two\nlines", "é", "word " * 40, "${x}", [], {}]

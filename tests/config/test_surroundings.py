@@ -13,7 +13,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
 from runner.config.checks import check_arguments
-from runner.config.hydra_state import hydra_state
+from runner.config.composition.hydra_state import hydra_state
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
 from runner.stats.console import logging_to_console

@@ -8,8 +8,8 @@ from hydra.errors import ConfigCompositionException
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 
+from runner.config.composition.sources import BUILT_IN, Files, Sources, without
 from runner.config.settings import COMPONENTS, SECTIONS
-from runner.config.sources import BUILT_IN, Files, Sources, without
 from runner.config.tree import ABSENT, select
 
 _TARGETS = {"data": "data.train._target_"} | {group: f"{group}._target_" for group in COMPONENTS}

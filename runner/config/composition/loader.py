@@ -21,11 +21,11 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.checks import fits
-from runner.config.layers import LayeredFiles, Rank, outranked
+from runner.config.composition.layers import LayeredFiles, Rank, outranked
+from runner.config.composition.sources import BUILT_IN, PROJECT_FILE, Files, Sources
 from runner.config.names import NAMES, OWN, interpolated, is_new_key, marked, name_of
 from runner.config.node_range import keep_node_range
 from runner.config.settings import COMPONENTS, NEW_GROUPS, SECTIONS
-from runner.config.sources import BUILT_IN, PROJECT_FILE, Files, Sources
 from runner.config.tree import flatten, under
 from runner.errors import suggestion
 

@@ -1,0 +1,1 @@
+"""How runner extends Hydra: finding files, laying them over one another, explaining errors, and global state."""
