@@ -30,6 +30,11 @@ def test_moved_names_are_found_at_their_old_paths(old):
     assert not hasattr(module, "never_there")
 
 
+def test_only_config_imports_hydras_internals():
+    users = [path for path in (ROOT / "runner").rglob("*.py") if "hydra._internal" in path.read_text()]
+    assert users and all(path.is_relative_to(ROOT / "runner/config") for path in users)
+
+
 def test_only_the_public_face_is_outside_a_folder():
     assert {path.stem for path in (ROOT / "runner").glob("*.py")} == {"__init__", "__main__", "errors", "protocols"}
 

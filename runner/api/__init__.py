@@ -1,4 +1,4 @@
-"""The Python front: `runner.train`, `runner.resume` and `runner.load`."""
+"""The Python API: `runner.train`, `runner.resume` and `runner.load`."""
 
 import copy
 import os
@@ -107,14 +107,14 @@ def load(
 
 def _run(spec: RunSpec) -> Result:
     with as_guest(spec.objects):
-        outcome = launch(replace(spec, objects=_own_where_needed(spec)), guest=True)
+        outcome = launch(replace(spec, objects=_copied_if_rebuilt(spec)), guest=True)
     if outcome.code == 2:
         raise outcome.cause if isinstance(outcome.cause, ConfigError) else ConfigError(outcome.message)
     if outcome.code == 128 + signal.SIGINT:
         raise KeyboardInterrupt
     if outcome.code > 128:  # The script must not go on as if the run were done, nor ignore a scheduler.
         sys.exit(outcome.code)
-    if outcome.code not in (0, EXIT_OUT_OF_TIME):  # The caller has asked for the limit, and gets the status.
+    if outcome.code not in (0, EXIT_OUT_OF_TIME):  # A time limit is no error: the result's status shows it.
         if isinstance(outcome.cause, RunError):
             raise outcome.cause
         run = RunDir(outcome.directory or spec.directory)
@@ -125,8 +125,8 @@ def _run(spec: RunSpec) -> Result:
     return Result(Path(outcome.directory or spec.directory), spec.objects, code=spec.code)
 
 
-def _own_where_needed(spec: RunSpec) -> Mapping[str, object]:
-    """Sharding, and synchronising batch norm, rebuild a model for good. In this process, a copy takes that."""
+def _copied_if_rebuilt(spec: RunSpec) -> Mapping[str, object]:
+    """FSDP and synchronised batch norm change a model for good, so under torchrun they get a copy of the user's."""
     trainer, objects = spec.settings.trainer, spec.objects
     if not (under_torchrun() and (trainer.parallel == "fsdp" or trainer.sync_batch_norm) and "model" in objects):
         return objects

@@ -13,7 +13,7 @@ from runner.system.seeding import random_state_kept
 
 @contextmanager
 def as_guest(objects: Mapping[str, object]) -> Iterator[None]:
-    """Runs seed the global generators, and a script that then builds its next model must not get the same one."""
+    """Restore the global random state, which a run seeds, and the state of the given modules, but for their weights."""
     with ExitStack() as stack:
         modules = [component for component in objects.values() if isinstance(component, nn.Module)]
         for device in {CPU, *map(device_of, modules)}:
@@ -26,19 +26,17 @@ def as_guest(objects: Mapping[str, object]) -> Iterator[None]:
 
 @contextmanager
 def weights_kept(model: object) -> Iterator[None]:
-    tensors = _tensors(model) if isinstance(model, nn.Module) else {}
-    values = {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
+    values = {name: tensor.detach().to("cpu", copy=True) for name, tensor in _tensors(model).items()}
     try:
         yield
     finally:
-        if isinstance(model, nn.Module):
-            for name, tensor in _tensors(model).items():
-                tensor.data.copy_(values.get(name, tensor))
+        for name, tensor in _tensors(model).items():
+            tensor.data.copy_(values.get(name, tensor))
 
 
 @contextmanager
 def _borrowed(model: nn.Module) -> Iterator[None]:
-    """Give back all that a run changes but the values: devices, layouts, modes, what is frozen, a compiled forward."""
+    """Afterwards restore the model's devices, memory layouts, modes, `requires_grad` flags and `forward` methods."""
     places = {name: _place(tensor) for name, tensor in _tensors(model).items()}
     devices = {tensor.device for tensor in (*model.parameters(), *model.buffers())}
     flags = [(parameter, parameter.requires_grad) for parameter in model.parameters()]
@@ -54,7 +52,9 @@ def _borrowed(model: nn.Module) -> Iterator[None]:
             if forward:
                 layer.forward = forward
         if len(devices) == 1:
-            model.to(devices.pop())  # This also takes lazy layers back, and lets an RNN lay out its weights.
+            model.to(
+                devices.pop()
+            )  # Unlike the loop below, this moves lazy layers, and has an RNN flatten its weights.
         for name, tensor in _tensors(model).items():
             device, shape, stride = places.get(name, _place(tensor))
             if tensor.shape == shape and _place(tensor) != (device, shape, stride):
@@ -65,6 +65,6 @@ def _place(tensor: Tensor) -> tuple[torch.device, torch.Size, tuple[int, ...]]:
     return tensor.device, tensor.shape, tensor.stride()
 
 
-def _tensors(model: nn.Module) -> dict[str, Tensor]:
-    named = (*model.named_parameters(), *model.named_buffers())
+def _tensors(model: object) -> dict[str, Tensor]:
+    named = (*model.named_parameters(), *model.named_buffers()) if isinstance(model, nn.Module) else ()
     return {name: tensor for name, tensor in named if not is_lazy(tensor) and tensor.layout == torch.strided}

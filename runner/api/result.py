@@ -1,4 +1,4 @@
-"""A run, as Python gets it back."""
+"""`Result`: a run's metrics and model, for use from Python."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -38,7 +38,7 @@ class Result:
             rows = (row for row in self.history() if row["iter"] == found["step"] - 1)
             self.metrics = {name: value for row in rows for name, value in row.items() if name.startswith("val/")}
         if "model" in objects:
-            self.model  # noqa: B018  # Its owner holds it too, and expects it to have the weights now.
+            self.model  # noqa: B018  # Load now: the caller holds the model, and expects it to have the weights.
 
     def __repr__(self) -> str:
         return f"Result(directory={str(self.directory)!r}, status={self.status!r}, metrics={self.metrics})"
@@ -56,7 +56,7 @@ class Result:
 
     def evaluate(self, dataset: Dataset | str | Path | None = None, split: Split = "val") -> dict[str, float]:
         """The stored weights' metrics on a data set, on a path as with `eval --data`, or else on the run's `split`."""
-        with self._visiting():
+        with self._weights_loaded():
             return score(self._stored, Path(dataset) if isinstance(dataset, str) else dataset, split).metrics
 
     def predict(
@@ -74,11 +74,11 @@ class Result:
         The other arguments are that command's flags.
         """
         sampling = {"max_new_tokens": max_new_tokens, "temperature": temperature, "seed": seed}
-        with self._visiting():
+        with self._weights_loaded():
             return predict(self._stored, inputs, text, field, **sampling)
 
     @contextmanager
-    def _visiting(self) -> Iterator[None]:
+    def _weights_loaded(self) -> Iterator[None]:
         """A given model may have been trained further since, so it holds this run's weights only for the call."""
         with weights_kept(self._stored.objects.get("model")), as_guest(self._stored.objects):
             yield

@@ -35,7 +35,7 @@ def new_spec(overrides: Sequence[str], objects: Objects, directory: str | os.Pat
         raise ConfigError("sampler= would take the place of your config's own key `sampler`. Rename that key.")
     nodes: dict[str, Any] = {key: {GIVEN: name_of(value)} for key, value in objects.items()}
     if "data.train" in objects and spec.choices.get("data") == "digits" and "data" not in map(override_key, overrides):
-        # What the default data validates on and predicts from says nothing of the user's own.
+        # The default data's validation set and file reader do not fit the user's training set.
         typed = [override_key(override) for override in overrides]
         nodes = {k: None for k in ("data.val", "data.predict") if not any(under(t, k) for t in typed)} | nodes
     if any(replaced_by(key) != key for key in objects):
@@ -44,7 +44,7 @@ def new_spec(overrides: Sequence[str], objects: Objects, directory: str | os.Pat
 
 
 def resumed_spec(run: RunDir, overrides: Sequence[str], objects: Objects) -> RunSpec | None:
-    """None if the run is finished and nothing asks for more."""
+    """None if the run is finished and no override extends it."""
     _check_overrides(overrides, objects)
     record = run.read()
     check_given(record["config"], objects)
@@ -92,6 +92,8 @@ def _check_overrides(overrides: Sequence[str], objects: Objects) -> None:
 
 
 def _with_nodes(spec: RunSpec, nodes: Mapping[str, Any], objects: Objects) -> RunSpec:
+    """`spec` with `nodes`, which stand for the given objects, in the place of those of its config."""
+
     def placed(config: dict[str, Any]) -> dict[str, Any]:
         for key, node in nodes.items():
             put(config, key, copy.copy(node))

@@ -10,31 +10,18 @@ from importlib import import_module
 from runner.errors import ConfigError, RunError, suggestion
 from runner.system.processes import allow_fork
 from runner.system.streams import discard, outlasting_reader
+from runner.system.terminal import printable
 
-_COMMANDS = {
-    "init": "init",
-    "plan": "plan",
-    "find-lr": "find_lr",
-    "resume": "resume",
-    "branch": "branch",
-    "status": "status",
-    "eval": "evaluate",
-    "predict": "predict",
-    "export": "export",
-    "compare": "compare",
-    "report": "report",
-}
+_COMMANDS = ("init", "plan", "find-lr", "resume", "branch", "status", "eval", "predict", "export", "compare", "report")
+_MODULES = {"find-lr": "find_lr", "eval": "evaluate"}  # Every other command's module has the command's name.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     try:
-        module = _command(arguments)
-        return import_module(f"runner.cli.{module}").main(arguments)
+        return import_module(f"runner.cli.{_take_command(arguments)}").main(arguments)
     except (ConfigError, RunError) as error:
-        from runner.system.terminal import printable
-
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:
@@ -58,14 +45,14 @@ def entry() -> None:
     sys.exit(code)
 
 
-def _command(arguments: list[str]) -> str:
-    """Take the command's name out of `arguments`. Hydra's flags may stand before it."""
+def _take_command(arguments: list[str]) -> str:
+    """Take the command's name out of `arguments`, and return its module's. Hydra's flags may stand before it."""
     position = 0
     while arguments[position:] and arguments[position].startswith(("--config-", "-cd", "-cp", "-cn")):
         position += 1 if "=" in arguments[position] else 2
     word = arguments[position] if arguments[position:] else ""
     if word in _COMMANDS:
-        return _COMMANDS[arguments.pop(position)]
+        return _MODULES.get(arguments.pop(position), word)
     if word[:1].isalpha() and word.replace("-", "").isalpha():
         raise ConfigError(f'"{word}" is neither a command nor a key=value. {suggestion(word, _COMMANDS)}')
     return "train"

@@ -1,11 +1,10 @@
 """Start a new run from the whole state of another after one of its steps. That run is left as it is."""
 
 import shutil
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from runner.cli.arguments import add_code_flags, parser_for
+from runner.config.paths import empty_folders_removed, innermost_existing
 from runner.config.tree import override_key
 from runner.errors import ConfigError
 from runner.stats.console import logging_to_console
@@ -49,24 +48,17 @@ def main(arguments: list[str]) -> int:
         spec = fork.spec(overrides, str(path))
     if spec.settings.launcher.max_nodes > 1 and not options.no_start:
         raise ConfigError(f"launcher.nnodes: every node would make a branch of its own. {_LATER} on each.")
-    created = [folder for folder in path.parents if not folder.exists()]
-    fork.make(spec)
-    if options.no_start:
-        print(printable(resume_command(path)))
-        return 0
-    try:
-        code = start(replace(spec, resume_overrides=[], code=options.code, accept_data=options.accept_data))
-    except ConfigError:
-        _undo(path, created)
-        raise
-    if code == 2:
-        _undo(path, created)
-    return code
-
-
-def _undo(path: Path, created: list[Path]) -> None:
-    """A branch that is refused before its first step leaves nothing."""
-    shutil.rmtree(path)
-    for folder in created:
-        with suppress(OSError):
-            folder.rmdir()
+    with empty_folders_removed(path.parent, innermost_existing(path.parent)):
+        fork.make(spec)
+        if options.no_start:
+            print(printable(resume_command(path)))
+            return 0
+        # A branch that is refused before its first step leaves nothing behind.
+        try:
+            code = start(replace(spec, resume_overrides=[], code=options.code, accept_data=options.accept_data))
+        except ConfigError:
+            shutil.rmtree(path)
+            raise
+        if code == 2:
+            shutil.rmtree(path)
+        return code

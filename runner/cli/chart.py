@@ -1,4 +1,4 @@
-"""A curve, drawn in the terminal. Internal."""
+"""A curve, drawn in the terminal."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,7 @@ _IN_ASCII = str.maketrans(_BLOCKS + "│▒·", " __..oo##|+.")
 
 
 def chart(values: Sequence[float], low: float, high: float, axis: str, first: str, last: str) -> str:
+    """Bars from `low` to `high`. `axis` names the x axis, and `first` and `last` label its ends."""
     columns = [(values[index] - low) / (high - low or 1) * _HEIGHT * 8 for index in sampled(len(values))]
     lines = []
     for level in reversed(range(_HEIGHT)):

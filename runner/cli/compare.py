@@ -10,9 +10,7 @@ from runner.system.terminal import printable
 
 def main(arguments: list[str]) -> int:
     parser = ranking_parser("compare", __doc__)
-    parser.add_argument(
-        "--column", action="append", metavar="METRIC", help="show this final metric too, in place of those of test/"
-    )
+    parser.add_argument("--column", action="append", metavar="METRIC", help="a metric to show in place of test/*")
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true", help="print a list of rows")
     formats.add_argument("--csv", action="store_true", help="print CSV")

@@ -4,10 +4,9 @@ import json
 import math
 from typing import TYPE_CHECKING
 
-from runner.cli.arguments import parser_for
+from runner.cli.arguments import add_config_flags, parser_for
 from runner.cli.chart import chart, for_screen
 from runner.cli.plan import dry_run, dry_spec
-from runner.config.flags import add_config_flags
 from runner.config.names import builtin_value
 from runner.errors import ConfigError
 from runner.system.terminal import console
@@ -38,9 +37,8 @@ def main(arguments: list[str]) -> int:
         print(json.dumps(search.as_json()))
     else:
         console().print(for_screen(_described(search)), soft_wrap=True)
-        if search.suggestion and any(
-            entry and entry.get("optimizer") for entry in builtin_value(spec.config, "updates").values()
-        ):
+        updates = builtin_value(spec.config, "updates").values()
+        if search.suggestion and any(entry and entry.get("optimizer") for entry in updates):
             print("Updates with a rate of their own kept their proportion to optimizer.lr. Scale them with it.")
     return 0
 

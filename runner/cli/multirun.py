@@ -1,22 +1,23 @@
 """`--multirun`: Hydra's sweeper, in a locked directory, followed by a leaderboard."""
 
 import logging
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from hydra.core.plugins import Plugins
+from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
-from runner.config.compose import Composer, hydra_callbacks, in_one_batch, opened
+from runner.config.compose import Composer, in_one_batch, opened
 from runner.config.composition.hydra_state import hydra_state
+from runner.config.paths import empty_folders_removed, innermost_existing
 from runner.errors import ConfigError, require
 from runner.stats.console import logging_to_console
 from runner.store.run_dir import locked, refuse_occupied
 from runner.sweep.cluster import cluster_job
 from runner.sweep.directory import SweepDir
-from runner.sweep.ending import Stopped, conclude
+from runner.sweep.ending import conclude, until_stopped
 from runner.sweep.launcher import Delegating, SweepLauncher
 from runner.system.processes import under_torchrun
 
@@ -34,10 +35,9 @@ def multirun(hydra: Composer, overrides: list[str]) -> int:
         raise ConfigError("hydra.run.dir does not apply to --multirun. Set hydra.sweep.dir.")
     sweep = SweepDir(Path(str(config.hydra.sweep.dir)))
     refuse_occupied(sweep.path, "hydra.sweep.dir")
-    created = [path for path in (sweep.path, *sweep.path.parents) if not path.exists()]
-    callbacks = hydra_callbacks(config)
+    callbacks = hydra.callbacks(config)
     context = HydraContext(config_loader=hydra.hydra.config_loader, callbacks=callbacks)
-    with logging_to_console(), locked(sweep.path):
+    with logging_to_console(), empty_folders_removed(sweep.path, innermost_existing(sweep.path)), locked(sweep.path):
         refuse_occupied(sweep.path, "hydra.sweep.dir")
         try:
             callbacks.on_multirun_start(config=config, config_name=hydra.name)
@@ -45,13 +45,8 @@ def multirun(hydra: Composer, overrides: list[str]) -> int:
                 config=config, hydra_context=context, task_function=cluster_job
             )
             _supervise(sweeper, context, config)
-            stopped = 0
-            try:
-                sweeper.sweep(
-                    arguments=[o for o in opened(overrides) if not o.lstrip("+~").startswith(("hydra.", "hydra/"))]
-                )
-            except Stopped as stop:
-                stopped = stop.signal
+            of_jobs = [o for o in opened(overrides) if not o.lstrip("+~").startswith(("hydra.", "hydra/"))]
+            stopped = until_stopped(lambda: sweeper.sweep(arguments=of_jobs))
             with hydra_state(config):
                 callbacks.on_multirun_end(config=config, config_name=hydra.name)
             return conclude(sweep, stopped)
@@ -59,14 +54,11 @@ def multirun(hydra: Composer, overrides: list[str]) -> int:
             if not sweep.exists():  # It was refused before any job began.
                 for name in ("multirun.yaml", ".lock"):
                     (sweep.path / name).unlink(missing_ok=True)
-                for directory in created:
-                    with suppress(OSError):
-                        directory.rmdir()
 
 
-def _supervise(sweeper: Any, context: HydraContext, config: DictConfig) -> None:
+def _supervise(sweeper: Sweeper, context: HydraContext, config: DictConfig) -> None:
     """Have every job checked and recorded before it starts, whichever launcher runs it."""
-    holder = getattr(sweeper, "sweeper", sweeper)  # Hydra's own plugins wrap the one that works.
+    holder: Any = getattr(sweeper, "sweeper", sweeper)  # Hydra's plugins wrap an inner sweeper, with the launcher.
     launcher = getattr(holder, "launcher", None)
     if isinstance(launcher, SweepLauncher):
         if in_one_batch(sweeper):  # `resume` would not know of later batches, and our launcher checks the jobs.

@@ -7,9 +7,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
-from runner.cli.arguments import parser_for
+from runner.cli.arguments import add_config_flags, parser_for
 from runner.config.compose import composer, make_spec
-from runner.config.flags import add_config_flags
 from runner.config.ignored import ignored_settings
 from runner.config.spec import RunSpec
 from runner.stats.console import logging_to_console
@@ -43,16 +42,14 @@ def main(arguments: list[str]) -> int:
 
 
 def dry_spec(options: argparse.Namespace) -> RunSpec:
-    with composer(
-        [options.config_dir] if options.config_dir else [], options.config_path, options.config_name
-    ) as hydra:
+    with composer(options.config_dir, options.config_path, options.config_name) as hydra:
         composed = hydra.compose(options.overrides)
         return make_spec(composed, str(composed.hydra.run.dir))
 
 
 @contextmanager
 def dry_run(spec: RunSpec) -> Iterator[None]:
-    """The surroundings of a run that is never made."""
+    """Set up imports, paths and the environment as for this run, without making its directory."""
     # Whatever the user's code prints must not get into the JSON.
     with logging_to_console(to_stderr=True), spec.surroundings(dry=True), redirect_stdout(sys.stderr):
         for key, reason in ignored_settings(spec, spec.overrides).items():

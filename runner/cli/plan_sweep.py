@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from runner.config.amend import grid
 from runner.config.clock import RUNGS, Rung
 from runner.config.compose import composer, make_spec
-from runner.config.secrets import masked_words
-from runner.config.spec import RunSpec
 from runner.errors import ConfigError
 from runner.stats.console import logging_to_console
 from runner.store.sweep_record import SharedSteps
@@ -20,18 +18,12 @@ from runner.system.terminal import plain_table, printable
 
 def show_sweep(options: argparse.Namespace) -> int:
     if options.names or any(override.startswith("hydra/sweeper=") for override in options.overrides):
-        raise ConfigError(
-            "plan --multirun shows a grid: it takes neither --names nor a search, which draws as it goes."
-        )
+        raise ConfigError("plan --multirun shows a grid. It takes neither --names nor a search.")
     combinations = grid(options.overrides)
-    directories = [options.config_dir] if options.config_dir else []
-    with composer(directories, options.config_path, options.config_name) as hydra:
+    with composer(options.config_dir, options.config_path, options.config_name) as hydra:
         jobs = [make_spec(composed, str(composed.hydra.run.dir)) for composed in map(hydra.compose, combinations)]
     common = set.intersection(*map(set, combinations)) if len(jobs) > 1 else set()
-    labels = [
-        " ".join(masked_words((word for word in each if word not in common), job.secret_values()))
-        for each, job in zip(combinations, jobs, strict=True)
-    ]
+    labels = [job.label(o for o in each if o not in common) for each, job in zip(combinations, jobs, strict=True)]
     settings = jobs[0].settings.sweep
     with logging_to_console(to_stderr=True):
         check_jobs(jobs, [f"{number} ({label})" for number, label in enumerate(labels)], here=True)
@@ -41,15 +33,14 @@ def show_sweep(options: argparse.Namespace) -> int:
     if None in found:
         raise ConfigError(f"job {found.index(None)} cannot be built. `runner plan` with its overrides says why.")
     tree = plan_tree(found)
+    pruned_at = [Rung(number, settings.prune_factor) for number in range(RUNGS if settings.prune else 0)]
     rungs = [
-        [Rung(n, settings.prune_factor).step(each.clock, _period(job)) for n in range(RUNGS if settings.prune else 0)]
+        [rung.step(each.clock, job.settings.trainer.val_every_steps) for rung in pruned_at]
         for job, each in zip(jobs, found, strict=True)
         if each
     ]
     if options.json:
-        rows = [
-            {"overrides": label, **place, "rungs": own} for label, place, own in zip(labels, tree, rungs, strict=True)
-        ]
+        rows = [{"overrides": labels[n], **tree[n], "rungs": rungs[n]} for n in range(len(jobs))]
         print(json.dumps({"jobs": rows, "share": settings.share, "steps_saved": sum(place["step"] for place in tree)}))
         return 0
     columns = ["job", "overrides", "steps", *(f"rung {n + 1}" for n in range(len(rungs[0])))]
@@ -62,14 +53,8 @@ def show_sweep(options: argparse.Namespace) -> int:
     return 0
 
 
-def _period(job: RunSpec) -> int | None:
-    return job.settings.trainer.val_every_steps
-
-
 def _branches(tree: list[SharedSteps], parent: int | None, depth: int) -> Iterator[str]:
-    for number in sorted(
-        (n for n, place in enumerate(tree) if place["parent"] == parent), key=lambda n: tree[n]["step"]
-    ):
-        place = tree[number]
-        yield f"{'    ' * depth}job {number} trains steps {place['step']:,} to {place['total_steps'] - 1:,}"
-        yield from _branches(tree, number, depth + 1)
+    for number, place in sorted(enumerate(tree), key=lambda job: job[1]["step"]):
+        if place["parent"] == parent:
+            yield f"{'    ' * depth}job {number} trains steps {place['step']:,} to {place['total_steps'] - 1:,}"
+            yield from _branches(tree, number, depth + 1)

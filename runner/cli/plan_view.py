@@ -5,6 +5,7 @@ from runner.assembly.data.sampling import order_for
 from runner.assembly.plan import Plan
 from runner.cli.chart import chart, for_screen, sampled
 from runner.introspection.members import read
+from runner.optim.freezer import Stage
 from runner.optim.schedule import count_elements, stage_at
 from runner.parallel.group import Group
 from runner.protocols import PolicyMembers
@@ -31,27 +32,15 @@ def show(plan: Plan, names: bool) -> None:
     if counts := class_counts(experiment):
         section("Classes", table(["class", *counts.sizes], _class_rows(counts, names)))
     if sources := plan.sources():
-        mixed = [
-            (
-                s["name"],
-                f"{s['documents']:,}",
-                f"{s['held_out']:,}",
-                f"{s['tokens']:,}",
-                f"{s['trained']:,}",
-                f"{s['share']:.1%}",
-                s["repeats"],
-            )
-            for s in sources
-        ]
-        section(
-            "Sources", table(["source", "documents", "held out", "tokens", "trained on", "share", "repeats"], mixed)
-        )
+        mixed = []
+        for s in sources:
+            sizes = (s["documents"], s["held_out"], s["tokens"], s["trained"])
+            mixed.append((s["name"], *(f"{size:,}" for size in sizes), f"{s['share']:.1%}", s["repeats"]))
+        columns = ["source", "documents", "held out", "tokens", "trained on", "share", "repeats"]
+        section("Sources", table(columns, mixed))
     section("Layers", str(plan.summary))
-    reacts = (
-        ["This policy follows validation: the curve holds until it reacts."]
-        if read(PolicyMembers, experiment.policy).observe
-        else []
-    )
+    follows = read(PolicyMembers, experiment.policy).observe
+    reacts = ["This policy follows validation: the curve holds until it reacts."] if follows else []
     if updates := plan.updates():
         cells = [
             (u["name"], u["optimizer"], "its own" if u["own_pass"] else "shared", u["every"], f"{u['params']:,}")
@@ -77,9 +66,8 @@ def show(plan: Plan, names: bool) -> None:
     section("Freezing", table(["step", "epoch", "trainable", "frozen", "rules"], changes), timeline(plan), *modes(plan))
     if names:
         groups = {name: group.name for group in experiment.groups for name in group.names}
-        listed = [
-            (name, tuple(p.shape), groups[name], _when_frozen(plan, name)) for name, p in model.named_parameters()
-        ]
+        frozen = {name: ", ".join(steps for stage, steps in _spans(plan) if name in stage.frozen) for name in groups}
+        listed = [(name, tuple(p.shape), groups[name], frozen[name]) for name, p in model.named_parameters()]
         section("Parameters", table(["name", "shape", "group", "frozen in steps"], listed))
 
 
@@ -101,7 +89,7 @@ def curve(rates: list[float]) -> str:
 
 
 def value_curve(values: list[float]) -> str:
-    """From its lowest value, since a momentum lives close to 1."""
+    """Unlike `curve`, it starts at the lowest value and not at 0, since a momentum stays close to 1."""
     low, high = min(values), max(values)
     if low == high:
         return f"{low:.6g} at every step"
@@ -110,10 +98,10 @@ def value_curve(values: list[float]) -> str:
 
 
 def modes(plan: Plan) -> list[str]:
-    """Where training does not run in train mode, or a rule says that it does."""
-    stages, lines = plan.experiment.stages, []
-    for stage, end in zip(stages, [*(stage.step for stage in stages[1:]), len(plan.rates)], strict=True):
-        when = f"Steps {stage.step}-{end - 1}"
+    """Lines that name the modules held in eval mode during training, and those that a rule holds in train mode."""
+    lines = []
+    for stage, steps in _spans(plan):
+        when = f"Steps {steps}"
         for mode in ("eval", "train"):
             fixed = [name for name, own in stage.modes.items() if own == mode]
             if outermost := [name for name in fixed if stage.modes.get(name.rpartition(".")[0]) != mode]:
@@ -150,7 +138,8 @@ def _modules(names: list[str], history: dict[str, tuple[bool, ...]], depth: int 
     return result
 
 
-def _when_frozen(plan: Plan, name: str) -> str:
+def _spans(plan: Plan) -> list[tuple[Stage, str]]:
+    """Each stage of freezing with its steps, as in "0-99"."""
     stages = plan.experiment.stages
     ends = [*(stage.step for stage in stages[1:]), len(plan.rates)]
-    return ", ".join(f"{s.step}-{end - 1}" for s, end in zip(stages, ends, strict=True) if name in s.frozen)
+    return [(stage, f"{stage.step}-{end - 1}") for stage, end in zip(stages, ends, strict=True)]

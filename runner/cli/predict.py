@@ -14,9 +14,7 @@ from runner.system.terminal import printable
 
 def main(arguments: list[str]) -> int:
     parser = stored_run_parser("predict", __doc__)
-    parser.add_argument(
-        "inputs", metavar="INPUT", nargs="*", help="images, folders of images, tables, or files of texts"
-    )
+    parser.add_argument("inputs", metavar="INPUT", nargs="*", help="images or their folders, tables, or text files")
     parser.add_argument("--text", action="append", help="a prompt, or a text to classify; may be repeated")
     parser.add_argument("--field", metavar="NAME", help="the column or field that holds the texts; default: the run's")
     parser.add_argument("--max-new-tokens", type=int, metavar="N", help="the most to generate; default: 100")

@@ -34,7 +34,8 @@ def amend(spec: RunSpec, overrides: list[str]) -> RunSpec:
         OmegaConf.update(config, key, link, merge=False)
     choices, own = dict(spec.choices), set(spec.config.get(OWN, ()))
     parsed = [_parse(text) for text in opened(overrides)]
-    groups = (*_GROUPS, *{override.key_or_group for override in parsed if _chooses_option(override)} - own)
+    named = {override.key_or_group for override in parsed if isinstance(override.value(), str)}
+    groups = (*_GROUPS, *named.intersection(("sampler", "adapter")) - own)
     for override in parsed:
         if (group := override.key_or_group) in groups:
             directories = [directory for directory in spec.config_dirs if os.path.isdir(directory)]
@@ -90,10 +91,6 @@ def grid(overrides: list[str]) -> list[list[str]]:
 def changes(before: RunSpec, after: RunSpec) -> dict[str, tuple[Any, Any]]:
     old, new = flatten(with_defaults(before.config)), flatten(with_defaults(after.config))
     return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
-
-
-def _chooses_option(override: Override) -> bool:
-    return override.key_or_group in ("sampler", "adapter") and isinstance(override.value(), str)
 
 
 def _parse(text: str) -> Override:

@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Range:
+    """A rule for a value, used as `Annotated[int, Range(...)]`. `words` follow the type's name in a message."""
+
     words: str
     holds: Callable[[Any], bool]
 

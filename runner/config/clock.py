@@ -19,7 +19,7 @@ class Clock:
         return math.ceil(self.total_steps / self.steps_per_epoch)
 
     def require_epochs(self, what: str) -> None:
-        """`what` is given in epochs. The clock of a stream with no length refuses that."""
+        """Called when the key `what` is given in epochs. The subclass for a stream of unknown length refuses that."""
 
     def steps(self, epochs: float, key: str = "lr_policy") -> int:
         if epochs:
@@ -35,13 +35,13 @@ class Clock:
 
 @dataclass(frozen=True)
 class Rung:
-    """Where a sweep judges a run: at the validation nearest to its length over `factor` squared, then over `factor`."""
+    """A point at which a sweep prunes: the validation nearest to the run's length / factor², then length / factor."""
 
     number: int  # 0 or 1
     factor: float
 
     def step(self, clock: Clock, val_every_steps: int | None) -> int:
-        """Each has a validation of its own, so it may be the run's end."""
+        """Two rungs never share a validation, so in a short run a rung may fall on the last step."""
         period, validations = val_every_steps or clock.steps_per_epoch, 0
         for number in range(self.number + 1):
             validations = max(validations + 1, round(clock.total_steps / self.factor ** (RUNGS - number) / period))

@@ -1,10 +1,11 @@
 """From overrides to a `RunSpec`, through Hydra."""
 
+import argparse
 import copy
 import os
 import secrets
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, cast
@@ -17,19 +18,21 @@ from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import JobReturn
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, flag_override
+from omegaconf._utils import get_omega_conf_dumper
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from runner.config.checks import check_value
 from runner.config.composition.explain import explain
 from runner.config.composition.hydra_state import hydra_state
-from runner.config.composition.loader import Loader
+from runner.config.composition.loader import ConfigLoader
 from runner.config.composition.sources import project_conf
 from runner.config.names import read_settings
 from runner.config.options import CONF, is_gained
-from runner.config.paths import anchored
+from runner.config.paths import anchored, innermost_existing
 from runner.config.secrets import ENV_SET, find_references, refer_to_copies
 from runner.config.spec import RunSpec
 from runner.config.tree import flatten, override_key
@@ -37,16 +40,8 @@ from runner.errors import ConfigError
 from runner.store.moved import with_current_targets
 
 # Maps whose entries users name themselves, so that a new one needs no "+".
-_OPEN_MAPS = (
-    "freezer.rules.",
-    "lr_multiplier.rules.",
-    "callbacks.",
-    "data.sources.",
-    "metrics.",
-    "updates.",
-    "schedules.",
-    "data.transforms.",
-)
+_OPEN_MAPS: tuple[str, ...] = ("freezer.rules.", "lr_multiplier.rules.", "data.sources.", "data.transforms.")
+_OPEN_MAPS += ("callbacks.", "metrics.", "updates.", "schedules.")
 
 
 class Composer:
@@ -68,6 +63,25 @@ class Composer:
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
             raise ConfigError(explain(error, self.hydra, self.name, overrides)) from error
 
+    def callbacks(self, composed: DictConfig) -> Callbacks:
+        """Those under `hydra.callbacks`."""
+        return Callbacks(composed)
+
+    def answer(self, parser: argparse.ArgumentParser, options: argparse.Namespace) -> bool:
+        """Print what one of Hydra's flags asks for, such as --cfg. Return whether there was such a flag."""
+        overrides = options.overrides = opened(options.overrides)
+        if options.help or options.hydra_help:
+            (self.hydra.app_help if options.help else self.hydra.hydra_help)(self.name, parser, options)
+        elif options.cfg:
+            self.hydra.show_cfg(self.name, overrides, options.cfg, options.package, options.resolve)
+        elif options.shell_completion:
+            self.hydra.shell_completion(self.name, overrides)
+        elif options.info:
+            self.hydra.show_info(options.info, self.name, overrides)
+        else:
+            return False
+        return True
+
 
 @contextmanager
 def composer(
@@ -85,21 +99,22 @@ def composer(
             if not os.path.isdir(directory):
                 raise ConfigError(f"--config-dir: {directory} is not a directory.")
             search_path.prepend("command-line", f"file://{directory}", SearchPathQuery(provider="schema"))
-        hydra = GlobalHydra.instance().hydra = Hydra("runner", Loader(search_path, in_project=bool(project)))
+        hydra = GlobalHydra.instance().hydra = Hydra("runner", ConfigLoader(search_path, in_project=bool(project)))
         yield Composer(hydra, name or "config")
 
 
 def reusing(loader: object) -> AbstractContextManager[None]:
-    """Internal: around the composing of many jobs, to read and merge their files once."""
-    return loader.reusing() if isinstance(loader, Loader) else nullcontext()
+    """Use it around the composing of many jobs, so that their files are read and merged only once."""
+    return loader.reusing() if isinstance(loader, ConfigLoader) else nullcontext()
 
 
-def hydra_callbacks(composed: DictConfig) -> Callbacks:
-    return Callbacks(composed)
+def failure_of(result: JobReturn) -> object:
+    """The error of a failed job. The public `return_value` would print its overrides, with their secrets."""
+    return result._return_value
 
 
 def in_one_batch(sweeper: Any) -> bool:
-    """Have Hydra's grid hand all its jobs over at once, unchecked. Return whether it was set to do otherwise."""
+    """Make Hydra's grid sweeper launch all jobs at once, without composing them. Return whether it had a limit."""
     # By name, because Hydra's search for plugins runs the module again, which makes a second class.
     if (type(sweeper).__module__, type(sweeper).__name__) != (BasicSweeper.__module__, BasicSweeper.__name__):
         return False
@@ -109,9 +124,9 @@ def in_one_batch(sweeper: Any) -> bool:
 
 
 def opened(overrides: Sequence[str]) -> list[str]:
-    """`overrides`, with those that set a field of a named entry allowed to create it.
+    """Put "++" (set or add) before the overrides that must work whether or not the config has their key.
 
-    A "+" that an argument needed before its option gained it stays valid.
+    Those are the fields of named entries, and "+key" for an argument that an option has gained since it was released.
     """
 
     def creates(override: str) -> bool:
@@ -127,27 +142,21 @@ def opened(overrides: Sequence[str]) -> list[str]:
 
 def resolve(config: DictConfig) -> tuple[dict[str, Any], dict[str, str]]:
     """The resolved config and its links (see `RunSpec`)."""
+    raw = flatten(OmegaConf.to_container(config), lists=True)
     try:
         resolved = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
-        raw = flatten(OmegaConf.to_container(config))
         missing = next((key for key, value in raw.items() if value == "???"), None)
         if missing or isinstance(error, MissingMandatoryValue):
             key = missing or error.full_key
             raise ConfigError(f"{key} has no value. Give it one: {key}=...") from error
         raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
-    raw = flatten(OmegaConf.to_container(config), lists=True)
     # What a resolver gave (`${now:}`, `${oc.env:}`) must stay as it was when the run began.
     links = {k: v for k, v in raw.items() if isinstance(v, str) and "${" in v and ":" not in v}
     return with_current_targets(cast(dict[str, Any], resolved)), links
 
 
-def make_spec(
-    composed: DictConfig,
-    directory: str,
-    command: Sequence[str] | None = None,
-    to_yaml: Callable[[Any], str] = OmegaConf.to_yaml,
-) -> RunSpec:
+def make_spec(composed: DictConfig, directory: str, command: Sequence[str] | None = None) -> RunSpec:
     """The checked spec of a composed config that still has its `hydra` node."""
     path, hydra = Path(os.path.abspath(directory)), composed.hydra
     with flag_override(hydra.runtime, "readonly", False):
@@ -165,6 +174,7 @@ def make_spec(
         node["verbose"] = list(hydra.verbose) if OmegaConf.is_list(hydra.verbose) else hydra.verbose
         check_value("hydra.verbose", node["verbose"], bool | str | list[str])
         files = {"config": task, "hydra": HydraConfig.instance().cfg, "overrides": hydra.overrides.task}
+        folders = [source["path"] for source in node["runtime"]["config_sources"] if source["schema"] == "file"]
         own_logging = hydra.runtime.choices.get("hydra/job_logging") not in (None, "default")
         return RunSpec(
             directory=str(path),
@@ -174,7 +184,7 @@ def make_spec(
             overrides=node["overrides"]["task"],
             command=list(command or sys.argv),
             working_dir=hydra.runtime.cwd,
-            config_dirs=_own_dirs(node),
+            config_dirs=[folder for folder in dict.fromkeys(folders) if Path(folder) != CONF],
             env=env,
             secrets=find_references(composed, config | {ENV_SET: env}),
             hydra_files={
@@ -184,10 +194,18 @@ def make_spec(
             },
             unused_hydra_keys=["hydra/job_logging"] if own_logging else [],
             hydra={key: value for key, value in node.items() if key not in ("help", "hydra_help")},
-            existing=next(str(folder) for folder in (path, *path.parents) if os.path.exists(folder)),
+            existing=innermost_existing(path),
         )
 
 
-def _own_dirs(hydra: dict[str, Any]) -> list[str]:
-    paths = [source["path"] for source in hydra["runtime"]["config_sources"] if source["schema"] == "file"]
-    return [path for path in dict.fromkeys(paths) if Path(path) != CONF]
+class _FastDumper(getattr(yaml, "CDumper", yaml.Dumper)):  # type: ignore[misc]
+    yaml_representers = get_omega_conf_dumper().yaml_representers
+
+
+def to_yaml(config: object) -> str:
+    """`OmegaConf.to_yaml` through libyaml, which matters when a sweep writes the files of hundreds of jobs."""
+    try:
+        content = OmegaConf.to_container(config, enum_to_str=True)
+        return yaml.dump(content, Dumper=_FastDumper, allow_unicode=True, sort_keys=False)
+    except UnicodeEncodeError:  # libyaml cannot write a file name that is not valid UTF-8.
+        return OmegaConf.to_yaml(config)

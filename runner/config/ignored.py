@@ -20,7 +20,7 @@ _OWN_LOG = "runner writes its own log. Configure Python's logging in your module
 
 
 def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
-    """Why each such key is ignored. `overrides` are the ones that the user has just typed."""
+    """Each key that has no effect, with the reason. `overrides` are those that the user has just typed."""
     config, typed = spec.config, {override_key(override) for override in overrides}
     reasons = dict.fromkeys(spec.unused_hydra_keys, _OWN_LOG)
     known: dict[str, tuple[str, ...] | list[str]] = {"": _TOP, "data": _DATA, **SECTIONS}
@@ -82,7 +82,7 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
 
 
 def ignored_files(directories: list[str], config_path: str | None) -> dict[str, str]:
-    """Why the config.yaml in each of these is not read."""
+    """Each config.yaml in these folders that is not read, with the reason."""
     reasons = {}
     for directory in map(os.path.abspath, directories):
         file = Path(directory, "config.yaml")

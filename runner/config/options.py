@@ -22,28 +22,19 @@ class _Gains:
 
 _SETS, _TABLE = ("data.train", "data.val"), ("runner.data.tables.table.Table",)
 _CURVES = tuple(f"runner.optim.lr_policy.{name}" for name in ("Cosine", "Linear", "Exponential", "Step", "MultiStep"))
-_SPLIT = dict.fromkeys(("val_share", "seed"), _LINKED)
+_SPLIT = ("val_share", "seed")
+_COCO = ("runner.data.detection.coco.COCO",)
+_IMAGES = ("runner.data.images.folder.ImageFolder", "runner.data.images.files.ImageFiles")
+_LABEL_ARGUMENTS = {"class_weights": None, "mixup": 0.0, "cutmix": 0.0, "ignore_label": None, "check_targets": True}
 _GAINED = (
-    _Gains(
-        ("task",),
-        ("runner.tasks.classification.Classification",),
-        {"class_weights": None, "mixup": 0.0, "cutmix": 0.0, "ignore_label": None, "check_targets": True},
-    ),
+    _Gains(("task",), ("runner.tasks.classification.Classification",), _LABEL_ARGUMENTS),
     _Gains(("task",), ("runner.tasks.detection.Detection",), {"plain_cocoeval": False}),
     _Gains(("lr_policy",), _CURVES, {"warmup_first": False}),
     _Gains(("model",), ("runner.models.zoo.timm_model",), {"crop_mode": "weights"}),
     _Gains(("model",), ("runner.models.faster_rcnn.faster_rcnn",), {"freeze_norm": False}),
-    _Gains(_SETS, ("runner.data.detection.voc.VOC",), _SPLIT | dict.fromkeys(("side", "paired"), _LINKED)),
-    _Gains(
-        _SETS,
-        ("runner.data.detection.coco.COCO",),
-        _SPLIT | dict.fromkeys(("split", "paired_images", "paired_annotations"), _LINKED),
-    ),
-    _Gains(
-        (*_SETS, "data.predict"),
-        ("runner.data.images.folder.ImageFolder", "runner.data.images.files.ImageFiles"),
-        {"reduce_jpegs": _LINKED},
-    ),
+    _Gains(_SETS, ("runner.data.detection.voc.VOC",), dict.fromkeys((*_SPLIT, "side", "paired"), _LINKED)),
+    _Gains(_SETS, _COCO, dict.fromkeys((*_SPLIT, "split", "paired_images", "paired_annotations"), _LINKED)),
+    _Gains((*_SETS, "data.predict"), _IMAGES, {"reduce_jpegs": _LINKED}),
     _Gains(("data.train",), _TABLE, {"header": None, "dates": "numbers", "ids": "drop", "exact_targets": True}),
     _Gains(("data.val",), _TABLE, {"exact_targets": _LINKED}),
 )

@@ -1,4 +1,4 @@
-"""`hydra.job.chdir`: working in the run's directory, while runner's own relative paths keep their meaning."""
+"""A run's paths. With `hydra.job.chdir` it works in its own directory, so relative paths are made absolute first."""
 
 import glob
 import os
@@ -11,6 +11,7 @@ from typing import Any
 from runner.config.names import builtin_value
 from runner.config.tree import select
 from runner.errors import ConfigError
+from runner.store.run_dir import SWEEP_FILE
 
 _DATA_PATHS = ("root", "path", "val_path")
 _HUGGINGFACE = "runner.models.huggingface.huggingface_model"
@@ -18,7 +19,7 @@ _MLFLOW = "runner.stats.trackers.MLflow"
 
 
 def anchored(config: dict[str, Any], home: str, former: str | None = None) -> dict[str, Any]:
-    """`config`, with the paths that runner reads made absolute. Those under `former` have moved to `home`."""
+    """`config` with the paths that runner reads joined to `home`. `former` is where a moved project used to be."""
 
     def path(value: Any) -> Any:
         if not (value and isinstance(value, str)) or value.startswith("~"):
@@ -55,7 +56,7 @@ def anchored(config: dict[str, Any], home: str, former: str | None = None) -> di
     if "init_from" in config:
         config["init_from"] = path(config["init_from"])
     if select(config, "logger._target_") == _MLFLOW and isinstance(config["logger"].get("tracking_uri"), str):
-        config["logger"]["tracking_uri"] = _store(config["logger"]["tracking_uri"], home)
+        config["logger"]["tracking_uri"] = _absolute_uri(config["logger"]["tracking_uri"], home)
     return config
 
 
@@ -63,32 +64,45 @@ def anchored_env(config: Mapping[str, Any], env: Mapping[str, str], home: str) -
     """The variables of `env` that hold a path which runner reads, made absolute."""
     if select(config, "logger._target_") != _MLFLOW:
         return {}
-    return {"MLFLOW_TRACKING_URI": _store(env.get("MLFLOW_TRACKING_URI", "sqlite:///mlflow.db"), home)}
+    return {"MLFLOW_TRACKING_URI": _absolute_uri(env.get("MLFLOW_TRACKING_URI", "sqlite:///mlflow.db"), home)}
 
 
-def _store(uri: str, home: str) -> str:
+def _absolute_uri(uri: str, home: str) -> str:
     scheme = next((scheme for scheme in ("sqlite:///", "file:") if uri.startswith(scheme)), "")
     place = uri.removeprefix(scheme)
     is_remote = ":" in place or uri in ("", "databricks")
     return uri if is_remote else scheme + os.path.join(home, place)
 
 
+def enclosing_sweep(directory: Path) -> Path | None:
+    return next((parent for parent in directory.parents if (parent / SWEEP_FILE).exists()), None)
+
+
+def innermost_existing(path: Path) -> str:
+    return next(str(folder) for folder in (path, *path.parents) if os.path.exists(folder))
+
+
 @contextmanager
-def inside(directory: str, existing: str | None) -> Iterator[None]:
-    """Work in `directory`. The folders below `existing` that are still empty afterwards are removed."""
-    path = Path(directory)
+def empty_folders_removed(path: Path, existing: str | None) -> Iterator[None]:
+    """Afterwards remove `path` and its parents below `existing` if they are empty, so a refused run leaves nothing."""
     try:
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ConfigError(f"Cannot write to {path}: {error.strerror}. Choose a writable directory.") from error
-    try:
-        with chdir(path):
-            yield
+        yield
     finally:
-        with suppress(OSError):
-            for folder in (path, *path.parents):
+        for folder in (path, *path.parents):
+            with suppress(OSError):
                 if existing and Path(existing) in folder.parents:
                     folder.rmdir()
+
+
+@contextmanager
+def inside(directory: str, existing: str | None) -> Iterator[None]:
+    """Make the run's directory, and work in it."""
+    try:
+        Path(directory).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"Cannot write to {directory}: {error.strerror}. Choose a writable directory.") from error
+    with empty_folders_removed(Path(directory), existing), chdir(directory):
+        yield
 
 
 @contextmanager

@@ -9,15 +9,9 @@ from runner.config.tree import under
 from runner.errors import ConfigError
 
 GIVEN = "_given_"  # In the stored config, such a node is {GIVEN: the object's name}.
-_KEYS = {
-    "model": "model",
-    "train": "data.train",
-    "val": "data.val",
-    "test": "data.test",
-    "task": "task",
-    "collate": "data.collate",
-    "sampler": "sampler",
-}
+# The config key that each argument of `runner.train` stands for.
+_KEYS = {name: name for name in ("model", "task", "sampler")}
+_KEYS |= {name: f"data.{name}" for name in ("train", "val", "test", "collate")}
 GivenCallbacks = Mapping[str, object] | Sequence[object]
 
 

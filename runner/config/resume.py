@@ -1,6 +1,7 @@
 """The spec that continues a stored run, and which overrides it can honour."""
 
 from dataclasses import replace
+from typing import NoReturn
 
 from runner.config.amend import amend, changes
 from runner.config.ignored import ignored_settings
@@ -11,6 +12,7 @@ from runner.errors import ConfigError
 from runner.store.record import RunRecord
 from runner.store.run_dir import RunDir, is_locked
 
+# The keys that a resume cannot change, with the reason.
 _FIXED = {
     ("model", "task"): "the checkpoint belongs to this model and task",
     ("optimizer._target_", "optimizer.amsgrad", "optimizer.centered"): "the saved optimizer state would not fit",
@@ -30,40 +32,32 @@ _LENGTH = ("trainer.epochs", "trainer.max_steps", "trainer.max_tokens", "early_s
 
 
 def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch: bool = False) -> RunSpec | None:
-    """None if the run is finished and nothing asks for more. A `branch` may take another seed or policy."""
+    """None if the run is finished and no override extends it. A `branch` may also change the seed and the policy."""
     stored = RunSpec.from_record(directory, record)
     spec = amend(stored, overrides)
     changed, when = changes(stored, spec), "in a branch" if branch else "on resume"
+
+    def refuse(change: str, reason: str) -> NoReturn:
+        raise ConfigError(f"{change} {when}: {reason}.\nStart a new run from these weights with init_from={directory}")
+
     for key, (old, new) in changed.items():
-        for parents, reason in _FIXED.items():
-            if (
-                under(key, *parents)
-                and not is_own(spec.config, key)
-                and key not in spec.links
-                and not (key == "init_from" and old and new and stored.settings.needs_base)  # The base has moved.
-                and not (branch and key in _FREE_IN_A_BRANCH)
-            ):
-                raise ConfigError(
-                    f"{key} cannot change from {old!r} to {new!r} {when}: {reason}.\n"
-                    f"Start a new run from these weights with init_from={directory}"
-                )
+        reason = next((reason for parents, reason in _FIXED.items() if under(key, *parents)), None)
+        base_has_moved = key == "init_from" and old and new and stored.settings.needs_base
+        is_free = is_own(spec.config, key) or key in spec.links or (branch and key in _FREE_IN_A_BRANCH)
+        if reason and not (is_free or base_has_moved):
+            refuse(f"{key} cannot change from {old!r} to {new!r}", reason)
     for name in set(str(spec.settings.monitor.metric).split("/")) & builtin_value(stored.config, "metrics").keys():
         if any(under(key, f"metrics.{name}") for key in changed):
-            raise ConfigError(f"metrics.{name} cannot change {when}: the best checkpoint so far was chosen by it.")
-    # That option brings its updates, which choosing it anew would not.
+            refuse(f"metrics.{name} cannot change", "the best checkpoint so far was chosen by it")
+    # optimizer=muon also sets `updates`, which `amend` does not take from an option.
     was_muon, is_muon = (each.choices.get("optimizer") == "muon" for each in (stored, spec))
     if _updates(spec) != _updates(stored) or was_muon != is_muon:
-        raise ConfigError(
-            f"updates: their names, order, params, tasks and kinds of optimizer or policy cannot change {when}: "
-            f"the saved optimizer state would not fit.\nStart a new run from these weights with init_from={directory}"
-        )
+        change = "updates: their names, order, params, tasks and kinds of optimizer or policy cannot change"
+        refuse(change, "the saved optimizer state would not fit")
     if spec.settings.debug != stored.settings.debug:
         raise ConfigError("debug cannot change once a run has begun. Start a new run with it.")
     if builtin_value(spec.config, "sampler") != builtin_value(stored.config, "sampler"):
-        raise ConfigError(
-            f"sampler cannot change {when}: it decides which samples each step has.\n"
-            f"Start a new run from these weights with init_from={directory}"
-        )
+        refuse("sampler cannot change", "it decides which samples each step has")
     is_rmsprop = str(spec.config["optimizer"]["_target_"]).endswith("RMSprop")
     if is_rmsprop and "optimizer.momentum" in changed and not changed["optimizer.momentum"][0]:
         raise ConfigError("optimizer.momentum cannot be turned on: the saved optimizer state has none.")
@@ -72,7 +66,7 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch:
         if key in typed:
             raise ConfigError(f"{key} would be ignored: {reason}")
     if record["status"] == "finished":
-        if all(under(key, "launcher", "trainer.max_minutes") for key in changed):  # as a cluster's script repeats them
+        if all(under(key, "launcher", "trainer.max_minutes") for key in changed):  # Batch scripts repeat these.
             return None
         if not any(key in _LENGTH for key in changed):
             raise ConfigError(
@@ -84,11 +78,8 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch:
 
 def is_open_to_nodes(run: RunDir) -> bool:
     """Whether the run is in progress and elastic, so that to resume it is to join it."""
-    return (
-        is_locked(run.path)
-        and run.exists()
-        and RunSpec.from_record(str(run.path), run.read()).settings.launcher.elastic
-    )
+    is_running = is_locked(run.path) and run.exists()
+    return is_running and RunSpec.from_record(str(run.path), run.read()).settings.launcher.elastic
 
 
 def _updates(spec: RunSpec) -> list[tuple[object, ...]]:

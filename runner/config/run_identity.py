@@ -15,7 +15,7 @@ _HARMLESS = ("log", "logger", "checkpoint", "sweep", "launcher", "loader.num_wor
 _OF_SPEED = ("data.cache", "trainer.max_minutes", "trainer.profile", "trainer.threads")
 _RANKS = ("launcher.nproc", "launcher.nnodes")  # They decide the batches that norm layers see.
 _PLACES = ("data.root", "data.path", "data.val_path", "data.test_path")
-_SHOWN = 8
+_HASH_DIGITS = 8
 _MOST_PARENTS = 50
 
 
@@ -26,27 +26,27 @@ def is_harmless(key: str, record: Record) -> bool:
 
 def harmless_changes(record: Record) -> set[str]:
     """The keys that a resume or a branch has set to no effect on the result."""
-    keys = (override_key(override) for turn in _turns(record) for override in turn.get("overrides") or ())
+    keys = (override_key(override) for restart in _restarts(record) for override in restart.get("overrides") or ())
     return {key for key in keys if is_harmless(key, record)}
 
 
 def history(record: Record) -> str | None:
-    """The changes in the course of the run that bear on its result."""
+    """The changes of config, code or data during the run that affect its result, as one line."""
     return "; ".join(f"step {step}: {what}" for step, what in _changes(record, _MOST_PARENTS)) or None
 
 
 def code(record: Record) -> str | None:
-    """That of the first step."""
-    found = [_hash(record), *(_hash(turn) for turn in _turns(record) if turn["step"] == 0)]
+    """A short hash of the user's code with which the run made its first step."""
+    found = [_hash(record), *(_hash(restart) for restart in _restarts(record) if restart["step"] == 0)]
     return next(filter(None, reversed(found)), None)
 
 
 def data(record: Record) -> str | None:
-    """The same for all seeds of one collection. None where one's own data set may depend on the seed."""
+    """A short hash of the data, the same for every seed. None if a user's data set may depend on the seed."""
     splits = record.get("data", {}).get("splits", {})
     seeded = any(under(key, "data") and "seed" in link for key, link in record.get("links", {}).items())
     sources = [entry["source"] for entry in splits.values() if not (entry["sampled"] and seeded)]
-    return hashlib.sha256(json.dumps(sources).encode()).hexdigest()[:_SHOWN] if any(sources) else None
+    return hashlib.sha256(json.dumps(sources).encode()).hexdigest()[:_HASH_DIGITS] if any(sources) else None
 
 
 def caveats(record: Record, best: bool = False) -> list[str]:
@@ -65,30 +65,31 @@ def caveats(record: Record, best: bool = False) -> list[str]:
 
 
 def _hash(holder: Record) -> str | None:
-    return ((holder.get("code") or {}).get("hash") or "")[:_SHOWN] or None
+    return ((holder.get("code") or {}).get("hash") or "")[:_HASH_DIGITS] or None
 
 
-def _turns(record: Record) -> list[Record]:
-    """The branching and the resumes. One that went back to an earlier checkpoint took the earlier ones with it."""
-    turns = [*filter(None, [record.get("parent")]), *record.get("resumes", ())]
-    return [{**turn, "step": min(later["step"] for later in turns[index:])} for index, turn in enumerate(turns)]
+def _restarts(record: Record) -> list[Record]:
+    """The run's branching and its resumes. If a later one went back to an earlier step, they count from that step."""
+    restarts = [*filter(None, [record.get("parent")]), *record.get("resumes", ())]
+    return [
+        {**restart, "step": min(later["step"] for later in restarts[index:])} for index, restart in enumerate(restarts)
+    ]
 
 
 def _changes(record: Record, parents: int) -> list[tuple[int, str]]:
+    """The step and a description of each change, in this run and in up to `parents` runs that it branched from."""
     found = _inherited(record, parents)
-    typed = {override_key(text): text.partition("=")[2] for text in record.get("overrides", ())}
-    if record.get("parent"):  # A branch's own overrides may be listed among those that it began with.
-        own = set(record["parent"].get("overrides") or ())
-        typed = {override_key(text): text.partition("=")[2] for text in record.get("overrides", ()) if text not in own}
+    own = (record.get("parent") or {}).get("overrides") or ()  # A branch's own may be listed among the first ones.
+    typed = {override_key(text): text.partition("=")[2] for text in record.get("overrides", ()) if text not in own}
     running = _hash(record)
-    for turn in _turns(record):
-        for text in turn.get("overrides") or ():
+    for restart in _restarts(record):
+        for text in restart.get("overrides") or ():
             key, value = override_key(text), text.partition("=")[2]
             if not is_harmless(key, record) and typed.get(key) != value:
-                found.append((turn["step"], text.lstrip("+") + (f" (was {typed[key]})" if key in typed else "")))
+                found.append((restart["step"], text.lstrip("+") + (f" (was {typed[key]})" if key in typed else "")))
             typed[key] = value
-        if (now := _hash(turn)) and running and now != running:
-            found.append((turn["step"], f"code {now}"))
+        if (now := _hash(restart)) and running and now != running:
+            found.append((restart["step"], f"code {now}"))
         running = now or running
     found += [(change["step"], f"other {change['split']} data") for change in record.get("data", {}).get("changes", ())]
     return sorted({(step, what) for step, what in found if step})

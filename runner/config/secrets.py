@@ -1,19 +1,19 @@
-"""Secrets in a config: stored as the references that they came from, and read again from those. Internal."""
+"""Keeping secrets off the disk: a run stores the `${oc.env:NAME}` that each came from, and resolves it on resume."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf, flag_override
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config.tree import ABSENT, escaped, flatten, override_key
+from runner.config.tree import ABSENT, escaped, flatten, mapped, override_key
 from runner.store.redaction import MASK, redact, says_secret
 
 ENV_SET = "hydra.job.env_set"
-References = Mapping[str, str]  # by key, an interpolation in which all but the secret variables is resolved
+References = Mapping[str, str]  # by key, its value with `${oc.env:NAME}` in the place of each secret
 _VARIABLE = re.compile(r"""\$\{\s*oc\.env\s*:\s*['"]?(\w+)""")
 
 
@@ -22,7 +22,10 @@ def variables(texts: Iterable[object]) -> list[str]:
 
 
 def find_references(config: DictConfig, resolved: Mapping[str, Any], known: Iterable[str] = ()) -> dict[str, str]:
-    """Those of the keys that a secret variable reaches, by whatever way. `known`: variables that are secret."""
+    """The references of all keys whose values depend on a secret variable. Those in `known` count as secret.
+
+    It sets each variable to a marker, resolves the config again, and sees where the marker turns up.
+    """
     raw, values = flatten(OmegaConf.to_container(config), lists=True), flatten(resolved, lists=True)
     names = [name for name in variables(raw.values()) if os.environ.get(name)]
 
@@ -45,7 +48,7 @@ def find_references(config: DictConfig, resolved: Mapping[str, Any], known: Iter
         plain, reference = str(value), escaped(str(value))
         for name in names:
             plain = plain.replace(_marker(name), os.environ[name])
-            reference = reference.replace(_marker(name), _reference(name))
+            reference = reference.replace(_marker(name), reference_to(name))
         if plain == values[key]:
             references[key] = reference
         elif key in raw and (key not in unsteady or plain != str(value)):  # A resolver has worked on the secret.
@@ -59,16 +62,16 @@ def refer_to_copies(composed: DictConfig) -> None:
     with flag_override(job.env_set, "readonly", False):
         for name in job.env_copy:
             if says_secret(name, True):
-                job.env_set[name] = _reference(name)
+                job.env_set[name] = reference_to(name)
 
 
 def concealed(tree: dict[str, Any], references: References, prefix: str = "") -> dict[str, Any]:
-    """`tree` as it is stored."""
-    return _mapped(tree, references.get, prefix)
+    """`tree` with each secret replaced by its reference, as it is stored."""
+    return mapped(tree, references.get, prefix)
 
 
 def revealed(tree: dict[str, Any], references: References, prefix: str = "") -> dict[str, Any]:
-    """A stored `tree` with today's values. A reference that cannot be read stays, since it may not be needed."""
+    """A stored `tree` with its references resolved. One that cannot be resolved stays, since it may not be needed."""
     if not references:
         return tree
     config = OmegaConf.create(concealed(escaped(tree), references, prefix))
@@ -77,11 +80,11 @@ def revealed(tree: dict[str, Any], references: References, prefix: str = "") -> 
         value = _select(config, key.removeprefix(f"{prefix}.")) if key in references else ABSENT
         return stored if value is ABSENT else value
 
-    return _mapped(tree, read, prefix)
+    return mapped(tree, read, prefix)
 
 
 def typed_in_clear(config: Mapping[str, Any], references: References | None = None) -> dict[str, str]:
-    """The secrets that have no reference, by key."""
+    """By key, the secrets that the user wrote into the config itself, not through an environment variable."""
     return {
         key: str(value)
         for key, value in flatten(config, lists=True).items()
@@ -98,11 +101,11 @@ def masked(config: dict[str, Any]) -> dict[str, Any]:
     """A stored config as a report or a logger may show it: without what was typed in clear."""
     typed = typed_in_clear(config)
     values = dict.fromkeys(typed.values(), MASK)
-    return _mapped(config, lambda key, v: MASK if key in typed else redact(v, values) if isinstance(v, str) else v)
+    return mapped(config, lambda key, v: MASK if key in typed else redact(v, values) if isinstance(v, str) else v)
 
 
 def masked_words(words: Iterable[str], values: Mapping[str, str]) -> list[str]:
-    """Overrides or a command, without `values` and without what they give in clear to a secret's name."""
+    """Overrides or a command line, with the secret `values` masked, and any value of a key or flag like `password`."""
     shown, follows_flag = [], False
     for word in words:
         name, equals, value = word.partition("=")
@@ -118,42 +121,33 @@ def masked_words(words: Iterable[str], values: Mapping[str, str]) -> list[str]:
 
 
 def masked_hydra(node: dict[str, Any], values: Mapping[str, str]) -> dict[str, Any]:
-    """Hydra's own node repeats the overrides."""
+    """Hydra's node with secrets masked where it repeats the overrides."""
 
     def mask(key: str, value: Any) -> Any:
         repeats = key.startswith(("overrides.", "job.override_dirname")) and isinstance(value, str)
         return ",".join(masked_words(value.split(","), values)) if repeats else value
 
-    return _mapped(node, mask)
+    return mapped(node, mask)
 
 
-def stand_ins(names: Iterable[str]) -> dict[str, str]:
-    """For each of these variables that is set, its value and what text shows in its place."""
-    return {os.environ[name]: _reference(name) for name in names if os.environ.get(name)}
-
-
-@contextmanager
-def unset_tolerated(references: References) -> Iterator[None]:
+def unset_tolerated(references: References) -> AbstractContextManager[None]:
     """Inside, a secret variable that is not set resolves to its own reference."""
-    with environment({name: _reference(name) for name in variables(references.values()) if name not in os.environ}):
-        yield
+    return environment({name: reference_to(name) for name in variables(references.values()) if name not in os.environ})
 
 
 @contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
-    saved = {name: os.environ.get(name) for name in values}
+    saved = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)
     try:
         yield
     finally:
-        for name, value in saved.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+        for name in values.keys() - saved.keys():
+            os.environ.pop(name, None)
+        os.environ.update(saved)
 
 
-def _reference(name: str) -> str:
+def reference_to(name: str) -> str:
     return f"${{oc.env:{name}}}"
 
 
@@ -167,11 +161,3 @@ def _select(config: DictConfig, key: str) -> Any:
         if value is not ABSENT:
             return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
     return ABSENT
-
-
-def _mapped(tree: Any, change: Callable[[str, Any], Any], key: str = "") -> Any:
-    if isinstance(tree, dict):
-        return {name: _mapped(value, change, f"{key}.{name}" if key else str(name)) for name, value in tree.items()}
-    if isinstance(tree, list):
-        return [_mapped(value, change, f"{key}.{index}") for index, value in enumerate(tree)]
-    return change(key, tree)

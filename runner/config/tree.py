@@ -1,7 +1,7 @@
 """Plain nested config, addressed by dotted keys."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 ABSENT: Any = object()
@@ -9,14 +9,10 @@ ABSENT: Any = object()
 
 def flatten(tree: Any, prefix: str = "", lists: bool = False) -> dict[str, Any]:
     """The leaves of `tree` by dotted key. A list is one leaf unless `lists` is set."""
-    if isinstance(tree, dict) and tree:
-        items = list(tree.items())
-    elif lists and isinstance(tree, list) and tree:
-        items = list(enumerate(tree))
-    else:
+    if not (isinstance(tree, dict) or (lists and isinstance(tree, list))) or not tree:
         return {prefix: tree} if prefix else {}
     flat = {}
-    for name, value in items:
+    for name, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
         flat.update(flatten(value, f"{prefix}.{name}" if prefix else str(name), lists))
     return flat
 
@@ -47,10 +43,15 @@ def override_key(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
-def escaped(tree: Any) -> Any:
-    """`tree`, with its text protected from being read as interpolations a second time."""
+def mapped(tree: Any, change: Callable[[str, Any], object], key: str = "") -> Any:
+    """A copy of `tree` with `change(dotted key, value)` in the place of each leaf."""
     if isinstance(tree, dict):
-        return {key: escaped(value) for key, value in tree.items()}
+        return {name: mapped(value, change, f"{key}.{name}" if key else str(name)) for name, value in tree.items()}
     if isinstance(tree, list):
-        return [escaped(value) for value in tree]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", tree) if isinstance(tree, str) else tree
+        return [mapped(value, change, f"{key}.{index}") for index, value in enumerate(tree)]
+    return change(key, tree)
+
+
+def escaped(tree: Any) -> Any:
+    """A copy of resolved config, with each "${" escaped so that OmegaConf does not resolve it again."""
+    return mapped(tree, lambda _, leaf: re.sub(r"(\\*)\$\{", r"\1\1\\${", leaf) if isinstance(leaf, str) else leaf)

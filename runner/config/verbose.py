@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from runner.config.tree import under
 
@@ -31,11 +31,8 @@ def verbose(setting: bool | str | Sequence[str]) -> Iterator[None]:
 
 @contextmanager
 def levels(by_logger: Mapping[str, int]) -> Iterator[None]:
-    before = {name: logging.getLogger(name).level for name in by_logger}
-    for name, level in by_logger.items():
-        logging.getLogger(name).setLevel(level)
-    try:
-        yield
-    finally:
-        for name, level in before.items():
+    with ExitStack() as stack:
+        for name, level in by_logger.items():
+            stack.callback(logging.getLogger(name).setLevel, logging.getLogger(name).level)
             logging.getLogger(name).setLevel(level)
+        yield

@@ -8,18 +8,15 @@ import yaml
 
 from runner.config.amend import grid
 from runner.config.checks import read_as
-from runner.config.secrets import masked_words
 from runner.config.settings import SweepSettings
 from runner.config.spec import CodeChoice
 from runner.config.tree import override_key, under
-from runner.errors import ConfigError
 from runner.launch.branch import Fork
-from runner.store.provenance.copies import latest_copy
 from runner.store.run_dir import locked
 from runner.sweep.children import check_jobs
 from runner.sweep.code import todays_code
 from runner.sweep.directory import SweepDir
-from runner.sweep.ending import Stopped, conclude
+from runner.sweep.ending import conclude, until_stopped
 from runner.sweep.pool import run_jobs
 
 log = logging.getLogger(__name__)
@@ -32,13 +29,9 @@ def sweep_branches(fork: Fork, overrides: list[str], path: Path, code: CodeChoic
     settings.require_plain("for branches, which already share their parent's steps and begin past their rungs")
     combinations = grid([override for override in overrides if override not in own])
     jobs = [replace(fork.spec(each, str(path / str(n))), in_sweep=True) for n, each in enumerate(combinations)]
-    stored = latest_copy(fork.parent.path) if code == "stored" else None
-    if code == "stored" and stored is None:
-        raise ConfigError(f"--stored-code: {fork.parent.path} has no copy of its code. Leave that out.")
-    keep_code = stored.share if stored else todays_code(jobs)
-    shown = [" ".join(masked_words(each, job.secret_values())) for each, job in zip(combinations, jobs, strict=True)]
     checked = [replace(job, code=code, code_from=str(fork.parent.path), in_sweep=False) for job in jobs]
-    check_jobs(checked, [f"{number} ({words})" for number, words in enumerate(shown)], here=True)
+    keep_code = stored.share if (stored := checked[0].stored_code()) else todays_code(jobs)
+    check_jobs(checked, [f"{n} ({job.label(combinations[n])})" for n, job in enumerate(jobs)], here=True)
     sweep = SweepDir(path)
     with locked(sweep.path):
         keep_code(sweep.path)
@@ -46,8 +39,4 @@ def sweep_branches(fork: Fork, overrides: list[str], path: Path, code: CodeChoic
             fork.make(job)
         sweep.add(jobs, sweep=vars(settings))
         log.info(f"Sweep directory: {sweep.path}")
-        try:
-            run_jobs(sweep.path, jobs, jobs, settings)
-        except Stopped as stop:
-            return conclude(sweep, stop.signal)
-        return conclude(sweep, 0)
+        return conclude(sweep, until_stopped(lambda: run_jobs(sweep.path, jobs, jobs, settings)))

@@ -3,13 +3,14 @@
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, redirect_stderr, redirect_stdout, suppress
+from functools import partial
 from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from runner.config.spec import RunSpec
 from runner.errors import ComponentError, ConfigError
@@ -21,25 +22,22 @@ from runner.system.progress import counted
 if TYPE_CHECKING:
     from runner.assembly.outline import Outline
 
+T = TypeVar("T")
 OUTPUT = "output.log"
 # The first optimizer imports torch._dynamo, which takes as long as torch itself.
-_WARM = (
-    "torch._dynamo",
-    "runner.launch.start",
-    "runner.launch.torchrun",
-    "runner.stats.tensorboard",
-    "torch.utils.tensorboard",
-)
+_TORCH_MODULES = ("torch._dynamo", "torch.utils.tensorboard")
+_OWN_MODULES = ("runner.launch.start", "runner.launch.torchrun", "runner.stats.tensorboard")
 
 
 def warm_up() -> None:
+    """Import now what every job needs, so that the forks do not each import it."""
     if start_method() == "fork":
-        for module in _WARM:
+        for module in (*_OWN_MODULES, *_TORCH_MODULES):
             import_module(module)
 
 
 def start_job(spec: RunSpec, gpus: list[str] | None, jobs: int = 1) -> BaseProcess:
-    """`jobs`: how many run at once."""
+    """Run the job in a new process, which shares the cores as one of `jobs` that run at once."""
     with stop_signals_held():
         return _start(_job, spec, gpus, jobs)
 
@@ -47,45 +45,44 @@ def start_job(spec: RunSpec, gpus: list[str] | None, jobs: int = 1) -> BaseProce
 def check_jobs(specs: list[RunSpec], labels: list[str], here: bool) -> str | None:
     """Raise for the first job whose config is bad, and return the jobs' `monitor.mode` if it is known.
 
-    This imports users' code, so it has a process. `here`: the jobs will have this machine's files and devices.
+    `here` says that the jobs will run on this machine, so that its files and devices can be checked too.
     """
-    warm_up()
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-    process = _start(_check, specs, here, sender)
-    sender.close()
-    index, message = None, None
-    try:
-        # No answer means that users' code ended the process: a failure for its job to report.
-        with suppress(EOFError):
-            for _ in counted(len(specs), "Checking the jobs' configs"):
-                if answer := receiver.recv():  # None says that a job has passed.
-                    break
-            index, message = answer or receiver.recv()
-    finally:
-        process.kill()
-        process.join()
-    if index is not None:
-        raise ConfigError(f"job {labels[index]}: {message}\nNo job was started.")
-    return message
+    modes: list[str | None] = []
+    with closing(_answers(partial(_check, here=here), specs, "Checking the jobs' configs")) as answers:
+        for error, mode in answers:
+            if error is not None:
+                raise ConfigError(f"job {labels[len(modes)]}: {error}\nNo job was started.")
+            modes.append(mode)
+    return modes[-1] if specs and len(modes) == len(specs) else None
 
 
 def outlines(specs: list[RunSpec]) -> "list[Outline | None]":
-    """None for a job that cannot be built, which it will report itself. This too has a process."""
-    warm_up()
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-    process = _start(_outline, specs, sender)
-    sender.close()
-    found: list[Outline | None] = []
-    try:
-        with suppress(EOFError):
-            found.extend(receiver.recv() for _ in counted(len(specs), "Working out each job's steps"))
-    finally:
-        process.kill()
-        process.join()
+    """Each job's outline. None for a job that cannot be built, which it will report itself when it runs."""
+    found = list(_answers(_outline, specs, "Working out each job's steps"))
     return found + [None] * (len(specs) - len(found))
 
 
-def _start(work: Callable[..., None], *arguments: Any) -> BaseProcess:
+def _answers(
+    work: Callable[[list[RunSpec]], Iterator[T]], specs: list[RunSpec], title: str
+) -> Generator[T, None, None]:
+    """Run `work`, which imports users' code, in a child process, and yield its answer for each job.
+
+    The answers end early if that code ends the process. The job at fault reports that when it runs.
+    """
+    warm_up()
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    process = _start(_answer, work, specs, sender)
+    sender.close()
+    try:
+        with suppress(EOFError):
+            for _ in counted(len(specs), title):
+                yield receiver.recv()
+    finally:
+        process.kill()
+        process.join()
+
+
+def _start(work: Callable[..., None], *arguments: object) -> BaseProcess:
     context: Any = multiprocessing.get_context(start_method())
     process = context.Process(target=work, args=(os.getpid(), *arguments))
     process.start()
@@ -114,8 +111,7 @@ def _job(parent: int, spec: RunSpec, gpus: list[str] | None, jobs: int) -> None:
         sys.exit(2)
 
 
-@contextmanager
-def _silent(parent: int) -> Iterator[None]:
+def _answer(parent: int, work: Callable[..., Iterator[object]], specs: list[RunSpec], sender: Connection) -> None:
     die_with_parent(parent)
     with (
         open(os.devnull, "w") as nowhere,
@@ -124,40 +120,37 @@ def _silent(parent: int) -> Iterator[None]:
         logging_to_console(quiet=True),
         StopSignals(supervised=True),
     ):
-        yield
+        for answer in work(specs):
+            sender.send(answer)
 
 
-def _outline(parent: int, specs: list[RunSpec], answer: Connection) -> None:
-    with _silent(parent):
-        from runner.assembly.outline import outline
+def _outline(specs: list[RunSpec]) -> "Iterator[Outline | None]":
+    from runner.assembly.outline import outline
 
-        for spec in specs:
-            try:
-                with spec.surroundings(dry=True):
-                    found = outline(spec.config)
-            except Exception:
-                found = None
-            answer.send(found)
+    for spec in specs:
+        found = None
+        with suppress(Exception), spec.surroundings(dry=True):
+            found = outline(spec.config)
+        yield found
 
 
-def _check(parent: int, specs: list[RunSpec], here: bool, answer: Any) -> None:
-    with _silent(parent):
-        from runner.assembly.preflight import Preflight
-        from runner.parallel.hardware import check_ranks
+def _check(specs: list[RunSpec], here: bool) -> Iterator[tuple[str | None, str | None]]:
+    """For each job, what is wrong with its config if anything, and `monitor.mode` as far as it is known."""
+    from runner.assembly.preflight import Preflight
+    from runner.parallel.hardware import check_ranks
 
-        preflight = Preflight()
-        for index, spec in enumerate(specs):
-            launcher = spec.settings.launcher
-            try:
-                with spec.surroundings(dry=True):
-                    preflight(spec.config, build_too=here)
-                if here:
-                    nproc = launcher.nproc if isinstance(launcher.nproc, int) else 1
-                    check_ranks(spec.settings, nproc, nproc * launcher.max_nodes)
-            except Exception as error:
-                # What users' code raises is its own job's failure, and the job will report it.
-                if isinstance(error, ConfigError) and not isinstance(error, ComponentError):
-                    answer.send((index, str(error)))
-                    return
-            answer.send(None)
-    answer.send((None, preflight.mode))
+    preflight = Preflight()
+    for spec in specs:
+        launcher = spec.settings.launcher
+        try:
+            with spec.surroundings(dry=True):
+                preflight(spec.config, build_too=here)
+            if here:
+                nproc = launcher.nproc if isinstance(launcher.nproc, int) else 1
+                check_ranks(spec.settings, nproc, nproc * launcher.max_nodes)
+        except Exception as error:
+            # What users' code raises is its own job's failure, and the job will report it.
+            if isinstance(error, ConfigError) and not isinstance(error, ComponentError):
+                yield str(error), None
+                return
+        yield None, preflight.mode

@@ -15,6 +15,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from runner.config.compose import make_spec
+from runner.config.paths import enclosing_sweep
 from runner.config.secrets import concealed
 from runner.config.spec import RunSpec
 from runner.config.tree import escaped, flatten
@@ -38,7 +39,7 @@ def cluster_job(config: DictConfig) -> float:
 
 
 def _under_submitit(job: RunSpec) -> int:
-    """Save at a signal, and then do not return: submitit takes any return, or exception, for the job's last word."""
+    """Run the job. After a signal, save and exit: submitit would take a return or an exception for a final result."""
     from submitit import JobEnvironment
 
     import runner.launch.torchrun  # noqa: F401  During an import there is nothing to save, so submitit may requeue.
@@ -60,9 +61,9 @@ def _under_submitit(job: RunSpec) -> int:
 
 
 def _in_grace_time(job: str) -> bool:
-    """SLURM leaves a job that ends in a preemption's grace time, and requeues other preempted ones by itself.
+    """Whether SLURM is preempting the job with a grace time. It does not requeue a job that exits during that.
 
-    Their SIGTERM is no different from that of `scancel`, which a requeue would undo.
+    The signal cannot tell: `scancel` sends the same SIGTERM, and a cancelled job must not be requeued.
     """
     shown = subprocess.check_output(["scontrol", "show", "job", job], text=True, errors="replace")
     return "JobState=RUNNING" in shown and bool(re.search(r"PreemptTime=\d", shown))
@@ -70,7 +71,7 @@ def _in_grace_time(job: str) -> bool:
 
 @contextmanager
 def awaiting_all_jobs() -> Iterator[None]:
-    """Hydra's submitit launcher raises at the first job that left no result, while later ones still run or queue."""
+    """Make Hydra's submitit launcher wait for all jobs. By itself it raises at the first that left no result."""
     import submitit
 
     class Patient(submitit.AutoExecutor):
@@ -89,9 +90,9 @@ def awaiting_all_jobs() -> Iterator[None]:
 
 
 def _as_planned(config: DictConfig, directory: Path) -> Any:
-    """The node has composed `config` from conf/ as it is now. Only what resolvers give is the node's to say."""
+    """The job's config as the sweep stored it, since conf/ may have changed. Only resolvers are evaluated here."""
     written, directory = OmegaConf.to_container(config), Path(os.path.abspath(directory))
-    sweep = next(filter(SweepDir.exists, map(SweepDir, directory.parents)), None)
+    sweep = SweepDir(root) if (root := enclosing_sweep(directory)) else None
     names = sweep.read()["jobs"] if sweep else []
     if not sweep or (name := os.path.relpath(directory, sweep.path)) not in names:
         return written

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def todays_code(jobs: list[RunSpec]) -> Callable[[Path], object]:
-    """Read the code now, and return what writes it, so that a sweep which is refused leaves nothing."""
+    """Read the user's code, and return a function that stores it later, so that a refused sweep leaves nothing."""
     home, path = jobs[0].home, list(sys.path)
     sys.path[:0] = [home]
     try:
@@ -28,14 +28,11 @@ def todays_code(jobs: list[RunSpec]) -> Callable[[Path], object]:
     return lambda directory: write_copy(directory, files)
 
 
-def take_up(sweep: SweepDir, unfinished: list[RunSpec], code: CodeChoice | None) -> None:
+def prepare_resume(sweep: SweepDir, unfinished: list[RunSpec], code: CodeChoice | None) -> None:
     """Before a resume starts jobs: check their secrets, name what has changed, and take today's code if asked."""
-    record = sweep.read()
     jobs = [continued(job) for job in unfinished]
-    if "search" in record and len(record["jobs"]) < record["search"]["n_trials"] * len(
-        record["search"].get("repeats", [[]])
-    ):
-        jobs += [thaw(base, sweep.path / "0") for base in record["search"]["bases"].values()]
+    if sweep.has_trials_left():
+        jobs += [thaw(base, sweep.path / "0") for base in sweep.read()["search"]["bases"].values()]
     if not jobs:
         return
     for job in jobs:

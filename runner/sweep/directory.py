@@ -1,6 +1,7 @@
 """A sweep's directory: `sweep.json`, and the config of every job as it was when the job was planned."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,15 @@ from runner.store.sweep_record import StoredSweep
 from runner.system.files import write_json
 from runner.system.progress import counted
 
+OnEnd = Callable[[RunSpec], None]  # called when a job's process has ended
+
 
 class SweepDir(StoredSweep):
-    def update(self, **changes: Any) -> None:
+    def update(self, **changes: object) -> None:
         record = self.read() if self.exists() else {"format": FORMAT, "started": timestamp(), "jobs": []}
         write_json(self.record_file, {**record, **changes})
 
-    def add(self, specs: list[RunSpec], **changes: Any) -> None:
+    def add(self, specs: list[RunSpec], **changes: object) -> None:
         """Plan more jobs. They count only once `sweep.json` lists them, so a kill adds all or none."""
         names = self.read()["jobs"] if self.exists() else []
         for index in counted(len(specs), "Storing the jobs' configs"):
@@ -25,16 +28,23 @@ class SweepDir(StoredSweep):
             names.append(os.path.relpath(specs[index].directory, self.path))
         self.update(jobs=names, **changes)
 
+    def has_trials_left(self) -> bool:
+        """Whether it is a search that has not yet drawn all of its trials."""
+        record = self.read()
+        search = record.get("search")
+        return search is not None and len(record["jobs"]) < search["n_trials"] * len(search.get("repeats") or [[]])
+
     def jobs(self) -> list[RunSpec]:
         return [thaw(self.plan(number), self.path / name) for number, name in enumerate(self.read()["jobs"])]
 
 
 def freeze(spec: RunSpec) -> dict[str, Any]:
+    """The plan of a job: its spec as JSON, without secrets."""
     return {"format": FORMAT, **spec.to_record(), "hydra_files": spec.stored_files()}
 
 
 def thaw(plan: dict[str, Any], directory: Path) -> RunSpec:
-    """A search's plan serves many trials: it has `job_links`, which `amend` resolves for each."""
+    """The spec of a plan. In a search many trials share one, so `amend` resolves its `job_links` for each."""
     spec = RunSpec.from_record(str(directory), plan)
     return replace(spec, links=spec.links | plan.get("job_links", {}), hydra_files=plan["hydra_files"], in_sweep=True)
 

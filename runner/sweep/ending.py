@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 
 from runner.errors import ConfigError
 from runner.report.leaderboard import Leaderboard
@@ -22,6 +23,15 @@ class Stopped(Exception):
         self.signal = signal
 
 
+def until_stopped(run_jobs: Callable[[], object]) -> int:
+    """Call `run_jobs`, and return the signal that stopped it, or 0."""
+    try:
+        run_jobs()
+    except Stopped as stop:
+        return stop.signal
+    return 0
+
+
 @outlasting_reader()
 def conclude(sweep: SweepDir, signal: int) -> int:
     if not sweep.exists() or not sweep.read()["jobs"]:
@@ -38,7 +48,7 @@ def conclude(sweep: SweepDir, signal: int) -> int:
     pruned = sum(run.status == "pruned" for run in runs)
     unfinished = sum(run.status != "finished" for run in runs) - pruned
     given_up = sum(run.status in ("failed", "diverged") for run in runs) if "search" in sweep.read() else 0
-    if given_up and given_up == unfinished and not signal and not _has_trials_left(sweep):
+    if given_up and given_up == unfinished and not signal and not sweep.has_trials_left():
         log.info(f"{given_up} of {len(runs)} jobs failed or diverged, and a search tries none again: {sweep.path}")
     elif unfinished or signal:
         log.info(f"{unfinished} of {len(runs)} jobs did not finish. To continue:\n{resume_command(sweep.path)}")
@@ -50,11 +60,5 @@ def conclude(sweep: SweepDir, signal: int) -> int:
     if signal or not unfinished:
         return 128 + signal if signal else 0
     out_of_time = sum(run.status == "interrupted" and RunDir(run.path).out_of_time_mark.exists() for run in runs)
-    held = ("paused", "not started") if out_of_time else ()  # These wait for the others.
+    held = ("paused", "not started") if out_of_time else ()  # These wait for the jobs that ran out of time.
     return EXIT_OUT_OF_TIME if out_of_time + sum(run.status in held for run in runs) == unfinished else 1
-
-
-def _has_trials_left(sweep: SweepDir) -> bool:
-    record = sweep.read()
-    search = record["search"]
-    return len(record["jobs"]) < search["n_trials"] * len(search.get("repeats") or [[]])

@@ -1,6 +1,6 @@
-"""`sweep.prune=halving`: every setting runs to a rung, and the best go on.
+"""`sweep.prune=halving`: successive halving. Every setting trains up to a step called a rung, and the best go on.
 
-A judgement waits for all of its settings and reads only their logs, so neither kills nor the order of jobs change it.
+The ranking waits for all settings and reads only their logs, so neither kills nor the order of jobs change it.
 """
 
 import logging
@@ -20,7 +20,7 @@ from runner.sweep.children import outlines
 from runner.sweep.directory import SweepDir, continued, status_of
 
 log = logging.getLogger(__name__)
-Settings = dict[str, list[RunSpec]]  # each one's repeats, by the number of its first job
+Candidates = dict[str, list[RunSpec]]  # the jobs that repeat each setting, by the number of the first
 
 
 def check_prunable(jobs: list[RunSpec]) -> None:
@@ -61,7 +61,7 @@ def score(job: RunSpec, rung: Rung) -> float | None:
 
 
 def mean_of(values: Sequence[float | None]) -> float | None:
-    """Of those that there are."""
+    """The mean of the values that are not None."""
     known = [value for value in values if value is not None]
     return statistics.fmean(known) if known else None
 
@@ -75,7 +75,7 @@ class Halving:
         self.given_up = {job.directory for job in sweep.jobs() if "search" in record and _has_failed(job)}
 
     def run(self) -> None:
-        alive = self._settings()
+        alive = self._candidates()
         for number in range(RUNGS):
             rung = Rung(number, self.settings.prune_factor)
             judged = {name for each in self.judgements if each["rung"] == number for name in each["scores"]}
@@ -90,7 +90,7 @@ class Halving:
             alive = {name: jobs for name, jobs in alive.items() if name in kept}
         self._advance([job for jobs in alive.values() for job in jobs], None)
 
-    def _settings(self) -> Settings:
+    def _candidates(self) -> Candidates:
         jobs, search = self.sweep.jobs(), self.sweep.read().get("search")
         found: dict[object, list[int]] = {}
         for number, job in enumerate(jobs):
@@ -99,20 +99,20 @@ class Halving:
         return {str(numbers[0]): [jobs[number] for number in numbers] for numbers in found.values()}
 
     def _advance(self, jobs: list[RunSpec], rung: Rung | None) -> bool:
-        """Whether each has reached the rung or the end, or has failed."""
+        """Run the jobs up to the rung, or to their end. Return whether each has got there or has failed."""
 
         def behind() -> list[RunSpec]:
             left = [job for job in jobs if job.directory not in self.given_up and status_of(job) != "unreadable"]
             return [job for job in left if not (has_reached(job, rung) if rung else status_of(job) == "finished")]
 
         for is_retry in (False, True):  # A job that was killed has not failed by its setting.
-            if not (running := [job for job in behind() if not is_retry or was_killed(job)]):
+            if not (running := [job for job in behind() if not is_retry or _was_killed(job)]):
                 break
             self.run_jobs([replace(job, pause_at=rung) for job in running])
-            self.given_up |= {job.directory for job in running if _has_failed(job) or (is_retry and was_killed(job))}
+            self.given_up |= {job.directory for job in running if _has_failed(job) or (is_retry and _was_killed(job))}
         return not behind()
 
-    def _judge(self, settings: Settings, rung: Rung) -> None:
+    def _judge(self, settings: Candidates, rung: Rung) -> None:
         scores = {name: mean_of([score(job, rung) for job in jobs]) for name, jobs in settings.items()}
         begun = (RunDir(job.directory) for jobs in settings.values() for job in jobs if has_reached(job, rung))
         monitors = {(monitor["metric"], monitor["mode"]) for run in begun if (monitor := run.read().get("monitor"))}
@@ -135,9 +135,9 @@ class Halving:
         )
 
 
-def was_killed(job: RunSpec) -> bool:
+def _was_killed(job: RunSpec) -> bool:
     return status_of(job) == "failed" and "was killed by SIG" in (RunDir(job.directory).read()["error"] or "")
 
 
 def _has_failed(job: RunSpec) -> bool:
-    return status_of(job) in ("failed", "diverged") and not was_killed(job)
+    return status_of(job) in ("failed", "diverged") and not _was_killed(job)

@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
@@ -11,20 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.utils import JobReturn, JobStatus
+from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from runner.config.compose import make_spec, reusing
+from runner.config.compose import failure_of, make_spec, reusing
 from runner.config.composition.hydra_state import hydra_state
 from runner.config.ignored import ignored_settings
-from runner.config.secrets import masked_hydra, masked_words, refer_to_copies
+from runner.config.secrets import masked_hydra, refer_to_copies
 from runner.config.spec import RunSpec
 from runner.config.tree import ABSENT, flatten, select
-from runner.config.yaml_text import YamlWriter
 from runner.errors import ConfigError, suggestion
 from runner.store.provenance.copies import latest_copy
 from runner.sweep.code import todays_code
-from runner.sweep.directory import SweepDir, objective
+from runner.sweep.directory import OnEnd, SweepDir, objective
 from runner.system.files import write_text
 from runner.system.progress import counted
 
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 class SweepLauncher:
-    runs_here = True
+    runs_here = True  # whether the jobs run on this machine
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self.context, self.task_function, self.config = hydra_context, task_function, config
@@ -42,15 +42,18 @@ class SweepLauncher:
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
         # Hydra imports this module at every start, and only a sweep needs these.
         from runner.sweep.children import outlines
-        from runner.sweep.schedule import finish
+        from runner.sweep.pool import finish
         from runner.sweep.sharing import plan_tree, steps_saved
 
-        configs, jobs = self.compose_all(job_overrides, initial_job_idx)
+        configs, jobs = [], []
+        with reusing(self.context.config_loader):
+            for index in counted(len(job_overrides), "Composing the jobs' configs"):
+                configs.append(self.compose(job_overrides[index], initial_job_idx + index))
+                jobs.append(self.spec(configs[-1]))
         if len({job.directory for job in jobs}) < len(jobs):
             raise ConfigError("hydra.sweep.subdir gives several jobs one directory. Put ${hydra.job.num} in it.")
         keep_code = None if latest_copy(self.sweep.path) else todays_code(jobs)
-        shown = [masked_words(o, job.secret_values()) for o, job in zip(job_overrides, jobs, strict=True)]
-        self.check(jobs, [f"{n} ({' '.join(o)})" for n, o in enumerate(shown, initial_job_idx)])
+        self.check(jobs, [f"{initial_job_idx + n} ({job.label(job_overrides[n])})" for n, job in enumerate(jobs)])
         if keep_code:
             keep_code(self.sweep.path)
         if any(job.typed_secrets() for job in jobs):
@@ -71,11 +74,10 @@ class SweepLauncher:
         else:
             self.run(jobs, jobs, first=initial_job_idx)
         # A sweeper ends at the first job that it is told has failed, so a failure is a result of NaN.
-        results = [
-            JobReturn(list(overrides), config, working_dir=job.directory, status=JobStatus.COMPLETED)
-            for overrides, config, job in zip(job_overrides, configs, jobs, strict=True)
-        ]
-        for result, config, job in zip(results, configs, jobs, strict=True):
+        results = []
+        for overrides, config, job in zip(job_overrides, configs, jobs, strict=True):
+            result = JobReturn(list(overrides), config, working_dir=job.directory, status=JobStatus.COMPLETED)
+            results.append(result)
             result.return_value = math.nan if (value := objective(job)) is None else value
             if self.runs_here:
                 with hydra_state(config):
@@ -85,18 +87,9 @@ class SweepLauncher:
     def save_config(self, jobs: list[RunSpec]) -> None:
         """Write multirun.yaml, with no secret among its overrides."""
         content: Any = OmegaConf.to_container(self.config, enum_to_str=True)
-        content["hydra"] = masked_hydra(
-            content["hydra"], {k: v for job in jobs for k, v in job.secret_values().items()}
-        )
+        secrets = {secret: shown for job in jobs for secret, shown in job.secret_values().items()}
+        content["hydra"] = masked_hydra(content["hydra"], secrets)
         write_text(self.sweep.path / "multirun.yaml", OmegaConf.to_yaml(content))
-
-    def compose_all(self, job_overrides: Sequence[Sequence[str]], first: int) -> tuple[list[DictConfig], list[RunSpec]]:
-        configs, jobs, to_yaml = [], [], YamlWriter()
-        with reusing(self.context.config_loader):
-            for index in counted(len(job_overrides), "Composing the jobs' configs"):
-                configs.append(self.compose(job_overrides[index], first + index))
-                jobs.append(self.spec(configs[-1], to_yaml))
-        return configs, jobs
 
     def compose(self, overrides: Sequence[str], number: int) -> DictConfig:
         config = self.context.config_loader.load_sweep_config(self.config, list(overrides))
@@ -104,10 +97,10 @@ class SweepLauncher:
             config.hydra.job.id = config.hydra.job.num = number
         return config
 
-    def spec(self, config: DictConfig, to_yaml: Callable[[Any], str] = OmegaConf.to_yaml) -> RunSpec:
+    def spec(self, config: DictConfig) -> RunSpec:
         with hydra_state(config):
             directory = os.path.join(self.sweep.path, str(config.hydra.sweep.subdir))
-        return replace(make_spec(config, directory, to_yaml=to_yaml), in_sweep=True)
+        return replace(make_spec(config, directory), in_sweep=True)
 
     def check(self, jobs: list[RunSpec], labels: list[str]) -> str | None:
         """Raise for a bad config. Return which way `monitor.metric` is better, if that is known yet."""
@@ -117,9 +110,8 @@ class SweepLauncher:
         settings = jobs[0].settings.sweep
         for key in settings.over:
             if all(select(job.config, key) is ABSENT and key not in job.choices for job in jobs) and key != "data.fold":
-                raise ConfigError(
-                    f'sweep.over: the config has no key "{key}". {suggestion(key, flatten(jobs[0].config))}'
-                )
+                advice = suggestion(key, flatten(jobs[0].config))
+                raise ConfigError(f'sweep.over: the config has no key "{key}". {advice}')
         if any(job.settings.sweep != settings for job in jobs):
             raise ConfigError("sweep.* are keys of the whole sweep. Give each one value.")
         if not self.runs_here:
@@ -131,13 +123,7 @@ class SweepLauncher:
             log.warning(f"{key} is ignored: {reason}")
         return mode
 
-    def run(
-        self,
-        jobs: Iterable[RunSpec],
-        like: list[RunSpec],
-        on_end: Callable[[RunSpec], None] = lambda job: None,
-        first: int = 0,
-    ) -> None:
+    def run(self, jobs: Iterable[RunSpec], like: list[RunSpec], on_end: OnEnd = lambda _: None, first: int = 0) -> None:
         from runner.sweep.pool import run_jobs
 
         run_jobs(self.sweep.path, jobs, like, like[0].settings.sweep, on_end)
@@ -148,16 +134,10 @@ class Delegating(SweepLauncher):
 
     runs_here = False
 
-    def __init__(self, other: Any) -> None:
+    def __init__(self, other: Launcher) -> None:
         self.other = other
 
-    def run(
-        self,
-        jobs: Iterable[RunSpec],
-        like: list[RunSpec],
-        on_end: Callable[[RunSpec], None] = lambda job: None,
-        first: int = 0,
-    ) -> None:
+    def run(self, jobs: Iterable[RunSpec], like: list[RunSpec], on_end: OnEnd = lambda _: None, first: int = 0) -> None:
         parallel = like[0].settings.sweep.parallel
         size = len(jobs) if isinstance(jobs, list) else parallel if isinstance(parallel, int) else 1
         waiting = iter(jobs)
@@ -178,5 +158,5 @@ class Delegating(SweepLauncher):
             log.warning(f"{kind.__name__} reports: {error}")
             return
         for number, result in enumerate(results, first):
-            if result.status is JobStatus.FAILED:  # `return_value` would print the overrides, with their secrets.
-                log.warning(f"{kind.__name__} reports of job {number}: {result._return_value}")
+            if result.status is JobStatus.FAILED:
+                log.warning(f"{kind.__name__} reports of job {number}: {failure_of(result)}")

@@ -11,10 +11,10 @@ from runner.errors import ConfigError
 from runner.launch.repair import repaired
 from runner.stats.console import logging_to_console
 from runner.store.run_dir import RunDir, locked, refuse_running
-from runner.sweep.code import take_up
+from runner.sweep.code import prepare_resume
 from runner.sweep.directory import SweepDir
-from runner.sweep.ending import Stopped, conclude
-from runner.sweep.schedule import finish
+from runner.sweep.ending import conclude, until_stopped
+from runner.sweep.pool import finish
 
 _FIXED = ("sweep.over", "sweep.prune", "sweep.prune_factor", "sweep.share")
 _TRIALS = "hydra.sweeper.n_trials"
@@ -50,9 +50,5 @@ def resume_sweep(path: Path, overrides: list[str], code: CodeChoice | None = Non
                 refuse_running(run.path)
         jobs = [job for job, run in planned if repaired(run) and run.status() != "finished"]
         sweep.update(**record)
-        take_up(sweep, jobs, code)
-        try:
-            finish(sweep, settings)
-        except Stopped as stop:
-            return conclude(sweep, stop.signal)
-        return conclude(sweep, 0)
+        prepare_resume(sweep, jobs, code)
+        return conclude(sweep, until_stopped(lambda: finish(sweep, settings)))

@@ -35,11 +35,11 @@ class Search:
         self.repeats: list[list[str]] = self.plan.get("repeats") or [[]]
         # A pruned search learns from the scores at the first rung, which are all that most trials ever have.
         factor = self.plan.get("prune_factor")
-        self.rung, self.was_pruned = Rung(0, factor) if factor else None, bool(factor)
+        self.rung = Rung(0, factor) if factor else None
         jobs, size = sweep.jobs(), len(self.repeats)
-        self.trials = planned = [jobs[first : first + size] for first in range(0, len(jobs), size)]
+        self.trials = [jobs[first : first + size] for first in range(0, len(jobs), size)]
         self.to_run: set[str] = set()
-        self.study = self._whole_study(len(planned)) or self._rebuilt_study(planned)
+        self.study = self._intact_study(len(self.trials)) or self._rebuilt_study(self.trials)
 
     def _open(self) -> optuna.Study:
         return optuna.create_study(
@@ -49,9 +49,10 @@ class Search:
             load_if_exists=True,
         )
 
-    def _whole_study(self, jobs: int) -> optuna.Study | None:
+    def _intact_study(self, trials: int) -> optuna.Study | None:
+        """The study in the journal, or None if the journal is damaged or lacks one of the planned `trials`."""
         if not self.journal.exists():
-            return None if jobs else self._open()
+            return None if trials else self._open()
         content = self.journal.read_bytes()
         if not content.endswith(b"\n"):  # Optuna passes over a torn last line, and then appends to it.
             return None
@@ -61,11 +62,11 @@ class Search:
             study = self._open()
         except (ValueError, KeyError, TypeError):
             return None
-        drawn = [trial for trial in study.get_trials(deepcopy=False)[:jobs] if len(trial.params) == len(self.space)]
-        return study if len(drawn) == jobs else None
+        drawn = [trial for trial in study.get_trials(deepcopy=False)[:trials] if len(trial.params) == len(self.space)]
+        return study if len(drawn) == trials else None
 
     def _rebuilt_study(self, planned: list[list[RunSpec]]) -> optuna.Study:
-        """The jobs' plans have every trial's values, and their directories its result."""
+        """Write a new journal. Each trial's values are in its jobs' plans, and its result in their directories."""
         kept = f", and is kept as {keep_damaged(self.journal).name}" if self.journal.exists() else ""
         self.journal.unlink(missing_ok=True)
         study = self._open()
@@ -139,7 +140,7 @@ class Search:
         return has_reached(job, self.rung) if self.rung else status_of(job) == "finished"
 
     def _tell(self, job: RunSpec) -> None:
-        """Once all of its trial's repeats have ended, the mean of those that have a value."""
+        """Once all jobs of this job's trial have ended, tell the study the mean of their scores."""
         self.to_run.discard(job.directory)
         number = int(Path(job.directory).name) // len(self.repeats)
         jobs = self.trials[number]
@@ -160,7 +161,7 @@ def _distribution(dimension: dict[str, Any]) -> BaseDistribution:
     return IntDistribution(**dimension) if whole else FloatDistribution(**dimension)
 
 
-def _suggest(trial: optuna.Trial, name: str, distribution: Any) -> Any:
+def _suggest(trial: optuna.Trial, name: str, distribution: Any) -> object:
     if isinstance(distribution, CategoricalDistribution):
         return trial.suggest_categorical(name, distribution.choices)
     suggest: Any = trial.suggest_int if isinstance(distribution, IntDistribution) else trial.suggest_float

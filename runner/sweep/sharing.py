@@ -1,4 +1,4 @@
-"""`sweep.share`: a job pauses where others part from it, and they begin as copies of its directory."""
+"""`sweep.share`: one job trains the steps that several have in common and pauses. The others begin as its copies."""
 
 import logging
 import os
@@ -27,14 +27,12 @@ _NOT_SHARED = {"run.json", ".lock", OUTPUT, "tensorboard", "wandb", "wandb_run_i
 
 
 def plan_tree(found: "list[Outline | None]") -> list[SharedSteps]:
-    """The longest jobs are placed first, so that they carry the others."""
-    tree: list[SharedSteps] = [
-        {"total_steps": each.clock.total_steps if each else 0, "parent": None, "step": 0} for each in found
-    ]
+    """For each job, which other job trains its first steps, and how many. The longest jobs train the shared ones."""
+    tree = [SharedSteps(total_steps=each.clock.total_steps if each else 0, parent=None, step=0) for each in found]
     known = {number: each for number, each in enumerate(found) if each}
     placed: list[int] = []
     for number in sorted(known, key=lambda number: -tree[number]["total_steps"]):
-        for other in placed:  # Of equals the first wins, which is the one that trains those steps itself.
+        for other in placed:  # On a tie take the first, which trains those steps itself.
             if (step := known[number].steps_in_common(known[other])) > tree[number]["step"]:
                 tree[number] |= {"parent": other, "step": step}
         placed.append(number)
@@ -50,14 +48,13 @@ def steps_saved(tree: list[SharedSteps]) -> str:
 
 
 class Sharing(Iterator[RunSpec]):
-    """The jobs that can run now. It has more when it has heard of one's end."""
+    """Yields the jobs that can run now. More may become ready each time that `ended` is called."""
 
     def __init__(self, jobs: list[RunSpec], tree: list[SharedSteps]) -> None:
         self.jobs, self.tree = jobs, tree
         self.numbers = {job.directory: number for number, job in enumerate(jobs)}
-        self.waiting = {
-            n for n, job in enumerate(jobs) if tree[n]["parent"] is not None and not os.path.exists(job.directory)
-        }
+        unstarted = (number for number, job in enumerate(jobs) if not os.path.exists(job.directory))
+        self.waiting = {number for number in unstarted if tree[number]["parent"] is not None}
         self.ready: deque[int] = deque()
         for number in [number for number in range(len(jobs)) if number not in self.waiting]:
             if status_of(jobs[number]) in ("finished", "unreadable"):
@@ -75,7 +72,7 @@ class Sharing(Iterator[RunSpec]):
     def ended(self, job: RunSpec) -> None:
         number, status = self.numbers[job.directory], status_of(job)
         if status == "paused":
-            step = _run(job).read()["step"]
+            step = RunDir(job.directory).read()["step"]
             for child in self._children(number):
                 if self.tree[child]["step"] <= step:
                     self._begin(child, step)
@@ -87,14 +84,14 @@ class Sharing(Iterator[RunSpec]):
         return sorted(child for child in self.waiting if self.tree[child]["parent"] == number)
 
     def _release(self, number: int) -> None:
-        """That job will not pause again."""
+        """Job `number` will not pause again, so the jobs that wait for it must train all of their steps."""
         for child in self._children(number):
             self._begin(child, None)
 
     def _begin(self, number: int, paused_at: int | None) -> None:
         place, job = self.tree[number], self.jobs[number]
         assert place["parent"] is not None
-        parent, why = _run(self.jobs[place["parent"]]), None
+        parent, why = RunDir(self.jobs[place["parent"]].directory), None
         if paused_at != place["step"]:
             why = f"has not paused after {place['step']} steps"
         elif any(resume["overrides"] for resume in parent.read()["resumes"]):
@@ -110,23 +107,21 @@ class Sharing(Iterator[RunSpec]):
 
 
 def _copy(parent: RunDir, job: RunSpec, place: SharedSteps) -> None:
-    """Under another name until it is whole."""
+    """Make the job's directory as a copy of `parent`. It has a temporary name until it is complete."""
     target = Path(job.directory)
     temporary = RunDir(target.with_name(f".{target.name}.partial"))
     shutil.rmtree(temporary.path, ignore_errors=True)
 
     def copy(source: str, copied: str) -> None:
-        if Path(source).is_relative_to(parent.checkpoints):  # Those are replaced and never changed.
+        if Path(source).is_relative_to(
+            parent.checkpoints
+        ):  # A checkpoint is never changed in place, so it can be linked.
             with suppress(OSError):
                 return os.link(source, copied)
         shutil.copyfile(source, copied)
 
-    shutil.copytree(
-        parent.path,
-        temporary.path,
-        copy_function=copy,
-        ignore=lambda at, _: _NOT_SHARED if at == str(parent.path) else (),
-    )
+    top = str(parent.path)
+    shutil.copytree(top, temporary.path, copy_function=copy, ignore=lambda at, _: _NOT_SHARED if at == top else ())
     before, own = parent.read(), job.to_record()
     record: RunRecord = {
         **before,
@@ -141,7 +136,3 @@ def _copy(parent: RunDir, job: RunSpec, place: SharedSteps) -> None:
     write_json(temporary.shared_record, record)
     temporary.write(record)
     temporary.path.rename(target)
-
-
-def _run(job: RunSpec) -> RunDir:
-    return RunDir(job.directory)

@@ -33,19 +33,17 @@ def machine_slots(jobs: list[RunSpec], parallel: int | str) -> list[Slot]:
 
 
 def _visible_gpus() -> list[str]:
-    """Their names, found without touching CUDA here: the jobs are forks of this process."""
+    """The GPUs' names. A child process counts them, since CUDA cannot be used in a fork once it has started here."""
     from runner.system.cuda import gpu_count, visible_gpus
 
-    if start_method() == "fork":
-        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
-            count = child.submit(gpu_count).result()
-    else:
-        count = gpu_count()
-    return visible_gpus(count)
+    if start_method() != "fork":
+        return visible_gpus(gpu_count())
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        return visible_gpus(child.submit(gpu_count).result())
 
 
 def divide(cores: int, gpus: list[str], ranks: int, parallel: int | str) -> list[Slot]:
-    """`ranks` is the most that one job needs."""
+    """A slot for each job that runs at once. `ranks` is the most ranks that any one job has."""
     count = parallel if isinstance(parallel, int) else max(1, len(gpus) // ranks)
     each = max(ranks, len(gpus) // count)
     if gpus and count * each > len(gpus):

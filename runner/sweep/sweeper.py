@@ -38,7 +38,7 @@ class SearchSweeper:
 
     def sweep(self, arguments: list[str]) -> None:
         require("optuna", "optuna")
-        from runner.sweep.schedule import finish
+        from runner.sweep.pool import finish
         from runner.sweep.search import Search
 
         texts = [f"{key}={value}" for key, value in self.params.items()] + arguments
@@ -53,14 +53,12 @@ class SearchSweeper:
         space = {o.get_key_element(): _dimension(o) for o in swept if o.key_or_group not in over}
         repeats = list(map(list, product(*(_repeats(o) for o in swept if o.key_or_group in over))))
         if not space:
-            raise ConfigError(
-                "hydra/sweeper=optuna has nothing to search. Give a range: 'optimizer.lr=interval(0.01,1)'."
-            )
+            raise ConfigError("hydra/sweeper=optuna has nothing to search. Try 'optimizer.lr=interval(0.01,1)'.")
         options_of = self.context.config_loader.get_group_options
         groups = [key for key in space if "choices" in space[key] and options_of(key.lstrip("+"))]
 
         # Each mix of group options is composed now, so that later trials do not depend on conf/ staying as it is.
-        bases, corners = {}, []
+        bases, corners = {}, []  # `corners` are jobs at the two ends of the ranges, to check the config with.
         for options in product(*(space[key]["choices"] for key in groups)):
             for end in (0, -1):
                 values = {key: (d.get("choices") or [d["low"], d["high"]])[end] for key, d in space.items()}
@@ -104,6 +102,7 @@ def _repeats(override: Override) -> list[str]:
 
 
 def _dimension(override: Override) -> dict[str, Any]:
+    """The range or the choices of one searched key, as sweep.json stores them."""
     value = override.value()
     if isinstance(value, IntervalSweep):
         is_log = "log" in value.tags
@@ -112,12 +111,6 @@ def _dimension(override: Override) -> dict[str, Any]:
             raise ConfigError(f"{override.input_line}: give a rising interval, and one above 0 for tag(log, ...).")
         return {"low": value.start, "high": value.end, "log": is_log}
     choices = list(map(str, override.sweep_iterator(transformer=Transformer.str)))
-    if (
-        isinstance(value, RangeSweep)
-        and type(value.step) is int
-        and type(value.start) is int
-        and value.step > 0
-        and choices
-    ):
+    if choices and isinstance(value, RangeSweep) and type(value.start) is type(value.step) is int and value.step > 0:
         return {"low": int(choices[0]), "high": int(choices[-1]), "step": value.step, "log": "log" in value.tags}
     return {"choices": choices}

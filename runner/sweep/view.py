@@ -4,11 +4,9 @@ import logging
 import os
 import time
 from pathlib import Path
-from typing import Any
 
 from rich.live import Live
 
-from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
 from runner.report.runs import StoredRun
@@ -66,7 +64,7 @@ class JobView:
         if not self.live:
             log.info(f"job {name} {status}: {'; '.join(filter(None, [overrides, result]))}")
 
-    def _row(self, job: RunSpec, status: str | None) -> list[Any]:
+    def _row(self, job: RunSpec, status: str | None) -> list[str]:
         record: RunRecord = {"status": "failed"}
         if status != "waiting":
             try:
@@ -78,7 +76,7 @@ class JobView:
         cause = "" if status else StoredRun(job.directory, record).cause
         return [
             os.path.relpath(job.directory, self.root),
-            " ".join(masked_words((o for o in job.overrides if o not in self.common), job.secret_values())),
+            job.label(override for override in job.overrides if override not in self.common),
             status or record["status"],
             f"{record['step']}/{record['total_steps']}" if "total_steps" in record else "",
             cause or ("" if value is None else f"{metric} {shown(value)}"),

@@ -5,11 +5,10 @@ import random
 import pytest
 from omegaconf import OmegaConf
 
-from runner.config.compose import composer, reusing
+from runner.config.compose import composer, reusing, to_yaml
 from runner.config.composition.loader import _Composition
-from runner.config.yaml_text import YamlWriter
 
-LEAVES = [None, True, 1, 1.0, 1e-8, "1", "yes", "", "a: b", "two\nlines", "é", "word " * 40, "${x}", [], {}]
+LEAVES = [None, True, 1, 1.0, 1e-8, "1", "1e-3", "yes", "", "a: b", "two\nlines", "é", "word " * 40, "${x}", [], {}]
 
 
 def tree(draw, depth):
@@ -20,11 +19,17 @@ def tree(draw, depth):
     return {key: tree(draw, depth - 1) for key in draw.sample(["a", "b", "no", "1", "x y", "k" * 130, 3], 2)}
 
 
-def test_the_yaml_is_omegaconfs():
-    draw, writer = random.Random(0), YamlWriter()
+def test_the_yaml_reads_back_as_omegaconfs_does():
+    draw = random.Random(0)
     for _ in range(200):
         config = OmegaConf.create({"top": tree(draw, 4), "next": tree(draw, 2)})
-        assert writer(config) == OmegaConf.to_yaml(config)
+        ours, theirs = (OmegaConf.create(write(config)) for write in (to_yaml, OmegaConf.to_yaml))
+        assert repr(ours) == repr(theirs) == repr(config)
+
+
+def test_the_yaml_can_hold_a_file_name_that_is_not_utf_8():
+    config = OmegaConf.create({"path": "caf\udce9"})
+    assert to_yaml(config) == OmegaConf.to_yaml(config)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Hydra's global state: lent for a while, and set to what a job should see."""
+"""Setting Hydra's global state for one job, so that `HydraConfig.get()` works in it, and restoring it afterwards."""
 
 import copy
 import pickle
@@ -18,6 +18,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import JobRuntime, setup_globals
 from omegaconf import DictConfig, OmegaConf, flag_override, open_dict
 
+from runner.config.paths import enclosing_sweep
 from runner.config.tree import escaped, put, select
 from runner.errors import ConfigError
 from runner.store.run_dir import SWEEP_FILE, read_record
@@ -25,13 +26,14 @@ from runner.store.run_dir import SWEEP_FILE, read_record
 if TYPE_CHECKING:
     from runner.config.spec import RunSpec
 
+# The keys of Hydra's node that differ among a sweep's jobs. The rest is built once and cached.
 _OF_ONE_JOB = {"job": ("id", "num", "override_dirname"), "runtime": ("output_dir", "cwd")}
 _OF_ONE_JOB |= {"overrides": ("task", "hydra"), "run": ("dir",), "sweep": ("dir",)}
 
 
 @contextmanager
 def hydra_state(composed: DictConfig | None = None) -> Iterator[None]:
-    """Inside, `HydraConfig.get()` is that of `composed`. After, all is as the caller, maybe a Hydra app, had it."""
+    """Make `HydraConfig.get()` return the node of `composed`. The caller may be a Hydra app, so restore its state."""
     config, main = HydraConfig.instance(), GlobalHydra.instance()
     base, job = version.VersionBase.instance(), JobRuntime()
     before = config.cfg, base.version_base, main.hydra, job.conf
@@ -69,7 +71,7 @@ def job_config(spec: "RunSpec") -> DictConfig:
                 config.hydra[part][key] = value
     hydra, directory = config.hydra, Path(spec.directory)
     hydra.runtime.output_dir, hydra.runtime.cwd = escaped(spec.directory), escaped(spec.home)
-    sweep = next((parent for parent in directory.parents if (parent / SWEEP_FILE).exists()), None)
+    sweep = enclosing_sweep(directory)
     if OmegaConf.is_missing(hydra.job, "num") and not spec.in_sweep:
         hydra.mode, hydra.run.dir = "RUN", escaped(spec.directory)
         return config
@@ -77,7 +79,7 @@ def job_config(spec: "RunSpec") -> DictConfig:
     hydra.mode = "MULTIRUN"
     hydra.sweep.dir, hydra.sweep.subdir = escaped(str(top)), escaped(str(directory.relative_to(top)))
     if sweep and directory.name.isdigit() and "search" in read_record(sweep / SWEEP_FILE):
-        # A trial is made from a plan that many share, and its directory has its number.
+        # A search's trials share one stored config, so a trial's number comes from its directory.
         if OmegaConf.select(hydra.job, "id") == str(OmegaConf.select(hydra.job, "num")):
             hydra.job.id = directory.name
         hydra.job.num, hydra.overrides.task = int(directory.name), spec.overrides

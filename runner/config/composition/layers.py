@@ -21,7 +21,7 @@ Rank = tuple[int, int]
 
 
 class LayeredFiles(Files):
-    """Here the built-in config includes each layer, whose choices of options become overrides."""
+    """Presents each layer to Hydra as a file that the built-in config includes, with its options as overrides."""
 
     def __init__(self, sources: Sources, layers: list[str], typed: set[str]) -> None:
         super().__init__(sources)
@@ -31,12 +31,10 @@ class LayeredFiles(Files):
     def load_config(self, config_path: str) -> ConfigResult | None:
         if config_path == BUILT_IN:
             return self._root()
-        if config_path in self.layers:
-            return self._layer(config_path)
-        return super().load_config(config_path)
+        return self._layer(config_path) if config_path in self.layers else super().load_config(config_path)
 
     def ranks(self, entries: list[ResultDefault]) -> dict[str, Rank]:
-        """By the path of each file that is merged, and by "<group>/" for each group that is chosen anew."""
+        """The rank of each merged file by its path, and under "<group>/" that of each group whose option is chosen."""
         ranks: dict[str, Rank] = {}
         for number, layer in enumerate(self.layers, 1):
             place = -1
@@ -54,7 +52,7 @@ class LayeredFiles(Files):
                 return 0, 0
             return max(ranks.get(path.rpartition("/")[0], (0, 0)), rank(parents[path]))
 
-        for path in parents.keys() - {*self.layers, BUILT_IN}:  # What an experiment chooses is chosen with it.
+        for path in parents.keys() - {*self.layers, BUILT_IN}:  # An experiment's options share its rank.
             for entry in self._read(path).defaults_list or []:
                 if isinstance(entry, GroupDefault) and entry.override:
                     ranks[_group(entry)] = max(ranks.get(_group(entry), (0, 0)), rank(path))
@@ -74,7 +72,7 @@ class LayeredFiles(Files):
         return [entry for entry in listed if getattr(entry, "path", None) not in ("config", "/config")]
 
     def _replaced(self, layer: str) -> list[GroupDefault]:
-        """No option, for each group whose `_target_` the layer writes out: the default's arguments are not for it."""
+        """Turn off the default option of each group whose `_target_` the layer sets: its arguments would not fit."""
         chosen, keys = set(map(_group, self._listed(layer))), OmegaConf.to_container(self._read(layer).config)
         own = [group for group, key in _TARGETS.items() if group not in chosen and select(keys, key) is not ABSENT]
         return [GroupDefault(group=group, value=None, override=True) for group in own]
@@ -106,7 +104,7 @@ class LayeredFiles(Files):
 
 
 def outranked(file: ConfigResult, rank: Rank, ranks: dict[str, Rank]) -> ConfigResult:
-    """A file of a layer, without its keys for the groups whose option was chosen later."""
+    """A layer's file without its keys for any group whose option was chosen later, since they were for another."""
     later = [key[:-1] for key, other in ranks.items() if key.endswith("/") and 0 < rank[0] < other[0]]
     keys = [group.replace("/", ".") for group in later if group != "loader"]
     if "loader" in later:  # The batch size and its like do not belong to one option.

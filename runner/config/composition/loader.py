@@ -1,4 +1,4 @@
-"""Hydra's config loader, which here lays users' files over ours and leaves them the new names that they had."""
+"""Hydra's config loader, extended to lay users' files over the built-in config and to find the names that users own."""
 
 import pickle
 import warnings
@@ -22,9 +22,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.checks import fits
 from runner.config.composition.layers import LayeredFiles, Rank, outranked
-from runner.config.composition.sources import BUILT_IN, PROJECT_FILE, Files, Sources
+from runner.config.composition.sources import BUILT_IN, PROJECT_FILE, Files, Sources, keep_node_range
 from runner.config.names import NAMES, OWN, interpolated, is_new_key, marked, name_of
-from runner.config.node_range import keep_node_range
 from runner.config.settings import COMPONENTS, NEW_GROUPS, SECTIONS
 from runner.config.tree import flatten, under
 from runner.errors import suggestion
@@ -33,32 +32,32 @@ from runner.errors import suggestion
 _NEEDED = {*SECTIONS, *COMPONENTS, "data", "callbacks", "seed"} - NAMES.keys()
 
 
-class Loader(ConfigLoaderImpl):
+class ConfigLoader(ConfigLoaderImpl):
     """Every composition comes through here: a run's, `--cfg`'s, and each job's under any launcher."""
 
     def __init__(self, search_path: ConfigSearchPath, in_project: bool) -> None:
         super().__init__(search_path)
         self.repository: Sources = Sources(search_path)
         self.in_project = in_project
-        self._kept: list[_Composition] | None = None
+        self._reusable: list[_Composition] | None = None
 
     @contextmanager
     def reusing(self) -> Iterator[None]:
         """Inside, command lines that differ only in values have their files read and merged once."""
-        self._kept = []
+        self._reusable = []
         try:
             yield
         finally:
-            self._kept = None
+            self._reusable = None
 
     def _composition(self, name: str | None, overrides: list[str]) -> "_Composition":
         typed = OverridesParser.create().parse_overrides(overrides)
-        if found := next((kept for kept in self._kept or () if kept.serves(name, typed)), None):
-            found.retype(typed)
+        if found := next((kept for kept in self._reusable or () if kept.can_compose(name, typed)), None):
+            found.set_overrides(typed)
             return found
-        composition = _Composition(self, name, typed, is_kept=self._kept is not None)
-        if self._kept is not None:
-            self._kept.append(composition)
+        composition = _Composition(self, name, typed, is_reused=self._reusable is not None)
+        if self._reusable is not None:
+            self._reusable.append(composition)
         return composition
 
     def load_configuration(
@@ -86,7 +85,7 @@ class Loader(ConfigLoaderImpl):
 
 @dataclass
 class _Survey:
-    """What the config would be made of if runner had no new names."""
+    """What the user's files define, read as if runner had none of `NAMES`."""
 
     written: list[tuple[str, Any]]  # the unresolved leaves of every file but ours
     groups: set[str]  # those that a defaults list or a "+" brings in
@@ -95,34 +94,34 @@ class _Survey:
 
 
 class _Composition(ConfigLoaderImpl):
-    """Hydra's own steps, on files and overrides that are prepared for one command line."""
+    """Composes one command line by Hydra's own steps, from files and overrides that this class prepares."""
 
-    def __init__(self, loader: Loader, name: str | None, typed: list[Override], is_kept: bool) -> None:
+    def __init__(self, loader: ConfigLoader, name: str | None, typed: list[Override], is_reused: bool) -> None:
         self.config_search_path, self.repository = loader.config_search_path, loader.repository
         self.sources, self.typed = loader.repository, typed
-        self.name, self.is_kept = name, is_kept
+        self.name, self.is_reused = name, is_reused
         self.merged: dict[tuple[object, ...], bytes] = {}  # pickled, which is the quickest way to copy a config
         self.first: tuple[list[Override], set[str], bytes] | None = None  # a job's overrides, own names and config
         self.ensure_main_config_source_available()
         self.layers: list[str] = []
         self.ranks: dict[str, Rank] = {}
-        self.root, self.on_trial = name, False
+        self.root, self.is_probing = name, False
         self._open_files()
         given = [] if name is None or self.files.is_ours(name) else [name.removesuffix(".yaml")]
         project = [PROJECT_FILE] if name and loader.in_project else []
-        if (project or given) and not (given and self._stands_alone()):
+        if (project or given) and not (given and self._is_complete()):
             self.root, self.layers = BUILT_IN, list(dict.fromkeys(project + given))
             self._open_files()
         self.survey = self._survey()
         self.own = self._own_names()
 
     def compose(self, run_mode: RunMode, from_shell: bool, validate: bool) -> DictConfig:
-        is_job = self.is_kept and run_mode == RunMode.RUN
+        is_job = self.is_reused and run_mode == RunMode.RUN
         if is_job and self.first and self.first[1] == self.own:
             changed = [new for old, new in zip(self.first[0], self.typed, strict=True) if old != new]
             keys = {override.key_or_group for override in changed}
             if all(
-                _stands_apart(o, line) for line in (self.first[0], self.typed) for o in line if o.key_or_group in keys
+                _is_independent(o, line) for line in (self.first[0], self.typed) for o in line if o.key_or_group in keys
             ):
                 return self._with_values(pickle.loads(self.first[2]), changed)
         config = self.load_configuration(self.root, [], run_mode, from_shell, validate)
@@ -132,15 +131,15 @@ class _Composition(ConfigLoaderImpl):
         return config
 
     def _with_values(self, config: DictConfig, changed: list[Override]) -> DictConfig:
-        """All that Hydra would do differently for these overrides."""
+        """Turn the first job's config into this job's. That is much faster than composing it again."""
         self._apply_overrides_to_config([replace(o, type=OverrideType.CHANGE) for o in changed], config)
         own, style = [o for o in self.typed if not o.is_hydra_override()], config.hydra.job.config.override_dirname
         config.hydra.overrides.task = [override.input_line for override in own]
         config.hydra.job.override_dirname = get_overrides_dirname(own, style.exclude_keys, style.item_sep, style.kv_sep)
         return config
 
-    def serves(self, name: str | None, typed: list[Override]) -> bool:
-        """Whether that command line chooses the same files, and sets the same keys in the same way."""
+    def can_compose(self, name: str | None, typed: list[Override]) -> bool:
+        """Whether this composition can be reused: that command line has the same files and keys, with other values."""
 
         def is_alike(ours: Override, theirs: Override) -> bool:
             if ours.input_line == theirs.input_line:
@@ -153,21 +152,21 @@ class _Composition(ConfigLoaderImpl):
 
         return name == self.name and len(typed) == len(self.typed) and all(map(is_alike, self.typed, typed))
 
-    def retype(self, typed: list[Override]) -> None:
+    def set_overrides(self, typed: list[Override]) -> None:
         self.typed = typed
-        if self.used_up:
+        if self.files_are_spent:
             self._open_files()
         self.own = self._own_names()
 
     def _open_files(self) -> None:
-        self.used_up = False
+        self.files_are_spent = False
         chosen = {o.get_key_element().lstrip("+~") for o in self.typed if _may_choose(o)}
         self.files = LayeredFiles(self.sources, self.layers, chosen) if self.layers else Files(self.sources)
         self._process_config_searchpath(self.root, self.typed, self.files)
 
-    def _stands_alone(self) -> bool:
+    def _is_complete(self) -> bool:
         """Whether the user's config is whole as it is. The built-in keys would only get in its way."""
-        with warnings.catch_warnings(action="ignore"):  # Those that apply come again when it is composed.
+        with warnings.catch_warnings(action="ignore"):  # Composing repeats the warnings that apply.
             survey = self._survey()
         keys = [*dict(survey.written), *survey.groups, *(o.key_or_group for o in self.typed)]
         return survey.has_defaults or {key.partition(".")[0] for key in keys} >= _NEEDED
@@ -190,7 +189,7 @@ class _Composition(ConfigLoaderImpl):
         return _Survey(written, set(chosen.known_choices), has_defaults, set(chosen.override_choices))
 
     def _own_names(self) -> set[str]:
-        """Those that the user has defined, and either interpolates or gives a form that is not ours."""
+        """The `NAMES` that the user owns: those that they define, and then interpolate or give a type unlike ours."""
         typed = [o for o in self.typed if not (o.is_delete() or o.is_sweep_override())]
         values = [leaf for o in typed for leaf in flatten(o.value(), o.key_or_group, lists=True).items()]
         read = interpolated(self.survey.written + values)
@@ -198,25 +197,25 @@ class _Composition(ConfigLoaderImpl):
         for override in typed:
             if override.type == OverrideType.CHANGE and (name := name_of(override.key_or_group)):
                 changed.add(name)
-            elif override.key_or_group in read or not self._chooses(override):
+            elif override.key_or_group in read or not self._chooses_option(override):
                 keys += flatten(override.value(), override.key_or_group)
         defined = {name for key in keys if (name := name_of(key))}
         # `${oc.select:name,fallback}` must go on giving its fallback.
         own = (defined & read) | (interpolated(self.survey.written + values, optional=True) - changed)
         own |= {value for key, value in self.survey.written if under(key, OWN) and value in NAMES}
         # Keys beside a chosen component are its arguments.
-        chosen = self.survey.overridden | {o.key_or_group for o in self.typed if self._chooses(o)}
+        chosen = self.survey.overridden | {o.key_or_group for o in self.typed if self._chooses_option(o)}
         chosen = {g for g in chosen.intersection(NEW_GROUPS) - self.survey.groups if "_target_" in NAMES[g].default}
-        if doubtful := defined - own - chosen.difference(keys):
-            self.own, self.on_trial = own | doubtful, True
+        if undecided := defined - own - chosen.difference(keys):
+            self.own, self.is_probing = own | undecided, True
             trial = self.load_configuration(self.root, [], RunMode.MULTIRUN, validate_sweep_overrides=False)
-            own |= {name for name in doubtful if not _in_our_form(trial, name)}
-            self.on_trial = False
-            if self.used_up:
+            own |= {name for name in undecided if not _has_builtin_type(trial, name)}
+            self.is_probing = False
+            if self.files_are_spent:
                 self._open_files()
         return own
 
-    def _chooses(self, override: Override) -> bool:
+    def _chooses_option(self, override: Override) -> bool:
         group = override.key_or_group
         if group not in NEW_GROUPS or override.is_sweep_override() or not isinstance(override.value(), str):
             return False
@@ -229,32 +228,31 @@ class _Composition(ConfigLoaderImpl):
     def _parse_overrides_and_create_caching_repo(
         self, config_name: str | None, overrides: list[str]
     ) -> tuple[list[Override], CachingConfigRepository]:
-        appended = {o.key_or_group for o in self.typed if o.type != OverrideType.CHANGE and self._chooses(o)}
+        appended = {o.key_or_group for o in self.typed if o.type != OverrideType.CHANGE and self._chooses_option(o)}
         self.files.hidden = self.own
         self.files.unlisted = (self.survey.groups | appended) & set(NEW_GROUPS)
-        if self.on_trial:
-            # What the user has defined is judged without an option that is chosen beside it.
+        if self.is_probing:
+            # To see the user's own definition, leave out any built-in option of that name, with its arguments.
             theirs = {group for group in self.survey.groups if self.files.group_exists(group)}
-            typed = [o for o in self.typed if o.key_or_group in theirs or not self._chooses(o)]
-            # Its arguments go with it.
-            gone = {o.key_or_group for o in self.typed if self._chooses(o)} - theirs - self.own
+            typed = [o for o in self.typed if o.key_or_group in theirs or not self._chooses_option(o)]
+            gone = {o.key_or_group for o in self.typed if self._chooses_option(o)} - theirs - self.own
             typed = [o for o in typed if not under(o.key_or_group, *gone)]
             return [self._prepared(o) for o in typed if not self._turns_off(o)], self.files
         return [self._prepared(override) for override in self.typed], self.files
 
     def _prepared(self, override: Override) -> Override:
-        """`override`, such that a new name takes it with or without a "+", whether or not the config has it yet."""
+        """Adjust `override` so that one of `NAMES` can be set with or without a "+"."""
         key = override.key_or_group
         if override.is_delete() or override.is_sweep_override() or not is_new_key(key):
             return override
         if name_of(key) in self.own:
-            is_plain_key = self.on_trial and not self.files.group_exists(key)
+            is_plain_key = self.is_probing and not self.files.group_exists(key)
             return replace(override, type=OverrideType.FORCE_ADD) if is_plain_key else override
         if key not in NEW_GROUPS or isinstance(override.value(), dict):
             return replace(override, type=OverrideType.FORCE_ADD)
         if self._turns_off(override):
             return replace(override, type=OverrideType.DEL)
-        if not (self._chooses(override) or isinstance(override.value(), list)):
+        if not (self._chooses_option(override) or isinstance(override.value(), list)):
             option = override.get_value_element_as_str()
             advice = suggestion(option, self.files.get_group_options(key))
             raise ConfigCompositionException(f'{key}: there is no option "{option}". {advice}')
@@ -267,14 +265,14 @@ class _Composition(ConfigLoaderImpl):
             path = str(entry.config_path)
             return path.startswith("debug/") and (self.files.is_ours(path) or "debug" not in self.survey.groups)
 
-        key = (frozenset(self.own), self.on_trial, *((entry.config_path, entry.package) for entry in defaults))
+        key = (frozenset(self.own), self.is_probing, *((entry.config_path, entry.package) for entry in defaults))
         if key in self.merged:
             return pickle.loads(self.merged[key])
         self.ranks = self.files.ranks(defaults) if isinstance(self.files, LayeredFiles) else {}
         ordered = sorted(defaults, key=lambda entry: (is_debug(entry), self.ranks.get(str(entry.config_path), (0, 0))))
-        self.used_up = True  # Merging takes the files' nodes.
+        self.files_are_spent = True  # Merging moves the nodes out of the files, which must then be read again.
         config = super()._compose_config_from_defaults_list(ordered, repo)
-        if self.is_kept:
+        if self.is_reused:
             with suppress(pickle.PicklingError, AttributeError):  # A schema that a function defines is merged anew.
                 self.merged[key] = pickle.dumps(config)
         return config
@@ -285,8 +283,8 @@ class _Composition(ConfigLoaderImpl):
         return outranked(file, self.ranks[str(default.config_path)], self.ranks) if self.ranks else file
 
 
-def _stands_apart(override: Override, line: list[Override]) -> bool:
-    """Whether it sets a plain value that no other override of its command line touches."""
+def _is_independent(override: Override, line: list[Override]) -> bool:
+    """Whether `override` sets a plain value that no other override of its command line touches."""
     if override.is_delete() or override.is_sweep_override():
         return False
     key, value = override.key_or_group, override.value()
@@ -299,7 +297,7 @@ def _may_choose(override: Override) -> bool:
     return override.is_sweep_override() or not isinstance(override.value(), dict)
 
 
-def _in_our_form(config: DictConfig, name: str) -> bool:
+def _has_builtin_type(config: DictConfig, name: str) -> bool:
     try:
         value = OmegaConf.select(config, name, default=NAMES[name].default, throw_on_missing=True)
     except OmegaConfBaseException:

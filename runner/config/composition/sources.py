@@ -1,14 +1,15 @@
-"""Where Hydra finds config files, and what it sees of the built-in ones in one composition."""
+"""Finding and reading config files, and hiding the parts of the built-in ones whose names the user owns."""
 
 import copy
 import pickle
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from hydra._internal.config_repository import CachingConfigRepository, ConfigRepository
 from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult, ConfigSource
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from runner.config.options import CONF, is_newer
 from runner.config.settings import NEW_GROUPS
@@ -16,6 +17,7 @@ from runner.config.tree import ABSENT, select
 
 BUILT_IN = "built-in config"  # CONF's config.yaml, also where the user has a file of that name
 PROJECT_FILE = "runner"
+_NODE_RANGE = re.compile(r"^[^#\n]*\bnnodes[\"']?\s*:\s+(\d+):(\d+)\b", re.MULTILINE)
 _PARSED: dict[tuple[str, str, bytes], bytes] = {}
 
 
@@ -25,6 +27,8 @@ def project_conf(home: str) -> Path | None:
 
 
 class Sources(ConfigRepository):
+    """The folders on the search path. It decides which file wins where several have one name."""
+
     def load_config(self, config_path: str) -> ConfigResult | None:
         if config_path != BUILT_IN:
             found = self._parsed(config_path)
@@ -51,7 +55,7 @@ class Sources(ConfigRepository):
 
     def _find_object_source(self, config_path: str, object_type: ObjectType | None) -> ConfigSource | None:
         if object_type == ObjectType.CONFIG and is_newer(config_path):
-            # The user's option was there first.
+            # A user's option wins over a built-in one that is newer than the first release.
             found = [source for source in self.sources if source.is_config(config_path)]
             return min(found, key=lambda source: Path(source.path) == CONF, default=None)
         if object_type == ObjectType.CONFIG and config_path.removesuffix(".yaml") == "config":
@@ -64,8 +68,8 @@ class Files(CachingConfigRepository):
 
     def __init__(self, sources: Sources) -> None:
         super().__init__(sources)
-        self.hidden: set[str] = set()  # the new names that the built-in files leave alone
-        self.unlisted: set[str] = set()  # the new groups that the built-in defaults list leaves to the user's
+        self.hidden: set[str] = set()  # the names that the user owns, which are taken out of the built-in files
+        self.unlisted: set[str] = set()  # the groups that the user's defaults list has, so that ours must not
 
     def group_exists(self, config_path: str) -> bool:
         if config_path in self.hidden:
@@ -73,7 +77,7 @@ class Files(CachingConfigRepository):
         return super().group_exists(config_path)
 
     def is_ours(self, path: str) -> bool:
-        """Whether this file gives new names their meaning. In a checkout, other files of conf/ may be the user's."""
+        """Whether this is a built-in file that defines `NAMES`. Other files in a checkout's conf/ may be the user's."""
         found = super().load_config(path)
         brings_names = path in ("config", "config.yaml", BUILT_IN) or path.partition("/")[0] in NEW_GROUPS
         return brings_names and found is not None and found.path == f"file://{CONF}"
@@ -97,3 +101,15 @@ def without(file: ConfigResult, keys: list[str]) -> ConfigResult:
         if (node := OmegaConf.select(config, parent)) is not None:
             del node[name]
     return replace(file, config=config)
+
+
+def keep_node_range(file: ConfigResult, name: str) -> None:
+    """YAML reads `nnodes: 1:4` as 64, a number in base 60. Only the file's text tells that from 64 nodes."""
+    if not isinstance(file.config, DictConfig) or "launcher" not in file.config.keys():  # noqa: SIM118
+        return
+    nodes = select(OmegaConf.to_container(file.config), "launcher.nnodes")
+    path = Path(file.path.removeprefix("file://"), name.removesuffix(".yaml") + ".yaml")
+    if isinstance(nodes, int) and nodes >= 60 and path.is_file():
+        for fewest, most in _NODE_RANGE.findall(path.read_text(encoding="utf-8")):
+            if 60 * int(fewest) + int(most) == nodes:
+                file.config.launcher.nnodes = f"{fewest}:{most}"
