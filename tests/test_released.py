@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from hydra.utils import get_object
 
-from tests.support.runs import ROOT, assert_close, record, rows, weights
+from tests.support.kernels import assert_released_weights
+from tests.support.runs import ROOT, assert_same_run, callback, record, rows
 
 WARMUP = "warmup_steps warmup_epochs warmup_share warmup_factor warmup_method"
 TABLE = "split path target target_kind val_path val_share seed decimal encoding"
@@ -158,10 +159,24 @@ def test_a_stored_run_opens_and_gives_the_released_answers(kind, cli):
 def test_a_stored_run_resumes_to_the_unbroken_weights(kind, stopped, logged, cli):
     unpack(kind)
     assert f"after {stopped} steps" in cli("resume", "run").out
-    assert_close(weights("run"), weights("unbroken"))
+    assert_released_weights("run", "unbroken")
     assert [row["iter"] for row in rows("run", "loss")] == logged
     validated = {name: value for name, value in record("run")["metrics"].items() if not name.startswith("test/")}
     assert_answers([json.loads(cli("eval", "run").out.splitlines()[-1])], [validated])
+
+
+@pytest.mark.parametrize("kind", [kind for kind, (run, _) in KINDS.items() if run == "run"])
+def test_a_stored_run_that_is_begun_again_here_resumes_to_the_same_bits(kind, cli):
+    """This is exact on any CPU. Without its checkpoints, a run resumes from step 0 as its own format has it."""
+    unpack(kind)
+    step = record("run")["step"]
+    shutil.rmtree("run/checkpoints")
+    shutil.copytree("run", "whole")
+    cli("resume", "whole")
+    cli("resume", "run", callback("Trip", at=step), code=143)
+    assert f"after {step} steps" in cli("resume", "run").out
+    assert_same_run("run", "whole")
+    assert_released_weights("whole", "unbroken")
 
 
 @pytest.mark.parametrize(("kind", "finished"), [("sweep", 1), ("search", 2)])
@@ -172,7 +187,7 @@ def test_a_stored_sweep_resumes_to_the_unbroken_weights(kind, finished, spawn, c
     assert [job["status"] for job in before] == ["finished"] * finished + ["interrupted"] and not jobs[-1].exists()
     spawn("resume", "run").wait(0)
     for job in jobs:
-        assert_close(weights(job), weights(Path("unbroken", job.name)))
+        assert_released_weights(job, Path("unbroken", job.name))
     assert [record(job) for job in jobs[:finished]] == before[:finished]
     assert "Resuming after 5 steps" in (jobs[finished] / "train.log").read_text()
     assert sum(row["n"] for row in cli("compare", "run", "--json").json()) == len(jobs)
@@ -186,4 +201,4 @@ def test_a_stored_sweep_that_prunes_or_shares_ends_as_the_unbroken_one(kind, end
     spawn("resume", "run").wait(0)
     assert [record(f"run/{job}")["status"] for job in range(len(ends))] == ends
     for job in (job for job, end in enumerate(ends) if end == "finished"):
-        assert_close(weights(f"run/{job}"), weights(f"unbroken/{job}"))
+        assert_released_weights(f"run/{job}", f"unbroken/{job}")

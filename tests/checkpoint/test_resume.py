@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from runner.loader.order import Order
+from tests.support.kernels import assert_released_weights
 from tests.support.plain import PLAIN, plain_loop
 from tests.support.runs import EVERYTHING, PARTS, ROOT, assert_close, assert_same_run, callback, record, rows, weights
 
@@ -205,6 +206,7 @@ def test_the_stored_run_of_format_1_resumes(cli):
     shutil.copytree(stored / "run", "run")
     assert "after 7 steps" in cli("resume", "run").out
     assert_close(weights("run"), weights(stored))
+    assert_released_weights("run", stored / "resumed")
     assert [row["iter"] for row in rows("run", "loss")] == [0, 5, 10, 11]
     assert cli("eval", "run").json() == pytest.approx(
         record("run")["metrics"] | {"samples": record("run")["samples"]["val"]}
