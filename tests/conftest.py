@@ -11,7 +11,7 @@ import torch
 
 from runner.cli import main
 from tests.support import stand_in
-from tests.support.processes import Command
+from tests.support.processes import Command, preload
 from tests.support.runs import ROOT, TINY
 from tests.support.spawning import child_without_fork
 
@@ -33,7 +33,8 @@ def pytest_configure(config):
     os.environ["PYTHONPATH"] = os.pathsep.join(map(str, path))
 
 
-def pytest_collection_finish():
+def pytest_collection_finish(session):
+    preload({name for item in session.items for mark in item.iter_markers("preload") for name in mark.args})
     gc.freeze()  # or each full collection would walk all that the tests import
     gc.set_threshold(20_000)
 

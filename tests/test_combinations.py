@@ -1,27 +1,37 @@
-import random
+"""Each draw is refused with its reason, or it resumes, branches, evaluates and exports as a user expects."""
 
 import pytest
 
-from tests.support.combinations import OPTIMIZERS, check, covering_all_pairs, draw, label
+from tests.support.combinations import Check, draw
+from tests.support.features import FEATURES
 
-# Compiling takes most of a minute, so one draw has it. Each optimizer meets FSDP. The last two are refused.
-FIXED = [
-    {"compile": True, "ranks": 1, "accumulate": 2, "precision": "fp16", "updates": False, "stop": "SIGTERM"},
-    *({"compile": False, "optimizer": name, "parallel": "fsdp", "ranks": 2, "accumulate": 2} for name in OPTIMIZERS),
-    *[{"compile": False}] * 5,
-    *[{"compile": False, "ranks": 1}] * 4,
-    {"compile": False, "ranks": 2, "parallel": "ddp", "accumulate": "auto"},
-    {"parallel": "fsdp", "accumulate": "auto"},
-    {"ranks": 3, "accumulate": 5},
+FEW = [
+    draw(1000, "plain two_ranks fsdp two_passes adamw thawing SIGKILL", without="compile front"),
+    draw(1001, "noisy two_ranks idle_steps raise", without="compile front"),
+    draw(1002, "plain traced fp16 two_passes SIGTERM", without="ranks front"),
+    draw(1003, "plain out_of_memory bad_batch python", without="ranks compile"),
+    *(draw(seed, without="ranks compile huggingface") for seed in range(1004, 1010)),
+    draw(1010, "plain three_ranks five_passes"),
+    draw(1011, "endless balanced", without="ranks"),
 ]
+MANY = [*map(draw, range(299)), draw(299, "plain compiled sgd", without="ranks freezer front")]
 
 
-@pytest.mark.parametrize("seed", range(len(FIXED)))
-def test_features_in_combination_give_the_plain_loops_weights_or_a_refusal(spawn, seed):
-    check(draw(random.Random(seed), **FIXED[seed]), spawn)
+@pytest.mark.parametrize("case", FEW, ids=str)
+def test_a_few_combinations_keep_every_promise(case, cli, spawn):
+    Check(case, cli, spawn).all()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", covering_all_pairs(), ids=label)
-def test_every_pair_of_features_gives_the_plain_loops_weights_or_a_refusal(spawn, case):
-    check(case, spawn)
+@pytest.mark.preload("peft", "torchmetrics", "torchvision", "transformers.models.bert.modeling_bert")
+@pytest.mark.parametrize("case", MANY, ids=str)
+def test_many_combinations_keep_every_promise(case, cli, spawn):
+    Check(case, cli, spawn).all()
+
+
+def test_the_draws_run_every_feature_and_many_have_several_ranks():
+    running = [case for case in MANY if not case.refusals()]
+    assert 0 < len(MANY) - len(running) <= 15
+    assert sum("ranks" in case for case in running) >= 50
+    drawn = {feature.name for case in running for feature in case.features.values()}
+    assert drawn == {feature.name for options in FEATURES.values() for feature in options}

@@ -1,36 +1,35 @@
-"""Features in combination on the device, against a plain loop on the CPU."""
-
-import random
+"""Features in combination on the device. The plain loop that some are held against runs on the CPU."""
 
 import pytest
 
-from tests.support.combinations import ON_HARDWARE, TOLERANCE, check, covering_all_pairs, draw, label
+from tests.support.combinations import ON_HARDWARE, TOLERANCE, Check, draw
 
-# Ranks on a device cannot be forked, and start slowly. Their stops and resumes are left to the slow test.
-FIXED = [
-    {"compile": True, "ranks": 1, "parallel": "ddp", "accumulate": 2, "precision": "fp16", "updates": False},
-    {"compile": False, "ranks": 2, "parallel": "fsdp", "accumulate": 2, "stop": None},
-    {"compile": False, "ranks": 2, "parallel": "ddp", "accumulate": "auto", "stop": None},
-    {"compile": False, "ranks": 1, "parallel": "ddp", "accumulate": "auto", "precision": "tf32"},
-    *[{"compile": False, "ranks": 1}] * 4,
+FEW = [
+    draw(2000, "plain compiled two_passes fp16", without="ranks front"),
+    draw(2001, "plain out_of_memory tf32", without="ranks compile front"),
+    *(draw(seed, without="ranks compile front huggingface") for seed in range(2002, 2005)),
 ]
+RANKS = [
+    draw(2005, "plain two_ranks fsdp two_passes", without="compile front"),
+    draw(2006, "plain two_ranks out_of_memory", without="compile front"),
+]
+MORE = [*RANKS, *(draw(seed, without="ranks compile front") for seed in range(2007, 2027))]
 
 
 @pytest.fixture
-def check_here(spawn, device, need_devices, request):
-    def run(case):
-        need_devices(case["ranks"])
-        check(case, spawn, device, TOLERANCE if request.config.getoption("--device") == "stand-in" else ON_HARDWARE)
-
-    return run
-
-
-@pytest.mark.parametrize("seed", range(len(FIXED)))
-def test_features_in_combination_give_the_cpus_weights_or_a_refusal(check_here, seed):
-    check_here(draw(random.Random(seed), **FIXED[seed]))
+def check(case, cli, spawn, device, need_devices, request):
+    need_devices(2 if "ranks" in case else 1)
+    return Check(
+        case, cli, spawn, device, TOLERANCE if request.config.getoption("--device") == "stand-in" else ON_HARDWARE
+    )
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("case", covering_all_pairs(), ids=label)
-def test_every_pair_of_features_gives_the_cpus_weights_or_a_refusal(check_here, case):
-    check_here(case)
+@pytest.mark.parametrize("case", [*FEW, *(pytest.param(case, marks=pytest.mark.slow) for case in MORE)], ids=str)
+def test_a_combination_keeps_every_promise(check):
+    check.all()
+
+
+@pytest.mark.parametrize("case", RANKS, ids=str)
+def test_ranks_give_the_plain_loops_weights(check):
+    """Ranks on a device cannot be forked, and start slowly. So their stops and resumes are left to the slow test."""
+    assert check.trains()

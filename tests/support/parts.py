@@ -121,6 +121,10 @@ class TracingOnly:
     """Leaves out torch.compile's slow code generation, in a process of the run's own."""
 
     def at_start(self, run):
+        from torch import _dynamo, _inductor
+
+        # A model that is compiled alone has been wrapped by now, and calls this at its first pass.
+        _inductor.compile = lambda graph, inputs, options: _dynamo.lookup_backend("aot_eager")(graph, inputs)
         compile_ = torch.compile
         torch.compile = lambda function, options, **rest: compile_(function, **rest | {"backend": "aot_eager"})
 

@@ -17,6 +17,11 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["tests.support.warm"])
 
 
+def preload(modules):
+    """Have the server import these as well. Call it before the first command."""
+    _CONTEXT.set_forkserver_preload([*sorted(modules), "tests.support.warm"])
+
+
 def _child(arguments, directory, output, file_limit, devices):
     import resource
 
