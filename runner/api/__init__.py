@@ -121,7 +121,8 @@ def _run(spec: RunSpec) -> Result:
         kind = Diverged if run.exists() and run.read()["status"] == "diverged" else RunError
         # In this process, Python shows the cause's own traceback above this one.
         cause = f"{type(outcome.cause).__name__}: {outcome.cause}" if outcome.cause else outcome.message
-        raise kind(f"The run in {run.path} failed. {cause}") from outcome.cause
+        notes = getattr(outcome.cause, "__notes__", ())
+        raise kind("\n".join([f"The run in {run.path} failed. {cause}", *notes])) from outcome.cause
     return Result(Path(outcome.directory or spec.directory), spec.objects, code=spec.code)
 
 

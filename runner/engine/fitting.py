@@ -25,11 +25,12 @@ from runner.tasks.bound_task import BoundTask
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 Changes = list[list[int]]  # each: the step, which of its backward passes, and the most samples in a pass from then on
-SMALLER_PASS = "trainer.precision=bf16, trainer.activation_checkpointing, or smaller images or a shorter data.context"
+SMALLER_PASS = "mixed precision, trainer.activation_checkpointing, or smaller images or a shorter data.context"
 SMALLER_STATE = (
     "training fewer weights (adapter=lora, a freezer), an optimizer with less state (optimizer=sgd), "
     "or trainer.parallel=fsdp on several GPUs"
 )
+NOTHING_FITS = f"Try {SMALLER_PASS}. If the weights and the optimizer fill the device, try {SMALLER_STATE}."
 
 
 class _DidNotFit(Exception):
@@ -101,7 +102,7 @@ class Fitting:
         if self.loader.limit == 1:
             raise RunError(
                 f"trainer.accumulate=auto: not even one sample of the {self.split} set fits in memory. {failure}\n"
-                f"Try {SMALLER_PASS}. If the weights and the optimizer fill the device, try {SMALLER_STATE}."
+                + NOTHING_FITS
             ) from None
         self.loader.limit_to(math.ceil(self.loader.limit / 2))
 

@@ -136,10 +136,9 @@ def _stand_by(error: BaseException) -> Outcome:
 def _report(session: Session, error: BaseException) -> str:
     group, run = session.group, session.run
     known = isinstance(error, ConfigError | RunError)
+    for hint in [] if known else _hints(error, session):
+        error.add_note(hint)  # A note reaches a caller in Python too.
     text = f"{error}{own_frames(error)}" if known else traceback_text(error)
-    text += "".join(f"\n{hint}" for symptom, hint in _HINTS.items() if symptom in str(error) and not known)
-    if not known and (isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)):
-        text += f"\n{_memory_hint(session.spec.settings.trainer)}"
     if group.size > 1:
         text = f"rank {group.rank}: {text}"
         lost = _lost_peer(error)
@@ -162,11 +161,19 @@ def _report(session: Session, error: BaseException) -> str:
     return text
 
 
-def _memory_hint(trainer: TrainerSettings) -> str:
-    from runner.engine.fitting import SMALLER_PASS, SMALLER_STATE
+def _hints(error: BaseException, session: Session) -> list[str]:
+    if isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error):
+        return [_memory_hint(session.spec.settings.trainer, session.started)]
+    return [hint for symptom, hint in _HINTS.items() if symptom in str(error)]
 
+
+def _memory_hint(trainer: TrainerSettings, started: bool) -> str:
+    from runner.engine.fitting import NOTHING_FITS, SMALLER_PASS, SMALLER_STATE
+
+    if trainer.accumulate == "auto" and not started:
+        return f"The model does not fit in memory even with one sample. {NOTHING_FITS}"
     if trainer.accumulate == "auto":
-        return f"Smaller passes would not help here, since this is outside them. Try {SMALLER_STATE}."
+        return f"Smaller passes would not help, because memory ran out outside them. Try {SMALLER_STATE}."
     more = "Raise trainer.slices" if trainer.slices else "Raise trainer.accumulate"
     auto = "" if trainer.slices or trainer.parallel == "fsdp" or trainer.sync_batch_norm else ", or set it to auto,"
     return f"{more}{auto} to split each batch into smaller passes. Or try {SMALLER_PASS}."

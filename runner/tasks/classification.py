@@ -73,7 +73,7 @@ class Classification:
         return Means(self.__score)
 
     def predict(self, model: nn.Module, inputs: Tensor) -> list[dict[str, Any]]:
-        probabilities, labels = forward(model, unlabelled(inputs)).float().softmax(1).max(1)
+        probabilities, labels = forward(model, unlabelled(inputs, model)).float().softmax(1).max(1)
         return [
             {"class": self.classes[label] if self.classes else label, "probability": probability}
             for label, probability in zip(labels.tolist(), probabilities.tolist(), strict=True)

@@ -36,9 +36,15 @@ def target_name(batch: Mapping[str, Any]) -> str | None:
     return next((name for name in _TARGETS if name in batch), None)
 
 
-def unlabelled(inputs: Any) -> Any:
-    """What `predict` was given, without the targets that a dict may hold."""
-    return _inputs_in(inputs) if isinstance(inputs, Mapping) and target_name(inputs) else inputs
+def unlabelled(inputs: Any, model: nn.Module) -> Any:
+    """What `predict` was given, without the targets that a dict may hold.
+
+    A dict without targets is passed by name if `forward` has those names, as in transformers. Otherwise it is one input.
+    """
+    if not isinstance(inputs, Mapping):
+        return inputs
+    by_name = target_name(inputs) or inputs.keys() <= inspect.signature(model.forward).parameters.keys()
+    return _inputs_in(inputs) if by_name else inputs
 
 
 def _inputs_in(batch: Mapping[str, Any]) -> Any:

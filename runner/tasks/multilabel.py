@@ -51,7 +51,7 @@ class Multilabel:
                 for label, probability in enumerate(row)
                 if probability > self.threshold
             ]
-            for row in forward(model, unlabelled(inputs)).float().sigmoid().tolist()
+            for row in forward(model, unlabelled(inputs, model)).float().sigmoid().tolist()
         ]
 
     def _score(self, model: nn.Module, batch: Any) -> tuple[Output, Tensor]:

@@ -77,7 +77,7 @@ class Regression(nn.Module):
         return Errors(self)
 
     def predict(self, model: nn.Module, inputs: Tensor) -> list[dict[str, Any]]:
-        values = self.infer(model, unlabelled(inputs))
+        values = self.infer(model, unlabelled(inputs, model))
         table = values.reshape(len(inputs if isinstance(inputs, Tensor) else values), -1)
         rows = self.unshifted(table).tolist()
         return [{"value": row[0]} if len(row) == 1 else {f"value_{i}": v for i, v in enumerate(row)} for row in rows]

@@ -53,7 +53,7 @@ class Segmentation:
                 for label, pixels in enumerate(mask.flatten().bincount().tolist())
                 if pixels
             ]
-            for mask in forward(model, unlabelled(inputs)).argmax(1)
+            for mask in forward(model, unlabelled(inputs, model)).argmax(1)
         ]
 
     def _aligned(self, model: nn.Module, batch: Any) -> tuple[Tensor, Tensor]:

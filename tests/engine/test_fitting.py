@@ -2,8 +2,10 @@
 
 import pytest
 
+import runner
 from tests.support import cramped
 from tests.support.cramped import CRAMPED
+from tests.support.parts import Blobs
 from tests.support.runs import TINY, assert_close, assert_same_run, callback, record, rows, weights
 
 BATCH = ["loader.batch_size=32", "data.size=100", "trainer.epochs=4", "log.period=1"]
@@ -94,6 +96,16 @@ def test_when_one_sample_does_not_fit_the_error_says_what_else_to_try(train):
     train(*BATCH, *AUTO, "+model.most=0", "+model.since=2", code=1)
     assert "not even one sample of the train set fits" in train.result.err
     assert "trainer.activation_checkpointing" in train.result.err
+
+
+def test_when_the_trial_sample_does_not_fit_the_error_says_so(train):
+    train(*AUTO, "+model.most=0", code=1)
+    assert "does not fit in memory even with one sample" in train.result.err
+
+
+def test_a_caller_in_python_gets_the_advice_too():
+    with pytest.raises(runner.RunError, match=r"Raise trainer\.accumulate"):
+        runner.train("logger=none", model=cramped.Cramped(), train=Blobs(50))
 
 
 def test_when_the_update_does_not_fit_the_error_says_what_else_to_try(train):

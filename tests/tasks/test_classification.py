@@ -130,3 +130,13 @@ def test_multilabel_scores_are_scikit_learns(train):
     assert record(run)["metrics"] == pytest.approx(expected | {"val/f": expected["val/micro_f1"]}, abs=1e-6)
     found = [[row["input"], row["class"]] for row in result.predict(images) if "class" in row]
     assert found == (logits > 0).nonzero().tolist()
+
+
+def test_a_dict_without_a_label_is_predicted_by_name_as_it_was_trained():
+    class ByName(torch.nn.Linear):
+        def forward(self, values, mask):
+            return super().forward(values * mask)
+
+    items = [{"values": torch.randn(3), "mask": torch.rand(3), "label": index % 2} for index in range(8)]
+    result = runner.train("logger=none", "trainer.epochs=1", model=ByName(3, 2), train=items)
+    assert result.predict([{"values": item["values"], "mask": item["mask"]} for item in items]) == result.predict(items)
