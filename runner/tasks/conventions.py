@@ -39,7 +39,7 @@ def target_name(batch: Mapping[str, Any]) -> str | None:
 def unlabelled(inputs: Any, model: nn.Module) -> Any:
     """What `predict` was given, without the targets that a dict may hold.
 
-    A dict without targets is passed by name if `forward` has those names, as in transformers. Otherwise it is one input.
+    A dict without targets is passed by name if `forward` has those names, as in transformers. Else it is one input.
     """
     if not isinstance(inputs, Mapping):
         return inputs

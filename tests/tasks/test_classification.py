@@ -134,9 +134,11 @@ def test_multilabel_scores_are_scikit_learns(train):
 
 def test_a_dict_without_a_label_is_predicted_by_name_as_it_was_trained():
     class ByName(torch.nn.Linear):
-        def forward(self, values, mask):
-            return super().forward(values * mask)
+        def forward(self, values, scales):
+            return super().forward(values * scales)
 
-    items = [{"values": torch.randn(3), "mask": torch.rand(3), "label": index % 2} for index in range(8)]
+    items = [{"values": torch.randn(3), "scales": torch.rand(3), "label": index % 2} for index in range(8)]
     result = runner.train("logger=none", "trainer.epochs=1", model=ByName(3, 2), train=items)
-    assert result.predict([{"values": item["values"], "mask": item["mask"]} for item in items]) == result.predict(items)
+    assert result.predict([{"values": item["values"], "scales": item["scales"]} for item in items]) == result.predict(
+        items
+    )
