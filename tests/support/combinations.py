@@ -161,7 +161,8 @@ class Check:
 
     def exported(self):
         if "pretrained_folder" in self.case:
-            assert "outputs within" in self.cli("export", "whole", "--huggingface", "--merge", "-o", "export").out
+            merge = ["--merge"] * ("lora" in self.case)
+            assert "outputs within" in self.cli("export", "whole", "--huggingface", *merge, "-o", "export").out
             return load_file("export/model.safetensors")
         assert "outputs within" in self.cli("export", "whole", *["--program"] * ("program" in self.case)).out
         found = load_file("whole/export/model.safetensors")

@@ -236,7 +236,7 @@ FEATURES = {
     ],
     # Where samples differ in shape, a compiled run resumes only to rounding. Generating code takes most of a minute.
     "compile": [
-        Feature("traced", f"trainer.compile=true {callback('TracingOnly')}", 8, never="shapes", plain=True),
+        Feature("traced", f"trainer.compile=true {callback('TracingOnly')}", 4, never="shapes", plain=True),
         Feature("compiled", "trainer.compile=true", 0, plain=True),
     ],
     "recompute": [
@@ -355,7 +355,7 @@ FEATURES = {
     "sharded": [Feature("sharded", "checkpoint.sharded=true", 20, plain=True)],
     "changes_only": [Feature("changes_only", "checkpoint.changes_only=true", 12, plain=True)],
     "export": [
-        Feature("program", percent=3, never="shapes", plain=True),
+        Feature("program", percent=3, never="shapes out_of_memory", plain=True),
         Feature("pretrained_folder", percent=30, needs="huggingface"),
     ],
     "front": [
