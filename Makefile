@@ -8,7 +8,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
 part = $(PYTEST) -m "$(1)" $(2) $(ARGS) $(if $(ARGS),|| [ $$? = 5 ]) || failed=1
 suite = failed=0; $(call part,$(1),--ignore=tests/device); $(call part,$(1),--device=stand-in tests/device); exit $$failed
 
-.PHONY: run test test-slow test-oldest lint bench gpu-check
+.PHONY: run test test-quick test-slow test-oldest lint bench gpu-check
 
 run: .venv/core.stamp
 	$(BIN)/python -m runner optimizer=sgd lr_policy=warmup_cosine $(ARGS)
@@ -16,6 +16,13 @@ run: .venv/core.stamp
 test: .venv/test.stamp
 	$(BIN)/python -m compileall -q runner tests/support
 	$(call suite,not slow)
+
+# These need a compiler, a browser, a tracker's server or another interpreter, or they train for long.
+NOT_QUICK := device test_docs.py test_examples.py test_benchmarks.py test_suite.py test_layout.py cli/test_end_to_end.py \
+	engine/test_compiled.py report/test_page.py stats/test_logging.py stats/test_notebook.py loader/test_macos.py
+
+test-quick: .venv/test.stamp
+	$(PYTEST) -m "not slow" --quick $(addprefix --ignore=tests/,$(NOT_QUICK)) $(ARGS)
 
 test-slow: .venv/test.stamp
 	$(call suite,slow)

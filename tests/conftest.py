@@ -18,6 +18,7 @@ from tests.support.spawning import child_without_fork
 
 def pytest_addoption(parser):
     parser.addoption("--spawn", action="store_true", help="start workers, ranks and jobs as macOS does, with no fork")
+    parser.addoption("--quick", action="store_true", help="only the first two tests of each file that start no command")
     parser.addoption("--device", help="the accelerator for tests/device: stand-in, or a real one such as cuda")
 
 
@@ -31,6 +32,18 @@ def pytest_configure(config):
     elif wanted and wanted != getattr(torch.accelerator.current_accelerator(check_available=True), "type", None):
         raise pytest.UsageError(f"--device: torch finds no {wanted} device here. --device=stand-in needs no hardware.")
     os.environ["PYTHONPATH"] = os.pathsep.join(map(str, path))
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        by_file = {}
+        for item in items:
+            if "spawn" not in item.fixturenames:
+                by_file.setdefault(item.path, {}).setdefault(item.originalname, item)  # its first parameters
+        kept = [item for tests in by_file.values() for item in list(tests.values())[:2]]
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = kept
 
 
 def pytest_collection_finish(session):
