@@ -158,9 +158,10 @@ class _Stages:
                 f"Give a greater {self.settings.trainer.length_key}."
             )
         values = read_values(builtin_value(self.blueprint.config, "schedules"), clock, start.step)
-        clock = watched(clock, RunDir(start.directory).length_mark) if start.is_shared else clock
         passes = self.settings.trainer.passes
         task.run = Run(model, None, clock, self.group, start.directory, start.step, passes=passes, values=values)
+        if start.is_shared:
+            task.run.clock = watched(clock, RunDir(start.directory).length_mark)
         prepare_model(components)
         task.metrics = make_metrics(components.config, components.facts)
         if self.blueprint.model.is_given:
