@@ -8,7 +8,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
 part = $(PYTEST) -m "$(1)" $(2) $(ARGS) $(if $(ARGS),|| [ $$? = 5 ]) || failed=1
 suite = failed=0; $(call part,$(1),--ignore=tests/device); $(call part,$(1),--device=stand-in tests/device); exit $$failed
 
-.PHONY: run test test-quick test-slow test-oldest lint bench gpu-check
+.PHONY: run test test-quick test-slow test-oldest lint docs reference bench gpu-check
 
 run: .venv/core.stamp
 	$(BIN)/python -m runner optimizer=sgd lr_policy=warmup_cosine $(ARGS)
@@ -34,6 +34,12 @@ lint: .venv/lint.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/docs.stamp
+	$(BIN)/zensical build --strict --clean
+
+reference: .venv/test.stamp
+	$(BIN)/python -m tests.manual.write_reference
 
 bench: .venv/bench.stamp
 	$(BIN)/python -m benchmarks $(ARGS)

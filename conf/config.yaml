@@ -154,5 +154,6 @@ hydra:
         runner status [DIR...]            running, stalled and finished runs
         runner compare DIR...             rank runs and sweeps
         runner report DIR... [-o FILE]    the same as one HTML page
+        runner help KEY                   explain a key, or search the keys for a word
 
       Each command has its own --help, and `runner --version` shows the version.

@@ -12,7 +12,7 @@ from runner.system.processes import allow_fork
 from runner.system.streams import discard, outlasting_reader
 from runner.system.terminal import printable
 
-_COMMANDS = ("init", "plan", "find-lr", "resume", "branch", "status", "eval", "predict", "export", "compare", "report")
+COMMANDS = ("init", "plan", "find-lr", "resume", "branch", "status", "eval", "predict", "export", "compare", "report")
 _MODULES = {"find-lr": "find_lr", "eval": "evaluate"}  # Every other command's module has the command's name.
 
 
@@ -51,8 +51,8 @@ def _take_command(arguments: list[str]) -> str:
     while arguments[position:] and arguments[position].startswith(("--config-", "-cd", "-cp", "-cn")):
         position += 1 if "=" in arguments[position] else 2
     word = arguments[position] if arguments[position:] else ""
-    if word in _COMMANDS:
+    if word in COMMANDS:
         return _MODULES.get(arguments.pop(position), word)
     if word[:1].isalpha() and word.replace("-", "").isalpha():
-        raise ConfigError(f'"{word}" is neither a command nor a key=value. {suggestion(word, _COMMANDS)}')
+        raise ConfigError(f'"{word}" is neither a command nor a key=value. {suggestion(word, COMMANDS)}')
     return "train"

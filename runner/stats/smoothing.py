@@ -15,20 +15,24 @@ class SmoothedValue:
         self.count = 0
 
     def add(self, value: float) -> None:
+        """Append a value to the series."""
         self.values.append(value)
         self.total += value
         self.count += 1
 
     @property
     def median(self) -> float:
+        """The median of the latest `window` values."""
         return statistics.median(self.values)
 
     @property
     def mean(self) -> float:
+        """The mean of the latest `window` values."""
         return statistics.fmean(self.values)
 
     @property
     def global_mean(self) -> float:
+        """The mean of all values so far."""
         return self.total / self.count
 
     def state_dict(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from runner.cli import _COMMANDS
+from runner.cli import COMMANDS
 from tests.device.cases import QUIET, RECIPES, SIX_STEPS, assert_agree, assert_trained_alike, predicted, slow_but
 from tests.support.parts import Net, blobs
 from tests.support.runs import EVERYTHING, TINY, assert_close, assert_same_run, callback, record, weights
@@ -18,7 +18,8 @@ def here(device):
 
 def test_every_command_has_a_case():
     tests = [name for name in globals() if name.startswith("test_")]
-    assert [c for c in _COMMANDS if not any(name.startswith(f"test_{c.replace('-', '_')}_") for name in tests)] == []
+    commands = COMMANDS.keys() - {"help"}  # It loads no model.
+    assert [c for c in commands if not any(name.startswith(f"test_{c.replace('-', '_')}_") for name in tests)] == []
 
 
 def test_init_writes_a_project_that_trains_as_on_the_cpu(cli, spawn, device, monkeypatch):

@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 
 import runner
 from runner import protocols
-from runner.cli import _COMMANDS, main
+from runner.cli import COMMANDS, main
 from runner.config.compose import composer
 from runner.config.options import CONF
 from runner.config.reference import list_keys
@@ -97,7 +97,7 @@ def option_keys():
 
 def command_flags():
     found = {}
-    for command, words in ({name: [name, "--help"] for name in _COMMANDS} | {"runner": ["--hydra-help"]}).items():
+    for command, words in ({name: [name, "--help"] for name in COMMANDS} | {"runner": ["--hydra-help"]}).items():
         with redirect_stdout(io.StringIO()) as shown, suppress(SystemExit):
             main(words)
         listed = re.findall(r"(?m)^(?:  )?-\S+(?: ?\S+)*", shown.getvalue())  # the left column of the help
