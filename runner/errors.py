@@ -21,6 +21,10 @@ class ComponentError(ConfigError):
     """A user's own component refused its arguments. In a sweep this fails that job alone."""
 
 
+class DataChanged(ConfigError):
+    """The data is not what a stored run began with."""
+
+
 class RunError(Exception):
     """A run cannot go on, for a reason that the message gives in full."""
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from torch import nn
 
+from runner.api.advice import python_advice
 from runner.api.guest import as_guest
 from runner.api.result import Result
 from runner.api.specs import check_code, check_given, new_spec, resumed_spec
@@ -28,6 +29,7 @@ Data = Dataset | Iterable[object]  # the latter: an IterableDataset
 Directory = str | os.PathLike[str]
 
 
+@python_advice()
 def train(
     *overrides: str,
     model: nn.Module | None = None,
@@ -55,6 +57,7 @@ def train(
     return _run(spec)
 
 
+@python_advice()
 def resume(
     directory: Directory,
     *overrides: str,
@@ -84,6 +87,7 @@ def resume(
     return _run(replace(spec, code=code, accept_data=accept_data))
 
 
+@python_advice()
 def load(
     directory: Directory,
     best: bool = False,

@@ -8,9 +8,10 @@ from typing import Any
 
 from torch import nn
 
+from runner.api.advice import python_advice
 from runner.api.guest import as_guest, weights_kept
+from runner.checkpoint.weights import no_best_weights
 from runner.config.spec import CodeChoice
-from runner.errors import ConfigError
 from runner.inference.evaluate import score
 from runner.inference.load import Stored, load_model
 from runner.inference.predict import Inputs, predict
@@ -34,7 +35,7 @@ class Result:
         self.metrics: dict[str, float | None] = record["metrics"]
         if best:
             if not (found := record["best"]):
-                raise ConfigError(f"{self.directory} has no best weights: it has not been validated. Leave out best=.")
+                raise no_best_weights(self._run)
             rows = (row for row in self.history() if row["iter"] == found["step"] - 1)
             self.metrics = {name: value for row in rows for name, value in row.items() if name.startswith("val/")}
         if "model" in objects:
@@ -46,7 +47,7 @@ class Result:
     @cached_property
     def model(self) -> nn.Module:
         """In eval mode, with the weights of model.safetensors. It is the object that the run was given, if any."""
-        with as_guest(self._stored.objects):
+        with python_advice(), as_guest(self._stored.objects):
             model = load_model(self._stored)
         return model.eval()
 
@@ -80,5 +81,5 @@ class Result:
     @contextmanager
     def _weights_loaded(self) -> Iterator[None]:
         """A given model may have been trained further since, so it holds this run's weights only for the call."""
-        with weights_kept(self._stored.objects.get("model")), as_guest(self._stored.objects):
+        with python_advice(), weights_kept(self._stored.objects.get("model")), as_guest(self._stored.objects):
             yield

@@ -13,6 +13,7 @@ from typing import Any
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
+from runner.assembly.target_advice import no_target, refuse_leftovers
 from runner.config.checks import check_arguments, signature
 from runner.config.options import untouched_gains
 from runner.config.tree import escaped
@@ -32,13 +33,14 @@ def is_builtin(node: Any) -> bool:
 def check(key: str, node: Any, auto: Mapping[str, Any] | None = None, supplied: int = 0) -> Callable[..., Any]:
     """The target of `node`, once it and those nested in it are found and take their arguments."""
     if not (isinstance(node, dict) and isinstance(node.get("_target_"), str)):
-        raise ConfigError(f"{key} needs a `_target_` that names a class or a function, such as mine.Net.")
+        raise no_target(key, node)
     target = locate(f"{key}._target_", node["_target_"])
     arguments = _arguments(_for_target(key, node, target))
     if not node.get("_partial_"):
         supplied += len(node.get("_args_", ()))
         # A task that is a function gets `run` with each call.
         later = {"run": None} if _is_task(key) and supplied and asks_for_run(target) else {}
+        refuse_leftovers(key, node["_target_"], target, arguments, supplied)
         check_arguments(key, target, later | arguments, supplied, typed=False)
     if node["_target_"].startswith("runner."):
         # With `auto` unknown, as when a sweep is checked, any "auto" may yet be filled in.

@@ -70,10 +70,22 @@ def checkpoint_weights(content: Mapping[str, Any]) -> Weights:
     return Changes(weights, Base.read(content["base"])) if "base" in content else weights
 
 
+def no_best_weights(run: RunDir) -> ConfigError:
+    record = run.read()
+    if best := record["best"]:
+        return ConfigError(
+            f"{run.best} has been deleted or moved. The run saved it after {best['step']} steps. "
+            "Put it back, or leave out --best to use the final weights."
+        )
+    is_validated = any(name.startswith("val/") for name in record["metrics"])
+    why = "none was kept from its validations" if is_validated else "it has not been validated"
+    return ConfigError(f"{run.path} has no best checkpoint: {why}. Leave out --best to use the final weights.")
+
+
 def run_weights(run: RunDir, best: bool = False) -> Weights:
     if best:
         if not run.best.exists():
-            raise ConfigError(f"{run.best} does not exist: the run has not been validated. Leave out --best.")
+            raise no_best_weights(run)
         # After a kill, best.pt may be one that run.json has not heard of.
         named = run.read()["best"]
         return checkpoint_weights(read_checkpoint((file_of(run, named["step"]) if named else None) or run.best))

@@ -1,8 +1,23 @@
 """Arguments that several commands share."""
 
 import argparse
+import re
+from pathlib import Path
 
+from runner.errors import ConfigError
 from runner.system.version import VERSION
+
+# Suffixes that promise a format. Any other, such as .txt or the .1 of lr0.1, promises none.
+_FORMATS = re.compile(
+    r"\.(html?|csv|tsv|jsonl?|ndjson|xml|ya?ml|md|tex|ipynb|pdf|e?ps|svg|png|jpe?g|gif|bmp|tiff?|webp|mp4"
+    r"|xlsx?|ods|docx?|pptx?|parquet|feather|arrow|h5|hdf5|np[yz]|pth?|pkl|safetensors|db|sqlite|zip|tar|gz|bz2|xz|zst)"
+)
+
+
+def check_suffix(output: Path | None, suitable: tuple[str, ...], advice: str) -> None:
+    """Refuse a file name that promises another format than the one that would be written."""
+    if output and (suffix := output.suffix.lower()) not in suitable and _FORMATS.fullmatch(suffix):
+        raise ConfigError(f"-o: {output} would not be a {suffix} file. {advice}")
 
 
 def parser_for(command: str, description: str | None) -> argparse.ArgumentParser:

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from runner.cli.arguments import stored_run_parser
+from runner.cli.arguments import check_suffix, stored_run_parser
 from runner.errors import ConfigError
 from runner.report.spreadsheet import csv_text
 from runner.store.run_dir import RunDir
@@ -21,8 +21,10 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--temperature", type=float, metavar="T", help="default: 0, always the likeliest token")
     parser.add_argument("--seed", type=int, metavar="N", help="of the draws at a temperature above 0; default: 0")
     parser.add_argument("--json", action="store_true", help="write JSON lines, not CSV")
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="the file to write; default: standard output")
     options = parser.parse_intermixed_args(arguments)
+    advice = "predict writes CSV (.csv), or with --json it writes JSON lines (.jsonl or .json)."
+    check_suffix(options.output, (".jsonl", ".json", ".ndjson") if options.json else (".csv",), advice)
     overrides = [word for word in options.inputs if "=" in word and not os.path.exists(word)]
     paths = [Path(word).absolute() for word in options.inputs if word not in overrides]
     RunDir(options.run).read()

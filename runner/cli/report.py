@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from runner.cli.arguments import ranking_parser
+from runner.cli.arguments import check_suffix, ranking_parser
 from runner.errors import ConfigError, require
 from runner.report.leaderboard import Leaderboard
 from runner.report.runs import find_runs
@@ -12,8 +12,16 @@ from runner.system.terminal import printable
 
 def main(arguments: list[str]) -> int:
     parser = ranking_parser("report", __doc__)
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: report.html in the first DIR")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="the HTML file to write; default: report.html in the first DIR",
+    )
     options = parser.parse_intermixed_args(arguments)
+    advice = "A report is an HTML page, so give a name that ends in .html. A browser can print it to PDF."
+    check_suffix(options.output, (".html", ".htm"), advice)
     for module in ("plotly", "jinja2"):
         require(module, "report")
     from runner.report.page import render

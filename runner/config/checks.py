@@ -53,21 +53,31 @@ def check_arguments(
     key: str, target: Callable[..., Any], given: Mapping[str, Any], supplied: int = 0, typed: bool = True
 ) -> None:
     """Check that `target` takes `given`, after `supplied` positional arguments from its caller."""
-    try:
-        parameters = list(signature(target).parameters.values())[supplied:]
-    except (TypeError, ValueError):  # Functions written in C have no signature to check against.
-        return
-    named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-    takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters)
+    named, _ = _parameters(target, supplied)
+    for name in unknown_arguments(target, given, supplied):
+        owner = getattr(target, "__name__", key)
+        raise ConfigError(f'{key}.{name}: {owner} takes no "{name}". {suggestion(str(name), named) or "Remove it."}')
     for name, value in given.items():
-        if name not in named and not takes_any:
-            owner = getattr(target, "__name__", key)
-            raise ConfigError(f'{key}.{name}: {owner} takes no "{name}". {suggestion(str(name), named)}')
         if typed and name in named:
             check_value(f"{key}.{name}", value, named[name].annotation)
     for name, parameter in named.items():
         if parameter.default is parameter.empty and name not in given:
             raise ConfigError(f"{key}.{name} is missing. Add it to {key}.")
+
+
+def unknown_arguments(target: Callable[..., Any], given: Mapping[str, Any], supplied: int = 0) -> list[str]:
+    named, takes_any = _parameters(target, supplied)
+    return [] if takes_any else [name for name in given if name not in named]
+
+
+def _parameters(target: Callable[..., Any], supplied: int) -> tuple[dict[str, inspect.Parameter], bool]:
+    """Those that can be given by name, and whether any other name is taken too."""
+    try:
+        parameters = list(signature(target).parameters.values())[supplied:]
+    except (TypeError, ValueError):  # Functions written in C have no signature to check against.
+        return {}, True
+    named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    return named, any(p.kind == p.VAR_KEYWORD for p in parameters)
 
 
 def read_as(key: str, kind: Callable[..., T], given: Any) -> T:

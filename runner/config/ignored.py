@@ -7,6 +7,7 @@ from pathlib import Path
 
 from runner.config.checks import describe
 from runner.config.composition.explain import GLOBAL_PACKAGE
+from runner.config.composition.sources import PROJECT_FILE
 from runner.config.names import NAMES, OWN, builtin_value, is_own
 from runner.config.options import CONF, is_newer
 from runner.config.settings import COMPONENTS, NEW_GROUPS, SECTIONS, TABLE_KEYS
@@ -86,10 +87,15 @@ def ignored_files(directories: list[str], config_path: str | None) -> dict[str, 
     reasons = {}
     for directory in map(os.path.abspath, directories):
         file = Path(directory, "config.yaml")
+        project = file.with_name(f"{PROJECT_FILE}.yaml")
         is_read = config_path and os.path.realpath(config_path) == os.path.realpath(directory)
+        is_read = is_read or os.path.realpath(project) == os.path.realpath(file)  # `runner init --adopt` linked it.
         if file.is_file() and not is_read and not filecmp.cmp(file, CONF / "config.yaml", shallow=False):
+            can_adopt = file.parent.name == "conf" and not os.path.lexists(project)
+            there = "" if os.path.realpath(file.parent.parent) == os.getcwd() else f" in {file.parent.parent}"
+            fix = f"Run `runner init --adopt`{there} to use it" if can_adopt else "Move its content there"
             reasons[str(file)] = (
-                "the built-in config.yaml comes first. Put its content in conf/runner.yaml, "
+                f"runner reads a project's config from conf/runner.yaml. {fix}, "
                 f"or give --config-path {shlex.quote(directory)}"
             )
     return reasons

@@ -1,6 +1,7 @@
 """The lines that the log shows when a run starts or resumes."""
 
 import logging
+from collections import deque
 from collections.abc import Sized
 from pathlib import Path
 
@@ -13,9 +14,10 @@ from runner.config.tree import override_key, select
 from runner.engine.debug.modes import SMOKE_STEPS
 from runner.engine.trainer import Trainer
 from runner.launch.ownership import versions
+from runner.optim.schedule import rate_at
 from runner.store.provenance.copies import code_notice, last_code
 from runner.store.record import RunRecord
-from runner.store.run_dir import resume_command
+from runner.store.run_dir import RunDir, resume_command
 from runner.system.devices import backend
 from runner.system.terminal import printable
 
@@ -57,7 +59,7 @@ def announce_start(spec: RunSpec, before: RunRecord, now: RunRecord, experiment:
     if spec.settings.trainer.precision == "tf32" and not backend(device.type).has_tf32(device):
         log.info(f"trainer.precision=tf32: {device.type} is not known to have TF32 here, and without it this is fp32.")
     if "total_steps" in before:
-        _explain_resume(spec, before, now)
+        _explain_resume(spec, before, now, trainer)
         if now["step"] and device.type != "cpu" and not spec.settings.trainer.deterministic:
             log.info(
                 "On a GPU, a resume gives the same bits as an unbroken run only if both have "
@@ -72,7 +74,18 @@ def how_to_resume(spec: RunSpec, directory: Path) -> str:
     return f"runner.resume({str(directory)!r}{objects})"
 
 
-def _explain_resume(spec: RunSpec, before: RunRecord, now: RunRecord) -> None:
+def _learning_rate_change(trainer: Trainer, step: int, total: int) -> str:
+    if not 0 < step < total:
+        return ""
+    rates = trainer.schedule.each[0]
+    after = f"{rate_at(rates.policy, step) * rates.scale:.3g}"
+    logged = deque((row for row in RunDir(trainer.run.directory).rows() if "lr" in row), maxlen=1)
+    if not logged:
+        return f" The learning rate continues at {after}."
+    return f" The learning rate was {logged[0]['lr']:.3g} at iter {logged[0]['iter']}, and continues at {after}."
+
+
+def _explain_resume(spec: RunSpec, before: RunRecord, now: RunRecord, trainer: Trainer) -> None:
     step, total = now["step"], now["total_steps"]
     log.info(f"Resuming after {step} steps." if step else "No step was saved: starting at step 0.")
     if (parent := before.get("parent")) and not before["resumes"]:
@@ -88,7 +101,10 @@ def _explain_resume(spec: RunSpec, before: RunRecord, now: RunRecord) -> None:
     elif code and earlier and code["hash"] != earlier["hash"]:
         log.warning("The code, or that of a given object, is not what the run last trained with.")
     if before["total_steps"] != total:
-        log.warning(f"The length changes from {before['total_steps']} to {total} steps, and the schedule with it.")
+        log.warning(
+            f"The length changes from {before['total_steps']} to {total} steps, and schedules follow the new length."
+            + _learning_rate_change(trainer, step, total)
+        )
     parents = parent["overrides"] if parent and not before["resumes"] else []
     recut = [
         key

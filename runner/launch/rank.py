@@ -36,7 +36,6 @@ _HINTS = {
         "Under FSDP a block's weights are shards outside its own forward. "
         'Use `weight.full_tensor(grad_placements=[Partial("avg")])`, with Partial from torch.distributed.tensor.'
     ),
-    "stack expects each tensor to be equal size": "If items differ in shape, set data.collate to pad them.",
 }
 
 

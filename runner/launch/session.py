@@ -17,6 +17,7 @@ from runner.checkpoint.best_files import file_of, reinstate
 from runner.checkpoint.files import newest_checkpoint
 from runner.checkpoint.shards.folders import drop_unnamed
 from runner.checkpoint.weights import write_weights
+from runner.config.amend import changes
 from runner.config.clock import Rung
 from runner.config.ignored import ignored_settings
 from runner.config.python_objects import GIVEN
@@ -26,7 +27,7 @@ from runner.engine.debug.modes import breakpoints_off
 from runner.engine.loop import train
 from runner.engine.stopping import Requests, Stop
 from runner.engine.trainer import Trainer
-from runner.errors import ConfigError, Diverged, own_frames
+from runner.errors import ConfigError, DataChanged, Diverged, own_frames
 from runner.launch.announce import announce_start, how_to_resume
 from runner.launch.ownership import record_start, set_aside
 from runner.launch.signals import StopSignals
@@ -127,7 +128,10 @@ class Session:
             raise ConfigError(
                 f"The ranks see checkpoints of different steps {steps}. Put {self.run.path} on a shared file system."
             )
-        assembly = assemble(blueprint, group, start, cleanup)
+        try:
+            assembly = assemble(blueprint, group, start, cleanup)
+        except DataChanged as error:
+            raise ConfigError("\n".join([*self._overridden_data(), str(error)])) from error
         assert assembly.trainer
         parent = self.record.get("parent")
         if parent and parent["overrides"] and not self.record["resumes"]:
@@ -138,6 +142,17 @@ class Session:
             assembly.trainer.monitor.restart()
         self._find_best(assembly.trainer)
         return assembly
+
+    def _overridden_data(self) -> list[str]:
+        """A line for each key of the data that this resume or branch has changed."""
+        record, parent = self.record, self.record.get("parent")
+        if parent and not record["resumes"] and RunDir(parent["directory"]).exists():
+            record = RunDir(parent["directory"]).read()  # A new branch's own record has the new values already.
+        return [
+            f"An override changes {key} from {old!r} to {new!r}. Leave it out to keep the run's data."
+            for key, (old, new) in changes(RunSpec.from_record(self.spec.directory, record), self.spec).items()
+            if under(key, "data") and key not in self.spec.links and key not in self.spec.secrets
+        ]
 
     def _write_weights(self, trainer: Trainer, folds: list[TargetScaling]) -> None:
         run, watch = trainer.run, trainer.checkpoints.watch

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.data import default_collate
 
-from runner.loader.source import Source
+from runner.loader.source import Source, stacked
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class ByteSource(Source):
     def _collated(self, items: list[Any], draws: Tensor | None) -> Any:
         are_bytes = [image.dtype == torch.uint8 for image, *_ in items]
         if all(are_bytes) and len({image.shape for image, *_ in items}) == 1:
-            return ByteBatch(default_collate([(image.permute(2, 0, 1), *rest) for image, *rest in items]), draws)
+            return ByteBatch(stacked([(image.permute(2, 0, 1), *rest) for image, *rest in items]), draws)
         pairs = zip(are_bytes, items, strict=True)
         done = [(self.dataset.finish(image[None])[0] if is_raw else image, *rest) for is_raw, (image, *rest) in pairs]
         return super()._collated(done, draws)

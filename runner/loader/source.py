@@ -16,6 +16,19 @@ from runner.protocols import Batch
 from runner.system.seeding import Stream, derive, mix
 
 
+def stacked(items: list[Any]) -> Any:
+    """torch's `default_collate`, whose errors here name the key that replaces it."""
+    try:
+        return default_collate(items)
+    except (TypeError, RuntimeError, KeyError) as error:
+        error.add_note(
+            "torch's default_collate joins samples of tensors and numbers that all have the same shapes and fields. "
+            "For other samples, set data.collate to a function that pads or joins a list of them: "
+            "data.collate=mine.collate, or collate= in Python."
+        )
+        raise
+
+
 class StepSamples(NamedTuple):
     """Which samples a step has on this rank."""
 
@@ -61,9 +74,9 @@ class Source:
 
     def _collated(self, items: list[Any], draws: torch.Tensor | None) -> Any:
         if draws is None:
-            return (self.collate or default_collate)(items)
+            return (self.collate or stacked)(items)
         images = self.augment.each([torch.as_tensor(item[0]) for item in items], draws)
         if self.collate is None and isinstance(images, torch.Tensor):
-            return [images, *default_collate([tuple(item[1:]) for item in items])]
+            return [images, *stacked([tuple(item[1:]) for item in items])]
         augmented = [(image, *item[1:]) for image, item in zip(images, items, strict=True)]
-        return (self.collate or default_collate)(augmented)
+        return (self.collate or stacked)(augmented)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 import torch
 from torch.utils.data import IterableDataset, TensorDataset
 
-from runner.errors import ConfigError
+from runner.errors import ConfigError, DataChanged
 from runner.introspection.members import read
 from runner.protocols import DatasetMembers
 from runner.system.progress import counted
@@ -55,11 +55,11 @@ class Facts(Mapping[str, Any]):
 
     def require_same(self, name: str, value: object) -> None:
         if self.known.setdefault(name, value) != value:
-            raise ConfigError(
+            raise DataChanged(
                 f"data.train is not the data that this run began with: its {name} was "
                 f"{str(self.known[name])[:80]} and is now {str(value)[:80]}.\n"
                 "Restore the data, or start a new run with init_from=."
-                + ("" if self.data_may_differ else " To go on with it as it is now, resume with --accept-data.")
+                + ("" if self.data_may_differ else " To continue with the changed data, resume with --accept-data.")
             )
 
     def remember(self, name: str, compute: Callable[[], Any]) -> Any:

@@ -19,7 +19,7 @@ from runner.config.clock import Clock
 from runner.config.tree import under
 from runner.data.digests import digest
 from runner.data.folds import View
-from runner.errors import ConfigError
+from runner.errors import ConfigError, DataChanged
 from runner.introspection.members import read
 from runner.loader.per_sample import as_array
 from runner.protocols import Dataset, DatasetMembers
@@ -130,14 +130,14 @@ class DataCheck:
         if not self.accept and (moves_the_clock or not now["sampled"]):
             old = self.before["splits"].get(split) if self.before else None
             if old and now["is_cut"] and now["source"] and old["source"] == now["source"]:
-                raise ConfigError(
-                    f"data.{split}: another seed or share cuts the same data anew, so validation would get samples "
-                    "that the model has trained on. Keep the run's, or start a new run."
+                raise DataChanged(
+                    f"data.{split}: another seed or share would split the same data differently, so validation would "
+                    "get samples that the model has trained on. Keep the run's value, or start a new run."
                 )
-            raise ConfigError(
+            raise DataChanged(
                 f"data.{split} is not the data that this run began with: it has changed "
                 f"({_counts(samples, now['samples'])}).\n"
-                "Restore the data, or resume with --accept-data to go on with it as it is now."
+                "Restore the data, or resume with --accept-data to continue with the changed data."
             )
         counts = [samples, now["samples"]]
         self.changed.append({"step": self.step, "split": split, "samples": counts, "accepted": self.accept})

@@ -19,7 +19,7 @@ from runner.config.names import builtin_value
 from runner.config.tree import flatten
 from runner.data.digests import digest
 from runner.data.folds import View
-from runner.errors import ConfigError
+from runner.errors import ConfigError, DataChanged
 from runner.introspection.members import read
 from runner.loader.order import Order
 from runner.parallel.group import Group
@@ -167,9 +167,9 @@ def _build(key: str, node: dict[str, Any], auto: Auto) -> Any:
 def _require_same_order(components: Components, order: str) -> None:
     facts, name = components.facts, _fact(components)
     if facts.known.get(name, order) != order and not facts.data_may_differ:
-        raise ConfigError(
+        raise DataChanged(
             "sampler: it no longer gives the order that this run began with, so its code or what it reads of the "
-            "data has changed.\nRestore that, or resume with --accept-data to go on in the new order."
+            "data has changed.\nRestore that, or resume with --accept-data to continue in the new order."
         )
     facts.known[name] = order
 

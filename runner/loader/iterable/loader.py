@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from runner.config.checks import Count
-from runner.errors import ConfigError, RunError
+from runner.errors import ConfigError, DataChanged, RunError
 from runner.loader.iterable.cutting import Arrived, LogLine, Message, Replayed, StreamBatch, StreamSource
 from runner.loader.iterable.stream import Place, SavedState
 from runner.loader.multi_epoch import MultiEpoch
@@ -93,7 +93,7 @@ class StreamLoader(MultiEpoch):
     def _differs(self, how: str, whence: str) -> None:
         finding = f"{self.stream.key} has changed, or does not repeat itself: {how} than it did in the run."
         if self.stream.repeats and not self.may_differ:
-            raise ConfigError(f"{finding}\nRestore the data, or resume with --accept-data to go on {whence}.")
+            raise DataChanged(f"{finding}\nRestore the data, or resume with --accept-data to continue {whence}.")
         log.warning(f"{finding} It goes on {whence}, so samples may come twice or not at all.")
 
     def _receive(self) -> Message:
