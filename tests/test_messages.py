@@ -107,7 +107,7 @@ def test_advice_in_python_names_arguments_and_they_work():
 
 
 def test_a_change_of_length_gives_the_learning_rate_before_and_after(train, cli):
-    run = train("lr_policy.warmup_epochs=0", "optimizer.lr=0.1")
+    run = train("lr_policy.warmup_share=0", "optimizer.lr=0.1")
     result = cli("resume", run, "trainer.epochs=6")
     found = re.search(r"from 15 to 30 steps.* was (\S+) at iter 14, and continues at (\S+)\.", result.out + result.err)
     cosine = [0.05 * (1 + math.cos(math.pi * share)) for share in (14 / 15, 15 / 30)]

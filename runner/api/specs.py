@@ -72,7 +72,7 @@ def check_code(code: object, objects: Objects) -> None:
         raise ConfigError(f'code: give "current" or "stored", not {code!r}.')
     if code == "stored" and objects:
         raise ConfigError(
-            f'code="stored" cannot apply to {argument_for(next(iter(objects)))}=, which today\'s code has made. '
+            f'code="stored" cannot apply to {argument_for(next(iter(objects)))}=, which your current code has made. '
             "Leave it out, or make the object from the files in the run's code/."
         )
 

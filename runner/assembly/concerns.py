@@ -51,8 +51,8 @@ def _concerns(experiment: Experiment, ranks: int) -> Iterator[str]:
     options = task.node if task.name.startswith("runner.tasks.") else {}
     if sampler and sampler.name == _BALANCED and options.get("class_weights") == "balanced":
         yield (
-            "sampler=balanced and task.class_weights=balanced each make up for rare classes in full, "
-            "so together they favour them. Use one."
+            "sampler=balanced and task.class_weights=balanced each correct the class imbalance fully, so together "
+            "they overcorrect it. Use one."
         )
     if experiment.updates and all(update.task for update in experiment.updates):
         for name in filter(options.get, _TRAINING_OPTIONS):

@@ -53,7 +53,10 @@ def for_new_run(components: Components, lazy: Collection[str]) -> FirstWeights:
                 f"adapter: {clash[0]} is a lazy layer, so it has learned nothing. Add it to adapter.train."
             )
         if clash := [scaling.layer for scaling in components.folds() if scaling.layer in plan.layers]:
-            raise ConfigError(f"adapter: the targets' scale goes into {clash[0]}. Add it to adapter.train.")
+            raise ConfigError(
+                f"adapter: runner scales the regression targets through {clash[0]}, so that layer must be trained in "
+                "full. Add it to adapter.train."
+            )
         seed_everything(settings.seed)
         first.attached = Attached(model, plan)
         freeze_base(model, plan)
@@ -76,7 +79,7 @@ def for_stored_run(components: Components, base: Base) -> FirstWeights:
             try:
                 initialise(model, settings.init_from, settings.init_rename, quiet=True)
             except ConfigError as error:
-                raise ConfigError(f"{error}\nThe run's files hold only what it has changed. {advice}") from error
+                raise ConfigError(f"{error}\nThe run saved only the weights that it changed. {advice}") from error
         first.attached = Attached(model, base.adapter) if base.adapter else None
     try:
         base.require(model, advice)
@@ -110,8 +113,8 @@ def fingerprinted(experiment: Experiment, base: Base, lazy: Collection[str]) -> 
         )
         if base.init_from and _is_passing(Path(base.init_from)):
             log.warning(
-                f"init_from: {base.init_from} may be replaced as its run goes on, and this run is of no use without "
-                "it. Start from a copy of the checkpoint, or set checkpoint.changes_only=false."
+                f"init_from: {base.init_from} may be replaced as its run continues, and this run's weights cannot be "
+                "loaded without it. Start from a copy of the checkpoint, or set checkpoint.changes_only=false."
             )
     return base
 

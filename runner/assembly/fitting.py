@@ -20,8 +20,8 @@ def make_fitting(
     """`make` gives the split's loader for a number of passes, and `batch` is its global batch."""
     if split == "train" and isinstance(components.train, Stream) and components.train.repeats is False:
         raise ConfigError(
-            "trainer.accumulate=auto reads a batch again when it does not fit, and data.train does not repeat itself. "
-            "Give trainer.accumulate a number, or give the stream's generators a fixed seed."
+            "trainer.accumulate=auto reads a batch again when it does not fit, and data.train gives different samples "
+            "each time it is read. Give trainer.accumulate a number, or give the stream's generators a fixed seed."
         )
     changes: Changes = components.facts.remember(_FACT, dict).setdefault(split, [])
     run = components.bound_task.run

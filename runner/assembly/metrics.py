@@ -23,7 +23,10 @@ def make_metrics(config: Mapping[str, Any], facts: Mapping[str, Any]) -> "Metric
 
     for name in nodes:
         if "/" in name:
-            raise ConfigError(f'metrics.{name}: a "/" sets the parts of a result apart. Choose a name without one.')
+            raise ConfigError(
+                f'metrics.{name}: "/" is reserved as the separator in names such as val/loss. Choose a name without '
+                "one."
+            )
     return Metrics({k: build(f"metrics.{k}", _filled(f"metrics.{k}", node, facts)) for k, node in nodes.items()})
 
 
@@ -39,4 +42,4 @@ def _filled(key: str, node: Any, facts: Mapping[str, Any]) -> Any:
     for fact in ("num_outputs",) if name == "num_outputs" else ("vocab_size", "num_classes", "classes"):
         if fact in facts:
             return facts[fact] if isinstance(facts[fact], int) else len(facts[fact])
-    raise ConfigError(f"{key}: the run does not know this of its data. Give the number in place of auto.")
+    raise ConfigError(f"{key}: runner cannot work this out from the data. Give the number in place of auto.")

@@ -132,11 +132,15 @@ def _refuse_sparse(model: nn.Module, what: str) -> None:
 
 def _check_line_search(experiment: Experiment, kind: str) -> None:
     if experiment.updates:
-        raise ConfigError(f"updates: {kind} runs the task again and again, so it cannot be one of several optimizers.")
+        raise ConfigError(
+            f"updates: {kind} evaluates the loss several times in a step, so it cannot be one of several optimizers."
+        )
     if experiment.settings.trainer.precision == "fp16":
         raise ConfigError(f"trainer.precision: {kind} cannot scale its loss. Use bf16 or fp32.")
     if experiment.settings.guard:
-        raise ConfigError(f"guard: {kind} moves the weights while it searches. Turn guard off.")
+        raise ConfigError(
+            f"guard: {kind} changes the weights within a step, so a step cannot be skipped. Turn guard off."
+        )
 
 
 def _average(experiment: Experiment, with_modes: list[Optimizer]) -> Ema | EvalWeights | None:
@@ -145,7 +149,9 @@ def _average(experiment: Experiment, with_modes: list[Optimizer]) -> Ema | EvalW
         return None if decay is None else Ema(model, decay)
     kind = type(with_modes[0]).__name__
     if decay is not None:
-        raise ConfigError(f"ema.decay: {kind} keeps an average of its own, which is scored. Set ema.decay=null.")
+        raise ConfigError(
+            f"ema.decay: {kind} already keeps an average of the weights, which validation uses. Set ema.decay=null."
+        )
     if any(is_batch_norm(layer) for layer in model.modules()):
         log.warning(
             f"{kind}: batch norm's running statistics are those of the training weights, not of the scored ones."

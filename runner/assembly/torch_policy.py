@@ -47,7 +47,9 @@ class TorchPolicy:
                 if tick:
                     made.step()
                 if not 0 <= group["lr"] < math.inf:
-                    raise ConfigError(f"{_KEY} gives {group['lr']} at {interval} {tick}. A rate must be 0 or more.")
+                    raise ConfigError(
+                        f"{_KEY} gives {group['lr']} at {interval} {tick}. A learning rate must be 0 or more."
+                    )
                 self.rates.append(group["lr"])
                 self.momenta.append(group["momentum"])
         sets_momentum = not math.isnan(self.momenta[-1])
@@ -71,12 +73,14 @@ class TorchPolicy:
             raise ConfigError(f"{key} needs a `_target_`, such as torch.optim.lr_scheduler.CosineAnnealingLR.")
         target = locate(f"{key}._target_", node["_target_"])
         if ReduceLROnPlateau in getattr(target, "__mro__", ()):
-            raise ConfigError(f"{key}: ReduceLROnPlateau follows validation. Use lr_policy=plateau, which is the same.")
+            raise ConfigError(
+                f"{key}: ReduceLROnPlateau needs validation results. Use lr_policy=plateau, which does the same."
+            )
         if "optimizer" not in signature(target).parameters:
             raise ConfigError(f"{key}: {node['_target_']} takes no `optimizer`, so it is not a scheduler.")
         for name in {"optimizer", "last_epoch"} & node.keys():
             if node[name] != -1:
-                raise ConfigError(f"{key}.{name} is runner's to give, also on resume. Leave it out.")
+                raise ConfigError(f"{key}.{name} is set by runner, also on resume. Remove it.")
         arguments = {
             name: self._argument(f"{key}.{name}", self.auto.get(name, value) if value == "auto" else value, optimizer)
             for name, value in node.items()

@@ -125,14 +125,16 @@ def _plan(
     optimizer = bind_optimizer(part.node, part.key)
     lr = optimizer.keywords.get("lr", getattr(signature(optimizer.func).parameters.get("lr"), "default", None))
     if not isinstance(lr, int | float):
-        raise ConfigError(f"{part.key}.lr is missing. Give the rate that the policy is to scale.")
+        raise ConfigError(f"{part.key}.lr is missing. Give the base learning rate, which lr_policy scales.")
     if entry.lr_policy is not None:
         policy = make_policy(Part(f"{key}.lr_policy", _with_clock_and_lr(key, entry.lr_policy), {}), lr, clock)
         for concern in read(PolicyMembers, policy).concerns():
             log.warning(f"{key}.{concern}")
     elif entry.optimizer is not None:
         if not blueprint.lr:
-            raise ConfigError(f"{key}: its rate follows lr_policy as a share of optimizer.lr, which must be above 0.")
+            raise ConfigError(
+                f"{key}: its learning rate follows lr_policy in proportion to optimizer.lr, which must be above 0."
+            )
         scale = lr / blueprint.lr
     if entry.optimizer is not None:  # Its own `no_decay` holds, whatever the top-level one is.
         groups = _without_decay_split(groups)
@@ -162,7 +164,7 @@ def _own_task(part: Part, components: Components) -> BoundTask:
     task.tell(task.members.check_data, components.facts)
     task.tell(task.members.prepare, components.model, components.facts)
     if task.members.folds():
-        raise ConfigError(f"{part.key} rescales its targets, which only the top-level task may do. Make it that one.")
+        raise ConfigError(f"{part.key} rescales its targets, which only the top-level task may do. Set it as `task`.")
     return task
 
 
@@ -181,6 +183,6 @@ def _check_cover(updates: list[PlannedUpdate], model: nn.Module, stages: list[St
     for name in trainable:
         if len(sharing := [update.name for update in owners[name] if update.task is None]) > 1:
             raise ConfigError(
-                f"updates.{sharing[0]} and updates.{sharing[1]} share a pass and would both move {name}. "
-                "Narrow the params of one. (optimizer=muon brings the updates muon and adamw.)"
+                f"updates.{sharing[0]} and updates.{sharing[1]} share a pass and would both update {name}. Narrow the "
+                "params of one. (optimizer=muon brings the updates muon and adamw.)"
             )

@@ -53,7 +53,10 @@ def duplicate(source: Path, target: Path) -> None:
 def carry_shards(folder: Path, index: Index, run: RunDir) -> None:
     """Copies the shards of another run's checkpoint into `run`, so that the other run can be deleted."""
     if not folder.exists():
-        raise ConfigError(f"{folder} is gone, as its run has trained on. checkpoint.keep_every keeps checkpoints.")
+        raise ConfigError(
+            f"{folder} has been deleted, because its run saved newer checkpoints. Set checkpoint.keep_every to keep "
+            "older ones."
+        )
     target = run.checkpoints / SHARDS / folder.name
     target.mkdir(parents=True, exist_ok=True)
     for name in index["files"]:

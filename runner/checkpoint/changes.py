@@ -33,9 +33,10 @@ class Base:
         found = fingerprints(model, self.fingerprint)
         if other := [name for name, own in self.fingerprint.items() if found.get(name) != own]:
             raise ConfigError(
-                "The run's files hold only what it has changed, and this is another base than it began with: "
-                f"{len(other)} of {len(self.fingerprint)} tensors differ, such as {other[0]} "
-                f"({found.get(other[0], 'absent')}, and was {self.fingerprint[other[0]]}).\n{advice}"
+                "The run saved only the weights that it changed, and the base model is not the one that it began "
+                f"with: {len(other)} of {len(self.fingerprint)} tensors differ, such as {other[0]} "
+                f"({found.get(other[0], 'absent')}, and was {self.fingerprint[other[0]]}).\n"
+                f"{advice}"
             )
 
 

@@ -66,7 +66,7 @@ def _read_whole(model: nn.Module, path: Path, above: tuple[Path, ...] = ()) -> W
     advice = f"Build the model as {path} did, or start from the whole weights that `runner export` writes of that run."
     try:
         if path.resolve() in above:
-            raise ConfigError("It has taken the place of its own base.")
+            raise ConfigError("That file has replaced the base weights that it needs.")
         if base.fingerprint and base.init_from:
             earlier = _read_whole(trial, Path(base.init_from), (*above, path.resolve()))
             _fit(trial, earlier, base.init_from, base.init_rename, logging.DEBUG)
@@ -107,7 +107,9 @@ def _fit(model: nn.Module, found: Weights, source: str, rename: Mapping[str, Any
     log.log(level, f"init_from: loaded {len(outcome.loaded)} of the model's {len(own)} tensors from {source}")
     if prefix:
         log.log(
-            level, f'init_from: took "{prefix}" off every name, as none fits with it. init_rename sets other names.'
+            level,
+            f'init_from: removed the prefix "{prefix}" from every name, because no name matches with it. Use '
+            "init_rename for other changes.",
         )
     missing = [name for name in own if name not in outcome.loaded and name not in outcome.reshaped]
     for what, group in (

@@ -46,7 +46,10 @@ def read_weights(path: Path) -> Weights:
         if weights := OrderedDict((str(name), value) for name, value in holder.items() if torch.is_tensor(value)):
             vars(weights)["_metadata"] = getattr(holder, "_metadata", {})  # the versions of its layers
             if "state_dict_ema" in content:
-                log.info(f"{path}: taking state_dict, not state_dict_ema. For that one, save it as a file of its own.")
+                log.info(
+                    f"{path}: using state_dict, not state_dict_ema. To use state_dict_ema, save it as a file of its "
+                    "own."
+                )
             return weights
     if unsafe:
         raise Damaged(

@@ -93,7 +93,7 @@ def run_weights(run: RunDir, best: bool = False) -> Weights:
         return read_safetensors(run.weights)
     content, _ = newest_checkpoint(run)
     if content is None:
-        raise ConfigError(f"{run.path} has neither final weights nor a checkpoint that reads. Resume it first.")
+        raise ConfigError(f"{run.path} has neither final weights nor a readable checkpoint. Resume it first.")
     log.warning(f"{run.path} has no final weights: using its checkpoint of step {content['step']}.")
     return checkpoint_weights(content)
 

@@ -35,8 +35,8 @@ def stored_run_parser(command: str, description: str | None) -> argparse.Argumen
 def add_code_flags(parser: argparse.ArgumentParser) -> None:
     flags = parser.add_mutually_exclusive_group()
     for choice, text in (
-        ("stored", "use the copy of your code in code/, as a sweep does by default"),
-        ("current", "use your code as it is today, as one run does by default"),
+        ("stored", "use the copy of your code that the run stored in code/; the default for a sweep"),
+        ("current", "use your current code; the default for a single run"),
     ):
         flags.add_argument(f"--{choice}-code", dest="code", action="store_const", const=choice, help=text)
 
@@ -44,23 +44,31 @@ def add_code_flags(parser: argparse.ArgumentParser) -> None:
 def ranking_parser(command: str, description: str | None) -> argparse.ArgumentParser:
     parser = parser_for(command, description)
     parser.add_argument("dirs", metavar="DIR", nargs="+", help="runs, sweeps, or folders of them")
-    parser.add_argument("--metric", help="rank by this, not by monitor.metric")
-    parser.add_argument("--mode", choices=("min", "max"), help="which end of the metric is better")
+    parser.add_argument("--metric", help="the metric to rank by; default: monitor.metric")
+    parser.add_argument(
+        "--mode", choices=("min", "max"), help="whether a lower (min) or a higher (max) metric is better"
+    )
     parser.add_argument("--best", action="store_true", help="rank by each run's best value, not its final one")
     return parser
 
 
 def add_config_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config-dir", "-cd", nargs=1, default=[], help="A folder with options of your own")
+    parser.add_argument(
+        "--config-dir",
+        "-cd",
+        nargs=1,
+        default=[],
+        help="A folder with your own config options, such as model/mine.yaml",
+    )
     parser.add_argument("--config-path", "-cp", help="A folder whose config.yaml is laid over the built-in config")
-    parser.add_argument("--config-name", "-cn", help="Another name for that file")
+    parser.add_argument("--config-name", "-cn", help="The name of the file in --config-path, if it is not config.yaml")
 
 
 def hydra_parser() -> argparse.ArgumentParser:
     """The flags of a Hydra app. Hydra's own parser cannot be built on Python 3.14."""
     parser = argparse.ArgumentParser(prog="runner", add_help=False)
     add = parser.add_argument
-    add("overrides", nargs="*", help="Any key=value arguments, with dots for nested keys")
+    add("overrides", nargs="*", help="Config overrides such as optimizer.lr=0.01 or model=cnn")
     add("--help", "-h", action="store_true", help="This help")
     add("--hydra-help", action="store_true", help="Hydra's help")
     add("--version", action="version", version=f"runner {VERSION}", help="Show runner's version")

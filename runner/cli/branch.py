@@ -1,4 +1,4 @@
-"""Start a new run from the whole state of another after one of its steps. That run is left as it is."""
+"""Start a new run from another run's checkpoint, with its optimizer and data position. That run is not changed."""
 
 import shutil
 from dataclasses import replace
@@ -18,13 +18,21 @@ _LATER = "Make the branch with --no-start, and then resume it"
 def main(arguments: list[str]) -> int:
     parser = parser_for("branch", __doc__)
     parser.add_argument("run", metavar="RUN", help="a run directory")
-    parser.add_argument("overrides", nargs="*", help="as for resume; also seed, and hydra.run.dir or hydra.sweep.dir")
-    parser.add_argument("--step", type=int, metavar="N", help="after N updates; default: the newest checkpoint")
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        help="config overrides, as for resume. A branch can also change seed, and set hydra.run.dir or hydra.sweep.dir",
+    )
+    parser.add_argument(
+        "--step", type=int, metavar="N", help="branch from the checkpoint after N steps; default: the newest checkpoint"
+    )
     ways = parser.add_mutually_exclusive_group()
-    ways.add_argument("-m", "--multirun", action="store_true", help="a branch for every combination")
+    ways.add_argument(
+        "-m", "--multirun", action="store_true", help="make a branch for every combination of the overrides' values"
+    )
     ways.add_argument("--no-start", action="store_true", help="only make the directory, for a later resume")
     add_code_flags(parser)
-    parser.add_argument("--accept-data", action="store_true", help="go on although the data has changed")
+    parser.add_argument("--accept-data", action="store_true", help="continue although the data has changed")
     options = parser.parse_intermixed_args(arguments)
     parent = RunDir(options.run)
     parent.read()  # A wrong path need not wait for torch.

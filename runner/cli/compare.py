@@ -12,7 +12,7 @@ def main(arguments: list[str]) -> int:
     parser = ranking_parser("compare", __doc__)
     parser.add_argument("--column", action="append", metavar="METRIC", help="a metric to show in place of test/*")
     formats = parser.add_mutually_exclusive_group()
-    formats.add_argument("--json", action="store_true", help="print a list of rows")
+    formats.add_argument("--json", action="store_true", help="print the rows as JSON")
     formats.add_argument("--csv", action="store_true", help="print CSV")
     options = parser.parse_intermixed_args(arguments)
     board = Leaderboard(find_runs(options.dirs), options.metric, options.mode, options.best, options.column)

@@ -12,9 +12,11 @@ from runner.system.terminal import printable
 
 def main(arguments: list[str]) -> int:
     parser = stored_run_parser("eval", __doc__)
-    parser.add_argument("overrides", nargs="*", help="such as data.root=other or trainer.device=cpu")
+    parser.add_argument("overrides", nargs="*", help="config overrides, such as data.root=other or trainer.device=cpu")
     parser.add_argument("--split", choices=("val", "test"), default="val", help="default: val")
-    parser.add_argument("--data", type=Path, metavar="PATH", help="a file or folder of other data, scored whole")
+    parser.add_argument(
+        "--data", type=Path, metavar="PATH", help="score all of this file or folder in place of the run's data"
+    )
     options = parser.parse_intermixed_args(arguments)
     RunDir(options.run).read()  # A wrong path need not wait for torch.
     from runner.inference.evaluate import save, score

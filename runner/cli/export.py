@@ -15,7 +15,9 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--onnx", action="store_true", help="also write ONNX")
     parser.add_argument("--huggingface", action="store_true", help="write a folder for from_pretrained instead")
     parser.add_argument("--merge", action="store_true", help="with --huggingface: the whole model, not the adapter")
-    parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="default: RUN/export, or a folder in it")
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="DIR", help="the folder to write; default: RUN/export, or a folder in it"
+    )
     options = parser.parse_intermixed_args(arguments)
     run = RunDir(options.run)
     run.read()  # A wrong path need not wait for torch.

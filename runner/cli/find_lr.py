@@ -1,4 +1,4 @@
-"""Train for a few steps at rising rates, then show the loss and suggest a rate. No run is made."""
+"""Train for a few steps at rising learning rates, then show the loss and suggest one. No run is saved."""
 
 import json
 import math
@@ -18,19 +18,23 @@ if TYPE_CHECKING:
 def main(arguments: list[str]) -> int:
     parser = parser_for("find-lr", __doc__)
     parser.add_argument("overrides", nargs="*", help="as for training")
-    parser.add_argument("--start", type=float, default=1e-6, help="the first rate (default: %(default)g)")
-    parser.add_argument("--end", type=float, default=10.0, help="the last rate (default: %(default)g)")
-    parser.add_argument("--steps", type=int, default=100, help="how many rates to try (default: %(default)d)")
+    parser.add_argument("--start", type=float, default=1e-6, help="the first learning rate (default: %(default)g)")
+    parser.add_argument("--end", type=float, default=10.0, help="the last learning rate (default: %(default)g)")
+    parser.add_argument("--steps", type=int, default=100, help="how many learning rates to try (default: %(default)d)")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_config_flags(parser)
     options = parser.parse_intermixed_args(arguments)
     if not 0 < options.start < options.end < math.inf:
-        raise ConfigError(f"--start {options.start:g} and --end {options.end:g}: the rates must rise, from above 0.")
+        raise ConfigError(
+            f"--start {options.start:g} and --end {options.end:g}: --start must be above 0, and --end above --start."
+        )
     spec = dry_spec(options)
     from runner.assembly.trials.find_lr import FEWEST, find_lr
 
     if options.steps < FEWEST:
-        raise ConfigError(f"--steps: {options.steps} are too few to tell a fall from noise. Give {FEWEST} or more.")
+        raise ConfigError(
+            f"--steps: {options.steps} are too few to tell a falling loss from noise. Give {FEWEST} or more."
+        )
     with dry_run(spec):
         search = find_lr(spec.config, options.start, options.end, options.steps)
     if options.json:
@@ -39,7 +43,9 @@ def main(arguments: list[str]) -> int:
         console().print(for_screen(_described(search)), soft_wrap=True)
         updates = builtin_value(spec.config, "updates").values()
         if search.suggestion and any(entry and entry.get("optimizer") for entry in updates):
-            print("Updates with a rate of their own kept their proportion to optimizer.lr. Scale them with it.")
+            print(
+                "Updates with a learning rate of their own kept their proportion to optimizer.lr. Scale them with it."
+            )
     return 0
 
 
@@ -54,8 +60,10 @@ def _described(search: "Search") -> str:
         lines.append(f"The loss diverged after {len(rates)} steps, at a rate of {rates[-1]:.2g}.")
     if lowest is None:
         advice = "Lower --start, or raise --steps." if search.diverged else "Raise --steps, --end or loader.batch_size."
-        return "\n".join([*lines, f"The loss did not fall by more than it scatters, so no rate is suggested. {advice}"])
+        return "\n".join(
+            [*lines, f"The loss did not fall by more than its noise, so no learning rate is suggested. {advice}"]
+        )
     lines.append(f"It was lowest, {losses[lowest]:.4g}, at a rate of {rates[lowest]:.2g}.")
     if lowest == len(rates) - 1 and not search.diverged:
-        lines.append("It was still falling there, so a greater --end may find a better rate.")
+        lines.append("It was still falling there, so a greater --end may find a better learning rate.")
     return "\n".join([*lines, f"Suggestion, a tenth of that: optimizer.lr={search.suggestion:g}"])

@@ -1,4 +1,4 @@
-"""Show a run without training it: steps, layers, rates, schedules, parameter groups and freezing."""
+"""Show a run without training it: steps, layers, learning rates, schedules, parameter groups and freezing."""
 
 import argparse
 import json
@@ -21,7 +21,12 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("overrides", nargs="*", help="as for training")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--names", action="store_true", help="also list every parameter and class")
-    parser.add_argument("--multirun", "-m", action="store_true", help="show a grid's jobs, and what they could share")
+    parser.add_argument(
+        "--multirun",
+        "-m",
+        action="store_true",
+        help="show a grid's jobs, and the steps that sweep.share would train only once",
+    )
     add_config_flags(parser)
     options = parser.parse_intermixed_args(arguments)
     if options.multirun:

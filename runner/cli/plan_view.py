@@ -40,7 +40,7 @@ def show(plan: Plan, names: bool) -> None:
         section("Sources", table(columns, mixed))
     section("Layers", str(plan.summary))
     follows = read(PolicyMembers, experiment.policy).observe
-    reacts = ["This policy follows validation: the curve holds until it reacts."] if follows else []
+    reacts = ["This policy reacts to validation results, so the real curve may differ."] if follows else []
     if updates := plan.updates():
         cells = [
             (u["name"], u["optimizer"], "its own" if u["own_pass"] else "shared", u["every"], f"{u['params']:,}")

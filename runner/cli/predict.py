@@ -17,9 +17,16 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("inputs", metavar="INPUT", nargs="*", help="images or their folders, tables, or text files")
     parser.add_argument("--text", action="append", help="a prompt, or a text to classify; may be repeated")
     parser.add_argument("--field", metavar="NAME", help="the column or field that holds the texts; default: the run's")
-    parser.add_argument("--max-new-tokens", type=int, metavar="N", help="the most to generate; default: 100")
-    parser.add_argument("--temperature", type=float, metavar="T", help="default: 0, always the likeliest token")
-    parser.add_argument("--seed", type=int, metavar="N", help="of the draws at a temperature above 0; default: 0")
+    parser.add_argument("--max-new-tokens", type=int, metavar="N", help="the most tokens to generate; default: 100")
+    parser.add_argument(
+        "--temperature",
+        type=float,
+        metavar="T",
+        help="the sampling temperature; default: 0, which always takes the likeliest token",
+    )
+    parser.add_argument(
+        "--seed", type=int, metavar="N", help="the seed for sampling at a temperature above 0; default: 0"
+    )
     parser.add_argument("--json", action="store_true", help="write JSON lines, not CSV")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="the file to write; default: standard output")
     options = parser.parse_intermixed_args(arguments)

@@ -1,4 +1,4 @@
-"""Write one HTML page, which opens offline, on runs and sweeps."""
+"""Write a report on runs and sweeps, as one HTML page that opens offline."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Finish a run or a sweep, in place."""
+"""Continue a run or a sweep from its last checkpoint, in its own directory."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("directory", metavar="DIR", type=Path, help="a run or a sweep")
     parser.add_argument("overrides", nargs="*", help="key=value, from here on")
     add_code_flags(parser)
-    parser.add_argument("--accept-data", action="store_true", help="go on although the data has changed")
+    parser.add_argument("--accept-data", action="store_true", help="continue although the data has changed")
     options = parser.parse_intermixed_args(arguments)
     if (options.directory / SWEEP_FILE).exists():
         if options.accept_data:

@@ -11,7 +11,7 @@ from runner.system.terminal import plain_table, printable
 def main(arguments: list[str]) -> int:
     parser = parser_for("status", __doc__)
     parser.add_argument("dirs", metavar="DIR", nargs="*", help="runs, sweeps, or folders of them (default: outputs)")
-    parser.add_argument("--json", action="store_true", help="print a list of rows")
+    parser.add_argument("--json", action="store_true", help="print the rows as JSON")
     options = parser.parse_intermixed_args(arguments)
     found = states(options.dirs or filter(os.path.isdir, ["outputs"]))
     if options.json:

@@ -41,7 +41,7 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
     if "experiment" in reasons and "experiment" in spec.choices:
         reasons["experiment"] = f"the keys of {spec.choices['experiment']} are not at the top. {GLOBAL_PACKAGE}"
     if "optimizer.lr" in typed and not _linked(spec, "optimizer.lr", "lr_policy"):
-        reasons["optimizer.lr"] = f"lr_policy={spec.choices.get('lr_policy')} has its own rates."
+        reasons["optimizer.lr"] = f"lr_policy={spec.choices.get('lr_policy')} sets its own learning rates."
     if builtin_value(config, "data.folds"):
         unread = [key for key in typed if under(key, "data.val", "data.val_share") and select(config, key, None)]
         reasons |= dict.fromkeys(unread, "data.folds validates on a fold of the training data.")
@@ -64,7 +64,7 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
     reasons |= {key: f"schedules.{scheduled[key]} sets it." for key in typed & scheduled.keys()}
     cycles = str(select(config, "lr_policy.scheduler._target_", "")).endswith((".OneCycleLR", ".CyclicLR"))
     if "optimizer.lr" in typed and cycles and not _linked(spec, "optimizer.lr", "lr_policy.scheduler"):
-        reasons["optimizer.lr"] = "lr_policy.scheduler has its own rates. Set its max_lr."
+        reasons["optimizer.lr"] = "lr_policy.scheduler sets its own learning rates. Set its max_lr."
     decays = config["optimizer"].get("weight_decay") != 0 or any(str(k).endswith(".weight_decay") for k in scheduled)
     if config["optimizer"].get("no_decay") and not decays:
         reasons["optimizer.no_decay"] = "optimizer.weight_decay is 0."
@@ -75,7 +75,9 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
             own, builtin = Path(directory, group, f"{option}.yaml"), CONF / group / f"{option}.yaml"
             comes_first = directory in ahead.values() or is_newer(f"{group}/{option}")
             if not comes_first and own.exists() and builtin.exists() and not os.path.samefile(own, builtin):
-                reasons[str(own)] = f"the built-in {group}={option} comes first. Rename your file."
+                reasons[str(own)] = (
+                    f"the built-in {group}={option} has the same name and is used instead. Rename your file."
+                )
     if not spec.resume:
         named = [source["path"] for source in sources if source["provider"] == "command-line"]
         reasons |= ignored_files([*named, os.path.join(spec.working_dir, "conf")], ahead.get("main"))

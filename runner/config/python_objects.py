@@ -21,7 +21,9 @@ def by_key(callbacks: GivenCallbacks | None, **arguments: object) -> dict[str, o
     val = objects.get("data.val")
     if isinstance(val, dict) and any(isinstance(name, str) for name in val):  # With numbers for keys it is a data set.
         if odd := [name for name in val if not (isinstance(name, str) and re.fullmatch(r"[\w-]+", name))]:
-            raise ConfigError(f"val: {odd[0]!r} cannot name a set. Use text of letters, digits, _ and -.")
+            raise ConfigError(
+                f"val: {odd[0]!r} is not a valid name for a validation set. Use only letters, digits, _ and -."
+            )
         del objects["data.val"]
         objects |= {f"data.val.{name}": dataset for name, dataset in val.items()}
     for name in ("task", "collate"):

@@ -54,13 +54,15 @@ def caveats(record: Record, best: bool = False) -> list[str]:
     found, known = [], record.get("data", {})
     cut = [split for split, entry in known.get("splits", {}).items() if under(split, "val") and entry["is_cut"]]
     if recut := [change["step"] for change in known.get("changes", ()) if change["split"] in cut and change["step"]]:
-        found.append(f"its validation split was cut anew at step {recut[0]}, and may hold samples that it trained on")
+        found.append(f"its validation split was made again at step {recut[0]}, and may hold samples that it trained on")
     if skipped := record.get("skipped_steps"):
-        found.append(f"the guard left out {skipped} of its {record['step']} steps")
+        found.append(f"the guard skipped {skipped} of its {record['step']} steps")
     if best and (kept := record.get("best")):
         later = [f"{what} at step {step}" for step, what in _changes(record, 0) if step >= kept["step"]]
         if later:
-            found.append(f"its best is that of step {kept['step']}, from before it changed to {', '.join(later)}")
+            found.append(
+                f"its best checkpoint is from step {kept['step']}, from before it changed to {', '.join(later)}"
+            )
     return found
 
 

@@ -169,8 +169,8 @@ class SweepSettings:
     def __post_init__(self) -> None:
         if self.prune and self.share:
             raise ConfigError(
-                "sweep.share has jobs wait for one another's steps, and sweep.prune needs them all at each rung. "
-                "Choose one."
+                "sweep.share makes jobs wait for one another's steps, but sweep.prune needs all jobs at each round of "
+                "pruning. Choose one."
             )
 
     def require_plain(self, what: str) -> None:

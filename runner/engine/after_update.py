@@ -92,8 +92,8 @@ class AfterUpdate:
         self.reporter.skipped(step, guard.reason, self.trainer.samples_of(step))
         if guard.in_a_row > guard.settings.max_in_a_row:
             raise Diverged(
-                f"The last {guard.in_a_row} updates, up to step {step}, were all left out: {guard.reason}. "
-                "Lower optimizer.lr, check the data, or raise guard.max_in_a_row."
+                f"The last {guard.in_a_row} updates, up to step {step}, were all skipped: {guard.reason}. Lower "
+                "optimizer.lr, check the data, or raise guard.max_in_a_row."
             )
 
     def end(self, stop: Stop) -> None:
@@ -104,7 +104,7 @@ class AfterUpdate:
         if stop is not Stop.FINISHED:
             return
         if (guard := trainer.train_step.guard) and guard.skipped:
-            log.warning(f"guard: {guard.skipped} of {run.step} steps were left out. metrics.jsonl names their samples.")
+            log.warning(f"guard: {guard.skipped} of {run.step} steps were skipped. metrics.jsonl names their samples.")
         if trainer.stopped_early:
             log.info(f"Stopping early: {trainer.stop_reason}.")
         trainer.schedule.values.step = last = max(run.step - 1, 0)

@@ -20,7 +20,7 @@ class Callbacks:
 
     def _add(self, name: str, callback: object) -> None:
         if isinstance(callback, type):
-            raise ConfigError(f"callbacks.{name}: {callback.__name__} is a class. Give an object of it.")
+            raise ConfigError(f"callbacks.{name}: {callback.__name__} is a class. Give an instance of it.")
         if not (found := methods(Callback, callback)):
             near = (suggestion(member, METHODS) for member in dir(callback) if not member.startswith("_"))
             raise ConfigError(

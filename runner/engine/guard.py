@@ -79,5 +79,7 @@ class Guard:
         deviation = max(deviation, _LEAST_DEVIATION * abs(mean), 1e-12) * math.sqrt(self.batch_size / samples)
         above = (loss - mean) / deviation
         return (
-            f"the loss of {loss:.4g} is {above:.3g} deviations above the mean" if above > self.settings.spike else None
+            f"the loss of {loss:.4g} is {above:.3g} standard deviations above the mean"
+            if above > self.settings.spike
+            else None
         )

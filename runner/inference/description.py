@@ -1,4 +1,4 @@
-"""What a program needs beside an exported model to use it without runner. docs/weights.md has the format."""
+"""What a program needs beside an exported model to use it without runner. The manual has the format."""
 
 from typing import Any
 

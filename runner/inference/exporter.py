@@ -125,7 +125,9 @@ class Exporter:
             if not self.lengths:
                 raise
             finding, reason = attempt(free=False), first_line(error)
-        log.warning(f"{path} takes only the length that it was traced with. With a free one: {reason}")
+        log.warning(
+            f"{path} takes only the length that it was traced with. Exporting with a dynamic length failed: {reason}"
+        )
         return f"{finding}; its length is fixed"
 
     def _trace(self, free: bool) -> torch.export.ExportedProgram:

@@ -72,7 +72,10 @@ def source_with(corpus: Node, path: Path) -> str | None:
 
 def _corpus_at(node: Node, path: Path) -> Node:
     name = source_with(node, path) or node["source"]
-    log.info(f"{path} is read by the field and the separator of data.sources.{name}. Override those for others.")
+    log.info(
+        f"{path} is read by the field and the separator of data.sources.{name}. Override those keys if this data "
+        "differs."
+    )
     entry = node["sources"][name] | {"files": glob.escape(str(path)) + ("/**/*" if path.is_dir() else "")}
     return node | {"sources": {name: entry}, "source": name, "val_share": 1, "max_tokens": None}
 

@@ -39,12 +39,10 @@ def predict(
     if inputs is None and not typed:
         raise ConfigError("predict has nothing to work on. Give inputs, or text=.")
     if "seed" in sampling and not sampling.get("temperature"):
-        raise ConfigError(
-            "predict: seed would be ignored, as nothing is drawn without a temperature above 0. Give one."
-        )
+        raise ConfigError("predict: seed would be ignored, because sampling needs a temperature above 0. Give one.")
     names = [] if inputs is None else _names(inputs)
     if names is None and typed:
-        raise ConfigError("predict: text= goes with files, not with other inputs. Make two calls.")
+        raise ConfigError("predict: text= can be combined with files, but not with other inputs. Make two calls.")
     here = Path.cwd()  # An opened run works in its own directory.
     ranks = RunDir(stored.directory).read().get("world_size", 1)
     with opened(stored) as (components, group), torch.no_grad():
@@ -63,7 +61,8 @@ def predict(
             return generate(components, group.device, paths, texts, field, read_as("predict", Sampling, sampling))
         if components.bound_task.members.predict is None:
             raise ConfigError(
-                "The task has no predict method; docs/extending.md shows how to add it. From Python, call result.model."
+                "The task has no predict method. Add predict(model, inputs) to it, or from Python call result.model "
+                "yourself."
             )
         if sampling:
             raise ConfigError(f"predict: {min(sampling)} is for runner's own generation of text. Leave it out.")
@@ -114,7 +113,8 @@ def _files(components: Components, here: Path, names: list[str | os.PathLike[str
             raise ConfigError(f"{path} does not exist.")
     if "predict" not in components.blueprint.data:
         raise ConfigError(
-            "data.predict, which reads new files, is not defined for this run. docs/extending.md shows how to add it."
+            "data.predict, which reads new files, is not defined for this run. Give it a `_target_` that takes the "
+            "list of paths and returns a data set of inputs."
         )
     return make_dataset(components.blueprint.data["predict"], components.facts, paths, model=components.model)
 

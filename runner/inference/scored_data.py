@@ -82,8 +82,8 @@ class ScoredData:
             new, old = builtin_value(now.config, key), builtin_value(before.config, key)
             if new != old and (new is not None or now.data["train"].node == before.data["train"].node):
                 raise ConfigError(
-                    f"{key}: the run had {'none' if old is None else old}, and another could score samples that it "
-                    "trained on. Leave it out; other data is scored whole."
+                    f"{key}: the run had {'none' if old is None else old}, and another value could score samples that "
+                    "it trained on. Leave it out; other data is scored whole."
                 )
 
     def _own_fold(self, part: FoldPart, own: FoldPart, path: Path | None) -> tuple[Dataset, dict[str, Any]] | None:
@@ -157,7 +157,10 @@ class ScoredData:
                 "score samples that it trained on. Leave it out; other data is scored whole."
             )
         if node.get("seed") != before.get("seed"):
-            log.warning(f"The split stays that of the run's seed={before.get('seed')}: another has training samples.")
+            log.warning(
+                f"The data is still split by the run's seed={before.get('seed')}, because another seed would put "
+                "training samples among those scored."
+            )
             return node | {"seed": before.get("seed", 0)}
         return node
 
@@ -195,7 +198,10 @@ class ScoredData:
             Facts(self.record["facts"]).learn_from(make_dataset(moved, self.components.facts))
         except ConfigError:
             return False
-        log.warning("The run has no fingerprint of its data. This data has the same size and facts, and counts as it.")
+        log.warning(
+            "The run has no fingerprint of its data. This data has the same size and properties, so it is assumed to "
+            "be the same."
+        )
         return True
 
     def _compare_with_run(self, found: Fingerprint, node: Node, is_named: bool) -> bool | None:
@@ -206,7 +212,7 @@ class ScoredData:
         place, train = location(node), self.trained.data["train"].node
         if known and found["is_cut"] and found["source"] != known["source"]:
             raise ConfigError(
-                f"{place} has changed since the run, so cutting its split again could score training samples.\n"
+                f"{place} has changed since the run, so splitting it again could score training samples.\n"
                 "Restore it, or name data to score whole with --data PATH."
             )
         has_training = self._known and found["source"] and found["source"] == self._known["train"]["source"]

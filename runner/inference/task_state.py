@@ -24,8 +24,8 @@ def restore_task(task: Any, run: RunDir, best: bool, device: torch.device) -> No
         load_on_device(task, "task", content, device)
     else:
         log.warning(
-            f"{run.checkpoints} holds no state of the task for these weights, so the task is as new. "
-            "Results that depend on its state_dict() are not the run's."
+            f"{run.checkpoints} holds no state of the task for these weights, so the task starts in its initial "
+            "state. Results that depend on its state_dict() are not the run's."
         )
 
 

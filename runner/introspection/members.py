@@ -35,7 +35,7 @@ _HOOKS = {
     **dict.fromkeys(("evaluator", "check_data", "training_step", "validation_step", "test_step"), _TASK),
     "scalars": "Move it to a logger.",
     "configure_optimizers": "The optimizer is chosen in the config.",
-    "set_epoch": "Its random draws are seeded anew for each epoch and sample.",
+    "set_epoch": "Its random draws are seeded again for each epoch and sample.",
 }
 _LIGHTNING = ("on_train_", "on_validation_", "on_test_", "on_fit_", "on_before_", "on_after_")
 

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _CLASSES_NAMED = 20
 _DEBUG = {
     "smoke": f"the run ends after {SMOKE_STEPS} steps, and its metrics mean nothing.",
-    "overfit": "every step trains on the first batch, so the loss should fall towards its least.",
+    "overfit": "every step trains on the first batch, so the loss should fall towards its minimum.",
     "anomaly": "every layer's output and gradient is checked for NaN, which is slow.",
 }
 
@@ -52,8 +52,8 @@ def announce_start(spec: RunSpec, before: RunRecord, now: RunRecord, experiment:
         )
     for key in [key for key in spec.typed_secrets() if key not in spec.links]:
         log.warning(
-            f"{key} looks like a secret and is written in clear, so run.json and the checkpoints hold it. "
-            f"Put it in an environment variable: '{key}=${{oc.env:NAME}}'."
+            f"{key} looks like a secret and is written as plain text, so run.json and the checkpoints hold it. Put it "
+            f"in an environment variable: '{key}=${{oc.env:NAME}}'."
         )
     device = trainer.run.group.device
     if spec.settings.trainer.precision == "tf32" and not backend(device.type).has_tf32(device):
@@ -62,7 +62,7 @@ def announce_start(spec: RunSpec, before: RunRecord, now: RunRecord, experiment:
         _explain_resume(spec, before, now, trainer)
         if now["step"] and device.type != "cpu" and not spec.settings.trainer.deterministic:
             log.info(
-                "On a GPU, a resume gives the same bits as an unbroken run only if both have "
+                "On a GPU, a resume gives exactly the weights of an uninterrupted run only if both have "
                 "trainer.deterministic=true. The samples and the schedule are the same without it."
             )
 
@@ -99,7 +99,7 @@ def _explain_resume(spec: RunSpec, before: RunRecord, now: RunRecord, trainer: T
     if notice and not spec.in_sweep:  # A sweep names the files itself.
         log.warning(notice)
     elif code and earlier and code["hash"] != earlier["hash"]:
-        log.warning("The code, or that of a given object, is not what the run last trained with.")
+        log.warning("Your code, or the code of an object given from Python, is not what the run last trained with.")
     if before["total_steps"] != total:
         log.warning(
             f"The length changes from {before['total_steps']} to {total} steps, and schedules follow the new length."
@@ -112,7 +112,10 @@ def _explain_resume(spec: RunSpec, before: RunRecord, now: RunRecord, trainer: T
         if select(before["config"], key, None) != select(now["config"], key, None) or key in map(override_key, parents)
     ]
     for key in recut:
-        log.warning(f"{key} changes: the samples stay the same, but the bits and the random draws may not.")
+        log.warning(
+            f"{key} changes: the samples stay the same, but rounding and random draws may differ from those of an "
+            "uninterrupted run."
+        )
     for name, was, is_now in (
         ("rank count", before["world_size"], now["world_size"]),
         ("thread count", before["threads"], now["threads"]),
@@ -121,4 +124,7 @@ def _explain_resume(spec: RunSpec, before: RunRecord, now: RunRecord, trainer: T
         if was != is_now and name == "rank count" and spec.settings.trainer.slices and not recut:
             log.info(f"The rank count was {was} and is {is_now}, which changes nothing under trainer.slices.")
         elif was != is_now:
-            log.warning(f"The {name} was {was} and is {is_now}: the samples stay the same, the bits do not.")
+            log.warning(
+                f"The {name} was {was} and is {is_now}: the samples stay the same, but the weights will not exactly "
+                "equal those of an uninterrupted run."
+            )

@@ -47,8 +47,8 @@ class Fork:
         spec.require_secrets()
         if later := self._inherited(overrides):
             log.warning(
-                f"{self.parent.path} was given {' '.join(later)} only after step {self.step}. "
-                "The branch has that from its start, and so will not retrace the run."
+                f"{self.parent.path} was given {' '.join(later)} only after step {self.step}. The branch has that "
+                "from its start, and so will not repeat that run's steps exactly."
             )
         files = {".hydra/config.yaml": escaped(spec.config), ".hydra/overrides.yaml": [*spec.overrides, *overrides]}
         return replace(

@@ -175,7 +175,7 @@ class _Node:
             except STORE_ERRORS:
                 regroup, gone = True, gone or now + (30 if len(members) > 1 else float("inf"))
             if gone and now > gone + 2:  # The pause is for ranks that have saved, and are on their way out.
-                log.warning("A node is gone. Going on from the last checkpoint.")
+                log.warning("A node is gone. Continuing from the last checkpoint.")
                 return None
             if regroup and now - asked > 1:  # Again and again, for a rank that was just starting.
                 asked = now
@@ -200,7 +200,7 @@ class _Node:
             circumstances = members, rendezvous.board.add("failures", 0)
             self.losses[circumstances] += 1
             if self.losses[circumstances] < _MOST_LOSSES:
-                log.warning("Lost contact with another rank. Going on from the last checkpoint.")
+                log.warning("Lost contact with another rank. Continuing from the last checkpoint.")
                 return None
             outcome = self._give_up(f"The same nodes lost contact {_MOST_LOSSES} times. {CONNECTION_HINT}")
         else:
@@ -225,7 +225,7 @@ class _Node:
     def _leave(self, agent: _Agent) -> Outcome:
         if agent.is_last_to_leave():
             return self._interrupted()
-        log.info(f"This node leaves on {signal.Signals(self.stop.number).name}. Any that stay go on with the run.")
+        log.info(f"This node leaves on {signal.Signals(self.stop.number).name}. The remaining nodes continue the run.")
         return Outcome(128 + self.stop.number)
 
     def _interrupted(self) -> Outcome:

@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 def await_release(run: RunDir, minutes: float) -> None:
     """Waits for the directory's lock, which the previous rank 0 may still hold from a node that was lost."""
     if is_locked(run.path):
-        log.warning(f"Waiting for a process on {lock_host(run.path)} to let go of {run.path}.")
+        log.warning(f"Waiting for a process on {lock_host(run.path)} to release {run.path}.")
         await_unlocked(run.path, 0.9 * 60 * minutes)  # The other ranks time out after the full time.
 
 

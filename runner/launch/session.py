@@ -116,8 +116,9 @@ class Session:
         with group.together():
             if checkpoint is None and self.run.weights.exists():
                 raise ConfigError(
-                    f"{self.run.path} has no checkpoint that reads, so it would train again from step 0 and overwrite "
-                    f"its final weights.\nStart a new run from them with init_from={self.run.weights}"
+                    f"{self.run.path} has no readable checkpoint, so it would train again from step 0 and overwrite "
+                    "its final weights.\n"
+                    f"Start a new run from them with init_from={self.run.weights}"
                 )
         if checkpoint:
             self._forget_replaced(checkpoint["state"])
@@ -237,7 +238,7 @@ class Session:
                 assembly.experiment.blueprint.logger, RunInfo(self.run.path, self.spec.shown_config(), step)
             )
         except Exception as error:
-            log.warning(f"The logger failed to start, so training goes on without it. {error!r}{own_frames(error)}")
+            log.warning(f"The logger failed to start, so training continues without it. {error!r}{own_frames(error)}")
             return Tracker()
         if "shared" in self.record and not self.record["resumes"]:
             tracker.replay(self.run.rows())  # The job that trained those steps has its own logger.

@@ -98,8 +98,9 @@ class Watchdog:
     def _end(self, wait: Wait) -> None:
         self._hung = wait
         self._message = (
-            f"{wait.describe()}.\nNo batch came within launcher.timeout_minutes={self.minutes:g}. "
-            "Mend that read, or raise the limit if it is only slow, and resume."
+            f"{wait.describe()}.\n"
+            f"No batch came within launcher.timeout_minutes={self.minutes:g}. Fix that read, or raise the limit if it "
+            "is only slow, and resume."
         )
         if self._interrupts:
             signal.pthread_kill(self._watched, _INTERRUPT)

@@ -96,8 +96,8 @@ def _kind_for(task: str | None, tokenizer: str) -> str:
     if task == "classification" and tokenizer != "auto":
         return "SequenceClassification"
     raise ConfigError(
-        "model.kind: auto follows data=corpus, data=instructions and data=text_table. For other data, name what "
-        f"comes after {_PREFIX}, as in model.kind=CausalLM or model.kind=ImageClassification."
+        "model.kind: auto works only with data=corpus, data=instructions and data=text_table. For other data, name "
+        f"what comes after {_PREFIX}, as in model.kind=CausalLM or model.kind=ImageClassification."
     )
 
 
@@ -157,7 +157,7 @@ def _check_weights(name: str, model: "PreTrainedModel", missing: Sequence[str], 
         )
     if new := sorted({key.rpartition(".")[0] or key for key in (*missing, *misfits)}):
         more = f" and {len(new) - 4} more layers" if len(new) > 4 else ""
-        log.info(f"{name} has no weights for {', '.join(new[:4])}{more}. A new run draws them at random.")
+        log.info(f"{name} has no weights for {', '.join(new[:4])}{more}. A new run initialises them at random.")
 
 
 def _check_vocabulary(name: str, model: "PreTrainedModel", size: int, tokenizer: str, pretrained: bool) -> None:

@@ -90,7 +90,9 @@ def _ruled(key: str, rule: FreezeRule, model: nn.Module) -> list[str]:
         return names
     own = [name for name in names if plan.adds(name) or name.replace(".base_layer.", ".") in plan.whole]
     if len(own) < len(names):
-        log.info(f"{key} thaws the adapter and leaves its base frozen. A rule that matches only the base thaws that.")
+        log.info(
+            f"{key} unfreezes the adapter and leaves its base frozen. A rule that matches only the base unfreezes that."
+        )
     return own
 
 

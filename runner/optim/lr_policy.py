@@ -80,8 +80,8 @@ class Decaying(WarmedUp):
         if (peak := max(map(self, steps)) / self.lr) >= _LOWEST_PEAK:
             return []
         return [
-            f"lr_policy: the rate peaks at {math.floor(peak * 100)}% of optimizer.lr, because the curve falls during "
-            f"the warm-up ({self.warmup} steps). lr_policy.warmup_first=true starts the curve after it."
+            f"lr_policy: the learning rate peaks at {math.floor(peak * 100)}% of optimizer.lr, because the curve "
+            f"falls during the warm-up ({self.warmup} steps). lr_policy.warmup_first=true starts the curve after it."
         ]
 
 
@@ -138,7 +138,7 @@ class WarmupStableDecay(WarmedUp):
             return found
         return [
             f"lr_policy: the warm-up ({self.warmup} steps) and the cooldown ({self.cooldown}) are longer than the run "
-            f"({self.clock.total_steps}), so the rate never reaches optimizer.lr. Shorten one."
+            f"({self.clock.total_steps}), so the learning rate never reaches optimizer.lr. Shorten one."
         ]
 
 
@@ -197,8 +197,8 @@ class StepsWithLrs(WarmedUp):
         self.marks = _marks(self.clock, steps=self.steps, epochs=self.epochs) or []
         if len(self.marks) != len(self.lrs) or self.marks[:1] != [0]:
             raise ConfigError(
-                f"lr_policy.steps: {self.marks} does not fit lr_policy.lrs {list(self.lrs)}. "
-                "Give one step (or epoch) for each rate, beginning with 0."
+                f"lr_policy.steps: {self.marks} does not fit lr_policy.lrs {list(self.lrs)}. Give one step (or epoch) "
+                "for each learning rate, beginning with 0."
             )
 
     def rate(self, step: int) -> float:

@@ -26,7 +26,7 @@ def check_regex(key: str, regex: str) -> None:
     except re.error as error:
         raise ConfigError(
             f'{key}.regex: "{regex}" is not a valid regex: {error}.\n'
-            f"On the command line it needs both quotes: '{key}.regex=\"...\"'"
+            f"On the command line it needs two pairs of quotes: '{key}.regex=\"...\"'"
         ) from error
 
 

@@ -52,8 +52,8 @@ class MovingAverage:
                 )
             if tensor.requires_grad:
                 raise ConfigError(
-                    f"{key}.target: {self.target}.{name} is trainable, so the optimizer would move it too. "
-                    f"Freeze {self.target} with a rule of the freezer, or with requires_grad_(False)."
+                    f"{key}.target: {self.target}.{name} is trainable, so the optimizer would update it too. Freeze "
+                    f"{self.target} with a rule of the freezer, or with requires_grad_(False)."
                 )
             if tensor.dtype in (torch.float16, torch.bfloat16):
                 raise ConfigError(

@@ -54,7 +54,9 @@ def scheduled_options(values: Values, optimizers: Mapping[str, Optimizer]) -> di
             near = suggestion(update, optimizers) if any(optimizers) else "Write optimizer.<field>."
             raise ConfigError(f'{key}: there is no update "{update}". {near}')
         if match["field"] == "lr":
-            raise ConfigError(f"{key}: the rate is lr_policy's. Give these phases to lr_policy=phases.")
+            raise ConfigError(
+                f"{key}: lr_policy sets the learning rate, so a schedule cannot. Give these phases to lr_policy=phases."
+            )
         option = Option(key, match["field"], int(match["index"]) if match["index"] else None, values.curves[name])
         if (update, option.path) in wanted:
             raise ConfigError(f"{key}: {wanted[update, option.path][1].key} is {sets} too. Remove one of them.")
@@ -116,4 +118,6 @@ def _check_range(option: Option, optimizer: Optimizer, extremes: Sequence[float]
             try:
                 kind([torch.zeros(2, 2, requires_grad=True)], **options)
             except ValueError as error:
-                raise ConfigError(f"{option.key}: {error}. Keep the phases within what it takes.") from error
+                raise ConfigError(
+                    f"{option.key}: {error}. Keep the schedule's values in the range that the optimizer accepts."
+                ) from error

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 def rate_at(policy: Policy, step: int) -> float:
     rate = policy(step)
     if not (hasattr(rate, "__float__") and 0 <= float(rate) < math.inf):
-        raise ConfigError(f"lr_policy gives {rate!r} at step {step}. It must give a rate of 0 or more.")
+        raise ConfigError(f"lr_policy gives {rate!r} at step {step}. It must give a learning rate of 0 or more.")
     return float(rate)
 
 

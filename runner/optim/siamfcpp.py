@@ -83,7 +83,7 @@ def _stages(key: str, phase: MultiStage, clock: Clock) -> Iterator[Piece]:
     for index, stage in enumerate(phase.lr_stages):
         if len(stage) != 2 or stage[0] <= reached:
             raise ConfigError(
-                f"{key}.lr_stages[{index}]: {stage} is not valid. Give [last epoch, rate], with rising epochs."
+                f"{key}.lr_stages[{index}]: {stage} is not valid. Give [last epoch, learning rate], with rising epochs."
             )
         yield Piece(key, "constant", stage[1], stage[1], clock.steps(stage[0]) - clock.steps(reached))
         reached = stage[0]

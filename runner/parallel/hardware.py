@@ -51,8 +51,8 @@ def check_ranks(settings: Settings, per_node: int, total: int) -> None:
     lower = "launcher.nproc" + (" or launcher.nnodes" if total > per_node else "")
     if trainer.slices and total > trainer.slices:
         raise ConfigError(
-            f"trainer.slices: {total} ranks cannot share {trainer.slices} slices. Lower {lower}, or raise it, "
-            "which changes the result."
+            f"trainer.slices: {total} ranks cannot share {trainer.slices} slices. Lower {lower}, or raise "
+            "trainer.slices, which changes the result."
         )
     if trainer.slices and trainer.slices > settings.loader.batch_size:
         raise ConfigError(
@@ -66,7 +66,9 @@ def check_ranks(settings: Settings, per_node: int, total: int) -> None:
             f"Raise it to {total * trainer.passes} or more, or lower {lower} or trainer.accumulate."
         )
     if trainer.sync_batch_norm and total > 1 and kind == "cpu":
-        raise ConfigError("trainer.sync_batch_norm needs GPUs: torch has none for the CPU. Set it to false.")
+        raise ConfigError(
+            "trainer.sync_batch_norm needs GPUs: torch has no synchronised batch norm for the CPU. Set it to false."
+        )
     if trainer.parallel == "fsdp" and trainer.channels_last is True:
         raise ConfigError("trainer.channels_last: FSDP shards only contiguous weights. Set it to auto or false.")
 

@@ -101,7 +101,7 @@ class Row:
         return {"config": self.config, **numbers, **runs, "caveats": self.caveats, **more}
 
 
-_NO_CAUSE = {"finished": "it has no value of the metric", "killed": "its process ended without a word"}
+_NO_CAUSE = {"finished": "it has no value of the metric", "killed": "its process ended without recording why"}
 
 
 class Leaderboard:

@@ -84,7 +84,7 @@ def _state(folder: str) -> State:
     elif status == "running":
         state.status, state.note = "killed", f"To continue: {resume_command(Path(folder))}"
     elif torn or (not row and state.step and run.metrics.exists() and not run.metrics.stat().st_size):
-        state.note = f"metrics.jsonl is torn. To repair it: {resume_command(Path(folder))}"
+        state.note = f"metrics.jsonl is damaged. To repair it: {resume_command(Path(folder))}"
     elif status in ("pruned", "paused"):
         monitor = record.get("monitor")
         metric = monitor.get("metric", "") if monitor else ""

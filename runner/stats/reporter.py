@@ -59,7 +59,9 @@ class Tracker:
         try:
             self._methods[method](*arguments)
         except Exception as error:
-            log.warning(f"The logger failed and is now off; metrics.jsonl goes on. {error!r}{own_frames(error)}")
+            log.warning(
+                f"The logger failed and is now off; metrics.jsonl is still written. {error!r}{own_frames(error)}"
+            )
             broken, self.component, self._methods = self.component, None, {}
             with suppress(Exception):
                 broken.close("failed")
@@ -92,7 +94,7 @@ class Reporter:
         if self.file:
             self._write({"iter": step, "skipped": reason, "samples": samples})
             listed = ", ".join(map(str, samples[:32])) + (", ..." if len(samples) > 32 else "")
-            log.info(f"guard: iter {step}: left out, as {reason}. Its samples: {listed}")
+            log.info(f"guard: iter {step}: skipped, because {reason}. Its samples: {listed}")
 
     def advance(self, step: int) -> None:
         if self.bar:

@@ -125,7 +125,7 @@ class RemoteWithMedia(Remote):
     def _leave_out(self, name: str, reason: str) -> None:
         if name not in self._left_out:
             self._left_out.add(name)
-            log.warning(f'The logger left out a value of "{name}", and may leave out more. {reason}')
+            log.warning(f'The logger skipped a value of "{name}", and may skip more. {reason}')
 
 
 class MLflow(RemoteWithMedia):

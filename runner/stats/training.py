@@ -85,9 +85,9 @@ class TrainingStats:
                 values["loss"] = sum(own, values.get("loss", 0.0))
             if not math.isfinite(values.get("loss", 0.0)):
                 raise Diverged(
-                    f"The loss is {values['loss']} at step {step}. "
-                    "Lower optimizer.lr, set trainer.clip_grad_norm, or check the data for NaN: debug=anomaly finds "
-                    "where it begins, and guard.nonfinite=skip leaves such steps out."
+                    f"The loss is {values['loss']} at step {step}. Lower optimizer.lr, set trainer.clip_grad_norm, or "
+                    "check the data for NaN: debug=anomaly finds where it begins, and guard.nonfinite=skip skips such "
+                    "steps."
                 )
             self.note_peak(values.get("loss", math.nan))
             for name, value in values.items():

@@ -45,7 +45,7 @@ def read_record(path: Path) -> dict[str, Any]:
         record = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         if isinstance(error, ValueError) and path.name == "run.json":
-            raise Torn(f"Cannot read {path}: it is torn. To repair it: {resume_command(path.parent)}") from error
+            raise Torn(f"Cannot read {path}: it is damaged. To repair it: {resume_command(path.parent)}") from error
         raise ConfigError(f"Cannot read {path}: {error}") from error
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):
         raise ConfigError(f'{path} has no "format" number, so runner did not write it.')
@@ -242,4 +242,4 @@ class RunDir:
         emptied = self.weights.exists() and self.metrics.exists() and not self.metrics.stat().st_size
         # A live run may be in the middle of its last line.
         if emptied or torn > (not last_whole and self.status() == "running"):
-            log.warning(f"{self.metrics} is torn, so rows are missing. To repair it: {resume_command(self.path)}")
+            log.warning(f"{self.metrics} is damaged, so rows are missing. To repair it: {resume_command(self.path)}")

@@ -26,7 +26,9 @@ def sweep_branches(fork: Fork, overrides: list[str], path: Path, code: CodeChoic
     own = [override for override in overrides if under(override_key(override), "sweep")]
     given = {override_key(o).removeprefix("sweep."): yaml.safe_load(o.partition("=")[2]) for o in own}
     settings = read_as("sweep", SweepSettings, given)
-    settings.require_plain("for branches, which already share their parent's steps and begin past their rungs")
+    settings.require_plain(
+        "for branches, which already share their parent's steps and begin after the rounds of pruning"
+    )
     combinations = grid([override for override in overrides if override not in own])
     jobs = [replace(fork.spec(each, str(path / str(n))), in_sweep=True) for n, each in enumerate(combinations)]
     checked = [replace(job, code=code, code_from=str(fork.parent.path), in_sweep=False) for job in jobs]

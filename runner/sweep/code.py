@@ -42,10 +42,15 @@ def prepare_resume(sweep: SweepDir, unfinished: list[RunSpec], code: CodeChoice 
     if code == "current":
         todays_code(jobs)(sweep.path)
         if changed:
-            log.warning(f"The code has changed: {changed}. Jobs run today's from here on; finished ones did not.")
+            log.warning(
+                f"The code has changed: {changed}. The remaining jobs run your current code, which the finished ones "
+                "did not."
+            )
     elif copy is None:
         if code == "stored":
             raise ConfigError(f"--stored-code: {sweep.path} has no copy of its code. Leave the flag out.")
-        log.warning("This sweep has no copy of its code, so its jobs run today's.")
+        log.warning("This sweep has no copy of its code, so its jobs run your current code.")
     elif changed:
-        log.warning(f"The code has changed: {changed}. Jobs run the sweep's own copy; --current-code takes today's.")
+        log.warning(
+            f"The code has changed: {changed}. Jobs run the sweep's own copy; --current-code uses your current code."
+        )

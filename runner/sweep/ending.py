@@ -49,7 +49,7 @@ def conclude(sweep: SweepDir, signal: int) -> int:
     unfinished = sum(run.status != "finished" for run in runs) - pruned
     given_up = sum(run.status in ("failed", "diverged") for run in runs) if "search" in sweep.read() else 0
     if given_up and given_up == unfinished and not signal and not sweep.has_trials_left():
-        log.info(f"{given_up} of {len(runs)} jobs failed or diverged, and a search tries none again: {sweep.path}")
+        log.info(f"{given_up} of {len(runs)} jobs failed or diverged, and a search does not retry them: {sweep.path}")
     elif unfinished or signal:
         log.info(f"{unfinished} of {len(runs)} jobs did not finish. To continue:\n{resume_command(sweep.path)}")
     elif pruned:

@@ -33,7 +33,8 @@ def check_prunable(jobs: list[RunSpec]) -> None:
     if first and rung.step(first.clock, job.settings.trainer.val_every_steps) == first.clock.total_steps:
         raise ConfigError(
             f"sweep.prune: a job validates only after all of its {first.clock.total_steps} steps, which is too late "
-            "to stop it. Set trainer.val_every_steps, at best to the length over sweep.prune_factor squared."
+            "to stop it. Set trainer.val_every_steps, ideally to the number of steps divided by the square of "
+            "sweep.prune_factor."
         )
 
 
@@ -130,8 +131,8 @@ class Halving:
         self.judgements.append(judgement)
         self.sweep.update(judgements=self.judgements)
         log.info(
-            f"sweep.prune: {len(survivors)} of {len(scores)} settings go on from rung {rung.number + 1}, "
-            f"with {metric} from {known[survivors[0]]:.4g} to {known[survivors[-1]]:.4g}."
+            f"sweep.prune: {len(survivors)} of {len(scores)} settings continue after rung {rung.number + 1}, with "
+            f"{metric} from {known[survivors[0]]:.4g} to {known[survivors[-1]]:.4g}."
         )
 
 

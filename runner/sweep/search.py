@@ -81,8 +81,8 @@ class Search:
             state = TrialState.FAIL if all(map(_has_failed, jobs)) else TrialState.RUNNING
             study.add_trial(optuna.trial.create_trial(state=state, params=params, distributions=distributions))
         log.warning(
-            f"{self.journal} was torn{kept}. Its {len(planned)} trials are rebuilt from their jobs. "
-            "Lost: when each began and ended."
+            f"{self.journal} was damaged{kept}. Its {len(planned)} trials are rebuilt from their jobs. Lost: when "
+            "each began and ended."
         )
         return study
 

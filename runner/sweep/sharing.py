@@ -42,8 +42,12 @@ def plan_tree(found: "list[Outline | None]") -> list[SharedSteps]:
 def steps_saved(tree: list[SharedSteps]) -> str:
     total, saved = sum(place["total_steps"] for place in tree), sum(place["step"] for place in tree)
     if not saved:
-        return "No two jobs begin alike. They may differ only in length, rate policy, schedules and freezing."
-    hint = " Rates that depend on the length, as a cosine's do, part at once: see lr_policy=wsd." * (saved < total / 20)
+        return (
+            "No two jobs have the same first steps. To share steps, jobs may differ only in length, lr_policy, "
+            "schedules and freezing."
+        )
+    advice = " A learning rate that depends on the length, such as a cosine, differs from the start. Try lr_policy=wsd."
+    hint = advice if saved < total / 20 else ""
     return f"{total - saved:,} steps in place of {total:,}, which saves {saved:,}.{hint}"
 
 

@@ -49,7 +49,10 @@ class SearchSweeper:
         over = builtin_value(OmegaConf.to_container(self.config), "sweep.over")  # type: ignore[arg-type]
         if swept and all(o.key_or_group in over for o in swept):
             names, over = ", ".join(o.key_or_group for o in swept), []
-            log.warning(f"Nothing else is searched, so the trials draw {names}, which sweep.over would make repeats.")
+            log.warning(
+                f"Nothing else is searched, so the trials search over {names}, although sweep.over would otherwise "
+                "treat those values as repeats."
+            )
         space = {o.get_key_element(): _dimension(o) for o in swept if o.key_or_group not in over}
         repeats = list(map(list, product(*(_repeats(o) for o in swept if o.key_or_group in over))))
         if not space:

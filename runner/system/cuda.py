@@ -41,7 +41,7 @@ def _explained() -> Iterator[None]:
         reason = str(error).partition("\n")[0]
         raise ConfigError(
             f"trainer.device: this machine shows a GPU that CUDA cannot use: {reason}\n"
-            f"Mend the driver, name the usable GPUs in {_VISIBLE}, or set trainer.device=cpu."
+            f"Fix the driver, name the usable GPUs in {_VISIBLE}, or set trainer.device=cpu."
         ) from error
 
 

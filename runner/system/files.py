@@ -34,7 +34,7 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_error(path: Path, error: OSError) -> RunError:
     return RunError(
         f"Cannot write {path}: {error.strerror or error}.\n"
-        "Files written earlier are whole. Free some disk space, or check the permissions, and try again."
+        "Files written earlier are intact. Free some disk space, or check the permissions, and try again."
     )
 
 

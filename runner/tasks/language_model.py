@@ -30,7 +30,10 @@ class LanguageModel:
     def __call__(self, model: nn.Module, batch: Any) -> Output:
         if isinstance(batch, Mapping) and target_name(batch) == "labels":
             # Hugging Face's are the tokens themselves, and a model would learn to copy its input.
-            raise ConfigError('task: it needs the token after each as "targets", and "labels" may not be shifted.')
+            raise ConfigError(
+                'task: the batch needs "targets" with the next token at each position. It has "labels", which may '
+                "not have been shifted by one."
+            )
         tokens, following = pair(batch)
         logits = forward(model, tokens.long() if isinstance(tokens, Tensor) else tokens)
         if self.widens and logits.element_size() < 4 and not torch.is_autocast_enabled(logits.device.type):

@@ -29,7 +29,7 @@ def measure(output: Output) -> tuple[Tensor, dict[str, Any]]:
             values[name] = value.detach() if value.requires_grad else value
     total, *others = output.losses.values()
     if "loss" in values and (others or "loss" not in output.losses):
-        raise RunError('The task reports "loss" beside other losses, and that names their total. Rename it.')
+        raise RunError('The task reports "loss" beside other losses, but "loss" is the name of their total. Rename it.')
     if "loss" not in values:
         total = sum(others, total)
         values["loss"] = total.detach()

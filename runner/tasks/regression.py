@@ -127,7 +127,10 @@ def _measure(model: nn.Module, facts: Any, keep_offset: bool) -> dict[str, Any] 
     width = torch.as_tensor(target).numel()
     layer = _output_layer(model, to_device(two, device_of(model)), width)
     if layer is None:
-        log.warning("Targets are not standardised: the model does not end in a Linear with a bias to fold that into.")
+        log.warning(
+            "Targets are not standardised: the model does not end in a Linear with a bias, which runner needs to undo "
+            "the scaling."
+        )
         return None
     targets = torch.cat(list(training_targets(facts))).double().reshape(-1, width)
     std, lossy = targets.std(dim=0, correction=0), loses_differences(targets.numpy()) & keep_offset
@@ -140,7 +143,7 @@ def _measure(model: nn.Module, facts: Any, keep_offset: bool) -> dict[str, Any] 
     log.warning(
         "The targets are too large for fp32 to hold their differences, so the model predicts their distance from "
         f"{offset.tolist()}. Metrics and predict add that back, and model.safetensors has it in its metadata. "
-        "+task.keep_offset=false puts it into the weights all the same."
+        "+task.keep_offset=false puts it into the weights anyway."
     )
     return scaling | {"offset": offset.tolist()}
 

@@ -80,7 +80,7 @@ def test_a_cycle_resumes_and_reaches_every_optimizer(train, cli):
         (policy(node("ReduceLROnPlateau")), "lr_policy=plateau"),
         (policy(node("StepLR", "step_sise:3")), 'Did you mean "step_size"'),
         (policy(node("StepLR", "step_size:auto")), "can be auto"),
-        (policy(node("StepLR", "step_size:3,last_epoch:4")), "runner's to give"),
+        (policy(node("StepLR", "step_size:3,last_epoch:4")), "is set by runner"),
         (policy(node("OneCycleLR", "max_lr:0.1,total_steps:14")), "the cycle ends after 14 steps"),
         (policy(node("SequentialLR", f"schedulers:[{WARM},{DECAY}],milestones:[]")), "number of milestones"),
         ([*policy(CYCLE), "schedules.m={phases:[{kind:constant,start:0.5}],sets:optimizer.momentum}"], "too"),

@@ -72,7 +72,7 @@ def test_init_from_follows_a_chain_of_small_runs(train):
     shutil.rmtree(first)
     second.rename(first)
     train(f"init_from={first}", code=2)
-    assert "its own base" in train.result.err
+    assert "replaced the base weights" in train.result.err
 
 
 def test_a_base_that_is_still_training_gets_a_warning(train):

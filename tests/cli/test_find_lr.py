@@ -21,7 +21,7 @@ def test_the_losses_on_a_parabola_are_the_formulas_and_no_run_is_made(cli, extra
 
 def test_a_rate_is_suggested_only_where_the_loss_fell(cli):
     assert "Suggestion, a tenth of that: optimizer.lr=" in cli("find-lr", *TINY).out
-    assert "no rate is suggested" in cli("find-lr", *TINY, "--start=1e-9", "--end=1e-8", "--steps=20").out
+    assert "no learning rate is suggested" in cli("find-lr", *TINY, "--start=1e-9", "--end=1e-8", "--steps=20").out
 
 
 @pytest.mark.parametrize("flag", ["--start=0", "--end=1e-9", "--end=nan", "--steps=3"])

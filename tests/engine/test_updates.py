@@ -120,11 +120,11 @@ def test_rates_by_layer_and_a_policy_of_its_own_apply_to_an_update(train):
     ("config", "words"),
     [
         (["updates.a.params=head"], "in no update, such as backbone.1.weight"),
-        (["updates.a.params=head", "updates.b.params=."], "would both move head.weight"),
+        (["updates.a.params=head", "updates.b.params=."], "would both update head.weight"),
         (["updates.a.params=haed"], 'updates.a.params: "haed" matches no parameter'),
         (["updates.a={params:.,evry:2}"], '"every"'),
         (["updates.a={params:.,optimizer:{_target_:torch.optim.LBFGS}}"], "several optimizers"),
-        ([*FREE, "ema.decay=0.9"], "average of its own"),
+        ([*FREE, "ema.decay=0.9"], "already keeps an average"),
     ],
 )
 def test_what_cannot_work_is_refused(train, config, words):

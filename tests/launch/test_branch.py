@@ -87,7 +87,7 @@ def test_a_best_from_before_the_change_and_skipped_steps_are_caveats(train, cli)
     assert "from before it changed" in cli("compare", "child", parent, "--best").out
     assert all(row["caveats"] == {} for row in cli("compare", "child", parent, "--json").json())
     spoilt = ["data.train._target_=tests.support.hooks.Spoilt", "+data.train.value=nan", "guard.nonfinite=skip"]
-    assert "left out 3 of its 15 steps" in cli("compare", train(*spoilt)).out
+    assert "skipped 3 of its 15 steps" in cli("compare", train(*spoilt)).out
 
 
 def test_a_branch_may_end_with_another_policy(train, cli):
@@ -104,4 +104,4 @@ def test_a_tables_split_and_target_cannot_shift_under_a_trained_model(train, cli
     assert "data.target" in cli("branch", run, "--step", 4, "data.target=a", "--accept-data", code=2).err
     assert "one of the inputs" in cli("eval", run, "data.target=a", code=2).err
     cli("branch", run, "--step", 4, "seed=1", "--accept-data", "hydra.run.dir=recut")
-    assert "cut anew" in cli("compare", run, "recut").out and "cut anew" in cli("eval", "recut").err
+    assert "made again" in cli("compare", run, "recut").out and "made again" in cli("eval", "recut").err

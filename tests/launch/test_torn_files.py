@@ -85,7 +85,7 @@ def test_torn_metrics_come_back_from_the_log(train, cli, caplog, how):
     before = rows(run, "iter")
     torn = tear(run / "metrics.jsonl", how)
     assert f"runner resume {run}" in cli("report", run).err + caplog.text
-    assert "was torn" in cli("resume", run).err
+    assert "was damaged" in cli("resume", run).err
     after = rows(run, "iter")
     assert (
         after == [row if "eta" in row else pytest.approx(row, rel=1e-5) for row in before] and after[-1] == before[-1]

@@ -81,7 +81,7 @@ def test_a_length_gives_epochs_and_a_wrong_one_loses_nothing(train):
     run = train(*NOTING, *stream("Sized", size=30), "loader.drop_last=true", "lr_policy.warmup_epochs=1")
     assert seen(run) == cut(range(24)) * 3
     assert [row["iter"] for row in rows(run, "val/loss")] == [1, 3, 5]
-    assert "begins as the one before" in log(run)
+    assert "begins with the same samples" in log(run)
     run = train(*NOTING, *stream("Sized", size=40, stated=24))
     assert seen(run) == cut(range(40), range(24))
     assert "does not end after the 24 samples" in log(run)
@@ -91,7 +91,7 @@ def test_a_length_gives_epochs_and_a_wrong_one_loses_nothing(train):
     ("kind", "size", "said"),
     [
         ("Shuffled", 100, "by replaying"),
-        ("Seeking", 300, "by its own state"),
+        ("Seeking", 300, "from its saved state"),
         ("Slipping", 300, "its saved state gives other samples"),
         ("Once", 500, "by replaying"),
     ],
@@ -133,7 +133,7 @@ def test_sharding_by_rank_is_noticed(spawn, start, code):
     assert "take out any sharding by rank" in command.output
 
 
-@pytest.mark.parametrize(("buffer", "said"), [(0, "by its own state"), (50, "by replaying")])
+@pytest.mark.parametrize(("buffer", "said"), [(0, "from its saved state"), (50, "by replaying")])
 def test_a_hugging_face_stream_resumes_with_its_shuffle_buffer(buffer, said, tmp_path):
     datasets = pytest.importorskip("datasets")
     for shard in range(3):
@@ -157,7 +157,7 @@ def test_a_hugging_face_stream_resumes_with_its_shuffle_buffer(buffer, said, tmp
 def test_a_stream_that_does_not_repeat_itself_is_reported(train, cli):
     run = train(*NOTING, *stream("Unrepeatable", size=60), "trainer.max_steps=5")
     assert sorted(number for step in seen(run) for number in step) == list(range(60))
-    assert "does not repeat itself: two readings" in log(run)
+    assert "is not reproducible: two readings" in log(run)
     cli("resume", run, "trainer.max_steps=6")
     assert "may come twice or not at all" in log(run)
 

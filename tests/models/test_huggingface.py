@@ -27,7 +27,7 @@ def test_a_classifier_gets_a_head_for_the_datas_classes():
     ("arguments", "words"),
     [
         ({"kind": "CasualLM"}, 'Did you mean "CausalLM"'),
-        ({"task": "auto"}, "model.kind: auto follows"),
+        ({"task": "auto"}, "model.kind: auto works only with"),
         ({"context": 65}, "more than the 64 positions"),
         ({"vocab_size": 262, "pretrained": False}, "knows 261 tokens"),
         ({"vocab_size": 257, "tokenizer": "bytes"}, "not those that gpt2 has learnt"),

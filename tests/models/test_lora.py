@@ -69,7 +69,7 @@ def test_a_given_model_gets_the_adapter_and_another_base_is_refused():
     assert_close(runner.load("run", model=fresh).model.state_dict(), net.state_dict(), 0)
     assert runner.resume("run", "trainer.epochs=3", model=net, **data).status == "finished"
     assert "backbone.1.base_layer.weight" not in weights("run")
-    with pytest.raises(runner.ConfigError, match="another base"):
+    with pytest.raises(runner.ConfigError, match="base model is not the one"):
         runner.load("run", model=other)
     assert other.state_dict().keys() == Net(batch_norm=True).state_dict().keys()
     with pytest.raises(runner.ConfigError, match="has an adapter already"):

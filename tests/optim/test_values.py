@@ -74,7 +74,7 @@ def test_scheduled_options_are_not_compiled_into_the_step(train, monkeypatch):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ([sets("optimizer.lr", 0, 1)], "the rate is lr_policy's"),
+        ([sets("optimizer.lr", 0, 1)], "lr_policy sets the learning rate"),
         ([sets("model.dropout", 0, 1)], "is not an option of an optimizer"),
         ([sets("optimizer.nesterov", 0, 1)], 'SGD has no number "nesterov"'),
         ([sets("optimizer.betas", 0, 1), "optimizer=adam"], "betas.0, betas.1"),

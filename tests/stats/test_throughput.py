@@ -39,4 +39,8 @@ def test_a_gpus_log_has_samples_a_second_and_the_share_of_its_peak(train, monkey
 def test_an_unknown_gpu_has_no_share_and_the_log_says_why(train, monkeypatch):
     monkeypatch.setattr("runner.assembly.trials.flops.gpu_name", lambda device: "New")
     run = train()
-    assert rows(run, "samples_per_s") and not rows(run, "mfu") and "the peak of New is not known" in train.result.out
+    assert (
+        rows(run, "samples_per_s")
+        and not rows(run, "mfu")
+        and "the peak FLOP/s of New is not known" in train.result.out
+    )

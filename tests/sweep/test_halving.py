@@ -57,7 +57,7 @@ def test_the_best_settings_go_on_with_the_bits_of_runs_alone_whatever_the_kills(
     whole.wait(0)
     assert f"6 of 8 jobs were pruned, which took {sum(expected)} of 360 steps" in whole.output
     killed = spawn(*GRID, "sweep.parallel=2", "hydra.sweep.dir=sweep")
-    kill_when(killed, lambda: "from rung 1" in killed.output)
+    kill_when(killed, lambda: "after rung 1" in killed.output)
     spawn("resume", "sweep").wait(0)
     assert board("sweep") == board("whole")
     for sweep in ("whole", "sweep"):

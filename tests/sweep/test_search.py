@@ -19,7 +19,7 @@ def test_a_search_passes_over_failed_trials_and_resumes_to_the_same_ones(spawn):
     search += ["callbacks.trip.action=choice(SIGCONT,spoil)", "loader.batch_size=range(8,17,4)"]
     whole = spawn(*search, "hydra.sweep.dir=whole")
     whole.wait(1)
-    assert "a search tries none again" in whole.output and "To continue" not in whole.output
+    assert "a search does not retry them" in whole.output and "To continue" not in whole.output
     trials = study("whole").trials
     assert {trial.state.name for trial in trials} == {"COMPLETE", "FAIL"} and study(
         "whole"

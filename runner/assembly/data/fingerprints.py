@@ -95,21 +95,28 @@ class DataCheck:
     def announce(self, clock: Clock) -> None:
         for change in self.changed:
             split, (old, new) = change["split"], change["samples"]
-            words = [f"data.{split} has changed ({_counts(old, new)}), and the run goes on with it."]
+            words = [f"data.{split} has changed ({_counts(old, new)}), and the run continues with it."]
             if not change["accepted"]:
-                words.append("If that is not meant, stop it and restore the data.")
+                words.append("If you did not intend that, stop the run and restore the data.")
             if split == "train" and old != new and not self.is_stream:
                 epoch, done = divmod(self.step, clock.steps_per_epoch)
                 words.append(
                     f"An epoch now has {clock.steps_per_epoch} steps and the run {clock.total_steps}. The {self.step} "
-                    f"steps done stay done: it goes on after step {done} of epoch {epoch + 1}, in a new order."
+                    f"steps done so far still count: it continues after step {done} of epoch {epoch + 1}, in a new "
+                    "order."
                 )
             if split == "val":
-                words.append("Earlier validations were measured on other data, so the best is sought anew.")
+                words.append(
+                    "Earlier validations were measured on other data, so the choice of the best checkpoint starts "
+                    "again."
+                )
             elif under(split, "val"):
-                words.append("Its earlier scores were of other data. If it is monitored, the best is sought anew.")
+                words.append(
+                    "Its earlier scores were of other data. If it is monitored, the choice of the best checkpoint "
+                    "starts again."
+                )
             if under(split, "val") and self.splits[split]["is_cut"]:
-                words.append("The split is cut anew, so it may now hold samples that the model has trained on.")
+                words.append("The data is split again, so it may now hold samples that the model has trained on.")
             log.warning(" ".join(words))
 
     @property

@@ -50,9 +50,9 @@ def check_layout(config: Config, train: Part, facts: Facts) -> None:
         path = folder.relative_to(root).parts
         if path[0] in classes and path[0] not in [child.name for child in subfolders(folder)]:
             raise ConfigError(
-                f"This run took the folders of splits in {root} for its classes ({', '.join(classes[:5])}), so its "
-                f"scores mean nothing. Start a new run: it reads the classes in {folder}. "
-                "If those were the classes, add data.split_folders=false."
+                f"This run mistook the split folders in {root} for its classes ({', '.join(classes[:5])}), so its "
+                f"scores mean nothing. Start a new run: it reads the classes in {folder}. If those were the classes, "
+                "add data.split_folders=false."
             )
 
 

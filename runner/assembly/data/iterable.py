@@ -25,8 +25,8 @@ class NoEpochs(Clock):
 
     def require_epochs(self, what: str) -> None:
         raise ConfigError(
-            f"{what} counts in epochs, and data.train is a stream with no length, so it has none. "
-            "Give it in steps, or give the stream a __len__."
+            f"{what} counts in epochs, and data.train is a stream with no length, so it has no epochs. Give it in "
+            "steps, or give the stream a __len__."
         )
 
 
@@ -83,8 +83,8 @@ def require_one_stream(stream: Stream, group: Group) -> None:
     found = group.gather((stream.head, stream.length, stream.repeats))
     if group.size > 1 and any(repeats is False for *_, repeats in found):
         raise ConfigError(
-            f"{stream.key}: {stream.name} does not repeat itself, so the ranks cannot agree on its samples. "
-            "Give its own generators a fixed seed, draw from the global ones, or set launcher.nproc=1."
+            f"{stream.key}: {stream.name} gives different samples each time it is read, so the ranks cannot agree on "
+            "its samples. Give its own generators a fixed seed, draw from the global ones, or set launcher.nproc=1."
         )
     if len(set(found)) > 1:
         raise ConfigError(f"{stream.key}: {stream.name} gives each rank other samples. {SAME_ON_ALL_RANKS}")
@@ -116,12 +116,14 @@ def _scored(components: Components, stream: Stream, limit: int | None) -> Place:
         if (end := stream.count(most + 1, seed)).offset <= most:
             return end
         if stream.length:
-            log.warning(f"{stream.key} goes on after the {most:,} samples that its __len__ states. Those are scored.")
+            log.warning(
+                f"{stream.key} has more than the {most:,} samples that its __len__ states. Only that many are scored."
+            )
             return stream.count(most, seed)
         if batches is None:
             raise ConfigError(
-                f"{stream.key}: {stream.name} has no length, and no end within {most:,} samples. Give it one of "
-                "the two, or train with trainer.val_batches, which scores so many of its first batches."
+                f"{stream.key}: {stream.name} has no length, and no end within {most:,} samples. Give it a __len__ or "
+                "an end, or set trainer.val_batches to score only that many batches."
             )
         limit = batches * (settings.loader.val_batch_size or settings.loader.batch_size)
     if (end := stream.count(limit, seed)).offset == limit != stream.length:
@@ -149,13 +151,13 @@ def _announce(components: Components, stream: Stream) -> None:
     if stream.not_copied:
         words.append(f"It cannot be copied ({stream.not_copied}), so no loader worker reads it.")
     elif settings.loader.num_workers not in ("auto", 0, 1):
-        words.append("One of loader.num_workers reads it, as more would change its order.")
+        words.append("Only one loader worker reads it, because more would change its order.")
     if stream.length is None and components.val is not None and not settings.trainer.val_every_steps:
         words.append("It has no epochs, so validation comes only at the end: trainer.val_every_steps changes that.")
     log.info(" ".join(words))
     if stream.repeats is False:
         log.warning(
-            f"data.train: {stream.name} does not repeat itself: two readings began with different samples. The run "
+            f"data.train: {stream.name} is not reproducible: two readings began with different samples. The run "
             "cannot be repeated or resumed exactly, and if reading uses samples up, those read before the first step "
             "are lost. Give its own generators a fixed seed, or draw from the global ones, which runner seeds."
         )

@@ -53,8 +53,8 @@ def order_data(components: Components, step: int = 0) -> tuple[Order, Clock]:
     if settings.loader.shuffle and (name := _with_own_order(components.train)):
         cause = "the sampler" if part else "data.folds" if isinstance(components.train, View) else "what wraps it"
         log.warning(
-            f"data.train: {name} has an order that reads its files mostly in sequence, and {cause} takes the place "
-            "of that. Samples are read at random, which is slow on large data, and the order takes memory for each."
+            f"data.train: {name} has an order that reads its files mostly in sequence, and {cause} replaces that "
+            "order. Samples are read at random, which is slow on large data, and the order takes memory for each."
         )
     if part is None:
         return _plain(components), make_clock(settings, len(components.train), components.train)

@@ -129,7 +129,9 @@ def _named(val: Part) -> dict[str, Part]:
     if not (isinstance(node, dict) and node and all(isinstance(entry, dict | None) for entry in node.values())):
         return {"val": val}
     if odd := [name for name in node if not (isinstance(name, str) and re.fullmatch(r"[\w-]+", name))]:
-        raise ConfigError(f"data.val: {odd[0]!r} cannot name a set. Use text of letters, digits, _ and -.")
+        raise ConfigError(
+            f"data.val: {odd[0]!r} is not a valid name for a validation set. Use only letters, digits, _ and -."
+        )
     return {f"val.{k}": Part(f"data.val.{k}", entry, val.objects) for k, entry in node.items() if entry is not None}
 
 

@@ -30,7 +30,10 @@ def build_deferred(make: Callable[[], nn.Module]) -> nn.Module:
             raise
         reason = brief(error.__cause__ or error)
     model = make()  # A fault of the constructor's own is raised here.
-    log.warning(f"trainer.parallel=fsdp: every rank builds the whole model, which cannot be replayed ({reason}).")
+    log.warning(
+        "trainer.parallel=fsdp: every rank builds the whole model, because its construction cannot be repeated a "
+        f"block at a time ({reason})."
+    )
     return model
 
 
@@ -49,7 +52,10 @@ def report(model: nn.Module, is_given: bool) -> None:
     if (size := _size(held.values())) <= total / 10:
         log.info(f"trainer.parallel=fsdp: the model's {total / 2**20:,.0f} MiB are made and sharded a block at a time.")
     elif is_given:
-        log.warning("trainer.parallel=fsdp: every rank holds the whole of a given model. Name it by model._target_.")
+        log.warning(
+            "trainer.parallel=fsdp: every rank holds all of a model that is given as model=. To save memory, name it "
+            "in model._target_ instead."
+        )
     else:
         log.warning(
             f"trainer.parallel=fsdp: until it is sharded, every rank holds {size / 2**20:,.0f} of the model's "

@@ -26,7 +26,7 @@ def make_throughput(experiment: Experiment, group: Group, start: int, sharded: b
         return None
     peak = peak_flops(name)
     if not peak:
-        reason = f"the peak of {name} is not known"
+        reason = f"the peak FLOP/s of {name} is not known"
     elif sharded or experiment.updates or experiment.bound_task.wants_run:
         reason = "FLOPs are not counted under FSDP, with updates, or for a task that takes `run`"
     else:
@@ -36,7 +36,7 @@ def make_throughput(experiment: Experiment, group: Group, start: int, sharded: b
             reason = "the samples differ in shape"
         except Exception as error:
             reason = f"a trial pass in eval mode fails ({type(error).__name__})"
-    log.info(f"The log has no mfu: {reason}.")
+    log.info(f"The log has no mfu (model FLOPs utilisation): {reason}.")
     return Throughput()
 
 

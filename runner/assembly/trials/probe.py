@@ -30,7 +30,10 @@ from runner.tasks.means import measure
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-_WHERE = "It gives the single numbers of the task's Output, its evaluator and `metrics`, and nothing from run.log."
+_WHERE = (
+    "Validation reports the scalars from the task's Output, its evaluator and `metrics`. It does not report values "
+    "from run.log."
+)
 
 
 class Probe:

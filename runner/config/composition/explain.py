@@ -28,7 +28,7 @@ def explain(error: Exception, hydra: Hydra, name: str, overrides: Sequence[str])
     if isinstance(error, OverrideParseException):
         return (
             f'Cannot read the override "{error.override}": {message.splitlines()[0]}\n'
-            "Write key=value. A value with special characters needs both quotes: 'key=\"value\"'."
+            "Write key=value. A value with special characters needs two pairs of quotes: 'key=\"value\"'."
         )
     if match := re.search(r"In '([^']+)': Could not override '[^'@]+@experiment\.", message):
         return f"{match[1]}: its keys are not at the top of the config. {GLOBAL_PACKAGE}"
@@ -61,5 +61,5 @@ def _unknown_key(key: str, hydra: Hydra, name: str, overrides: Sequence[str]) ->
         advice = suggestion(key.rpartition(".")[2], [k.rpartition(".")[2] for k in siblings])
         advice = advice.replace('mean "', f'mean "{parent}.')
     elif not advice.startswith("Did"):
-        advice = "`--cfg job` lists the keys."
+        advice = "`runner --cfg job` lists the keys."
     return f"{key}: the config has no such key. {advice}\nTo pass a new argument to a component, write +{key}=..."

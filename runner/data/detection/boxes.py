@@ -20,10 +20,10 @@ Frame = Literal["auto", "upright", "stored"]
 PLAIN, DIFFICULT, CROWD = 0, 1, 2
 _NOTES = {
     "empty": "boxes are empty or outside their image, and are dropped",
-    "shares": "images have only boxes within their first pixel, which look like shares of 0..1, not pixels",
-    "size": "images have another size than their annotation says; their boxes are taken as they are",
-    "frame": "images are mirrored or turned by EXIF in a way that their size cannot show; their boxes are taken "
-    "as drawn on the upright image (data.box_frame=stored says otherwise)",
+    "shares": "images have only boxes within their first pixel, which look like fractions from 0 to 1, not pixels",
+    "size": "images differ in size from their annotation; their boxes are used without scaling",
+    "frame": "images are mirrored or turned by EXIF in a way that their size cannot show; their boxes are taken as "
+    "drawn on the upright image (set data.box_frame=stored if they were drawn on the image as it is stored)",
 }
 
 

@@ -44,10 +44,10 @@ class Labelme(BoxDataset):
                 problem = f"an entry lacks {error}" if isinstance(error, KeyError) else str(error)
                 raise ConfigError(f"{path} is not in labelme's format: {problem}. Correct it, or move it.") from error
         if skipped:
-            log.warning(f"{len(skipped)} points, lines and __ignore__ shapes are left out. The first is {skipped[0]}.")
+            log.warning(f"{len(skipped)} points, lines and __ignore__ shapes are skipped. The first is {skipped[0]}.")
         annotated = {entry.image.resolve() for entry in entries}
         if bare := [image for image in list_images(source.images, quiet=True) if image.resolve() not in annotated]:
-            log.warning(f"{len(bare)} images have no JSON file and are left out. The first is {bare[0]}.")
+            log.warning(f"{len(bare)} images have no JSON file and are skipped. The first is {bare[0]}.")
         names = sorted({box.name for entry in entries for box in entry.boxes})
         if classes is None and not names:
             raise ConfigError(f"data.root: the annotations in {source.name} have no objects.")

@@ -68,9 +68,13 @@ def choose(
     if val is None or (val == train and val_share):
         share = VAL_SHARE if val_share is None else val_share
         if not 0 < share < 1:
-            raise ConfigError(f"data.val_share must be above 0 and below 1, not {share}. data.val=null trains on all.")
+            raise ConfigError(
+                f"data.val_share must be above 0 and below 1, not {share}. To train on all images, set data.val=null."
+            )
         if side == "train":
-            log.info(f"The seed holds out {share:.0%} of {train.name} for validation. +data.val_share changes that.")
+            log.info(
+                f"A random {share:.0%} of {train.name} is held out for validation. +data.val_share changes that share."
+            )
         return train, HoldOut(side, share, seed)
     if side == "train":
         return train, None
@@ -80,9 +84,11 @@ def choose(
             f"trains on. +data.val_share={VAL_SHARE} holds some out."
         )
     elif val.images == train.images and (both := set(val.files) & set(train.files)):
-        log.warning(f"{len(both)} images of {val.name} are training images too, which flatters the scores: {min(both)}")
+        log.warning(
+            f"{len(both)} images of {val.name} are training images too, which makes the scores too good: {min(both)}"
+        )
     if val_share and val != train:
-        log.warning(f"data.val_share cuts nothing: validation is on {val.name}.")
+        log.warning(f"data.val_share has no effect, because validation uses {val.name}.")
     return val, None
 
 

@@ -113,7 +113,7 @@ def _image(path: Path, file_name: str, finder: ImageFinder, takes_last: bool) ->
         folders = (path.parent, finder.folder / (inside or ""))
         found = [image for image in found if image.parent in folders] or found
     if takes_last and len(found) > 1 and len({image.parent for image in found}) == 1:  # as stored runs did
-        log.warning(f"{path}: its image could be {found[0]} or {found[-1]}. The last is taken.")
+        log.warning(f"{path}: its image could be {found[0]} or {found[-1]}. The second is used.")
         return found[-1]
     return the_one([image for image in found if nfc(image.name) == written.name] or found, str(path))
 

@@ -57,7 +57,7 @@ def _description(root: Path) -> dict[str, Any]:
     files = [path for path in root.glob("*") if path.suffix in (".yaml", ".yml") and not is_litter(path.name)]
     described = {path: _yaml(path) for path in [path for path in files if path.stem == "data"] or files}
     fitting = (path for path, content in described.items() if path.stem == "data" or "names" in content)
-    if path := only(fitting, "the description of the data", "Call the right one data.yaml."):
+    if path := only(fitting, "the description of the data", "Rename the right one to data.yaml."):
         return described[path]
     lines = read_text(root / "obj.data", MAX_MIB).splitlines() if (root / "obj.data").is_file() else []
     pairs = (line.partition("#")[0].partition("=") for line in lines)
@@ -168,7 +168,7 @@ def _label_files(source: AnnotationSet) -> list[Path | None]:
     stems = {folder: {nfc(path.stem) for path in list_images(folder, quiet=True)} for folder in by_folder}
     texts = ((path, stem in stems[folder]) for folder, found in by_folder.items() for stem, path in found.items())
     if lost := sorted(path for path, has_image in texts if not has_image and "labels" in path.parent.parts):
-        log.warning(f"{len(lost)} label files have no image of a known type, and are left out. The first is {lost[0]}.")
+        log.warning(f"{len(lost)} label files have no image of a known type, and are skipped. The first is {lost[0]}.")
     return labels
 
 
@@ -188,7 +188,10 @@ def _boxes(path: Path, names: list[str], has_keypoints: bool) -> list[Box]:
         where = f"{path}: line {index}"
         label, *values = (number(word, where) for word in words)
         if not (label.is_integer() and 0 <= label < len(names)):
-            raise ConfigError(f"{where}: the classes are 0 to {len(names) - 1}, and {words[0]} is none. Name it too.")
+            raise ConfigError(
+                f"{where}: the classes are 0 to {len(names) - 1}, and {words[0]} is not one of them. Add it to the "
+                "class names."
+            )
         if has_keypoints or (len(values) == 5 and words[-1].isdigit()):  # CVAT adds the number of a track.
             values = values[:4]
         if len(values) < 4 or len(values) % 2:

@@ -147,7 +147,7 @@ def has_test_split(root: Path, labels: str | None = None, split_folders: bool = 
         return True
     lack = "data.labels has no rows for it" if labels else "it has no folder for each class"
     why = f'the training set has no class "{min(found - known)}"' if found else lack
-    log.warning(f"{test} is not scored: {why}. data.score_test=false leaves it alone.")
+    log.warning(f"{test} is not scored: {why}. Set data.score_test=false to skip it without this message.")
     return False
 
 
@@ -209,9 +209,9 @@ def _refuse_flat_splits(root: Path, splits: dict[str, Path]) -> None:
     kinds = set(map(split_named, names))
     if "train" not in splits and "train" in kinds and len(kinds) > 1 and None not in kinds:
         raise ConfigError(
-            f"data.root: {', '.join(names)} in {root} are named as splits, but the training images are in no folders "
-            "of classes. Sort them into such, or name a CSV file of their classes in data.labels. "
-            "If these are the classes, set data.split_folders=false."
+            f"data.root: {', '.join(names)} in {root} are named as splits, but the training images are not in class "
+            "folders. Put them into one folder for each class, or name a CSV file of their classes in data.labels. If "
+            "these are the classes, set data.split_folders=false."
         )
 
 

@@ -69,12 +69,12 @@ def labelled_images(
         found.setdefault(images.splits[file], {}).setdefault(names[first[file]], []).append(file)
     if announce:
         unread = [name for name in sheet.columns if name not in (file_column, label_column)]
-        rest = f" It has no use for {', '.join(unread[:10])}." if unread else ""
+        rest = f" It ignores {', '.join(unread[:10])}." if unread else ""
         log.info(f'data.labels reads images from "{file_column}" and classes from "{label_column}" of {path}.{rest}')
         if repeats := len(files) - len(first):
-            log.warning(f"{path}: {repeats} rows repeat an earlier one, and are left out.")
+            log.warning(f"{path}: {repeats} rows repeat an earlier one, and are skipped.")
         if lost := [file for file, split in images.splits.items() if split in found and file not in first]:
-            log.warning(f"{len(lost)} images have no row in {path} and are left out, such as {lost[0]}.")
+            log.warning(f"{len(lost)} images have no row in {path} and are skipped, such as {lost[0]}.")
         _warn_about_classes(sheet, label_column, names)
     return found
 
@@ -176,7 +176,7 @@ def _class_names(sheet: "Sheet", column: str) -> list[str]:
         return [plain[name] for name in names]
     if len(wholes) > _FEW_CLASSES and all(match or _FRACTION.fullmatch(name) for name, match in wholes.items()):
         raise ConfigError(
-            f'{sheet.path}: "{column}" holds amounts, and data.labels reads classes. Set data.label_column.'
+            f'{sheet.path}: "{column}" holds continuous numbers, but data.labels needs classes. Set data.label_column.'
         )
     return names
 
@@ -189,7 +189,7 @@ def _warn_about_classes(sheet: "Sheet", column: str, names: Sequence[str]) -> No
         if (other := spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)) != name:
             doubt = f'"{name}" and "{other}" are two classes. If they are one, spell them alike.'
         elif len(words) > 1 and all(word in classes for word in words):
-            doubt = f'"{name}" is read as a class of its own. data.labels gives each image just one.'
+            doubt = f'"{name}" is read as a class of its own. data.labels supports only one class for each image.'
         elif name.casefold() in ("na", "n/a", "#n/a", "nan", "null", "?", "-"):
             doubt = f'"{name}" is read as a class. If it marks a missing label, remove its rows.'
         else:

@@ -43,9 +43,7 @@ def list_images(folder: Path, quiet: bool = False) -> list[Path]:
             if not is_litter(name):
                 (images if name.lower().endswith(SUFFIXES) else others).append(Path(parent, name))
     if others and not quiet:
-        log.warning(
-            f"{len(others)} files in {folder} are not images of a known type and are left out: {others[0].name}"
-        )
+        log.warning(f"{len(others)} files in {folder} are not images of a known type and are skipped: {others[0].name}")
     return images
 
 

@@ -71,8 +71,8 @@ def warn_about_layout(root: Path, splits: dict[str, Path]) -> None:
     ]
     if unused:
         log.warning(
-            f"The images are read from {splits['train']}, and those in {', '.join(unused[:5])} are left out. "
-            f"A folder named val would validate; data.split_folders=false makes each folder of {root} a class."
+            f"The images are read from {splits['train']}, and those in {', '.join(unused[:5])} are skipped. A folder "
+            f"named val would be the validation set; data.split_folders=false makes each folder of {root} a class."
         )
 
 

@@ -123,6 +123,8 @@ def _function(decode: object) -> Decode | None:
     if not callable(found):
         raise ConfigError(f"decode: {decode!r} cannot be called. Give a function from a record to an item.")
     if inspect.isclass(found) and "__call__" in dir(found):
-        raise ConfigError(f"decode: {found.__name__} is a class. Give an object of it, in a config with `_target_`.")
+        raise ConfigError(
+            f"decode: {found.__name__} is a class. Give an instance of it, or in a config a node with `_target_`."
+        )
     # Hydra's own partial checks its target again at every call.
     return partial(found.func, *found.args, **found.keywords) if isinstance(found, partial) else found

@@ -45,7 +45,7 @@ def json_record(path: Path, entry: RawRecord) -> Record:
         record = json.loads(_text(path, entry))
     except (ValueError, RecursionError) as error:
         why = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-        cure = "Convert a list with jq -c '.[]'." if entry.raw.startswith(b"[") else "Mend or remove it."
+        cure = "Convert a list with jq -c '.[]'." if entry.raw.startswith(b"[") else "Fix or remove it."
         raise ConfigError(
             f"{path}, line {entry.place} is not JSON ({why}). Each line must be one whole object. {cure}"
         ) from error

@@ -32,7 +32,7 @@ def rows(path: Path, batch: "RecordBatch", before: int) -> list[Record]:
         return batch.to_pylist()
     except (ValueError, OverflowError) as error:
         if len(batch) == 1:
-            raise ConfigError(f"{path}, row {before + 1} cannot be read: {error}. Mend or remove it.") from error
+            raise ConfigError(f"{path}, row {before + 1} cannot be read: {error}. Fix or remove it.") from error
     return [rows(path, batch.slice(row, 1), before + row)[0] for row in range(len(batch))]
 
 

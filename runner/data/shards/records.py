@@ -26,12 +26,12 @@ def find_files(files: str | Sequence[str], key: str) -> list[Path]:
         if not any(fnmatchcase(name, rule) for rule in unwanted):
             by_target.setdefault(os.path.realpath(name), Path(name))
     if not by_target:
-        raise ConfigError(f"{key}: {patterns} leaves no file. Give a pattern such as data/*.jsonl.")
+        raise ConfigError(f"{key}: {patterns} selects no file. Give a pattern such as data/*.jsonl.")
     for path in by_target.values():
         if not is_known(path):
             raise ConfigError(
-                f"{key}: {path} is of no kind that can be read, which are {KINDS}. Convert it, or leave it out "
-                f'with a second pattern: ["{patterns[0]}", "!{f"*{path.suffix}" if path.suffix else path.name}"].'
+                f"{key}: {path} is not in a supported format. Those are {KINDS}. Convert it, or leave it out with a "
+                f'second pattern: ["{patterns[0]}", "!{f"*{path.suffix}" if path.suffix else path.name}"].'
             )
     return list(by_target.values())
 

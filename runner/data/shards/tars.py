@@ -67,5 +67,5 @@ def record(path: Path, entry: RawRecord) -> Record:
         try:
             fields[field] = _PARSERS.get(field.rpartition(".")[2], bytes)(raw)
         except ValueError as error:
-            raise ConfigError(f"{path}: cannot read {entry.place}.{field}: {error}. Mend or remove it.") from error
+            raise ConfigError(f"{path}: cannot read {entry.place}.{field}: {error}. Fix or remove it.") from error
     return fields

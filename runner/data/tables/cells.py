@@ -72,8 +72,9 @@ class Numbers:
         values = digits.cast(pl.Float64, strict=False).set(absent | ~cells.str.contains(_PATTERNS[mark]), None)
         if (index := first(~absent & ~values.is_finite().fill_null(False))) is not None:
             raise ConfigError(
-                f'{self.sheet.where(index, name)}: "{cells[index]}" is not a plain number. Correct it, or list it in '
-                "data.missing, or the column in data.categorical or data.drop; for class names use task=classification."
+                f'{self.sheet.where(index, name)}: "{cells[index]}" is not a plain number. Correct it, list the '
+                "value in data.missing, or list the column in data.categorical or data.drop. If the target holds "
+                "class names, use task=classification."
             )
         return values
 

@@ -127,7 +127,7 @@ def encode(
             codes[:, len(starts)] = found = places(sheet.text(name), column["categories"])[rows]
             if len(unknown := rows[found < 0]):
                 cell = sheet.text(name)[int(unknown[0])]
-                what = f'A category that no training row has, such as "{cell}", counts as none'
+                what = f'A category that no training row has, such as "{cell}", is encoded as no category'
                 _report(sheet, name, unknown, what, f" {suggestion(cell, column['categories'])}")
             starts.append(width)
             width += len(column["categories"])
@@ -163,7 +163,8 @@ def _categories(sheet: Sheet, name: str, rows: np.ndarray, is_forced: bool) -> l
     if not is_forced and len(distinct) > min(_MOST_CATEGORIES, max(50, len(rows) / 2)):
         log.warning(
             f'{sheet.path}: column "{name}" has {len(distinct)} different texts, such as "{distinct.max()!s}", '
-            "too many to learn from, and is left out. List it in data.drop, or in data.categorical to keep it."
+            "too many to learn from, and is skipped. List it in data.drop to silence this, or in data.categorical to "
+            "keep it."
         )
         return []
     categories = sorted(distinct)

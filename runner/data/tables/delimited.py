@@ -114,8 +114,8 @@ def _tidied(path: Path, data: bytes, delimiter: str, above: int, names: list[str
                 is_short = len(cells) < needed
                 at = f'ends before column "{names[len(cells)]}"' if is_short else "has cells past the last column"
                 raise ConfigError(
-                    f"{path}, row {number} {at}: it has {len(cells)} cells and the header {needed}. "
-                    f"Remove a note that is no data, and quote cells that hold {delimiter!r}."
+                    f"{path}, row {number} {at}: it has {len(cells)} cells and the header {needed}. Remove the row if "
+                    f"it is not data, and quote cells that hold {delimiter!r}."
                 )
             writer.writerow((cells + [""] * len(names))[: len(names)])
     except csv.Error as error:

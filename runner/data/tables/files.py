@@ -41,7 +41,7 @@ def read_sheet(
         if name:
             columns[name] = cells
         elif is_filled(cells).any():
-            log.warning(f"{path}: column {place} has no name, and is left out.")
+            log.warning(f"{path}: column {place} has no name, and is skipped.")
     filled = np.logical_or.reduce([is_filled(cells).to_numpy() for cells in sheet.columns.values()])
     if not filled.any():
         raise ConfigError(f"{path} has no rows under its header.")

@@ -28,7 +28,7 @@ def read_header(path: Path, head: Head, wanted: Sequence[str], header: bool | No
     index = best_row(head, wanted, header)[1]
     if header is False:
         names = [str(place + 1) for place in range(len(head[index]))]
-        require_columns(path, names, wanted, " With data.header=false, columns are named by their place.")
+        require_columns(path, names, wanted, " With data.header=false, columns are named by their position.")
         return names, index
     names = head[index]
     if header is None and _is_data(names, head[index + 1 :], wanted):

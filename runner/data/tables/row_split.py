@@ -72,8 +72,8 @@ class RowSplit:
         """The latest moments are the test set, and those before them validation."""
         if self.folds:
             raise ConfigError(
-                "data.folds cannot go with a data.split_by of time: all folds but the last would train on their "
-                "future. Leave one out, or set data.split_as=group."
+                "data.folds cannot be combined with a data.split_by column of times: most folds would train on rows "
+                "that are later than those they validate on. Leave one out, or set data.split_as=group."
             )
         before = np.cumsum(sizes) / sizes.sum()
 

@@ -192,7 +192,10 @@ def _keep_inputs(columns: Columns, target: str, as_text: list[str], dropped: lis
     if target in columns:
         raise ConfigError(f'data.target: "{target}" is one of the inputs of this run\'s model. Start a new run for it.')
     if used := {*dropped} & {*columns} | {*as_text} & {*columns} - {*_categorical(columns)}:
-        raise ConfigError(f'data.drop, data.categorical: the model has learnt "{min(used)}" as it is. Leave it out.')
+        raise ConfigError(
+            f'data.drop, data.categorical: the model was trained with the column "{min(used)}", so how it is read '
+            "cannot change. Remove it from that list."
+        )
 
 
 def _with_target(sheet: "Sheet", name: str, is_absent: np.ndarray, missing_target: str, announce: bool) -> np.ndarray:
@@ -203,5 +206,5 @@ def _with_target(sheet: "Sheet", name: str, is_absent: np.ndarray, missing_targe
         if missing_target != "drop":
             raise ConfigError(f"{where}: the target is missing. Fill it in, or set data.missing_target=drop.")
         if announce:
-            log.warning(f"{is_absent.sum()} rows have no target, and are left out. The first: {where}.")
+            log.warning(f"{is_absent.sum()} rows have no target, and are skipped. The first: {where}.")
     return np.flatnonzero(~is_absent)

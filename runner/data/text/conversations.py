@@ -44,7 +44,10 @@ def checked_text(place: str, value: object) -> str:
     try:
         return str(value).encode().decode()
     except UnicodeError as error:
-        raise ConfigError(f"{place} has half of a character, {str(value)[error.start]!a}. Remove it.") from None  # type: ignore[attr-defined]
+        half = str(value)[error.start]  # type: ignore[attr-defined]
+        raise ConfigError(
+            f"{place} has an invalid Unicode character (a lone surrogate), {half!a}. Remove it."
+        ) from None
 
 
 def _field(place: str, record: Mapping[str, object], name: str, key: str) -> str:

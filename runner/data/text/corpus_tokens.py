@@ -130,7 +130,9 @@ def _documents(path: Path, reading: TokenSettings) -> Iterator[tuple[str, bool]]
         try:
             number = zlib.crc32(text.encode())
         except UnicodeEncodeError as error:
-            raise ConfigError(f'{where}: "{field}" has half of a surrogate pair, which is no text. Fix it.') from error
+            raise ConfigError(
+                f'{where}: "{field}" has an invalid Unicode character (a lone surrogate). Fix it.'
+            ) from error
         if text:
             yield text, mix(0, number) < reading.val_share * 2**64
 

@@ -63,12 +63,13 @@ class Instructions:
                     following.append(np.where(scored, row[1:], IGNORED))
         if own and not tokens:
             raise ConfigError(
-                f"data.context: {context} tokens reach no answer in the {split} part of {file}. Raise it."
+                f"data.context: no answer starts within the first {context} tokens, in the {split} part of {file}. "
+                "Raise it."
             )
         if announce and (cut or lost):
             log.warning(
-                f"data.context={context} is too short for {len(cut) + len(lost)} examples: {len(cut)} lose their end, "
-                f"and {len(lost)} are left out, as no answer is within it. One is {(lost or cut)[0]}."
+                f"data.context={context} is too short for {len(cut) + len(lost)} examples: {len(cut)} are truncated, "
+                f"and {len(lost)} are skipped because their answer starts beyond it. One is {(lost or cut)[0]}."
             )
         self._tokens, self._following = Ragged(tokens), Ragged(following)
         self.lengths = self._tokens.lengths

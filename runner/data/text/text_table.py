@@ -100,4 +100,4 @@ def encoded(texts: list[str], tokenizer: Tokenizer, context: int) -> tuple[list[
 
 
 def warn_of_truncation(context: int, count: int, total: int, first: str) -> None:
-    log.warning(f"data.context={context}: {count} of {total} texts are longer, and lose their end. The first: {first}.")
+    log.warning(f"data.context={context}: {count} of {total} texts are longer, and are truncated. The first: {first}.")

@@ -18,14 +18,16 @@ def chosen_blocks(model: nn.Module, regex: str) -> dict[str, nn.Module]:
     except re.error as error:
         raise ConfigError(
             f'{KEY}: "{regex}" is not a valid regex: {error}.\n'
-            f"On the command line it needs both quotes: '{KEY}=\"...\"'"
+            f"On the command line it needs two pairs of quotes: '{KEY}=\"...\"'"
         ) from error
     if not found:
         problem = (
             "auto finds no list or sequence of blocks in" if regex == "auto" else f'"{regex}" matches no module of'
         )
         names = [name for name, _ in model.named_modules() if name]
-        raise ConfigError(f"{KEY}: {problem} {type(model).__name__}.\nGive a regex of some of these: {briefly(names)}")
+        raise ConfigError(
+            f"{KEY}: {problem} {type(model).__name__}.\nGive a regex that matches some of these: {briefly(names)}"
+        )
     return {name: module for name, module in model.named_modules() if module in found}
 
 

@@ -91,8 +91,8 @@ class _Forward:
         if not self.has_warned:
             self.has_warned = True
             log.warning(
-                f"{KEY}: {self.name} keeps its activations, because a forward hook inside it would run twice. "
-                "Put the hook on the whole module, or give a regex of smaller ones."
+                f"{KEY}: {self.name} keeps its activations, because a forward hook inside it would run twice. Put the "
+                "hook on the whole module, or give a regex that matches smaller modules."
             )
         return True
 

@@ -71,7 +71,7 @@ class CompiledStep(Step):
         except CompilerFailed as error:
             raise RunError(
                 f"torch.compile failed: {_first_line(error)}\n"
-                "On a CPU it needs a C++ compiler, such as g++. trainer.compile=false does without."
+                "On a CPU it needs a C++ compiler, such as g++. Set trainer.compile=false to train without compiling."
             ) from error
 
     def _in_graph(self, part: object, samples: int) -> Measured | None:

@@ -39,6 +39,6 @@ def repaired(run: RunDir) -> bool:
     try:
         repair(run)
     except ConfigError as error:
-        log.warning(f"A job is left out. {error}")
+        log.warning(f"A job is skipped. {error}")
         return False
     return True

@@ -55,8 +55,8 @@ def mend_metrics(run: RunDir) -> str | None:
     kept = f" It is kept as {keep_damaged(run.metrics).name}." if run.metrics.exists() else ""
     write_text(run.metrics, "".join(json.dumps(row, sort_keys=True) + "\n" for row in mended.rows))
     return (
-        f"{run.metrics} was torn {', '.join(mended.losses[:5])}.{kept} {len(mended.restored)} rows are restored from "
-        "train.log, those of earlier validations to 6 digits. Lost there: numbers from run.log, and any row that "
+        f"{run.metrics} was damaged {', '.join(mended.losses[:5])}.{kept} {len(mended.restored)} rows are restored "
+        "from train.log, those of earlier validations to 6 digits. Lost there: numbers from run.log, and any row that "
         "train.log lacks too. Steps after the newest checkpoint are logged again."
     )
 

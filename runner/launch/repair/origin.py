@@ -31,7 +31,7 @@ def first_record(run: RunDir, version: int | None) -> tuple[dict[str, Any], str]
     try:
         return _from_hydra(run, folder, version), f"{folder.name}/"
     except (OSError, yaml.YAMLError, KeyError, TypeError) as error:
-        raise ConfigError(f"no checkpoint holds a copy, and the files in {folder.name} do not read") from error
+        raise ConfigError(f"no checkpoint holds a copy, and the files in {folder.name} cannot be read") from error
 
 
 def _plan(run: RunDir) -> dict[str, Any] | None:
@@ -47,7 +47,7 @@ def _from_hydra(run: RunDir, folder: Path, version: int | None) -> dict[str, Any
     written = yaml.safe_load((folder / "config.yaml").read_bytes())
     hydra = yaml.safe_load((folder / "hydra.yaml").read_bytes())["hydra"]
     if not {"trainer", "log", "checkpoint", "launcher"} <= set(written):
-        raise ConfigError(f"{folder.name}/config.yaml is not whole either")
+        raise ConfigError(f"{folder.name}/config.yaml is damaged too")
     for key, value in flatten(written, lists=True).items():
         if isinstance(value, str) and _RESOLVER.search(value):
             raise ConfigError(f"{key} is {value} in {folder.name}/config.yaml, which may give another value today")

@@ -37,7 +37,7 @@ def mend_record(run: RunDir) -> str:
             _refuse_if_changed(history, later, step, record["config"]["log"]["period"])
     except ConfigError as error:
         raise ConfigError(
-            f"{run.record_file} is torn, and cannot be rebuilt: {error}.\nRestore it from a copy"
+            f"{run.record_file} is damaged, and cannot be rebuilt: {error}.\nRestore it from a copy"
             + (f", or start a new run from these weights with init_from={newest['path']}" if newest else ".")
         ) from error
     state = newest["state"] if newest else {}
@@ -50,8 +50,8 @@ def mend_record(run: RunDir) -> str:
     run.write(cast(RunRecord, record))
     again = f" These overrides are lost, so give them again: {' '.join(later)}" if later else ""
     return (
-        f"{run.record_file} was torn, and is kept as {kept.name}. It is rebuilt from {source}, "
-        f"at step {step}. Lost: {lost}.{again}"
+        f"{run.record_file} was damaged, and is kept as {kept.name}. It is rebuilt from {source}, at step {step}. "
+        f"Lost: {lost}.{again}"
     )
 
 
@@ -89,4 +89,4 @@ def _refuse_if_changed(history: str, later: list[str], step: int, period: int) -
         raise ConfigError(f"a resume changed the config ({' '.join(later)}), and no checkpoint holds the new one")
     reached = max(map(int, _ITER.findall(history)), default=-1)
     if step and ("\0" in history or "\ufffd" in history or not _START.search(history) or reached + period < step - 1):
-        raise ConfigError("train.log is not whole either, so a resume may have changed the config")
+        raise ConfigError("train.log is damaged too, so a resume may have changed the config")

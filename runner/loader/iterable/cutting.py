@@ -78,7 +78,10 @@ class StreamSource(Source):
                         "before. Have its __iter__ give the same samples each time."
                     )
                 if reading.place.offset == end.offset and reading.place != end:
-                    text = f"{stream.key} does not repeat itself, so its scores may be of other samples each time."
+                    text = (
+                        f"{stream.key} gives different samples each time it is read, so its scores may not be "
+                        "comparable."
+                    )
                     yield LogLine(logging.WARNING, text)
                 yield self._cut(samples, reading.place)
 
@@ -99,8 +102,8 @@ class StreamSource(Source):
                     if began == place.checksum:
                         yield LogLine(
                             logging.INFO,
-                            f"{stream.key}: this pass begins as the one before did. For a new order, shuffle by the "
-                            "number that set_epoch(epoch) gets, or with the global generators.",
+                            f"{stream.key}: this pass begins with the same samples as the one before. For a new "
+                            "order, shuffle by the number that set_epoch(epoch) gets, or with the global generators.",
                         )
                     began = place.checksum
                 yield from self._marks(reading)

@@ -86,15 +86,15 @@ class StreamLoader(MultiEpoch):
             self._differs(f"up to {where} it gives other samples", "from there")
         elif message.start:
             verified = goal.offset - message.start
-            log.info(f"{stream.key} goes on after {where}, by its own state, verified on {verified:,} samples.")
+            log.info(f"{stream.key} continues after {where}, from its saved state, verified on {verified:,} samples.")
         else:
-            log.info(f"{stream.key} goes on after {where}, by replaying that pass.")
+            log.info(f"{stream.key} continues after {where}, by replaying that pass.")
 
     def _differs(self, how: str, whence: str) -> None:
-        finding = f"{self.stream.key} has changed, or does not repeat itself: {how} than it did in the run."
+        finding = f"{self.stream.key} has changed, or is not reproducible: {how} than it did in the run."
         if self.stream.repeats and not self.may_differ:
             raise DataChanged(f"{finding}\nRestore the data, or resume with --accept-data to continue {whence}.")
-        log.warning(f"{finding} It goes on {whence}, so samples may come twice or not at all.")
+        log.warning(f"{finding} It continues {whence}, so samples may come twice or not at all.")
 
     def _receive(self) -> Message:
         message: Any = self._read(self._turn, self.stream.dataset, self._step)

@@ -197,8 +197,8 @@ class Opening:
         most = MEASURED if stream.length is None or stream.not_copied else stream.length
         if (size := stream.count(most + 1).offset) > most:
             log.warning(
-                f"{stream.key}: what the model and the task leave to the data, such as the number of classes, is "
-                f"measured on its first {most:,} samples. If those do not stand for the rest, set it in the config."
+                f"{stream.key}: values left as auto, such as the number of classes, are measured on its first "
+                f"{most:,} samples. If those are not representative, set the values in the config."
             )
         return min(size, most)
 

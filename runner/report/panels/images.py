@@ -39,7 +39,7 @@ def draw(study: Study) -> Iterator[Panel]:
         "with none twice. TensorBoard has them all. They are part of this file, so whoever gets it sees them."
     )
     if unfit:
-        note += f" Left out as damaged, or as too large where Pillow is not installed: {unfit}."
+        note += f" Skipped as damaged, or as too large where Pillow is not installed: {unfit}."
     if pictures or unfit:
         yield Panel("Images", note, pictures=pictures)
 

@@ -51,7 +51,7 @@ def draw(study: Study) -> Iterator[Panel]:
     if any(score is None for _, score in settings):
         notes.append("Settings that diverged count as last.")
     if missing := len(study.board.rows) - len(settings):
-        notes.append(f"Left out for lack of a score: {counted(missing, 'setting')}.")
+        notes.append(f"Skipped for lack of a score: {counted(missing, 'setting')}.")
     if unknown:
         notes.append(too_few)
     if len(found) > _MOST_KEYS:

@@ -49,7 +49,8 @@ class Copy:
 
     def _damaged(self, name: str) -> ConfigError:
         return ConfigError(
-            f"{self.path / name} is missing or has been changed. Restore it, or use today's code: --current-code."
+            f"{self.path / name} is missing or has been changed. Restore it, or use your current code with "
+            "--current-code."
         )
 
 
@@ -114,7 +115,7 @@ def code_notice(record: RunRecord, home: str, stored: bool, choice: str) -> str 
     """A warning if the code has changed since the run last trained. `choice` is the option for the stored code."""
     if not ((code := last_code(record)) and (changed := changed_files(code["files"], home))):
         return None
-    used = "The stored code is used." if stored else f"Today's code is used; {choice} uses the run's own copy."
+    used = "The stored code is used." if stored else f"Your current code is used; {choice} uses the run's own copy."
     return f"The code has changed since the run last trained: {listed(changed)}. {used}"
 
 

@@ -55,7 +55,11 @@ def snapshot(
     if left_out:
         shown = listed((f"{name} ({why})" for name, why in left_out.items()), most=4)
         level = logging.WARNING if any(name_of(path, home) in left_out for path in used) else logging.INFO
-        log.log(level, f"Left out of code/, and so always read from where it is: {shown}. {MANIFEST} lists them.")
+        log.log(
+            level,
+            "These files are not copied to the run's code/, so they are always read from their original place: "
+            f"{shown}. {MANIFEST} lists them.",
+        )
     manifest["git"], diff = _git_state(home, [name for name in manifest["files"] if not os.path.isabs(name)])
     if diff:
         parts = re.split(r"(?m)^(?=diff --git )", diff)

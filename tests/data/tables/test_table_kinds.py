@@ -170,7 +170,7 @@ def test_a_split_by_time_holds_out_the_latest_rows(caplog):
     sides = [read(split=s, split_by="day", val_share=0.2, test_share=0.1) for s in ("test", "val", "train")]
     assert [y for side in sides for y in side.targets.tolist()] == list(range(60))[::-1]
     assert list(map(len, sides)) == [6, 12, 42] and "at random" not in caplog.text
-    with pytest.raises(ConfigError, match="future"):
+    with pytest.raises(ConfigError, match="rows that are later"):
         read(split_by="day", folds=3)
 
 

@@ -85,7 +85,7 @@ def test_what_the_context_cuts_is_said_once(train):
     write_lines("a.jsonl", [{"prompt": prompt, "answer": answer} for prompt, answer in pairs])
     train("data=instructions", "data.path=a.jsonl", "data.context=40", "trainer.epochs=1", base=GPT)
     said = train.result.out + train.result.err
-    assert said.count("1 lose their end, and 1 are left out") == 1 and "a.jsonl, line 10" in said
+    assert said.count("1 are truncated, and 1 are skipped") == 1 and "a.jsonl, line 10" in said
     whole = Instructions("a.jsonl", "all", context=40)
     assert whole.lengths.tolist() == [27] * 8 + [40] and 256 not in whole[8][1]
 
@@ -102,7 +102,7 @@ def test_several_fields_make_a_prompt():
         ({"prompt": "a", "completion": "b"}, "data.answer"),
         ({"prompt": "a", "answer": None}, "is null"),
         ({"prompt": "a", "answer": " "}, "is empty"),
-        ({"prompt": "\ud83d", "answer": "b"}, "half of a character"),
+        ({"prompt": "\ud83d", "answer": "b"}, "invalid Unicode character"),
         ({"messages": chat("a")}, "nothing to learn"),
         ({"messages": [{"role": "human", "content": "a"}]}, "'human' is none of"),
     ],
