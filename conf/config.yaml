@@ -27,7 +27,7 @@ trainer:  # How long, where and how the model trains.
   max_steps: null  # The length of the run in optimizer steps. It replaces epochs.
   max_tokens: null  # The run's length in tokens. With max_steps, the shorter holds.
   max_minutes: null  # Saves and stops after this many minutes, with exit code 75.
-  accumulate: 1  # Splits each step into this many passes. auto: as few as fit in memory.
+  accumulate: 1  # Passes per step, for gradient accumulation. auto: as few as fit.
   slices: null  # Cuts batches into this many parts, for equal results on any rank count.
   clip_grad_norm: null  # Scales the gradient down when its global norm is above this.
   precision: fp32  # The precision of the arithmetic. bf16 and fp16 are mixed precision.

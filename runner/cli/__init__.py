@@ -12,8 +12,20 @@ from runner.system.processes import allow_fork
 from runner.system.streams import discard, outlasting_reader
 from runner.system.terminal import printable
 
-COMMANDS = ("init", "plan", "find-lr", "resume", "branch", "status", "eval", "predict", "export", "compare", "report")
-_MODULES = {"find-lr": "find_lr", "eval": "evaluate"}  # Every other command's module has the command's name.
+COMMANDS = {  # each with the name of its module
+    "init": "init",
+    "plan": "plan",
+    "find-lr": "find_lr",
+    "resume": "resume",
+    "branch": "branch",
+    "status": "status",
+    "eval": "evaluate",
+    "predict": "predict",
+    "export": "export",
+    "compare": "compare",
+    "report": "report",
+    "help": "help",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -52,7 +64,7 @@ def _take_command(arguments: list[str]) -> str:
         position += 1 if "=" in arguments[position] else 2
     word = arguments[position] if arguments[position:] else ""
     if word in COMMANDS:
-        return _MODULES.get(arguments.pop(position), word)
+        return COMMANDS[arguments.pop(position)]
     if word[:1].isalpha() and word.replace("-", "").isalpha():
         raise ConfigError(f'"{word}" is neither a command nor a key=value. {suggestion(word, COMMANDS)}')
     return "train"

@@ -61,7 +61,7 @@ Metrics = Annotated[dict, _entries("of named entries, each with `_target_`", "_t
 class TrainerSettings:
     epochs: Count = key(20, "The length of the run, in passes over the training set.")
     max_steps: Count | None = key(None, "The length of the run in optimizer steps. It replaces epochs.")
-    accumulate: Count | Auto = key(1, "Splits each step into this many passes. auto: as few as fit in memory.")
+    accumulate: Count | Auto = key(1, "Passes per step, for gradient accumulation. auto: as few as fit.")
     clip_grad_norm: Positive | None = key(None, "Scales the gradient down when its global norm is above this.")
     precision: Precision = key("fp32", "The precision of the arithmetic. bf16 and fp16 are mixed precision.")
     compile: bool = key(False, "Compiles training with torch.compile, for a slower start and faster steps.")
