@@ -1,4 +1,4 @@
-"""`make gpu-check`: tests/device on CUDA, then short benchmarks on made-up data, as tables for docs/speed.md."""
+"""`make gpu-check`: tests/device on CUDA, then short benchmarks on made-up data, as tables for the manual."""
 
 import subprocess
 import sys

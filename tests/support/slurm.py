@@ -1,4 +1,4 @@
-"""The script and the sweep of docs/slurm.md on a real SLURM. tests/sweep/test_slurm.py calls `main`.
+"""The script and the sweep of docs/guides/slurm.md on a real SLURM. tests/sweep/test_slurm.py calls `main`.
 
 The cluster has one node, with its config, key and state in a temporary folder.
 """
@@ -63,7 +63,7 @@ class SlowAtFirst:
 
 
 def batch_script():
-    return re.search(r"```bash\n(.*?)```", (ROOT / "docs/slurm.md").read_text(), re.DOTALL)[1]
+    return re.search(r"```bash[^\n]*\n(.*?)```", (ROOT / "docs/guides/slurm.md").read_text(), re.DOTALL)[1]
 
 
 def call(*command):
