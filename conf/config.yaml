@@ -96,7 +96,7 @@ metrics: {}  # More validation metrics: <name>: {_target_: torchmetrics.F1Score,
 
 data:
   val: null  # The validation set, or several by name. null trains without validation.
-  test: null  # A data set on which the final weights are scored once.
+  test: null  # A dataset on which the final weights are scored once.
   test_path: null  # For tables: a file to use as the test set.
   test_share: null  # For tables: the share of the rows to hold out for the test.
   header: null  # Whether a table's first row names its columns. null: it must look so.

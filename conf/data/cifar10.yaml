@@ -1,6 +1,6 @@
 # CIFAR-10, through torchvision. [format 1]
-root: null  # The folder of the data set. null: ~/.cache/runner/torchvision. [text, or null]
-download: true  # Downloads the data set if it is not there.
+root: null  # The folder of the dataset. null: ~/.cache/runner/torchvision. [text, or null]
+download: true  # Downloads the dataset if it is not there.
 train:  # The training set.
   _target_: runner.data.images.torchvision_sets.CIFAR10
   root: ${data.root}

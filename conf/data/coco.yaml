@@ -1,5 +1,5 @@
 # Images with boxes, annotated in COCO's JSON format. [format 1]
-root: ???  # The folder of the data set. [text]
+root: ???  # The folder of the dataset. [text]
 train_images: train2017  # The folder of training images, relative to root. If the default is not there, runner looks for it.
 train_annotations: annotations/instances_train2017.json  # The training set's JSON file, relative to root. If the default is not there, runner looks for it.
 val_images: val2017  # The folder of validation images, relative to root. If the default is not there, runner looks for it.

@@ -1,6 +1,6 @@
 # Fashion-MNIST: small grey images of clothes, in ten classes. [format 1]
-root: null  # The folder of the data set. null: Debian's dataset-fashion-mnist, or else a download into ~/.cache/runner. [text, or null]
-url: https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion  # Where the data set is downloaded from.
+root: null  # The folder of the dataset. null: Debian's dataset-fashion-mnist, or else a download into ~/.cache/runner. [text, or null]
+url: https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion  # Where the dataset is downloaded from.
 train:  # The training set.
   _target_: runner.data.images.fashion_mnist.FashionMNIST
   root: ${data.root}

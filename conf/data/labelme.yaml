@@ -1,5 +1,5 @@
 # Images with boxes, annotated in Labelme's JSON files. [format 2]
-root: ???  # The folder of the data set. [text]
+root: ???  # The folder of the dataset. [text]
 flip: true  # Mirrors half of the training images from left to right.
 box_frame: auto  # For photos that EXIF rotates: whether boxes refer to the upright image or the stored one. [auto, upright or stored]
 train:  # The training set.

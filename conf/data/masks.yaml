@@ -1,5 +1,5 @@
 # Images with masks that give each pixel's class, for segmentation. [format 2]
-root: ???  # The folder of the data set. [text]
+root: ???  # The folder of the dataset. [text]
 size: 128  # Images and masks are stretched to a square with this side, in pixels.
 classes: null  # The class names. null names them by their values in the masks. [a list, or null]
 values: null  # Each class's value in the masks, such as 0 and 255. null: 0, 1, 2 and so on. [a list, or null]

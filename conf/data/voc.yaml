@@ -1,5 +1,5 @@
 # Images with boxes, annotated in Pascal VOC's XML files. [format 1]
-root: ???  # The folder of the data set. [text]
+root: ???  # The folder of the dataset. [text]
 train_split: train  # The training images: the name of a list in ImageSets/Main, or of a folder.
 val_split: val  # The validation images: the name of a list in ImageSets/Main, or of a folder.
 flip: true  # Mirrors half of the training images from left to right.

@@ -1,5 +1,5 @@
 # @package _global_
-# Blood cells (the BCCD data set) with a Faster R-CNN that is small enough for a CPU. Give data.root. [format 1]
+# Blood cells (the BCCD dataset) with a Faster R-CNN that is small enough for a CPU. Give data.root. [format 1]
 defaults:
   - override /task: detection
   - override /model: faster_rcnn

@@ -276,7 +276,7 @@ def _map_of(section: Any) -> object:
     return Annotated[dict, rule]
 
 
-# Under `data`, for data=csv. null leaves the choice to the data set's own node.
+# Under `data`, for data=csv. null leaves the choice to the dataset's own node.
 TABLE_KEYS = {
     "header": Key(bool | None, None, "Whether a table's first row names its columns. null: it must look so.", since=2),
     "missing": Key(Marks | None, None, "More values that mean a missing cell, such as [-999, unknown].", since=2),
@@ -294,7 +294,7 @@ KEYS = dict(_declared(Settings)) | {
     "metrics": Key(Metrics, {}, "More validation metrics: <name>: {_target_: torchmetrics.F1Score, ...}.", since=2),
     "sampler": Key(Node, {"_target_": None}, "Which training samples an epoch has, and in what order.", since=2),
     "data.val": Key(dict | None, None, "The validation set, or several by name. null trains without validation."),
-    "data.test": Key(Node | None, None, "A data set on which the final weights are scored once.", since=2),
+    "data.test": Key(Node | None, None, "A dataset on which the final weights are scored once.", since=2),
     "data.test_path": Key(str | None, None, "For tables: a file to use as the test set.", since=2),
     "data.test_share": Key(Part | None, None, "For tables: the share of the rows to hold out for the test.", since=2),
     **{f"data.{name}": declared for name, declared in TABLE_KEYS.items()},

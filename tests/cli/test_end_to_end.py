@@ -66,8 +66,8 @@ def test_plan_shows_the_run_and_writes_nothing(cli):
 
 
 def test_every_option_is_in_the_manual():
-    manual = (ROOT / "docs/config.md").read_text()
-    assert [path for path in CONF.glob("*/*.yaml") if f"`{path.stem}`" not in manual] == []
+    manual = (ROOT / "docs/reference/options.md").read_text()
+    assert [path for path in CONF.glob("*/*.yaml") if f"`{path.parent.name}={path.stem}`" not in manual] == []
 
 
 def test_a_terminal_without_unicode_gets_a_plan_and_every_name():

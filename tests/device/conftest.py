@@ -1,4 +1,4 @@
-"""These tests run on the accelerator that `--device` names. docs/testing.md has the commands."""
+"""These tests run on the accelerator that `--device` names. docs/reference/testing.md has the commands."""
 
 import pytest
 import torch
