@@ -39,7 +39,8 @@ class AfterUpdate:
             trainer.schedule.values,
             is_taken=lambda name: name in stats.series or name in run.metrics,
         )
-        self._users_watch_steps = trainer.callbacks.has("after_step") or trainer.train_step.wants_run
+        self._users_watch_steps = trainer.users_watch_steps
+        self._flush_with_lines = trainer.users_watch_steps or run.group.size == 1  # On ranks it costs a collective.
         self._validated_weights: dict[str, str] | None = None
         self._mode_reported = False
 
@@ -48,6 +49,8 @@ class AfterUpdate:
         trainer, run = self.trainer, self.run
         trainer.callbacks.call("at_start", run)
         self._agree()
+        if not self._flush_with_lines:
+            self.journal.flush()
         trainer.own_callbacks.call("at_start", run)
         self.stats.timer.start()
         if self.checklist.is_open:
@@ -174,7 +177,8 @@ class AfterUpdate:
             extras["grad_norm_max"] = largest
         if train_step.guard:
             row.setdefault("skipped_steps", train_step.guard.skipped)
-        self.journal.flush()
+        if self._flush_with_lines:
+            self.journal.flush()
         self.reporter.training(row, extras)
         self.checklist.done.add("log")
         self.trainer.checkpoints.check()

@@ -56,6 +56,11 @@ class Trainer:
     def is_finished(self) -> bool:
         return self.run.step == self.run.engine_clock.total_steps or self.stopped_early
 
+    @property
+    def users_watch_steps(self) -> bool:
+        """Whether users' code may fail or stop the run at any step, so that the ranks must agree after each."""
+        return self.callbacks.has("after_step") or self.train_step.wants_run
+
     def progress(self) -> Progress:
         """The part of run.json that changes as the run goes."""
         kept = self.monitor.kept if self.monitor else None

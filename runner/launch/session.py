@@ -85,7 +85,8 @@ class Session:
                     trainer.checkpoints.save(0, numbered=True, best=False, before=lambda: None)
                 pause, every = self.spec.pause_at, settings.trainer.val_every_steps
                 pause = pause.step(assembly.experiment.clock, every) if isinstance(pause, Rung) else pause
-                requests = Requests(group, lambda: stop.number, settings.checkpoint.every_minutes, deadline, pause)
+                minutes = settings.checkpoint.every_minutes
+                requests = Requests(group, lambda: stop.number, minutes, deadline, pause, trainer.users_watch_steps)
                 stopped = train(trainer, reporter, requests)
                 if stopped is Stop.FINISHED:
                     self._write_weights(trainer, assembly.experiment.folds())

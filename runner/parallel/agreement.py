@@ -26,6 +26,7 @@ class Vote(NamedTuple):
     signal: int = 0
     out_of_time: int = 0
     save_due: int = 0
+    steps_to_next: int = 0  # until the ranks next vote on stopping and saving
 
 
 @contextmanager
