@@ -6,12 +6,15 @@ if (location.protocol === "file:") {
       this.frame = Object.assign(document.createElement("iframe"), { hidden: true });
       this.frame.srcdoc = `<script src="${encodeURI(decodeURI(new URL(url, location.href)))}"></script>`;
       this.inside = new Promise((resolve) => (this.frame.onload = () => resolve(this.frame.contentWindow)));
-      this.inside.then((inside) => (inside.postMessage = (data) => this.onmessage?.({ data })));
+      this.inside.then((inside) => {
+        inside.postMessage = (data) => setTimeout((copy) => this.onmessage?.({ data: copy }), 0, structuredClone(data));
+      });
       document.body.append(this.frame);
     }
 
     postMessage(data) {
-      this.inside.then((inside) => inside.dispatchEvent(new MessageEvent("message", { data })));
+      const event = new MessageEvent("message", { data: structuredClone(data) });
+      this.inside.then((inside) => setTimeout(() => inside.dispatchEvent(event)));
     }
 
     terminate() {
