@@ -85,7 +85,8 @@ def random_state(device: torch.device) -> RandomState:
 
 def _numpy_state() -> Any:
     """Copying NumPy's state takes a tenth of a small model's step. Until the first draw, its first word is its seed."""
-    first = ctypes.c_uint32.from_address(np.random.get_bit_generator().ctypes.state_address).value
+    generator = np.random.get_bit_generator()  # type: ignore[attr-defined]  # Its stubs do not list it.
+    first = ctypes.c_uint32.from_address(generator.ctypes.state_address).value
     return first if first == _numpy_seed[0] else np.random.get_state()
 
 
