@@ -46,7 +46,7 @@ def test_a_base_from_init_from_is_needed_again_and_may_move(train, cli):
     base.rename("moved")
     assert "say where they are with init_from=" in cli("resume", run, code=2).err
     refusal = cli("resume", run, f"init_from={train('seed=4')}", code=2).err
-    assert "another base" in refusal and "backbone.1.weight" in refusal
+    assert "not the one that it began with" in refusal and "backbone.1.weight" in refusal
     cli("resume", run, "init_from=moved")
     assert_close(weights(run), weights(unbroken), 0)  # The files differ in where they say their base is.
     cli("eval", unbroken, code=2)
