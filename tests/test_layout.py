@@ -57,6 +57,7 @@ def test_superseded_functions_still_build_and_load(train):
         assert_close(subject.model.state_dict(), weights(run), 0)
 
 
+@pytest.mark.slow
 def test_the_released_surface_has_no_break():
     from tests.support.runs import shared
 

@@ -202,6 +202,7 @@ def test_a_script_without_a_main_guard_trains_twice_on_two_ranks(train, outside)
             assert_close(torch.load(path), weights(train(f"seed={seed}", *extra)))
 
 
+@pytest.mark.slow
 def test_fresh_ranks_report_a_refusal_and_a_failure():
     with pytest.raises(runner.ConfigError, match="matches no parameter"):
         runner.train(*SMALL, "launcher.nproc=2", "freezer=dynamic", "freezer.rules.a.regex=zzz", **objects())

@@ -6,6 +6,8 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from runner.config.compose import CONF
 from tests.support.runs import ROOT, TINY, record
 
@@ -38,6 +40,7 @@ def test_the_wheel_trains_the_example_from_its_own_directory(tmp_path):
     assert "installed/runner/conf" in Path("project/run/.hydra/hydra.yaml").read_text()
 
 
+@pytest.mark.slow
 def test_the_hugging_face_example_fine_tunes(train, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples/huggingface")
     Path("a.txt").write_text("A run resumes to the same bits. " * 20)

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.runs import EVERYTHING, TINY, assert_same_run, callback
 
 CONFIG = [*TINY, *EVERYTHING, "checkpoint.every_steps=4"]
@@ -44,6 +46,7 @@ def test_two_outside_agents_make_one_run(spawn):
     assert_one_run_like_two_local_ranks(spawn)
 
 
+@pytest.mark.slow
 def test_an_outside_torchrun_restarts_into_the_same_directory(spawn):
     agent = ["--nproc-per-node=2", "--max-restarts=1", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     torchrun([*agent, "-m", "runner", *CONFIG, callback("Trip", at=11, action="raise", rank=1)])

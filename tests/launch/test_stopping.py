@@ -13,7 +13,7 @@ from tests.support.runs import EVERYTHING, TINY, assert_same_run, callback, reco
 SLOW = [*TINY, "trainer.epochs=8", callback("Census"), callback("Pace", seconds=0.03), "hydra.run.dir=run"]
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3])
+@pytest.mark.parametrize("ranks", [1, 2, pytest.param(3, marks=pytest.mark.slow)])
 def test_sigkill_at_random_moments_changes_no_bit(spawn, ranks):
     config = kills.config(ranks, epochs=12)
     spawn(*config, "hydra.run.dir=whole").wait(0)

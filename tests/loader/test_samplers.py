@@ -219,6 +219,7 @@ def test_a_run_resumes_exactly(train, cli, sampler):
     assert_same_run(cut, whole)
 
 
+@pytest.mark.slow
 def test_uneven_batches_train_alike_on_two_ranks(train):
     assert_close(weights(train(own("uneven"), "launcher.nproc=2")), weights(train(own("uneven"))))
 

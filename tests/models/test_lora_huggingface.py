@@ -26,6 +26,7 @@ def assert_same_logits(opened, run):
     torch.testing.assert_close(opened(TOKENS).logits, runner.load(run).model(TOKENS).logits, atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_distilgpt2_has_the_losses_of_transformers_trainer(train, cli):
     pytest.importorskip("accelerate")
     name, dropouts = "distilbert/distilgpt2", dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0)

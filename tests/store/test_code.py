@@ -136,6 +136,7 @@ def test_a_spawned_process_runs_the_stored_code(train):
         assert pool.apply(eval, [program]) == 1.0
 
 
+@pytest.mark.slow
 def test_submitit_jobs_have_the_code_and_the_config_that_the_sweep_began_with(train, spawn):
     expected = train(MINE)
     Path("conf/model").mkdir(parents=True)

@@ -121,6 +121,7 @@ def test_submitit_requeues_from_a_checkpoint(spawn, train):
     assert_same_run("sweep/0", train())
 
 
+@pytest.mark.slow
 def test_jobs_that_start_together_all_log_to_a_new_mlflow_store(spawn, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     uri = f"sqlite:///{Path('store.db').absolute()}"

@@ -130,6 +130,7 @@ def test_plan_gives_each_sources_tokens_share_and_repeats(cli, documents):
     assert "66.7%" in cli("plan", *plan).out
 
 
+@pytest.mark.slow
 def test_the_windows_are_the_same_on_any_workers_and_ranks_also_across_a_resume(train, spawn):
     common = [*CORPUS, *NOTING, *WEIGHTS, "lr_policy=constant", "trainer.max_steps=3"]
     expected = windows_of(train("trainer.max_steps=9", base=common[:-1]))
