@@ -265,7 +265,7 @@ FEATURES = {
     "adapter": [Feature("lora", "adapter=lora adapter.rank=2 adapter.dropout=0.1", 16, never="detection")],
     "freezer": [
         Feature("thawing", f"freezer=dynamic +freezer.rules={_LATE}", 25, never="language", plain=True),
-        Feature("frozen", "freezer=backbone", 6, never="language"),
+        Feature("frozen", "freezer=backbone", 6, never="language", refused={"lora": "freezes the whole adapter"}),
         Feature(
             "thawing_blocks",
             f"freezer=dynamic +freezer.rules={_LATE.replace('auto', 'blocks.0')}",
