@@ -39,7 +39,9 @@ def _filled(key: str, node: Any, facts: Mapping[str, Any]) -> Any:
     name = key.rpartition(".")[2]
     if node != "auto" or name not in ("num_classes", "num_labels", "num_outputs"):
         return node
-    for fact in ("num_outputs",) if name == "num_outputs" else ("vocab_size", "num_classes", "classes"):
+    # Labelled texts have a vocabulary too, but only a language model predicts it.
+    counts = ("num_classes", "classes") if "classes" in facts else ("vocab_size", "num_classes")
+    for fact in ("num_outputs",) if name == "num_outputs" else counts:
         if fact in facts:
             return facts[fact] if isinstance(facts[fact], int) else len(facts[fact])
     raise ConfigError(f"{key}: runner cannot work this out from the data. Give the number in place of auto.")

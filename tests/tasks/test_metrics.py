@@ -6,6 +6,7 @@ import torch
 from sklearn import metrics as reference
 
 import runner
+from runner.assembly.metrics import make_metrics
 from tests.support.parts import Net, blobs
 from tests.support.runs import TINY, record, weights
 from tests.support.targets import data, relabelled, skewed
@@ -118,3 +119,9 @@ SILENT = ["~task", f"+task._target_={OWN}.silent", F1]
 def test_metrics_that_cannot_work_are_refused_before_the_first_step(train, overrides, words):
     train(*overrides, code=2)
     assert words in train.result.err
+
+
+@pytest.mark.parametrize(("facts", "classes"), [({"vocab_size": 9}, 9), ({"vocab_size": 9, "classes": ["a", "b"]}, 2)])
+def test_auto_counts_the_classes_of_labelled_texts_and_else_the_vocabulary(facts, classes):
+    node = {"_target_": "torchmetrics.F1Score", "task": "multiclass", "num_classes": "auto"}
+    assert make_metrics({"metrics": {"f1": node}}, facts).metrics["f1"].num_classes == classes
