@@ -76,16 +76,23 @@ def draw(seed, having="", without=""):
     return Draw(seed, {group: found.features[group] for group in FEATURES if group in found.features})
 
 
-def plain_weights(case):
-    """What a plain PyTorch loop gives, on the CPU."""
+def plain_weights(case, device="cpu"):
+    """What a plain PyTorch loop gives. It runs on the CPU, except in bf16.
+
+    A device's autocast rounds other operations than the CPU's. In bf16 that can flip the sign of a gradient near 0,
+    which RMSprop and Adam turn into a whole step.
+    """
     torch.manual_seed(0)
-    model = Net()
+    device = device if "bf16" in case else "cpu"
+    model = Net().to(device)
     average, decay = copy.deepcopy(model.state_dict()), 0.8 if "ema" in case else 0
     kind, options = OPTIMIZERS[case.name("optimizer")]
     optimizer = kind(model.parameters(), **options)
     half = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(case.name("precision"))
     scaler = torch.amp.GradScaler("cpu", enabled=half is torch.float16)
-    batches = list(zip(*((t.flip(0) if "backwards" in case else t).split(12) for t in blobs(50)), strict=True))
+    batches = list(
+        zip(*((t.flip(0) if "backwards" in case else t).to(device).split(12) for t in blobs(50)), strict=True)
+    )
     for step in range(STEPS):
         model.backbone.requires_grad_("thawing" not in case or step >= THAW)
         if "bad_batch" in case and step % 5 == (1 if "backwards" in case else 2):  # the batch with sample 30
@@ -93,7 +100,7 @@ def plain_weights(case):
         if "schedule" in case:
             optimizer.param_groups[0]["weight_decay"] = 0.2 * step / STEPS
         optimizer.zero_grad()
-        with torch.autocast("cpu", half, enabled=bool(half)):
+        with torch.autocast(device, half, enabled=bool(half)):
             loss = F.cross_entropy(model(batches[step % 5][0]), batches[step % 5][1])
         scaler.scale(loss).backward()
         scaler.unscale_(optimizer)
@@ -102,7 +109,7 @@ def plain_weights(case):
         scaler.step(optimizer)
         scaler.update()
         average = {name: decay * average[name] + (1 - decay) * value for name, value in model.state_dict().items()}
-    return average
+    return {name: value.cpu() for name, value in average.items()}
 
 
 class Check:
@@ -135,7 +142,7 @@ class Check:
         self.command(*self.overrides, "hydra.run.dir=whole")
         assert all(name.startswith(self.device) for name in record("whole")["provenance"]["devices"])
         if "plain" in self.case:
-            assert_close(self.exported(), plain_weights(self.case), self.tolerance)
+            assert_close(self.exported(), plain_weights(self.case, self.device), self.tolerance)
         else:
             assert all(tensor.isfinite().all() for tensor in self.exported().values())
         self.eval_equals_the_last_validation()
