@@ -60,6 +60,7 @@ def tuned(work: Workload, compiled: bool = False) -> Result:
         return tuned_loop(work, work.batches(torch.device(work.device), 0), compiled)
 
     def rank(number: int, file: str) -> Result:
+        torch.set_num_threads(1)  # After a fork, or autograd's threads would race to make torch's thread pool again.
         device = torch.device("cpu")
         if work.device == "cuda":
             torch.cuda.set_device(device := torch.device("cuda", number))
