@@ -12,7 +12,7 @@ from torch.distributed import DistError
 
 from runner.config.settings import TrainerSettings
 from runner.config.spec import RunSpec
-from runner.errors import ConfigError, Diverged, RunError, own_frames, traceback_text
+from runner.errors import ConfigError, Diverged, RunError, first_line, own_frames, traceback_text
 from runner.launch.announce import how_to_resume
 from runner.launch.outcome import EXIT_BYSTANDER, Outcome, first_to_fail, record_end
 from runner.launch.ownership import await_release, claimed
@@ -127,7 +127,7 @@ def _lost_peer(error: BaseException) -> bool:
 
 
 def _stand_by(error: BaseException) -> Outcome:
-    log.warning(f"rank {os.environ['RANK']}: {str(error).partition(chr(10))[0]}")
+    log.warning(f"rank {os.environ['RANK']}: {first_line(error)}")
     time.sleep(2)  # If the cause is on this node, it must be the first exit that the agent sees.
     return Outcome(EXIT_BYSTANDER, crashed=True, message=str(error))
 

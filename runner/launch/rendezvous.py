@@ -16,7 +16,7 @@ from pathlib import Path
 import torch.distributed as dist
 
 from runner.config.settings import Settings
-from runner.errors import ConfigError, RunError
+from runner.errors import ConfigError, RunError, first_line
 from runner.parallel.agreement import own_channel
 from runner.parallel.group import Group
 from runner.parallel.hardware import check_ranks, device_type, open_device
@@ -69,9 +69,8 @@ def joined(settings: Settings) -> Iterator[Group]:
         try:
             _connect(settings, kind, size, local_size)
         except (RuntimeError, TimeoutError) as error:
-            first_line = str(error).partition("\n")[0]
-            message = f"rank {os.environ['RANK']} could not connect to the others: {first_line}\n{CONNECTION_HINT}"
-            raise NotConnected(message) from error
+            message = f"rank {os.environ['RANK']} could not connect to the others: {first_line(error)}"
+            raise NotConnected(f"{message}\n{CONNECTION_HINT}") from error
     elif "gloo" not in dist.get_backend():
         raise ConfigError(
             f'The process group that this script began has the backend "{dist.get_backend()}", and runner needs gloo '

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from runner.errors import ConfigError
+from runner.errors import ConfigError, first_line
 from runner.system.backend import Backend
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -38,9 +38,8 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
-        reason = str(error).partition("\n")[0]
         raise ConfigError(
-            f"trainer.device: this machine shows a GPU that CUDA cannot use: {reason}\n"
+            f"trainer.device: this machine shows a GPU that CUDA cannot use: {first_line(error)}\n"
             f"Fix the driver, name the usable GPUs in {_VISIBLE}, or set trainer.device=cpu."
         ) from error
 

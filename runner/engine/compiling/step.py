@@ -18,7 +18,7 @@ from runner.engine.guard import Guard
 from runner.engine.objective import Objective
 from runner.engine.passes import Passes
 from runner.engine.step import Step
-from runner.errors import RunError
+from runner.errors import RunError, first_line
 from runner.parallel.averaged import Averaged
 from runner.parallel.group import BUCKET_BYTES
 from runner.parallel.wrappers import Replicated, Sharded
@@ -70,7 +70,7 @@ class CompiledStep(Step):
             return super().update(batch)
         except CompilerFailed as error:
             raise RunError(
-                f"torch.compile failed: {_first_line(error)}\n"
+                f"torch.compile failed: {first_line(error)}\n"
                 "On a CPU it needs a C++ compiler, such as g++. Set trainer.compile=false to train without compiling."
             ) from error
 
@@ -86,7 +86,7 @@ class CompiledStep(Step):
                 graph = StepGraph(self.task_module, part, self.group.device, self.passes.trainer, optimizer)
             values, norm = graph(part)
         except TRACING_ERRORS as error:  # Nothing has run yet.
-            self.passes.compile_model_alone(self.objectives, _first_line(error))
+            self.passes.compile_model_alone(self.objectives, first_line(error))
             return None
         if self.graph is None:
             log.info("Compiled the whole step as one graph.")
@@ -124,7 +124,7 @@ class CompiledPasses(Passes):
                 graph = self.graph or PassGraph(objective.parallel.task_module, part, device, self.trainer)
                 values = graph(part, (weight, share, scaler.scale(_constant(1, device)) if scaler else None))
             except TRACING_ERRORS as error:  # Nothing has run yet.
-                self.compile_model_alone([objective], _first_line(error))
+                self.compile_model_alone([objective], first_line(error))
             else:
                 if self.graph is None:
                     log.info("Compiled the forward and backward pass as one graph.")
@@ -162,7 +162,3 @@ def _measured(values: Values, samples: int) -> Measured:
 def _constant(value: float, device: torch.device) -> Tensor:
     """As a tensor, so that another value compiles nothing."""
     return torch.tensor(float(value), device=device)
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]
