@@ -15,7 +15,7 @@ from PIL import Image
 
 import runner
 from tests.support import stand_in
-from tests.support.boxes import voc_object, write_voc
+from tests.support.boxes import write_rectangles
 from tests.support.corpora import write_corpus
 from tests.support.language import reviews, save_bert, save_gpt2, sums
 from tests.support.runs import assert_same_run, callback, record, rows
@@ -60,12 +60,7 @@ def fashion_mnist(recipe="fashion_mnist"):
 
 
 def bccd():
-    rng = np.random.default_rng(0)
-    for index in range(4):
-        pixels, (left, top) = rng.integers(50, size=(48, 48, 3), dtype=np.uint8), rng.integers(20, size=2)
-        pixels[top : top + 22, left : left + 18, index % 2] = 255
-        objects = [voc_object(("red", "green")[index % 2], (left, top, left + 18, top + 22))]
-        write_voc(str(index), objects if index < 3 else [], Image.fromarray(pixels))
+    write_rectangles(4, side=48, reach=20, box=(18, 22), empty=3)
     data = ["data.root=voc", "data.train_split=train", "data.val_split=val", "task.min_score=0", "optimizer.lr=1e-5"]
     model = ["model.pretrained=false", "model.min_size=48", "model.max_size=48", "model.anchor_sizes=[20]"]
     model += ["model.stages=1", "model.box_batch_size_per_image=8", "model.rpn_post_nms_top_n_test=3"]

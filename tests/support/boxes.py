@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 
@@ -24,3 +25,13 @@ def write_voc(name, objects, image=None, size=None, **options):
     names = "\n".join(sorted(path.stem for path in Path("voc/Annotations").iterdir()))
     for split in ("train", "val"):
         Path(f"voc/ImageSets/Main/{split}.txt").write_text(names)
+
+
+def write_rectangles(count, side, reach, box, empty):
+    """Dark images with one red or green `box` each, which begins within `reach`. Image number `empty` has no label."""
+    rng, (width, height) = np.random.default_rng(0), box
+    for index in range(count):
+        pixels, (left, top) = rng.integers(50, size=(side, side, 3), dtype=np.uint8), rng.integers(reach, size=2)
+        pixels[top : top + height, left : left + width, index % 2] = 255
+        objects = [voc_object(("red", "green")[index % 2], (left, top, left + width, top + height))]
+        write_voc(str(index), [] if index == empty else objects, Image.fromarray(pixels))

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from tests.support import shards
-from tests.support.boxes import voc_object, write_voc
+from tests.support.boxes import write_rectangles
 from tests.support.corpora import write_corpus
 from tests.support.cramped import CRAMPED
 from tests.support.language import reviews, save_bert, save_gpt2, sums, write_lines
@@ -80,12 +80,7 @@ def _masks():
 
 
 def _boxes():
-    rng = np.random.default_rng(0)
-    for index in range(8):
-        pixels, (left, top) = rng.integers(50, size=(32, 32, 3), dtype=np.uint8), rng.integers(16, size=2)
-        pixels[top : top + 14, left : left + 12, index % 2] = 255
-        objects = [voc_object(("red", "green")[index % 2], (left, top, left + 12, top + 14))]
-        write_voc(str(index), objects if index else [], Image.fromarray(pixels))
+    write_rectangles(8, side=32, reach=16, box=(12, 14), empty=0)
 
 
 def _node(target, arguments=""):

@@ -2,10 +2,8 @@ import json
 import pickle
 from collections import OrderedDict
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 from torchvision.models import resnet18
@@ -19,7 +17,7 @@ from runner.tasks import box_targets
 from runner.tasks.detection import Detection
 from runner.tasks.mean_ap import MeanAP
 from runner.tasks.target_scaling import TargetScaling
-from tests.support.boxes import voc_object, write_voc
+from tests.support.boxes import write_rectangles
 from tests.support.runs import assert_same_run, callback, record, rows, weights
 
 SMALL = {"min_size": 64, "max_size": 64, "box_batch_size_per_image": 16, "rpn_post_nms_top_n_test": 10}
@@ -35,12 +33,7 @@ BASE += [
 
 @pytest.fixture
 def squares():
-    rng = np.random.default_rng(0)
-    for index in range(5):
-        pixels, (left, top) = rng.integers(50, size=(64, 64, 3), dtype=np.uint8), rng.integers(30, size=2)
-        pixels[top : top + 22, left : left + 18, index % 2] = 255
-        objects = [voc_object(("red", "green")[index % 2], (left, top, left + 18, top + 22))]
-        write_voc(str(index), objects if index < 4 else [], Image.fromarray(pixels))
+    write_rectangles(5, side=64, reach=30, box=(18, 22), empty=4)
     return VOC("voc", "train")
 
 
