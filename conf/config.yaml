@@ -55,6 +55,7 @@ checkpoint:  # When checkpoints are saved, and which are kept.
   sharded: auto  # Each rank saves its own part. auto: under FSDP, from 256 MiB.
   prefix: model  # The start of a checkpoint's file name, as in model_iter_100.pt.
   infix: null  # A word to put after the prefix in a checkpoint's file name.
+  attributes: true  # Also saves changed attributes that no state_dict has.
 
 log:  # How often the loss is logged, and how it is smoothed.
   period: 20  # Logs a line every so many steps.

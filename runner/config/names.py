@@ -48,12 +48,13 @@ def read_settings(config: dict[str, Any]) -> Settings:
 
 
 def builtin_value(config: Mapping[str, Any], key: str) -> Any:
-    """The value that runner acts on: the config's, or the default if the config lacks the key or the user owns it."""
+    """The value that runner acts on: the config's, or what runner did before the key if it is missing or the user's."""
     name = name_of(key)
     if name is None:
         raise KeyError(f"{key} is not in NAMES")
-    default = copy.deepcopy(NAMES[name].default)
-    value = default if is_own(config, name) else select(config, name, default)
+    default, earlier = copy.deepcopy(NAMES[name].default), NAMES[name].earlier
+    unset = default if earlier is ABSENT else earlier
+    value = unset if is_own(config, name) else select(config, name, unset)
     if isinstance(default, dict) and isinstance(value, dict) and "_target_" not in value:
         value = default | value
     return value if key == name else select(value, key.removeprefix(f"{name}."), None)
@@ -74,12 +75,16 @@ def is_new_key(key: str) -> bool:
     return name is not None and (key == name or key in flatten(NAMES[name].default, name))
 
 
-def with_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy that can be compared with configs of any age: missing keys get their defaults, and `OWN` is left out."""
+def with_defaults(config: Mapping[str, Any], as_if_new: bool = False) -> dict[str, Any]:
+    """A copy that can be compared with configs of any age: missing keys are filled in, and `OWN` is left out.
+
+    `as_if_new` fills in the defaults of new runs, so that an old run equals a new one of the same command.
+    """
     filled = copy.deepcopy({key: value for key, value in config.items() if key != OWN})
     for name in NAMES:
         if not is_own(config, name):
-            put(filled, name, builtin_value(config, name))
+            is_unset = as_if_new and select(config, name) is ABSENT
+            put(filled, name, copy.deepcopy(NAMES[name].default) if is_unset else builtin_value(config, name))
     return filled
 
 

@@ -12,20 +12,22 @@ from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from typing import Annotated, Any, Literal
 
 from runner.config.checks import Auto, Count, Fraction, Mode, Positive, Range, Whole, fits
+from runner.config.tree import ABSENT
 from runner.errors import ConfigError
 
 
 @dataclass(frozen=True)
 class Key:
     type: Any  # an annotation, which `checks.fits` tests values against
-    default: Any  # For a key that is newer than format 1, it must mean what runner did without the key.
+    default: Any  # For a key that is newer than format 1, it or `earlier` must mean what runner did without the key.
     help: str
     since: int = 1  # the first format of stored runs that has the key
+    earlier: object = ABSENT  # the value for a stored run that lacks the key, where new runs have another default
 
 
-def key(default: object, help: str, since: int = 1) -> Any:
+def key(default: object, help: str, since: int = 1, earlier: object = ABSENT) -> Any:
     """Declare a key as a field of a dataclass, whose annotation is the key's type."""
-    return field(default_factory=lambda: copy.deepcopy(default), metadata={"key": (default, help, since)})
+    return field(default_factory=lambda: copy.deepcopy(default), metadata={"key": (default, help, since, earlier)})
 
 
 def _entries(words: str, *needed: str) -> Range:
@@ -124,6 +126,7 @@ class CheckpointSettings:
     keep_every: Count | None = key(None, "Also saves every so many steps, and never deletes those.", since=2)
     changes_only: bool | Auto = key("auto", "Saves only the weights that have changed. auto: with an adapter.", since=3)
     sharded: bool | Auto = key("auto", "Each rank saves its own part. auto: under FSDP, from 256 MiB.", since=3)
+    attributes: bool = key(True, "Also saves changed attributes that no state_dict has.", since=5, earlier=False)
 
     def __post_init__(self) -> None:
         for name, value in (("prefix", self.prefix), ("infix", self.infix)):
@@ -261,12 +264,12 @@ class Settings:
 def _declared(section: Any, prefix: str = "", oldest: int = 1) -> Iterator[tuple[str, Key]]:
     """The keys that the fields of a dataclass declare, each section followed by its own."""
     for entry in fields(section):
-        default, help, since = entry.metadata["key"]
+        default, help, since, earlier = entry.metadata["key"]
         if is_dataclass(entry.type):
             yield entry.name, Key(_map_of(entry.type), asdict(default), help, since)
             yield from _declared(entry.type, f"{entry.name}.", since)
         else:
-            yield prefix + entry.name, Key(entry.type, default, help, max(since, oldest))
+            yield prefix + entry.name, Key(entry.type, default, help, max(since, oldest), earlier)
 
 
 def _map_of(section: Any) -> object:

@@ -41,7 +41,8 @@ class StoredRun:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The config by dotted keys, without what only repeats another key or cannot affect a result."""
-        flat = comparable(flatten(with_defaults(masked(self.record["config"])))) if "config" in self.record else {}
+        config = self.record.get("config")
+        flat = {} if config is None else comparable(flatten(with_defaults(masked(config), as_if_new=True)))
         nodes = [*self.record.get("links", {}), *self.over]  # Either may be a whole node.
         left_out = {*nodes, "data.score_test"}
         if flat.get("data.fold") is None:

@@ -23,7 +23,7 @@ from runner.store.redaction import redact
 from runner.system.files import atomic, write_json
 
 log = logging.getLogger(__name__)
-FORMAT = 4
+FORMAT = 5
 SWEEP_FILE = "sweep.json"
 
 

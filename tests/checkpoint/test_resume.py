@@ -59,7 +59,7 @@ def test_newest_are_kept_beside_the_best(train):
     )
     assert names(run) == ["best.pt", "net_a_iter_12.pt", "net_a_iter_15.pt"]
     last, best = (torch.load(run / "checkpoints" / name, weights_only=True) for name in ("net_a_iter_15.pt", "best.pt"))
-    assert (last["format"], last["step"]) == (4, 15)
+    assert (last["format"], last["step"]) == (5, 15)
     assert best["step"] == max(rows(run, "val/loss"), key=lambda row: row["val/loss"])["iter"] + 1 < 15
     assert_close(last["model"], weights(run), 0)
 

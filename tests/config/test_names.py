@@ -152,4 +152,4 @@ def test_debug_cannot_change_on_resume(compose, override):
 def test_configs_that_differ_by_lacking_a_default_compare_as_equal(compose):
     new, old = compose().config, compose("~debug", "+x=1").config
     del old["x"], old["debug"], old["data"]["test"], old["trainer"]["val_batches"]
-    assert with_defaults(old) == with_defaults(new) == new
+    assert with_defaults(old, as_if_new=True) == with_defaults(new) == new

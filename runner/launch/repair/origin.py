@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 from runner.config.compose import CONF, resolve
 from runner.config.paths import anchored
 from runner.config.spec import RunSpec
-from runner.config.tree import flatten, select
+from runner.config.tree import ABSENT, flatten, select
 from runner.errors import ConfigError
 from runner.store.run_dir import FORMAT, SWEEP_FILE, RunDir
 from runner.store.sweep_record import StoredSweep
@@ -52,8 +52,8 @@ def _from_hydra(run: RunDir, folder: Path, version: int | None) -> dict[str, Any
         if isinstance(value, str) and _RESOLVER.search(value):
             raise ConfigError(f"{key} is {value} in {folder.name}/config.yaml, which may give another value today")
     # Each new format added a key that every later config has, so a missing key tells the format.
-    added = {1: "val_batches", 2: "max_tokens", 3: "cuda_graphs"}
-    version = next((old for old, key in added.items() if key not in written["trainer"] or version == old), FORMAT)
+    added = {1: "trainer.val_batches", 2: "trainer.max_tokens", 3: "trainer.cuda_graphs", 4: "checkpoint.attributes"}
+    version = next((old for old, key in added.items() if select(written, key) is ABSENT or version == old), FORMAT)
     is_first = version == 1
     config, links = resolve(OmegaConf.create(written))
     runtime = hydra["runtime"]
