@@ -150,7 +150,7 @@ class _Stages:
     def prepare(self, components: Components, clock: Clock) -> Run:
         """Give the task its `Run`, and let it prepare the model."""
         start, model, task = self.start, components.model, components.bound_task
-        if self.blueprint.augment:
+        if self.blueprint.augment and components.facts.has_samples:
             self.blueprint.augment.check(components.facts.train[0])
         if start.step > clock.total_steps:
             raise ConfigError(

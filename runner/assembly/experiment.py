@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from torch.utils.data import DataLoader, IterableDataset
 
 from runner.assembly.blueprint import Blueprint, Config, Part, read_blueprint
-from runner.assembly.data.facts import Facts, is_stream
+from runner.assembly.data.facts import Facts, Unread, is_stream
 from runner.assembly.data.length import clock_for
 from runner.assembly.data.splits import make_sets, named_sets
 from runner.assembly.instantiate import blamed
@@ -24,6 +24,7 @@ from runner.errors import ConfigError
 from runner.introspection.layer_summary import untouched
 from runner.introspection.members import read
 from runner.loader.augment import Augment
+from runner.loader.no_data import NoData
 from runner.loader.order import Order
 from runner.loader.source import Source
 from runner.models.hub_kernels import settle_hub_kernels
@@ -67,9 +68,23 @@ class Components:
         self.blueprint = self.blueprint or read_blueprint(self.config)
         self.bound_task = self.bound_task or bound(self.task)
 
+    @property
+    def trial_set(self) -> Any:
+        """The dataset that trial passes read."""
+        if self.val is None and self.test is not None and isinstance(self.facts.train, Unread):
+            return self.test
+        return self.train if self.val is None else self.val
+
+    def require_trial_samples(self) -> None:
+        """Trials are left out where the task would make its own samples, since that may step an environment."""
+        if isinstance(unread := self.facts.train, Unread) and self.trial_set is self.train:
+            raise LookupError(unread.why)
+
     def sample(self, size: int) -> tuple[Any, int]:
         """A batch of up to `size` samples, from the validation set if there is one, and its length."""
-        dataset = self.train if self.val is None else self.val
+        dataset = self.trial_set
+        if isinstance(dataset, NoData):
+            return min(size, len(dataset)), min(size, len(dataset))
         if is_stream(dataset):
             dataset = dataset.first(size, self.settings.seed)
         order = Order(len(dataset), size, self.settings.seed, shuffle=False)

@@ -30,6 +30,7 @@ from runner.engine.validation.named_sets import NamedSets
 from runner.engine.validation.validator import Validator
 from runner.errors import ConfigError, RunError
 from runner.introspection.members import idle_members, methods, read, require_methods
+from runner.loader.no_data import Counts, NoData
 from runner.loader.order import Order
 from runner.loader.source import Source
 from runner.parallel.group import Group
@@ -208,6 +209,8 @@ def _fitted(
 
 
 def build_loader(components: Components, source: Source, group: Group) -> Loader:
+    if isinstance(source.dataset, NoData):
+        return Counts(source.order)
     workers = components.settings.loader.num_workers
     loader = components.blueprint.loader.make({}, source, group.device, None if workers == "auto" else workers)
     require_methods("loader", Loader, loader)

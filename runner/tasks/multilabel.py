@@ -29,7 +29,7 @@ class Multilabel:
     def check_data(self, facts: "Facts") -> None:
         require_task(facts, "multilabel")
         self.classes = facts.get("classes")
-        if facts.train is not None:
+        if facts.has_samples:
             target = torch.as_tensor(pair(facts.train[0])[1])
             _check(target[None])
             facts.remember("num_classes", lambda: len(target))

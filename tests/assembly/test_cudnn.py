@@ -24,7 +24,13 @@ def test_kernels_are_timed_where_the_images_have_one_shape(keys, widths, expecte
     items = [(torch.zeros(3, 20, widths[i % len(widths)]), {"boxes": torch.zeros(i, 4)}) for i in range(30)]
     trainer, before = TrainerSettings(**keys), torch.backends.cudnn.benchmark
     settings = SimpleNamespace(trainer=trainer, seed=0)
-    components = SimpleNamespace(settings=settings, model=nn.Conv2d(3, 1, 1), train=items, collate=Detection().collate)
+    components = SimpleNamespace(
+        facts=SimpleNamespace(has_samples=True),
+        settings=settings,
+        model=nn.Conv2d(3, 1, 1),
+        train=items,
+        collate=Detection().collate,
+    )
     with configured(1, trainer.deterministic, trainer.cudnn_benchmark):
         choose_benchmark(components, torch.device("cuda"))
         assert torch.backends.cudnn.benchmark == expected

@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeGuard
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn, TypeGuard
 
 import torch
 from torch.utils.data import IterableDataset, TensorDataset
 
 from runner.errors import ConfigError, DataChanged
 from runner.introspection.members import read
+from runner.loader.no_data import NoData
 from runner.protocols import DatasetMembers
 from runner.system.progress import counted
 from runner.tasks.labels import count_classes
@@ -25,6 +27,23 @@ def is_stream(dataset: object) -> "TypeGuard[Stream]":
     return isinstance(dataset, IterableDataset)
 
 
+@dataclass(frozen=True)
+class Unread:
+    """Takes the place of training data that is not read before the first step."""
+
+    why: str
+
+    def __len__(self) -> int:
+        return 0
+
+    def __getitem__(self, index: int) -> NoReturn:
+        raise ConfigError(
+            f"data.train: {self.why}, so nothing can be measured on it before the first step. Give the values that are "
+            "left as auto, such as model.input_shape and model.num_outputs, and a size for each lazy layer. Turn off "
+            "what takes statistics from the data, such as task.standardize."
+        )
+
+
 class Facts(Mapping[str, Any]):
     """A data set states facts in a `facts()` method; sizes that it does not state are measured from it.
 
@@ -37,7 +56,15 @@ class Facts(Mapping[str, Any]):
         self.members = DatasetMembers()
         self.data_may_differ = False  # The user has accepted a change. The model keeps the facts it was built from.
 
+    @property
+    def has_samples(self) -> bool:
+        """Whether `train` can be read."""
+        return self.train is not None and not isinstance(self.train, Unread)
+
     def learn_from(self, train: Any) -> None:
+        if isinstance(train, NoData):
+            self.train = Unread("data=none has no samples")
+            return
         self.train, samples = (train.opening, train.length) if is_stream(train) else (train, len(train))
         self.members = read(DatasetMembers, train)
         stated = self.members.facts() if callable(self.members.facts) else {}
@@ -89,7 +116,9 @@ class Facts(Mapping[str, Any]):
     def target_batches(self, target_of: Callable[[Any], Any] | None = None) -> Iterator[torch.Tensor]:
         """The targets on the host, some at a time. Only a data set that keeps no array of them is read through."""
         train = self.train
-        if isinstance(train, TensorDataset) and type(train).__getitem__ is TensorDataset.__getitem__:
+        if isinstance(train, Unread):
+            train[0]  # It refuses.
+        elif isinstance(train, TensorDataset) and type(train).__getitem__ is TensorDataset.__getitem__:
             yield train.tensors[1].cpu()
         elif len(self.members.targets) == len(train) and not self.members.target_transform:
             yield torch.as_tensor(self.members.targets).cpu()

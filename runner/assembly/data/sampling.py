@@ -21,6 +21,7 @@ from runner.data.digests import digest
 from runner.data.folds import View
 from runner.errors import ConfigError, DataChanged
 from runner.introspection.members import read
+from runner.loader.no_data import NoData
 from runner.loader.order import Order
 from runner.parallel.group import Group
 from runner.protocols import DatasetMembers
@@ -42,6 +43,8 @@ def order_data(components: Components, step: int = 0) -> tuple[Order, Clock]:
         from runner.assembly.data.iterable import order_stream
 
         return order_stream(components)
+    if isinstance(components.train, NoData) and components.val is not None and not settings.trainer.val_every_steps:
+        log.info("data=none: an epoch is one step, so each step is validated. trainer.val_every_steps changes that.")
     members = read(DatasetMembers, components.train)
     if members.mixed_sources:
         from runner.assembly.data.mixing import order_mixture

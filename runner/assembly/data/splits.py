@@ -24,6 +24,7 @@ TEXT_TABLE = "runner.data.text.text_table.TextTable"
 ROWS = (TABLE, TEXT_TABLE, "runner.data.text.instructions.Instructions")  # These read `path`, or `val_path`.
 SPLITTING = (FOLDER, *ROWS, TEXT, MASKS, *BOXES)  # These can split one collection into training and validation.
 CORPUS, HELD_OUT = "runner.data.text.corpus.Corpus", "runner.data.text.corpus.HeldOut"
+NO_DATA = "runner.loader.no_data.NoData"
 _AS_TRAINED = {"columns": "auto", "classes": "auto"}
 
 
@@ -63,6 +64,8 @@ class FoldPart(Part):
 def split_parts(blueprint: Blueprint) -> dict[str, Part]:
     """By split, in the order in which they are made: train, then val or each val.<set>, then test."""
     config, data = blueprint.config, blueprint.data
+    if data["train"].target == NO_DATA:
+        _refuse_without_data(blueprint)
     train, tests = _with_test(config, data["train"], data.get("test"))
     vals = _named(data["val"]) if "val" in data else {}
     train = with_layout(config, train)
@@ -147,6 +150,26 @@ def _with_test(config: Config, train: Part, test: Part | None) -> tuple[Part, di
     train = train.with_arguments(test_share=share) if share else train
     where = {"split": "test"} if share else {"split": "all", "path": path}
     return train, {"test": Part("data.test", train.node | _AS_TRAINED | where | {"val_path": None}, {})}
+
+
+def _refuse_without_data(blueprint: Blueprint) -> None:
+    """Refuse the settings that act on training samples."""
+    has_others = bool({"val", "test"} & blueprint.data.keys())
+    for key, is_set in (
+        ("sampler", blueprint.sampler),
+        ("data.augment", blueprint.augment),
+        ("data.folds", builtin_value(blueprint.config, "data.folds")),
+        ("data.collate", blueprint.collate and not has_others),
+    ):
+        if is_set:
+            raise ConfigError(f"{key} would be ignored: with data=none the task makes its own samples. Leave it out.")
+    has_own = any(update and update.get("task") for update in builtin_value(blueprint.config, "updates").values())
+    task = str(blueprint.task.target)
+    if task.startswith("runner.tasks.") and "lightning" not in task and not has_own:
+        raise ConfigError(
+            f"task: {task} needs data, and with data=none a task gets only a number of samples as its batch. "
+            "Give a task of your own, which draws that many."
+        )
 
 
 def _with_fold(train: Part, vals: dict[str, Part], folds: int, fold: int) -> tuple[Part, dict[str, Part]]:

@@ -25,7 +25,8 @@ def choose_benchmark(components: Components, device: torch.device) -> None:
     if trainer.cudnn_benchmark != "auto" or trainer.deterministic or not backend(device.type).tunes_convolutions:
         return
     kinds = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
-    varies = any(isinstance(layer, kinds) for layer in components.model.modules()) and shapes_vary(components)
+    convolves = any(isinstance(layer, kinds) for layer in components.model.modules())
+    varies = convolves and components.facts.has_samples and shapes_vary(components)
     tune_convolutions(not varies)
     if varies:
         log.info("cuDNN's benchmark is off: the samples differ in shape. trainer.cudnn_benchmark=true turns it on.")

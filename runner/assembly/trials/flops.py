@@ -29,6 +29,8 @@ def make_throughput(experiment: Experiment, group: Group, start: int, sharded: b
         reason = f"the peak FLOP/s of {name} is not known"
     elif sharded or experiment.updates or experiment.bound_task.wants_run:
         reason = "FLOPs are not counted under FSDP, with updates, or for a task that takes `run`"
+    elif not experiment.facts.has_samples:
+        reason = experiment.facts.train.why
     else:
         try:
             if not shapes_vary(experiment):

@@ -47,6 +47,7 @@ class Probe:
 
     @cached_property
     def sample(self) -> tuple[Any, int]:
+        self.components.require_trial_samples()
         batch, samples = self.components.sample(self.batch_size)
         return to_device(batch, self.device), samples
 

@@ -81,6 +81,8 @@ def try_eagerly(
     task_module: TaskModule, example: Any, trainable: list[Any], device: torch.device, precision: str
 ) -> int:
     """Raise `Unfit` if a graph would differ from this pass. Returns the bytes of its gradients and activations."""
+    if isinstance(example, int):  # This pass would step its environment, if it has one.
+        raise Unfit("the task makes its own samples")
     if any(parameter._backward_hooks or parameter._post_accumulate_grad_hooks for parameter in trainable):
         raise Unfit("a parameter has a hook on its gradient")
     sizes = [parameter.nbytes for parameter in trainable]
