@@ -121,6 +121,7 @@ data:
 
 optimizer:
   no_decay: false  # Spares biases and norm layers from weight decay.
+  closure: false  # Gives optimizer.step a closure that repeats the passes, for SAM.
 
 loader:  # How samples are put into batches.
   batch_size: 32  # The samples in one step, over all devices and accumulation passes.

@@ -188,6 +188,9 @@ class Callback(Protocol):
     def at_start(self, run: "Run") -> None:
         """Also after each resume."""
 
+    def before_update(self, run: "Run") -> None:
+        """The parameters have the step's whole gradients, unscaled and not yet clipped. It may change them."""
+
     def after_step(self, run: "Run") -> None: ...
 
     def after_validation(self, run: "Run") -> None: ...

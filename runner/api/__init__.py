@@ -21,6 +21,7 @@ from runner.errors import ConfigError, Diverged, RunError
 from runner.launch.announce import how_to_resume
 from runner.launch.repair import repair
 from runner.launch.start import launch
+from runner.optim.own_groups import MakeOptimizer
 from runner.protocols import Collate, Dataset, Task
 from runner.store.run_dir import RunDir, refuse_occupied, refuse_running
 from runner.system.processes import EXIT_OUT_OF_TIME, under_torchrun
@@ -41,10 +42,22 @@ def train(
     callbacks: GivenCallbacks | None = None,
     directory: Directory | None = None,
     sampler: Iterable[int] | Iterable[Sequence[int]] | None = None,
+    optimizer: MakeOptimizer | None = None,
 ) -> Result:
-    """Train a new run. `overrides` are the command line's, and each object takes the place of its config node."""
+    """Train a new run. `overrides` are the command line's, and each object takes the place of its config node.
+
+    `optimizer` is a function that makes the optimizer from the model.
+    """
     objects = by_key(
-        callbacks, model=model, train=train, val=val, test=test, task=task, collate=collate, sampler=sampler
+        callbacks,
+        model=model,
+        train=train,
+        val=val,
+        test=test,
+        task=task,
+        collate=collate,
+        sampler=sampler,
+        optimizer=optimizer,
     )
     spec = new_spec(overrides, objects, directory)
     if not under_torchrun() and spec.settings.launcher.max_nodes == 1:
@@ -71,10 +84,19 @@ def resume(
     code: CodeChoice | None = None,
     accept_data: bool = False,
     sampler: Iterable[int] | Iterable[Sequence[int]] | None = None,
+    optimizer: MakeOptimizer | None = None,
 ) -> Result:
     """Finish a run in place, or extend it. It needs again the objects that it was given."""
     objects = by_key(
-        callbacks, model=model, train=train, val=val, test=test, task=task, collate=collate, sampler=sampler
+        callbacks,
+        model=model,
+        train=train,
+        val=val,
+        test=test,
+        task=task,
+        collate=collate,
+        sampler=sampler,
+        optimizer=optimizer,
     )
     run = RunDir(os.fspath(directory))
     if not is_open_to_nodes(run):
@@ -100,9 +122,12 @@ def load(
     collate: Collate | None = None,
     callbacks: GivenCallbacks | None = None,
     code: CodeChoice | None = None,
+    optimizer: MakeOptimizer | None = None,
 ) -> Result:
     """Open a run, with its final weights or its `best` ones. Its model needs the `model` and `task` it was given."""
-    objects = by_key(callbacks, model=model, train=train, val=val, test=test, task=task, collate=collate)
+    objects = by_key(
+        callbacks, model=model, train=train, val=val, test=test, task=task, collate=collate, optimizer=optimizer
+    )
     run = RunDir(os.fspath(directory))
     check_given(run.read()["config"], objects)
     check_code(code, objects)

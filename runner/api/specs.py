@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from runner.config.compose import composer, make_spec
-from runner.config.names import is_own
+from runner.config.names import builtin_value, is_own
 from runner.config.python_objects import GIVEN, argument_for, name_of, replaced_by
 from runner.config.resume import resume_spec
 from runner.config.spec import RunSpec
@@ -21,6 +21,7 @@ from runner.store.provenance.objects import given_code
 from runner.store.run_dir import RunDir
 
 Objects = Mapping[str, object]
+_CLOSURE = "optimizer.closure"  # It says how to call an optimizer, so it applies to a given one too.
 
 
 def new_spec(overrides: Sequence[str], objects: Objects, directory: str | os.PathLike[str] | None) -> RunSpec:
@@ -40,7 +41,23 @@ def new_spec(overrides: Sequence[str], objects: Objects, directory: str | os.Pat
         nodes = {k: None for k in ("data.val", "data.predict") if not any(under(t, k) for t in typed)} | nodes
     if any(replaced_by(key) != key for key in objects):
         nodes = {"data.val": {}} | {key: node for key, node in nodes.items() if key != "data.val"}
+    if "optimizer" in objects:
+        nodes |= _beside_own_optimizer(spec)
     return _with_nodes(spec, nodes, objects)
+
+
+def _beside_own_optimizer(spec: RunSpec) -> dict[str, Any]:
+    """The keys that change because `optimizer=` is given."""
+    nodes: dict[str, Any] = {} if is_own(spec.config, _CLOSURE) else {_CLOSURE: builtin_value(spec.config, _CLOSURE)}
+    for key, link in spec.links.items():
+        if (key, link) == ("lr_policy.lr", "${optimizer.lr}"):
+            nodes[key] = "auto"
+        elif "${optimizer." in link and not under(key, "optimizer", "updates"):
+            raise ConfigError(
+                f"{key} is {link}, but optimizer= takes the place of that part of the config. Give {key} a value. "
+                "lr_policy.lr=auto is the learning rate of the optimizer's first group."
+            )
+    return nodes
 
 
 def resumed_spec(run: RunDir, overrides: Sequence[str], objects: Objects) -> RunSpec | None:
@@ -87,7 +104,7 @@ def _check_overrides(overrides: Sequence[str], objects: Objects) -> None:
         if override.startswith("-") or override == "hydra.mode=MULTIRUN":
             raise ConfigError(f"{override} is for the command line. Here, give only key=value, and sweep with a loop.")
         for key in objects:
-            if under(override_key(override), place := replaced_by(key)):
+            if under(typed := override_key(override), place := replaced_by(key)) and typed != _CLOSURE:
                 raise ConfigError(f"{override} would be ignored: {argument_for(key)}= takes the place of {place}.")
 
 

@@ -4,10 +4,12 @@ import logging
 from collections.abc import Mapping
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torch import nn
+from torch.optim import Optimizer
 
 from runner.assembly.blueprint import Blueprint, bind_optimizer
 from runner.assembly.concerns import warn_about_setup
@@ -29,7 +31,7 @@ from runner.assembly.trials.cudnn import choose_benchmark
 from runner.assembly.trials.flops import make_throughput
 from runner.assembly.trials.preview import Preview
 from runner.assembly.trials.probe import Probe, make_monitor
-from runner.assembly.updates import plan_updates
+from runner.assembly.updates import plan_updates, read_updates
 from runner.checkpoint.changes import Base
 from runner.checkpoint.init_from import warn_of_frozen
 from runner.config.clock import Clock
@@ -44,6 +46,7 @@ from runner.errors import ConfigError
 from runner.introspection.members import read
 from runner.loader.order import Order
 from runner.optim.lr_multiplier import spare_from_decay
+from runner.optim.own_groups import OwnGroups
 from runner.optim.schedule import freeze, stage_at
 from runner.optim.values import Values, read_values
 from runner.parallel.group import Group
@@ -253,13 +256,23 @@ class _Stages:
 def scheduled(components: Components, order: Order, clock: Clock, values: Values) -> Experiment:
     """Add all that changes with the step: the rates of each parameter group and update, and what is frozen."""
     blueprint, model = components.blueprint, components.model
-    policy = make_policy(blueprint.policy, blueprint.lr, clock)
+    groups = blueprint.multiplier.make({"clock": clock})(model)
+    freezer, lr = blueprint.freezer.make({"clock": clock}), blueprint.lr
+    optimizer: partial[Optimizer] | OwnGroups
+    if components.make_optimizer:
+        if read_updates(blueprint.config):
+            raise ConfigError(
+                "updates makes its optimizers from the config, so it cannot use one that a function makes. "
+                "Leave out one of the two."
+            )
+        optimizer = OwnGroups(components.make_optimizer, model, groups, freezer)
+        groups, stages, lr = optimizer.groups, optimizer.stages, optimizer.lr
+    else:
+        groups = spare_from_decay(groups, model) if blueprint.no_decay else groups
+        stages, optimizer = freezer(model), bind_optimizer(blueprint.optimizer.node)
+    policy = make_policy(blueprint.policy, lr, clock)
     for concern in read(PolicyMembers, policy).concerns():
         log.warning(concern)
-    groups = blueprint.multiplier.make({"clock": clock})(model)
-    groups = spare_from_decay(groups, model) if blueprint.no_decay else groups
-    stages = blueprint.freezer.make({"clock": clock})(model)
-    optimizer = bind_optimizer(blueprint.optimizer.node)
     updates = plan_updates(components, clock, policy, groups, stages)
     for concern in values.concerns():
         log.warning(concern)

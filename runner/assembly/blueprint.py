@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 from runner.assembly import instantiate
 from runner.assembly.data.table_keys import with_table_keys
 from runner.config.checks import NonNegative, check_value, read_as
-from runner.config.names import builtin_value, read_settings
+from runner.config.names import builtin_value, is_own, read_settings
 from runner.config.python_objects import GIVEN, argument_for
 from runner.config.settings import SECTIONS, Settings
 from runner.errors import ConfigError
@@ -95,6 +95,7 @@ class Blueprint:
     logger: Part | None
     sampler: Part | None = None  # None: every sample once
     adapter: Part | None = None
+    closure: bool = False  # optimizer.closure
 
 
 def read_blueprint(config: Config, objects: Mapping[str, object] | None = None) -> Blueprint:
@@ -103,7 +104,7 @@ def read_blueprint(config: Config, objects: Mapping[str, object] | None = None) 
     def part(key: str, node: Any) -> Part:
         return Part(key, node, {} if objects is None else objects)
 
-    data, optimizer = config["data"], config["optimizer"]
+    data, optimizer = config["data"], optimizer_node(config)
     sampler, adapter = builtin_value(config, "sampler"), builtin_value(config, "adapter")
     sets = {"val": data.get("val"), "test": builtin_value(config, "data.test"), "predict": data.get("predict")}
     sets = {"train": data.get("train")} | {name: node for name, node in sets.items() if node is not None}
@@ -126,11 +127,17 @@ def read_blueprint(config: Config, objects: Mapping[str, object] | None = None) 
         logger=None if config["logger"].get("_target_") is None else part("logger", config["logger"]),
         sampler=None if sampler == {"_target_": None} else part("sampler", sampler),
         adapter=part("adapter", adapter) if adapter["_target_"] else None,
+        closure=builtin_value(config, "optimizer.closure"),
     )
 
 
 def loader_node(config: Config) -> Config:
     return {name: value for name, value in config["loader"].items() if name not in SECTIONS["loader"]}
+
+
+def optimizer_node(config: Config) -> Config:
+    is_argument = is_own(config, "optimizer.closure")
+    return {name: value for name, value in config["optimizer"].items() if name != "closure" or is_argument}
 
 
 def bind_optimizer(node: Config, key: str = "optimizer") -> "partial[Optimizer]":

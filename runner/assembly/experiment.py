@@ -31,6 +31,7 @@ from runner.models.hub_kernels import settle_hub_kernels
 from runner.models.lora import Attached
 from runner.optim.freezer import Stage
 from runner.optim.lr_multiplier import ParameterGroup
+from runner.optim.own_groups import MakeOptimizer, OwnGroups
 from runner.optim.schedule import rate_at
 from runner.optim.values import Values
 from runner.protocols import Collate, Dataset, DatasetMembers, ModelMembers, Policy
@@ -63,6 +64,7 @@ class Components:
     val_sets: dict[str, Any] = field(default_factory=dict, kw_only=True)  # if they have names; `val` is the first
     blueprint: Blueprint = field(default=None, kw_only=True)  # type: ignore[assignment]  # None: from `config`
     bound_task: BoundTask = field(default=None, kw_only=True)  # type: ignore[assignment]  # None: from `task`
+    make_optimizer: MakeOptimizer | None = field(default=None, kw_only=True)  # None: the config's optimizer
 
     def __post_init__(self) -> None:
         self.blueprint = self.blueprint or read_blueprint(self.config)
@@ -107,7 +109,7 @@ class Experiment(Components):
     policy: Policy
     groups: list[ParameterGroup]
     stages: list[Stage]
-    optimizer: "partial[Optimizer]"
+    optimizer: "partial[Optimizer] | OwnGroups"
     order: Order | None = field(default=None, kw_only=True)  # of the training samples; None: the plain one
     updates: "list[PlannedUpdate]" = field(default_factory=list, kw_only=True)
     values: Values = field(default_factory=Values, kw_only=True)  # of `schedules`
@@ -162,6 +164,7 @@ def create(
         test=sets.get("test"),
         blueprint=blueprint,
         bound_task=task,
+        make_optimizer=blueprint.optimizer.make() if blueprint.optimizer.is_given and "train" in splits else None,
     )
 
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from runner.assembly.data.sampling import order_for
 from runner.assembly.experiment import Experiment
 from runner.assembly.instantiate import blamed
+from runner.config.checks import signature
 from runner.engine.ema import Ema
 from runner.engine.guard import Guard
 from runner.engine.objective import Objective, Update
@@ -20,7 +21,8 @@ from runner.engine.precision import new_scaler
 from runner.engine.step import Step
 from runner.errors import ConfigError
 from runner.introspection.members import read
-from runner.optim.optimizer import OptimizerState, make_optimizer, needs_closure
+from runner.optim.optimizer import OptimizerState, make_optimizer, needs_closure, parameters_of
+from runner.optim.own_groups import OwnGroups
 from runner.optim.schedule import Rates, Schedule
 from runner.parallel.group import Group
 from runner.parallel.wrappers import Local
@@ -28,6 +30,7 @@ from runner.protocols import PolicyMembers
 from runner.system.internals import is_batch_norm
 from runner.tasks.bound_task import BoundTask
 from runner.tasks.task_module import sparse_layers
+from runner.tensors.sharded import is_sharded
 
 if TYPE_CHECKING:
     from runner.engine.fitting import Fitting
@@ -54,8 +57,11 @@ def make_schedule(experiment: Experiment) -> Schedule:
             optimizer = make_optimizer(update.optimizer, update.groups, model)
         each.append(Rates(update.policy, update.groups, optimizer, update.scale, update.name))
     if not each:
-        with blamed("optimizer", experiment.blueprint.optimizer.node):
-            optimizer = make_optimizer(experiment.optimizer, experiment.groups, model)
+        if isinstance(experiment.optimizer, OwnGroups):
+            optimizer = experiment.optimizer.make(model)
+        else:
+            with blamed("optimizer", experiment.blueprint.optimizer.node):
+                optimizer = make_optimizer(experiment.optimizer, experiment.groups, model)
         each.append(Rates(experiment.policy, experiment.groups, optimizer))
     first = each[0].optimizer
     return Schedule(experiment.policy, experiment.groups, experiment.stages, model, first, each, experiment.values)
@@ -67,8 +73,8 @@ def build_optimization(
     settings, trainer, model = experiment.settings, experiment.settings.trainer, experiment.model
     schedule = make_schedule(experiment)
     for rates in schedule.each:
-        if needs_closure(rates.optimizer):
-            _check_line_search(experiment, type(rates.optimizer).__name__)
+        if experiment.blueprint.closure or needs_closure(rates.optimizer):
+            _check_closure(experiment, rates.optimizer)
     objectives, parts = _objectives(experiment, schedule.each, parallel, group)
     passes = Passes(group, trainer.precision, _slices(experiment, group), fitting)
     if fitting and group.size > 1:
@@ -95,13 +101,16 @@ def _objectives(
     model, task = experiment.model, experiment.bound_task
     scaler = partial(new_scaler, group.device, experiment.settings.trainer.precision)
     if not experiment.updates:
-        only = Objective("", task, [Update(each[0].optimizer, list(model.parameters()))], parallel, scaler())
+        held = set(parameters_of(each[0].optimizer))
+        parameters: list[Tensor] = [parameter for parameter in model.parameters() if parameter in held]
+        update = Update(each[0].optimizer, parameters, repeats_passes=experiment.blueprint.closure)
+        only = Objective("", task, [update], parallel, scaler())
         return [only], {"optimizer": OptimizerState(each[0].optimizer, model), "scaler": only.scaler}
     by_name: dict[str, tuple[BoundTask, list[Update]]] = {}
     parts: Parts = {}
     for planned, optimizer in zip(experiment.updates, (rates.optimizer for rates in each), strict=True):
         parts[f"updates.{planned.name}.optimizer"] = OptimizerState(optimizer, model)
-        update = Update(optimizer, [p for options in optimizer.param_groups for p in options["params"]], planned.every)
+        update = Update(optimizer, parameters_of(optimizer), planned.every, planned.name)
         by_name.setdefault(planned.name if planned.task else "", (planned.task or task, []))[1].append(update)
     objectives = [Objective(name, *own, parallel.another(), scaler()) for name, own in by_name.items()]
     return objectives, parts | {f"updates.{one.name}.scaler": one.scaler for one in objectives}
@@ -130,14 +139,23 @@ def _refuse_sparse(model: nn.Module, what: str) -> None:
         raise ConfigError(f"{what} cannot sum the sparse gradients of {name}. Make it with sparse=False.")
 
 
-def _check_line_search(experiment: Experiment, kind: str) -> None:
+def _check_closure(experiment: Experiment, optimizer: Optimizer) -> None:
+    kind, is_asked = type(optimizer).__name__, experiment.blueprint.closure
+    if is_asked and not signature(optimizer.step).parameters:
+        raise ConfigError(f"optimizer.closure: {kind}.step takes no closure. Set optimizer.closure=false.")
+    if is_asked and any(map(is_sharded, experiment.model.parameters())):
+        raise ConfigError(
+            "optimizer.closure: an optimizer such as SAM puts the weights back by assigning to `.data`, which does "
+            "not reach FSDP's shards. Set trainer.parallel=ddp."
+        )
+    kind += " with optimizer.closure" if is_asked else ""
     if experiment.updates:
         raise ConfigError(
             f"updates: {kind} evaluates the loss several times in a step, so it cannot be one of several optimizers."
         )
     if experiment.settings.trainer.precision == "fp16":
         raise ConfigError(f"trainer.precision: {kind} cannot scale its loss. Use bf16 or fp32.")
-    if experiment.settings.guard:
+    if experiment.settings.guard and not is_asked:
         raise ConfigError(
             f"guard: {kind} changes the weights within a step, so a step cannot be skipped. Turn guard off."
         )

@@ -43,10 +43,13 @@ def checked(blueprint: Blueprint) -> Blueprint:
         logger.check()
         if logger.name in _TRACKERS:
             require(_TRACKERS[logger.name], _TRACKERS[logger.name])
-    make_optimizer = bind_optimizer(blueprint.optimizer.node)
-    if is_builtin(blueprint.optimizer.node):
-        with blamed("optimizer", blueprint.optimizer.node):
-            make_optimizer([torch.zeros(2, 2, requires_grad=True)])
+    if blueprint.optimizer.is_given:
+        blueprint.optimizer.check()
+    else:
+        make_optimizer = bind_optimizer(blueprint.optimizer.node)
+        if is_builtin(blueprint.optimizer.node):
+            with blamed("optimizer", blueprint.optimizer.node):
+                make_optimizer([torch.zeros(2, 2, requires_grad=True)])
     blueprint.policy.check_callable()
     read_updates(blueprint.config)
     return blueprint

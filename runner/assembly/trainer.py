@@ -19,7 +19,7 @@ from runner.assembly.placing import pass_size
 from runner.checkpoint.changes import Base
 from runner.checkpoint.saving import Checkpoints
 from runner.config.names import is_own
-from runner.engine.callbacks import Callbacks
+from runner.engine.callbacks import BeforeUpdate, Callbacks
 from runner.engine.checklist import Checklist
 from runner.engine.debug.modes import SMOKE_BATCHES, FirstBatch, Smoke
 from runner.engine.debug.profiler import Profiler
@@ -75,6 +75,8 @@ def build_trainer(
     for name, callback in callbacks.named.items():
         if check := read(CallbackMembers, callback).check_before_training:
             check(run, f"callbacks.{name}")
+    if callbacks.has("before_update"):
+        optimization.step.before_update = BeforeUpdate(callbacks, run, settings.seed)
 
     totals = [f"{update.name}/loss" for update in experiment.updates if update.task]
     tokens = token_counter(order, experiment.train)

@@ -10,7 +10,7 @@ from torch import nn
 
 from runner.assembly import placing, trainer
 from runner.assembly.assemble import scheduled
-from runner.assembly.blueprint import Config, Part, bind_optimizer, read_blueprint
+from runner.assembly.blueprint import Config, Part, bind_optimizer, optimizer_node, read_blueprint
 from runner.assembly.data.facts import Facts
 from runner.assembly.data.sampling import order_data
 from runner.assembly.experiment import Components, Experiment, create, make_dataset, make_policy, prepare_model
@@ -51,7 +51,7 @@ def build_policy(config: Config, clock: Clock) -> Policy:
 
 
 def optimizer_factory(config: Config) -> "partial[Any]":
-    return bind_optimizer(config["optimizer"])
+    return bind_optimizer(optimizer_node(config))
 
 
 def check_components(config: Config) -> None:

@@ -10,7 +10,7 @@ from runner.errors import ConfigError
 
 GIVEN = "_given_"  # In the stored config, such a node is {GIVEN: the object's name}.
 # The config key that each argument of `runner.train` stands for.
-_KEYS = {name: name for name in ("model", "task", "sampler")}
+_KEYS = {name: name for name in ("model", "task", "sampler", "optimizer")}
 _KEYS |= {name: f"data.{name}" for name in ("train", "val", "test", "collate")}
 GivenCallbacks = Mapping[str, object] | Sequence[object]
 
@@ -30,6 +30,7 @@ def by_key(callbacks: GivenCallbacks | None, **arguments: object) -> dict[str, o
         value = arguments[name]
         if value is not None and (isinstance(value, type) or not callable(value)):
             raise ConfigError(f"{name}: give a function, or an object that can be called, not {value!r}.")
+    _check_optimizer(objects.get("optimizer"))
     return objects | {f"callbacks.{name}": callback for name, callback in _named(callbacks).items()}
 
 
@@ -47,6 +48,18 @@ def name_of(component: object) -> str:
         component = component.func
     named = component if inspect.isroutine(component) else type(component)
     return f"{named.__module__}.{named.__qualname__}"
+
+
+def _check_optimizer(given: object) -> None:
+    example = "optimizer=lambda model: torch.optim.AdamW(model.parameters(), lr=1e-3)"
+    if hasattr(given, "param_groups"):
+        raise ConfigError(
+            f"optimizer: give a function that makes the {type(given).__name__}, as in {example}. runner may first "
+            "move, shard or copy the model, and an optimizer that exists already would keep the old parameters."
+        )
+    is_class = isinstance(given.func if isinstance(given, partial) else given, type)
+    if given is not None and (is_class or not callable(given)):
+        raise ConfigError(f"optimizer: give a function of the model, as in {example}, not {given!r}.")
 
 
 def _named(callbacks: GivenCallbacks | None) -> dict[str, object]:

@@ -58,7 +58,7 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch:
         raise ConfigError("debug cannot change once a run has begun. Start a new run with it.")
     if builtin_value(spec.config, "sampler") != builtin_value(stored.config, "sampler"):
         refuse("sampler cannot change", "it decides which samples each step has")
-    is_rmsprop = str(spec.config["optimizer"]["_target_"]).endswith("RMSprop")
+    is_rmsprop = str(spec.config["optimizer"].get("_target_")).endswith("RMSprop")
     if is_rmsprop and "optimizer.momentum" in changed and not changed["optimizer.momentum"][0]:
         raise ConfigError("optimizer.momentum cannot be turned on: the saved optimizer state has none.")
     typed = {override_key(override) for override in overrides}

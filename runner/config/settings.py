@@ -312,6 +312,7 @@ KEYS = dict(_declared(Settings)) | {
     "data.augment.flip": Key(bool, False, "Mirrors half of the training images from left to right."),
     "data.augment.shift": Key(Whole, 0, "Moves each training image by up to this many pixels."),
     "optimizer.no_decay": Key(bool, False, "Spares biases and norm layers from weight decay."),
+    "optimizer.closure": Key(bool, False, "Gives optimizer.step a closure that repeats the passes, for SAM.", since=5),
 }
 # The plain keys of each section. `loader` also holds its component's own arguments.
 SECTIONS = {f.name: [g.name for g in fields(f.type)] for f in fields(Settings) if is_dataclass(f.type)}

@@ -20,6 +20,8 @@ class Update:
     optimizer: Optimizer
     parameters: list[Tensor]  # in the order in which clipping adds up their norms
     every: int = 1
+    name: str = ""  # under `updates`
+    repeats_passes: bool = False  # optimizer.closure: after the passes, `step` gets a closure that runs them again
 
     def __post_init__(self) -> None:
         self.is_direct = has_direct_kernel(self.optimizer)
@@ -43,7 +45,7 @@ class Objective:
     parallel: Local
     scaler: torch.amp.GradScaler | None
     active: list[Update] = field(default_factory=list)  # those that are not wholly frozen
-    others: list[Tensor] = field(default_factory=list)  # trainable, but by other objectives only
+    others: list[Tensor] = field(default_factory=list)  # trainable, but in none of this objective's optimizers
 
     def __post_init__(self) -> None:
         self.parameters = [parameter for update in self.updates for parameter in update.parameters]

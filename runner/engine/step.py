@@ -1,7 +1,9 @@
 """One training step. Each objective that is due gets its passes, and then its optimizers update the weights."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -38,7 +40,9 @@ class Step:
         self.key = derive(seed, Stream.STEP, self.group.rank)
         self.parameters = list(self.task_module.parameters())
         self.wants_run = self.task_module.task.wants_run or any(each.task.wants_run for each in objectives)
-        self.searches = needs_closure(objectives[0].updates[0].optimizer)  # Such an optimizer is always the only one.
+        first = objectives[0].updates[0]  # An optimizer with a closure is always the only one.
+        self.begins_in_closure = needs_closure(first.optimizer) and not first.repeats_passes
+        self.before_update: Callable[[int, Sequence[Update]], None] | None = None  # gets the step and what is due
         self.number = 0
         self.norms: list[Tensor] = []  # of the latest step's gradients before clipping, where those were computed
 
@@ -70,7 +74,7 @@ class Step:
         for objective in self.objectives:
             if not (due := [update for update in objective.active if self.number % update.every == 0]):
                 objective.zero_grad()
-            elif not (found := (self._line_search if self.searches else self._optimize)(objective, due, batch)):
+            elif not (found := self._optimize(objective, due, batch)):
                 return []
             elif objective.name:
                 measured += [({f"{objective.name}/{k}": v for k, v in values.items()}, n) for values, n in found]
@@ -92,50 +96,82 @@ class Step:
         return norms[0] if len(norms) == 1 else torch.linalg.vector_norm(torch.stack([whole(n) for n in norms]))
 
     def _optimize(self, objective: Objective, due: list[Update], batch: Batch) -> list[Measured]:
+        if self.begins_in_closure:
+            return self._step_with_closure(objective, due, batch)[0]
         guard, scaler = self.guard, objective.scaler
         if guard:
             guard.before_passes()
         measured = self._gradients(objective, due, batch)
-        # Under fp16 a gradient that overflows is the scaler's to skip, and is how it finds its scale.
-        if guard and guard.rejects(measured, batch.samples, None if scaler else self.grad_norm, objective.name):
+        if not self.before_update:  # Then the guard can use the norm that clipping computes.
+            self._finish_gradients(objective, due)
+        if guard and self._is_rejected(guard, objective, measured, batch):
             if scaler:
                 scaler.update(scaler.get_scale())
             return []
+        if self.before_update:
+            self._finish_gradients(objective, due)
         for update in due:
-            update.apply(scaler)
+            if update.repeats_passes:
+                self._step_with_closure(objective, due, batch)
+            else:
+                update.apply(scaler)
         if scaler:
             scaler.update()
         return measured
 
     def _gradients(self, objective: Objective, due: list[Update], batch: Batch) -> list[Measured]:
-        """Leave the gradients in the parameters, ready for the optimizers."""
+        """Leave the whole batch's gradients in the parameters, without fp16's loss scale."""
         with objective.alone() if objective.others else nullcontext():
             measured = self.passes(objective, batch)
-        for update in due:
-            if objective.scaler:
+        if objective.scaler:
+            for update in due:
                 objective.scaler.unscale_(update.optimizer)
-            if self.clip:
-                self.norms.append(nn.utils.clip_grad_norm_(update.parameters, self.clip))
         return measured
 
-    def _line_search(self, objective: Objective, due: list[Update], batch: Batch) -> list[Measured]:
-        """For optimizers such as L-BFGS, which ask for the loss and the gradient several times in a step."""
+    def _is_rejected(self, guard: Guard, objective: Objective, measured: list[Measured], batch: Batch) -> bool:
+        norm = partial(gradient_norm, objective.parameters) if self.before_update else self.grad_norm
+        # Under fp16 a gradient that overflows is the scaler's to skip, and is how it finds its scale.
+        return guard.rejects(measured, batch.samples, None if objective.scaler else norm, objective.name)
+
+    def _finish_gradients(self, objective: Objective, due: list[Update]) -> None:
+        """Let callbacks change them, and clip them."""
+        if self.before_update:
+            if objective.scaler:  # It will skip an update that has overflowed, so no callback need see infinities.
+                made = [update for update in due if math.isfinite(gradient_norm(update.parameters))]
+            else:
+                made = due
+            if made:
+                self.before_update(self.number, made)
+        if self.clip:
+            self.norms += [nn.utils.clip_grad_norm_(update.parameters, self.clip) for update in due]
+
+    def _step_with_closure(self, objective: Objective, due: list[Update], batch: Batch) -> list[list[Measured]]:
+        """For optimizers such as L-BFGS and SAM, which ask for the loss and the gradient at other weights.
+
+        Returns what each call of the closure measured.
+        """
         trials = []
 
+        @torch.enable_grad()
         def closure() -> Tensor:
             self.norms = []
             trials.append(self._gradients(objective, due, batch))
-            sums = torch.zeros(2, device=self.group.device)
-            terms = [(values["loss"] * count if count else 0, count) for values, count in trials[-1]]
-            if self.passes.slices:  # Every rank adds them all, in the slices' order.
-                shares = self.group.gather([(float(loss), float(count)) for loss, count in terms])
-                terms = [term for share in shares for term in share]
-            for loss, count in terms:
-                sums[0] += loss
-                sums[1] += count
-            if not self.passes.slices:
-                self.group.sum(sums)
-            return sums[0] / sums[1]
+            self._finish_gradients(objective, due)
+            return self._mean_loss(trials[-1])
 
         due[0].optimizer.step(closure)  # type: ignore[arg-type]
-        return trials[0]
+        return trials
+
+    def _mean_loss(self, measured: list[Measured]) -> Tensor:
+        """Of the global batch, the same on every rank."""
+        sums = torch.zeros(2, device=self.group.device)
+        terms = [(values["loss"] * count if count else 0, count) for values, count in measured]
+        if self.passes.slices:  # Every rank adds them all, in the slices' order.
+            shares = self.group.gather([(float(loss), float(count)) for loss, count in terms])
+            terms = [term for share in shares for term in share]
+        for loss, count in terms:
+            sums[0] += loss
+            sums[1] += count
+        if not self.passes.slices:
+            self.group.sum(sums)
+        return sums[0] / sums[1]

@@ -59,7 +59,7 @@ class Trainer:
     @property
     def users_watch_steps(self) -> bool:
         """Whether users' code may fail or stop the run at any step, so that the ranks must agree after each."""
-        return self.callbacks.has("after_step") or self.train_step.wants_run
+        return self.callbacks.has("after_step") or self.callbacks.has("before_update") or self.train_step.wants_run
 
     def progress(self) -> Progress:
         """The part of run.json that changes as the run goes."""

@@ -31,7 +31,7 @@ _CALLBACK = "Move it to a callback."
 _TASK = "Move it to the task."
 # Names that are plainly meant to be called by the trainer, with where each belongs.
 _HOOKS = {
-    **dict.fromkeys(("at_start", "after_step", "after_validation", "at_end"), _CALLBACK),
+    **dict.fromkeys(("at_start", "before_update", "after_step", "after_validation", "at_end"), _CALLBACK),
     **dict.fromkeys(("evaluator", "check_data", "training_step", "validation_step", "test_step"), _TASK),
     "scalars": "Move it to a logger.",
     "configure_optimizers": "The optimizer is chosen in the config.",

@@ -22,10 +22,14 @@ def has_direct_kernel(optimizer: Optimizer) -> bool:
 
 def is_plain(optimizer: Optimizer) -> bool:
     """Whether it is torch's own fused SGD, Adam or AdamW, with no option that changes the form of the update."""
-    first = optimizer.param_groups[0]["params"][0]
-    plain = type(optimizer) in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW) and not is_sharded(first)
-    special = any(optimizer.defaults.get(option) for option in ("dampening", "amsgrad", "maximize"))
-    return plain and bool(optimizer.defaults.get("fused")) and not special
+    if type(optimizer) not in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW):
+        return False
+    return all(
+        group["fused"]
+        and not any(group.get(option) for option in ("dampening", "amsgrad", "maximize"))
+        and not any(map(is_sharded, group["params"][:1]))
+        for group in optimizer.param_groups
+    )
 
 
 def direct_step(optimizer: Optimizer) -> None:

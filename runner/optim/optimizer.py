@@ -42,6 +42,14 @@ def _has_kernels(device: torch.device) -> bool:
     return device.type != "meta" and backend(device.type).has_fused_optimizers
 
 
+def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def is_torchs(optimizer: Optimizer) -> bool:
+    return type(optimizer).__module__.startswith("torch.optim")
+
+
 def needs_closure(optimizer: Optimizer) -> bool:
     closure = signature(optimizer.step).parameters.get("closure")
     return closure is not None and closure.default is closure.empty
@@ -52,6 +60,7 @@ def prepare_state(optimizer: Optimizer) -> None:
     for group in optimizer.param_groups:
         # Fused SGD cannot start some momentum buffers later than others. Zeros give the same first update.
         zeros = isinstance(optimizer, torch.optim.SGD) and group["fused"] and group["momentum"]
+        zeros = zeros and not group["dampening"]
         for parameter in group["params"]:
             if parameter.requires_grad:
                 if zeros and optimizer.state[parameter].get("momentum_buffer") is None:
@@ -92,6 +101,6 @@ class OptimizerState:
     def _memory(self, group: dict[str, Any]) -> dict[str, Any]:
         """What a third-party optimizer keeps in its groups: all that is not an argument of its class."""
         arguments = signature(type(self.optimizer)).parameters
-        if type(self.optimizer).__module__.startswith("torch.optim"):
+        if is_torchs(self.optimizer):
             return {}
         return {key: value for key, value in group.items() if key not in (*arguments, "params", "lr")}

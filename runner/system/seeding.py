@@ -33,6 +33,7 @@ class Stream(IntEnum):
     SPLIT = 6
     SLICE = 7
     END = 8
+    UPDATE = 10
 
 
 def mix(key: int, counter: Counter) -> Counter:

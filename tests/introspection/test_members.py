@@ -17,7 +17,7 @@ def method(self, *arguments):
     ("kind", "name", "advice"),
     [
         ("callback", "after_steps", '"after_step"'),
-        ("callback", "on_train_epoch_end", "at_start, after_step"),
+        ("callback", "on_train_epoch_end", "at_start, before_update, after_step"),
         ("task", "after_step", "Move it to a callback"),
         ("task", "metric_mode", '"metric_modes"'),
         ("task", "collate_fn", '"collate"'),

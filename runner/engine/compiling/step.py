@@ -64,7 +64,9 @@ class CompiledStep(Step):
     def update(self, batch: Batch) -> list[Measured]:
         # An epoch's short last batch is not worth a graph of its own.
         is_full = 1 < batch.samples == self.passes.batch_size
-        if self.with_update and is_full and self.passes.in_one_graph and (measured := self._in_graph(*batch.parts[0])):
+        # The step's graph has no place for `before_update`, and updates every parameter that has a gradient.
+        is_whole = self.with_update and not (self.before_update or self.objectives[0].others)
+        if is_whole and is_full and self.passes.in_one_graph and (measured := self._in_graph(*batch.parts[0])):
             return [measured]
         try:
             return super().update(batch)
@@ -141,6 +143,7 @@ def _obstacle(objectives: Sequence[Objective], passes: Passes, trainer: TrainerS
     is_large = passes.group.device.type != "cpu" and sum(p.nbytes for p in model.parameters()) > BUCKET_BYTES
     obstacles = {
         "it has several updates": len(objectives) > 1 or first.name or [u.every for u in first.updates] != [1],
+        "optimizer.closure lets the optimizer replace the weights' memory": first.updates[0].repeats_passes,
         "trainer.slices splits the step": passes.slices,
         "FSDP gathers the weights block by block": isinstance(parallel, Sharded),
         "DDP averages a large model's gradients during the backward pass": is_ddp and is_large,
