@@ -48,7 +48,8 @@ def _seconds(read: Callable[..., Iterable[object]], *arguments: object) -> float
 
 def _by_runner(data: Cheap, augment: Augment, device: str) -> Iterable[object]:
     order = Order(len(data), _BATCH)
-    return MultiEpoch(Source(data, order, augment=augment), torch.device(device), 0).batches(0, order.steps_per_epoch)
+    source = Source(data, order, augment=augment, seeded_as="train")
+    return MultiEpoch(source, torch.device(device), 0).batches(0, order.steps_per_epoch)
 
 
 def _by_hand(data: Cheap, augment: Augment, device: str) -> Iterator[object]:

@@ -118,6 +118,7 @@ data:
   augment:
     flip: false  # Mirrors half of the training images from left to right.
     shift: 0  # Moves each training image by up to this many pixels.
+  seed_generators: true  # Also seeds the generators that a dataset holds.
 
 optimizer:
   no_decay: false  # Spares biases and norm layers from weight decay.

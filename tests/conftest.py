@@ -31,6 +31,7 @@ def pytest_configure(config):
             sys.path.append(str(stand_in.SITE))  # multiprocessing gives its children this, not PYTHONPATH.
     elif wanted and wanted != getattr(torch.accelerator.current_accelerator(check_available=True), "type", None):
         raise pytest.UsageError(f"--device: torch finds no {wanted} device here. --device=stand-in needs no hardware.")
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it would look for a newer release
     os.environ["PYTHONPATH"] = os.pathsep.join(map(str, path))
 
 

@@ -18,6 +18,7 @@ from runner.assembly.data.splits import make_sets, named_sets
 from runner.assembly.instantiate import blamed
 from runner.checkpoint.changes import SEED
 from runner.config.clock import Clock
+from runner.config.names import builtin_value
 from runner.config.settings import Settings
 from runner.engine.run import Run
 from runner.errors import ConfigError
@@ -26,6 +27,7 @@ from runner.introspection.members import read
 from runner.loader.augment import Augment
 from runner.loader.no_data import NoData
 from runner.loader.order import Order
+from runner.loader.own_seeds import Held
 from runner.loader.source import Source
 from runner.models.hub_kernels import settle_hub_kernels
 from runner.models.lora import Attached
@@ -90,7 +92,12 @@ class Components:
         if is_stream(dataset):
             dataset = dataset.first(size, self.settings.seed)
         order = Order(len(dataset), size, self.settings.seed, shuffle=False)
-        return Source(dataset, order, self.collate)[0].parts[0]
+        seeded_as = self.seeded_as("train" if self.val is None else "val")
+        return Source(dataset, order, self.collate, seeded_as=seeded_as)[0].parts[0]
+
+    def seeded_as(self, split: str) -> str | None:
+        """For the `Source` of a split."""
+        return split if self.facts.seeds_generators else None
 
     def streams(self) -> "list[Stream]":
         sets = (self.train, *(self.val_sets.values() or [self.val]), self.test)
@@ -133,7 +140,11 @@ def create(
     settings = blueprint.settings
     seed_everything(settings.seed)
     task = make_task(blueprint.task, adds_means=known.get(ADDS_MEANS, False))
-    facts = Facts({"target_kind": task.members.target_kind, **known}, settings.seed)
+    facts = Facts(
+        {"target_kind": task.members.target_kind, **known},
+        settings.seed,
+        builtin_value(blueprint.config, "data.seed_generators"),
+    )
     sets = make_sets(blueprint, splits, facts, make or make_dataset)
     val_sets = named_sets(sets)
     val = next(iter(val_sets.values()), sets.get("val"))
@@ -204,7 +215,9 @@ def make_dataset(part: Part, facts: Facts, *first: object, model: nn.Module | No
         from runner.loader.iterable.stream import Stream
 
         with blamed(part.key, {"_target_": part.name}):
-            dataset = Stream(dataset, part.key, facts.seed)
+            dataset = Stream(dataset, part.key, facts.seed, facts.seeds_generators)
+    elif facts.seeds_generators:  # for what reads items before training, such as the scaling of targets
+        Held(dataset, part.key).seed(facts.seed)
     adapt(dataset, model)
     return dataset
 

@@ -121,7 +121,11 @@ def _training_loader(experiment: Experiment, order: Order, group: Group, passes:
         loader = training_loader(experiment, order, experiment.augment, group)
     else:
         loader = build_loader(
-            experiment, Source(experiment.train, order, experiment.collate, experiment.augment), group
+            experiment,
+            Source(
+                experiment.train, order, experiment.collate, experiment.augment, seeded_as=experiment.seeded_as("train")
+            ),
+            group,
         )
     return FirstBatch(loader) if experiment.settings.debug.mode == "overfit" else loader
 
@@ -176,7 +180,8 @@ def _validator(
         cut = replace(order, accumulate=passes)
         if isinstance(dataset, IterableDataset):
             return scoring_loader(components, stream, cut, end, group)
-        return build_loader(components, Source(dataset, cut, components.collate, repeats=True), group)
+        source = Source(dataset, cut, components.collate, repeats=True, seeded_as=components.seeded_as(split))
+        return build_loader(components, source, group)
 
     loader, fitting = _fitted(components, split, make_loader, order, group)
     seed, precision = settings.seed, settings.trainer.precision

@@ -21,6 +21,7 @@ _FIXED = {
     ("data.train._target_", "data.train.split", "data.target"): "the run would continue on other data",
     ("data.folds", "data.fold", "data.test_share"): "it decides which samples the model has trained on",
     ("data.split_by", "data.split_as"): "it decides which rows the model has trained on",
+    ("data.seed_generators",): "it decides which random numbers each sample gets",
     ("lr_policy.metric", "lr_policy.mode"): "the policy's best value so far was measured by it",
     ("monitor", "trainer.val_batches"): "the best checkpoint so far was chosen by it",
     ("init_from", "init_rename"): "the checkpoint's weights take its place",

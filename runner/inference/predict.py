@@ -136,7 +136,8 @@ def _applied(
     task.to(device)
     assert task.members.predict
     order = Order(len(dataset), size, shuffle=False)
-    source, apply = Source(dataset, order, members.collate), task.with_run(task.members.predict)
+    source = Source(dataset, order, members.collate, seeded_as=components.seeded_as("predict"))
+    apply = task.with_run(task.members.predict)
     results: list[Row | list[Row]] = []
     for step in range(order.steps_per_epoch):
         results += apply(model, to_device(source[step].parts[0][0], device))

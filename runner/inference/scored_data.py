@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from runner.assembly.blueprint import Blueprint, Part
 from runner.assembly.data.facts import Facts, is_stream
-from runner.assembly.data.fingerprints import fingerprint
+from runner.assembly.data.fingerprints import fingerprint, is_deep
 from runner.assembly.data.image_sets import with_layout
 from runner.assembly.data.splits import BOXES, FOLDER, HELD_OUT, MASKS, ROWS, SPLITTING, FoldPart, split_parts
 from runner.assembly.experiment import Components, make_dataset
@@ -65,7 +65,7 @@ class ScoredData:
         if place and (path or place != location(before) or node.get("labels") != before.get("labels")):
             node = self._elsewhere(part, node, before)
         dataset = self._make(part, node)
-        found = fingerprint(dataset)
+        found = self._fingerprint(dataset)
         is_whole = node.get("_target_") == HELD_OUT and node.get("val_share") == 1
         if is_whole and path and source_with(self.trained.data["train"].node, path):
             log.warning(f"{path} holds the run's training data, and samples of that may be scored.")
@@ -104,7 +104,7 @@ class ScoredData:
             if is_elsewhere:  # It is not laid out as the training data was.
                 return None
             raise
-        found = fingerprint(dataset)
+        found = self._fingerprint(dataset)
         if not (is_own := found["items"] == known["items"]):
             if is_elsewhere:
                 return None
@@ -113,6 +113,9 @@ class ScoredData:
                 raise ConfigError(f"{changed}\nRestore it, or name other data to score whole.")
             log.warning(changed)
         return dataset, described(place, "val", is_own, found["items"])
+
+    def _fingerprint(self, dataset: Dataset) -> Fingerprint:
+        return fingerprint(dataset, deep=is_deep(self.record.get("data")))
 
     @property
     def _known(self) -> dict[str, Fingerprint]:
@@ -170,7 +173,7 @@ class ScoredData:
             return None
         path = Path(node["path"]).expanduser().resolve()
         moved = self._make(Part(f"data.{self.split}", node, {}), whole(pointed_at(node, path)))
-        return None if self._is_training_source(fingerprint(moved), node, bool(node.get("test_share"))) else path
+        return None if self._is_training_source(self._fingerprint(moved), node, bool(node.get("test_share"))) else path
 
     def _elsewhere(self, part: Part, node: Node, before: Node) -> Node:
         everything = whole(node)
@@ -179,7 +182,7 @@ class ScoredData:
         side = node.get("side", node["split"])
         if before.get("val_path") or not (side == "val" or (side == "test" and node.get("test_share"))):
             return everything
-        if not self._is_training_source(fingerprint(self._make(part, everything)), node, is_cut=True):
+        if not self._is_training_source(self._fingerprint(self._make(part, everything)), node, is_cut=True):
             return everything
         side = "test" if side == "test" else "validation"
         log.info(f"{location(node)} is the run's own data, so only its {side} part is scored.")
@@ -190,7 +193,7 @@ class ScoredData:
         known, train = self._known.get("train"), self.trained.data["train"]
         # A run from before fingerprints has its files if they are still there, or else what it noted of them.
         if not known and (place := location(train.node)) and place.exists():
-            known = fingerprint(make_dataset(train, self.components.facts))
+            known = self._fingerprint(make_dataset(train, self.components.facts))
         if known:
             return (known["source"], known["is_cut"]) == (found["source"], is_cut)
         moved = replace(train, node=train.node | {key: node[key] for key in ("root", "path") if key in node})

@@ -1,7 +1,7 @@
 """Images that stay bytes until their batch is on its device, which is a quarter of the traffic."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -32,8 +32,10 @@ class ByteBatch(NamedTuple):
     draws: Tensor | None
 
 
+@dataclass
 class ByteSource(Source):
     dataset: ByteForm
+    whole: object = field(kw_only=True)  # the dataset that has this form
 
     def finished(self, part: Any) -> Any:
         if not isinstance(part, ByteBatch):
@@ -43,6 +45,9 @@ class ByteSource(Source):
             images, draws = self.augment(images, draws), None
         images = self.dataset.finish(images.permute(0, 2, 3, 1))
         return [images if draws is None else self.augment(images, draws), *rest]
+
+    def _holder(self) -> object:
+        return self.whole
 
     def _collated(self, items: list[Any], draws: Tensor | None) -> Any:
         are_bytes = [image.dtype == torch.uint8 for image, *_ in items]
@@ -57,4 +62,6 @@ def in_bytes(source: Source) -> Source:
     """A source that reads bytes, where possible. A user's collate function must get the data set's usual items."""
     if type(source) is not Source or source.collate or not (form := byte_form(source.dataset)):
         return source
-    return ByteSource(form, source.order, None, source.augment, source.repeats)
+    return ByteSource(
+        form, source.order, None, source.augment, source.repeats, seeded_as=source.seeded_as, whole=source.dataset
+    )

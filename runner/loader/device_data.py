@@ -24,7 +24,8 @@ def uses_a_device(source: Source) -> bool:
     with random_state_kept(CPU), watch, suppress(Exception):
         if isinstance(dataset, IterableDataset):
             dataset = dataset.first(2, source.order.seed)  # type: ignore[attr-defined]
-        map_tensors(watch.note, Source(dataset, Order(len(dataset), 2, shuffle=False), source.collate)[0].parts)
+        trial = Source(dataset, Order(len(dataset), 2, shuffle=False), source.collate, seeded_as=source.seeded_as)
+        map_tensors(watch.note, trial[0].parts)
     return watch.seen
 
 

@@ -7,22 +7,24 @@ from. The others are only watched from then on, and a batch that does draw from 
 import logging
 import random
 from collections.abc import Callable, Mapping, MutableSequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.utils.data import Subset
 
-from runner.system.seeding import own_generators, reseed, seed_numpy
+from runner.loader.own_seeds import OwnSeeds
+from runner.system.seeding import mix, own_generators, reseed, seed_numpy
 
 log = logging.getLogger(__name__)
 NO_SAMPLE, WHOLE_BATCH = -1, -2  # what is being read, in place of a sample's index
+Seed = Callable[[int], object]
 _FEWEST = 4  # In a batch of fewer samples, it is faster to seed every generator.
 
 
 class _Generator(NamedTuple):
-    seed: Callable[[int], object]
+    seed: Seed
     draw: Callable[[], float]
 
     def has_moved(self, key: int) -> bool:
@@ -32,23 +34,81 @@ class _Generator(NamedTuple):
         return found != self.draw()
 
 
+class Keys(NamedTuple):
+    """The seeds of a batch's samples. A dataset that draws nothing needs only the last."""
+
+    epoch: int  # the epoch's key
+    numbers: np.ndarray
+    last: int
+
+    def each(self) -> list[int]:
+        return mix(self.epoch, self.numbers.astype(np.uint64)).tolist()
+
+
+def _torch_draw(generator: torch.Generator | None = None) -> float:
+    """Into a tensor that is kept, which is several times as fast as `torch.rand`."""
+    return _DRAWN.random_(generator=generator).item()
+
+
+_DRAWN = torch.empty((), dtype=torch.int64, device="cpu")
 _TORCH = "torch"
 _GLOBALS = {
-    _TORCH: _Generator(torch.default_generator.manual_seed, lambda: float(torch.rand((), dtype=torch.float64))),
+    _TORCH: _Generator(torch.default_generator.manual_seed, _torch_draw),
     "numpy": _Generator(seed_numpy, np.random.random),
     "random": _Generator(random.seed, random.random),
 }
 
 
+_seed_own, _GENERATOR_MEMBERS = torch.Generator.manual_seed, frozenset(vars(torch.Generator))
+
+
+class _TorchWatch(torch.Generator):
+    """While entered, it stands for torch's default generator in Python, where a seed can be read without a draw.
+
+    `torch.initial_seed()` and `torch.get_rng_state()` do that.
+    """
+
+    def __init__(self) -> None:
+        self.was_used, self._real, self._first = False, torch.default_generator, _torch_draw(_seed_own(self, 0))
+
+    def __enter__(self) -> None:
+        self.was_used = False
+        _seed_own(self, 0)
+        torch.default_generator = torch.random.default_generator = self
+
+    def __exit__(self, *_: object) -> None:
+        torch.default_generator = torch.random.default_generator = self._real
+        if _torch_draw(self) != self._first:  # It was given to a function as `generator=`.
+            self.was_used = True
+
+    def __getattribute__(self, name: str) -> Any:
+        if name not in _GENERATOR_MEMBERS:
+            return object.__getattribute__(self, name)
+        self.was_used = True
+        return getattr(self._real, name)
+
+
+_WATCH = _TorchWatch()
+
+
 class ItemReader:
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
+    def __init__(self, dataset: Any, own: OwnSeeds | None = None) -> None:
+        """`own` seeds the generators that the dataset holds. Without it they are left alone."""
+        self.dataset, self.own = dataset, own
+        self.seeds_torch = False  # for each item, even if the dataset does not draw from it
         self.drawn: set[str] | None = None  # the generators that the data set uses; None: not known yet
         self.at_once: bool | None = None  # whether `__getitems__` gives the same items
         self._first_draws: dict[str, float] = {}
 
-    def __call__(self, indices: list[int], keys: list[int], reading: MutableSequence[int]) -> list[Any]:
-        """The generators are left as the last item leaves them, since a collate function may draw."""
+    def __call__(self, indices: list[int], keys: Keys, reading: MutableSequence[int], epoch: int = 0) -> list[Any]:
+        """The global generators are left as the last item leaves them, since a collate function may draw."""
+        if self.own is None:
+            return self._read(indices, keys, reading)
+        return self.own.during(partial(self._read, indices, keys, reading), epoch, indices)
+
+    def _read(self, indices: list[int], keys: Keys, reading: MutableSequence[int]) -> list[Any]:
+        if self.own:
+            self.at_once = False
         if self.drawn is None or len(indices) < _FEWEST:
             items = self._read_fully_seeded(indices, keys, reading)
         elif self.at_once is None:
@@ -58,21 +118,26 @@ class ItemReader:
         reading[0] = NO_SAMPLE
         return items
 
-    def _read_fully_seeded(self, indices: list[int], keys: list[int], reading: MutableSequence[int]) -> list[Any]:
+    def _read_fully_seeded(self, indices: list[int], keys: Keys, reading: MutableSequence[int]) -> list[Any]:
         items: list[Any] = []
         drawn, learns = set(), len(indices) >= _FEWEST
-        for index, key in zip(indices, keys, strict=True):
+        for index, key in zip(indices, keys.each(), strict=True):
             reseed(key)
+            if self.own:
+                self.own.seed(key, index)
             reading[0] = index
             items.append(self.dataset[index])
             if learns and len(items) < len(indices):
                 drawn |= {name for name, generator in _GLOBALS.items() if generator.has_moved(key)}
         if learns:
             self.drawn = drawn
-            self.at_once = False if drawn or not _reads_batches(self.dataset) or own_generators(self.dataset) else None
+            is_batched = not drawn and _reads_batches(self.dataset)
+            self.at_once = None if is_batched and not own_generators(self.dataset, shallow=True) else False
+            # Reading a batch again would change the draws of generators that are left alone.
+            self.seeds_torch = self.own is None and bool(own_generators(self.dataset))
         return items
 
-    def _read_both_ways(self, indices: list[int], keys: list[int], reading: MutableSequence[int]) -> list[Any]:
+    def _read_both_ways(self, indices: list[int], keys: Keys, reading: MutableSequence[int]) -> list[Any]:
         """A `__getitems__` may collate, or belong to a base class whose `__getitem__` was replaced."""
         reading[0] = WHOLE_BATCH
         try:
@@ -85,31 +150,46 @@ class ItemReader:
             _say_unused(type(self.dataset).__name__)
         return items
 
-    def _read_fast(self, indices: list[int], keys: list[int], reading: MutableSequence[int]) -> list[Any]:
+    def _read_fast(self, indices: list[int], keys: Keys, reading: MutableSequence[int]) -> list[Any]:
         assert self.drawn is not None
-        # Item by item, torch's is always seeded: that is cheap, and `torch.initial_seed()` reads it without a draw.
         needs_all = bool(self.drawn - {_TORCH})
-        watched = {name: each for name, each in _GLOBALS.items() if self.at_once or not (needs_all or name == _TORCH)}
+        needs_torch = bool(self.drawn) or (self.seeds_torch and not self.at_once)
+        watched = {name: each for name, each in _GLOBALS.items() if not (needs_torch if name == _TORCH else needs_all)}
         for name, generator in watched.items():
             if name not in self._first_draws:
                 generator.seed(0)
                 self._first_draws[name] = generator.draw()
             generator.seed(0)
-        items = []
-        if self.at_once:
-            reading[0] = WHOLE_BATCH
-            items = self.dataset.__getitems__(list(indices))
+        if needs_torch:
+            items, moved = self._each(indices, keys, reading, reseed if needs_all else _GLOBALS[_TORCH].seed), set()
         else:
-            seed, append, dataset = reseed if needs_all else _GLOBALS[_TORCH].seed, items.append, self.dataset
-            for index, key in zip(indices, keys, strict=True):
-                seed(key)
-                reading[0] = index
-                append(dataset[index])
-        if moved := {name for name, generator in watched.items() if generator.draw() != self._first_draws[name]}:
+            with _WATCH:
+                if self.at_once:
+                    reading[0] = WHOLE_BATCH
+                items = self.dataset.__getitems__(list(indices)) if self.at_once else self._each(indices, keys, reading)
+            moved = {_TORCH} if _WATCH.was_used else set()
+        moved |= {name for name, generator in watched.items() if generator.draw() != self._first_draws[name]}
+        if moved:
             self.drawn, self.at_once = self.drawn | moved, False
             return self._read_fast(indices, keys, reading)
         for generator in watched.values():
-            generator.seed(keys[-1])
+            generator.seed(keys.last)
+        return items
+
+    def _each(
+        self, indices: list[int], keys: Keys, reading: MutableSequence[int], seed: Seed | None = None
+    ) -> list[Any]:
+        dataset, own = self.dataset, self.own or None
+        if seed is None and own is None:
+            return [dataset[index] for index in indices for reading[0] in (index,)]
+        items = []
+        for index, key in zip(indices, keys.each(), strict=True):
+            if seed:
+                seed(key)
+            if own is not None:
+                own.seed(key, index)
+            reading[0] = index
+            items.append(dataset[index])
         return items
 
 

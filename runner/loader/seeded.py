@@ -1,7 +1,6 @@
 """Any torch sampler as a pure function of the seed and the epoch."""
 
 import copy
-import random
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -12,7 +11,7 @@ import torch
 from torch.utils.data import DistributedSampler
 
 from runner.errors import ConfigError
-from runner.system.seeding import Stream, derive, mix, random_state_kept, reseed
+from runner.system.seeding import Generator, Stream, derive, mix, random_state_kept, reseed, seed_generator
 
 
 def refuse_distributed(kind: object) -> None:
@@ -71,9 +70,8 @@ class Seeded:
         key = derive(self.seed, Stream.ORDER, epoch)
         with random_state_kept(torch.device("cpu")):
             reseed(key)
-            kinds = (torch.Generator, random.Random, np.random.RandomState, np.random.Generator)
-            for number, generator in enumerate(part for part in parts if isinstance(part, kinds)):
-                _seed(generator, mix(key, number))
+            for number, generator in enumerate(part for part in parts if isinstance(part, Generator)):
+                seed_generator(generator, mix(key, number))
             for part in parts:
                 refuse_distributed(type(part))
                 if hasattr(type(part), "set_epoch"):
@@ -90,15 +88,6 @@ class Seeded:
                 "an epoch is that long, say so in its __len__."
             )
         return drawn
-
-
-def _seed(generator: torch.Generator | random.Random | np.random.RandomState | np.random.Generator, key: int) -> None:
-    if isinstance(generator, torch.Generator):
-        generator.manual_seed(key)
-    elif isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = type(generator.bit_generator)(key).state
-    else:
-        generator.seed(key & 0xFFFFFFFF)
 
 
 def _counters(parts: list[Any]) -> list[float]:

@@ -81,6 +81,7 @@ class DataChange(TypedDict):
 class DataRecord(TypedDict):
     splits: dict[str, Fingerprint]
     changes: list[DataChange]
+    deep: NotRequired[bool]  # whether the fingerprints see inside items that are objects
 
 
 class FrozenLayers(TypedDict):

@@ -2,24 +2,29 @@
 
 import ctypes
 import random
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 from functools import partial
+from itertools import islice
+from types import BuiltinMethodType, FunctionType, MappingProxyType, MethodType
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from runner.system.devices import backend
+from runner.system.holdings import attributes, is_closed
 
 Counter = TypeVar("Counter", int, np.ndarray)
 Generator = torch.Generator | np.random.Generator | np.random.RandomState | random.Random
 RandomState = tuple[torch.Tensor, Any, tuple[Any, ...], torch.Tensor | None]  # torch's, NumPy's, Python's, the device's
 _MASK = 2**64 - 1
 _numpy_seed = [-1]  # the latest that `seed_numpy` has given
-_DEPTH = 4
-_MOST_CHILDREN = 64  # A longer list holds data, not transforms.
+_DEPTH, _SHALLOW_DEPTH = 64, 4
+_MOST_CHILDREN = 64  # A longer list holds data, unless its first entries show otherwise.
+_PROBED = 8
 
 
 class Stream(IntEnum):
@@ -121,17 +126,108 @@ def random_state_kept(device: torch.device) -> Iterator[None]:
         restore()
 
 
-def own_generators(dataset: object) -> list[Generator]:
-    """Those that a data set, or its transforms, keep for themselves."""
-    return list({id(found): found for found in _generators(dataset, _DEPTH)}.values())
+def seed_generator(generator: Generator, key: int) -> None:
+    if isinstance(generator, torch.Generator):
+        generator.manual_seed(key)
+    elif isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(key).state
+    elif isinstance(generator, random.Random):
+        generator.seed(key & 0xFFFFFFFF)
+    else:
+        try:
+            generator.seed(key & 0xFFFFFFFF)
+        except TypeError:  # It was made with another bit generator than the default one.
+            kind = getattr(np.random, generator.get_state(legacy=False)["bit_generator"])
+            generator.set_state(kind(key).state)
 
 
-def _generators(holder: object, depth: int) -> Iterator[Generator]:
-    if isinstance(holder, Generator):
-        if not isinstance(holder, random.SystemRandom):
-            yield holder
-    elif depth:
-        children = holder if isinstance(holder, list | tuple | dict) else getattr(holder, "__dict__", {})
-        if len(children) <= _MOST_CHILDREN:
-            for child in children.values() if isinstance(children, Mapping) else children:
-                yield from _generators(child, depth - 1)
+def generator_state(generator: Generator) -> object:
+    if isinstance(generator, torch.Generator):
+        return generator.get_state()
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state(legacy=False)
+
+
+def set_generator_state(generator: Generator, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif isinstance(generator, random.Random):
+        generator.setstate(state)
+    else:
+        generator.set_state(state)
+
+
+def own_generators(holder: object, shallow: bool = False) -> dict[str, Generator]:
+    """Those that a dataset, its transforms or a collate object keep for themselves, by where each is kept.
+
+    `shallow` looks only into plain attributes, lists and dicts, four deep. Some stored runs depend on what that finds.
+    """
+    found: dict[int, tuple[str, Generator]] = {}
+    seen: dict[int, object] = {}
+    # An object may hold a global one, as `self.draw = random.random` does.
+    shared = map(id, (torch.default_generator, np.random.random.__self__, random.random.__self__))  # type: ignore[attr-defined]
+    skipped = set() if shallow else set(shared)
+
+    def visit(value: Any, path: str, depth: int) -> None:
+        if issubclass(type(value), Generator):
+            if id(value) not in skipped and not isinstance(value, random.SystemRandom):
+                found.setdefault(id(value), (path, value))
+        elif depth and shallow:
+            children = value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", {})
+            if len(children) <= _MOST_CHILDREN:
+                for name, child in _entries(children):
+                    visit(child, f"{path}.{name}", depth - 1)
+        elif depth and id(value) not in seen and not is_closed(value):
+            seen[id(value)] = value
+            before, entries = len(found), _entries(value, _MOST_CHILDREN + 1)
+            if len(entries) > _MOST_CHILDREN:
+                for name, child in entries[:_PROBED]:
+                    visit(child, f"{path}[{name}]", depth - 1)
+                is_code = issubclass(type(entries[0][1]), torch.utils.data.Dataset | torch.nn.Module)
+                entries = _entries(value) if is_code or len(found) > before else []
+            for name, child in entries:
+                visit(child, f"{path}[{name}]", depth - 1)
+            for name, child in _members(value):
+                visit(child, f"{path}.{name}", depth - 1)
+
+    visit(holder, "", _SHALLOW_DEPTH if shallow else _DEPTH)
+    return dict(found.values())
+
+
+def _entries(value: Any, most: int | None = None) -> list[tuple[object, object]]:
+    """A container's first entries, named in the same way in every process. A set has no such names.
+
+    They are copied in one call, since a thread may be filling the container.
+    """
+    kind = type(value)
+    if issubclass(kind, dict | MappingProxyType):
+        pairs = list(islice(dict.items(value) if issubclass(kind, dict) else value.items(), most))
+        return [(repr(key) if type(key) is str else place, entry) for place, (key, entry) in enumerate(pairs)]
+    if issubclass(kind, np.ndarray):
+        return list(enumerate(islice(value.flat, most))) if value.dtype == object else []
+    base: Any = next((each for each in (list, tuple, deque) if issubclass(kind, each)), None)
+    return list(enumerate(list(islice(base.__iter__(value), most)))) if base else []
+
+
+def _members(value: Any) -> Iterator[tuple[str, object]]:
+    """What an object or its class has as attributes, and what a function has been given."""
+    kind = type(value)
+    if kind is FunctionType:
+        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            with suppress(ValueError):  # It is not set yet.
+                yield name, cell.cell_contents
+        yield from (("defaults", value.__defaults__), ("keyword defaults", value.__kwdefaults__))
+    elif kind in (MethodType, BuiltinMethodType):
+        yield "self", value.__self__
+    elif issubclass(kind, partial):
+        yield from (("func", value.func), ("args", value.args), ("keywords", value.keywords))
+    # A Hugging Face stream only ever copies its generators. They are the seeds by which `take` and `skip` split it.
+    keeps_seeds = kind.__module__ == "datasets.iterable_dataset"
+    for name, member in attributes(value):
+        if not (keeps_seeds and isinstance(member, Generator)):
+            yield name, member
+    for base in (base for base in kind.__mro__ if base.__module__ != "builtins"):
+        for name, member in list(vars(base).items()):
+            if not (name.startswith("__") or hasattr(type(member), "__get__")):
+                yield f"{base.__name__}.{name}", member

@@ -1,6 +1,8 @@
+import json
 import shutil
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -93,3 +95,43 @@ def test_a_moved_box_changes_the_fingerprint_and_a_copy_does_not():
     before = fingerprint(VOC("voc", "train"))
     write_voc("a", [voc_object("cat", (2, 1, 9, 9))])
     assert fingerprint(VOC("copy", "train")) == before != fingerprint(VOC("voc", "train"))
+
+
+@dataclass(slots=True)
+class Slotted:
+    value: object
+
+
+def graph(value):
+    return pytest.importorskip("torch_geometric.data").Data(x=value, edge_index=torch.zeros(2, 1, dtype=torch.long))
+
+
+def mixed_graph(value):
+    return pytest.importorskip("torch_geometric.data").HeteroData(paper={"x": value})
+
+
+def sparse(value):
+    return Slotted(torch.sparse_coo_tensor([[0], [5]], value[0, :1], (10**6, 10**6), check_invariants=True))
+
+
+def linked(value):
+    item = SimpleNamespace(words={"a", "b"}, file=Path(str(id(value))), by_object={object(): 1}, inner=Slotted([value]))
+    item.me = item
+    return item
+
+
+@pytest.mark.parametrize("item", [graph, mixed_graph, sparse, Slotted, linked, lambda value: {float(value.sum())}])
+def test_the_fingerprint_sees_inside_items_that_are_objects(item):
+    same, again, scaled = ([item(torch.ones(3, 2) * n * scale) for n in range(5)] for scale in (1, 1, 2))
+    assert fingerprint(same) == fingerprint(again) != fingerprint(scaled)
+    assert fingerprint(same, deep=False) == fingerprint(scaled, deep=False)
+
+
+def test_a_run_whose_fingerprints_see_no_objects_still_matches_its_data(train, cli):
+    run = train(STOP, "data.train._target_=tests.support.generators.Jittered", code=143)
+    stored = record(run)
+    assert stored["data"].pop("deep")
+    stored["data"]["splits"]["train"] |= dict.fromkeys(("items", "source"), "dbcf00f7d76b166f")  # as format 4 has it
+    Path(run, "run.json").write_text(json.dumps(stored))
+    cli("resume", run)
+    assert record(run)["data"]["changes"] == [] and not record(run)["data"]["deep"]

@@ -12,7 +12,7 @@ from torch.utils.data import Subset, default_collate
 from runner.loader.augment import Augment
 from runner.loader.multi_epoch import MultiEpoch
 from runner.loader.order import Order
-from runner.loader.source import Source
+from runner.loader.source import Source, stacked
 from runner.system.seeding import Stream, derive, mix, reseed
 
 DRAWS = {
@@ -21,8 +21,16 @@ DRAWS = {
     "numpy": lambda: np.random.randn(),
     "random": lambda: random.gauss(0, 1),
     "initial_seed": lambda: torch.initial_seed() % 1000 / 7,
+    "seed_of_generator": lambda: torch.default_generator.initial_seed() % 1000 / 7,
+    "forked": lambda: forked(),
+    "named_generator": lambda: float(torch.rand((), generator=torch.default_generator)),
 }
 ORDER = Order(42, 8, seed=3, shuffle=False)
+
+
+def forked():
+    with torch.random.fork_rng(devices=[]):
+        return float(torch.rand(()))
 
 
 class Drawing:
@@ -76,7 +84,7 @@ def by_definition(dataset, step):
 @pytest.mark.parametrize("kind", [Drawing, Together, Collating, Doubling])
 def test_the_draws_are_those_of_seeding_each_sample(kind):
     # From sample 30 on is a draw that the first batches do not show.
-    for draw, first in [*product(["none", "torch", "numpy", "random"], [0, 30]), ("initial_seed", 0)]:
+    for draw, first in product(DRAWS, [0, 30]):
         source = Source(kind(draw, first), ORDER, noisy)
         for step in range(12):
             assert torch.equal(source[step].parts[0][0], by_definition(kind(draw, first), step)), (draw, first, step)
@@ -88,6 +96,28 @@ def test_getitems_reads_whole_batches_once_it_has_given_the_same_items(wrap):
     for step in range(5):
         assert source[step].parts[0][0][:, 0].tolist() == ORDER.samples(step)
     assert data.single == 16
+
+
+def test_a_dataset_that_draws_nothing_is_read_once_with_no_seeding_for_each_item():
+    data, real = Drawing(), torch.default_generator
+    data.draw = lambda: real.initial_seed() % 1000  # No watch sees a reference that was taken before.
+    source = Source(data, ORDER)
+    assert [len(source[step].parts[0][0][:, 1].unique()) for step in range(3)] == [8, 1, 1] and data.single == 24
+
+
+def test_torch_has_its_own_default_generator_again_after_an_item_fails():
+    data, real = Drawing(first=30), torch.default_generator
+    data.draw, source = lambda: 1 / 0, Source(data, ORDER)
+    with pytest.raises(ZeroDivisionError):
+        for step in range(5):
+            source[step]
+    assert torch.default_generator is real and torch.random.default_generator is real
+
+
+@pytest.mark.parametrize("labels", [(1, 2), (True, False), (1, 2.5), (1, True), (np.int32(1), np.int32(2)), ("a", "b")])
+def test_tuples_are_joined_as_by_default_collate(labels):
+    items = [(torch.rand(2), label, {"n": label}, (label, 3)) for label in labels]
+    assert repr(stacked(items)) == repr(default_collate(items))
 
 
 def test_a_data_set_with_a_generator_of_its_own_is_read_once():

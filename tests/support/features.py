@@ -114,6 +114,7 @@ def _policy(name, more="", **rest):
 
 
 _SHARDS = _node("runner.data.shards.Shards", f"decode:{shards.__name__}.decode,files:rows.jsonl")
+_JITTERED = "tests.support.generators.Jittered"
 _MLP = "model.hidden=[8] model.dropout=0.1 data=csv data.path=rows.csv"
 _GPT = "task=language_model model=gpt model.width=8 model.depth=2 model.heads=1 model.dropout=0.1 data.context=8"
 _SOURCES = "data.sources.low.files=low/* data.sources.up.files=up/* data.sources.up.field=body"
@@ -133,7 +134,10 @@ FEATURES = {
             "net blobs classes",
             plain=True,
         ),
-        Feature("noisy", _net(_blobs(50, 0, noise=0.1)), 16, "net blobs classes images"),
+        Feature("noisy", _net(_blobs(50, 0, noise=0.1)), 13, "net blobs classes images"),
+        Feature(
+            "own_generators", _net(_node(_JITTERED, "size:50"), _node(_JITTERED, "size:21")), 3, "net classes images"
+        ),
         Feature("endless", _stream("Plain", "noise:0.1"), 4, "net stream classes images"),
         Feature("sized_stream", _stream("Sized", "size:50,noise:0.1"), 3, "net stream classes"),
         Feature("seeking_stream", _stream("Seeking", "size:41"), 3, "net stream classes"),

@@ -50,8 +50,9 @@ class Facts(Mapping[str, Any]):
     They go into run.json, so a stored run is rebuilt without its training data.
     """
 
-    def __init__(self, known: Mapping[str, Any], seed: int = 0) -> None:
+    def __init__(self, known: Mapping[str, Any], seed: int = 0, seeds_generators: bool = False) -> None:
         self.known, self.seed = dict(known), seed  # The run's seed, for a stream that can be read only once.
+        self.seeds_generators = seeds_generators  # data.seed_generators
         self.train: Any = None  # of a stream, its first samples
         self.members = DatasetMembers()
         self.data_may_differ = False  # The user has accepted a change. The model keeps the facts it was built from.

@@ -11,7 +11,7 @@ from torch.utils.data import Subset
 
 from runner.assembly.blueprint import Part
 from runner.assembly.data.facts import ENCODING, Facts, is_stream
-from runner.assembly.data.sampled_items import items_digest
+from runner.assembly.data.sampled_items import sample_items
 from runner.assembly.experiment import make_dataset
 from runner.assembly.instantiate import locate
 from runner.config.checks import signature
@@ -24,30 +24,46 @@ from runner.introspection.members import read
 from runner.loader.per_sample import as_array
 from runner.protocols import Dataset, DatasetMembers
 from runner.store.record import DataChange, DataRecord, Fingerprint
+from runner.system.seeding import own_generators
 
 log = logging.getLogger(__name__)
 
 
-def fingerprint(dataset: Dataset, is_seeded: bool = False) -> Fingerprint:
-    """`is_seeded`: making the data set drew random numbers, so its items may depend on the seed."""
+def fingerprint(
+    dataset: Dataset, is_seeded: bool = False, deep: bool = True, unsteady: list[str] | None = None
+) -> Fingerprint:
+    """`is_seeded`: making the data set drew random numbers, so its items may depend on the seed.
+
+    `deep` is as for `sample_items`. `unsteady` gets the fields of items that no seed makes repeat.
+    """
     source: str | None
     if is_stream(dataset):  # Only its first samples count. A resume checks the others as it reads them again.
         items = digest(dataset.length, None if dataset.repeats is False else tuple(dataset.head))
         source = None if is_seeded or dataset.repeats is False else items
         return {"samples": dataset.length, "items": items, "source": source, "is_cut": False, "sampled": True}
     if isinstance(dataset, View):
-        whole = fingerprint(dataset.whole, is_seeded)
+        whole = fingerprint(dataset.whole, is_seeded, deep, unsteady)
         return {**whole, "samples": len(dataset), "items": digest(whole["items"], dataset.indices), "is_cut": True}
     if stated := read(DatasetMembers, dataset).content_digests:
         source, items, is_cut = stated()
+        if unsteady is not None and _runs_users_code(dataset):
+            unsteady += sample_items(dataset).unsteady
         return {"samples": len(dataset), "items": items, "source": source, "is_cut": is_cut, "sampled": False}
     if isinstance(dataset, Subset):
-        whole = fingerprint(dataset.dataset)  # type: ignore[arg-type]
+        whole = fingerprint(dataset.dataset, False, deep, unsteady)  # type: ignore[arg-type]
         source, items = whole["source"], digest(whole["items"], as_array(dataset.indices))
     else:
-        source = items = items_digest(dataset)
+        sampled = sample_items(dataset, deep)
+        source = items = sampled.digest
+        if unsteady is not None:
+            unsteady += sampled.unsteady
     known = None if is_seeded else source
     return {"samples": len(dataset), "items": items, "source": known, "is_cut": False, "sampled": True}
+
+
+def is_deep(record: DataRecord | None) -> bool:
+    """How to take a fingerprint that is compared with this record's."""
+    return record is None or record.get("deep", False)
 
 
 @dataclass
@@ -77,7 +93,15 @@ class DataCheck:
         is_fold = split == "val" and isinstance(dataset, View)  # It was made with the training set.
         is_seeded = self.splits["train"]["source"] is None if is_fold else _random_state() != state
         self.is_stream = self.is_stream or (split == "train" and is_stream(dataset))
-        now = self.splits[split] = fingerprint(dataset, is_seeded)
+        unsteady: list[str] | None = [] if facts.seeds_generators and not is_fold else None
+        now = self.splits[split] = fingerprint(dataset, is_seeded, is_deep(self.before), unsteady)
+        if unsteady:
+            _warn_of_unsteady(part.key, unsteady[0])
+        if facts.seeds_generators and (found := own_generators(dataset.dataset if is_stream(dataset) else dataset)):
+            log.info(
+                f"{part.key} holds {len(found)} random generator(s), which get their seeds from the run's seed. "
+                "data.seed_generators=false leaves them alone."
+            )
         old = self.before["splits"].get(split) if self.before else None
         if old and (old["items"], old["samples"]) != (now["items"], now["samples"]):
             self._differs(split, old["samples"], now)
@@ -90,7 +114,7 @@ class DataCheck:
 
     def record(self) -> DataRecord:
         """For run.json."""
-        return {"splits": self.splits, "changes": [*self._earlier, *self.changed]}
+        return {"splits": self.splits, "changes": [*self._earlier, *self.changed], "deep": is_deep(self.before)}
 
     def announce(self, clock: Clock) -> None:
         for change in self.changed:
@@ -148,6 +172,22 @@ class DataCheck:
             )
         counts = [samples, now["samples"]]
         self.changed.append({"step": self.step, "split": split, "samples": counts, "accepted": self.accept})
+
+
+def _runs_users_code(dataset: object) -> bool:
+    if not type(dataset).__module__.startswith("runner."):
+        return True
+    transforms = getattr(getattr(dataset, "pipeline", None), "transforms", ())
+    return not all(type(transform).__module__.startswith("torchvision.") for transform in transforms)
+
+
+def _warn_of_unsteady(key: str, name: str) -> None:
+    log.warning(
+        f"{key}: two readings of an item with the same seeds differ{f' in its field {name[1:]}' if name else ''}, so "
+        "the run may not repeat or resume exactly. The usual cause is a new unseeded generator for each item, such as "
+        "np.random.default_rng() or an albumentations Compose that is made in __getitem__, or else one in a global "
+        "variable. Make it once and keep it as an attribute, where runner seeds it."
+    )
 
 
 def _counts(old: int | None, new: int | None) -> str:

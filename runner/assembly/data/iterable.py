@@ -159,5 +159,6 @@ def _announce(components: Components, stream: Stream) -> None:
         log.warning(
             f"data.train: {stream.name} is not reproducible: two readings began with different samples. The run "
             "cannot be repeated or resumed exactly, and if reading uses samples up, those read before the first step "
-            "are lost. Give its own generators a fixed seed, or draw from the global ones, which runner seeds."
+            "are lost. If it makes a new unseeded generator as it is read, keep one as an attribute instead, or draw "
+            "from the global ones. runner seeds both."
         )

@@ -46,5 +46,5 @@ def training_pairs(components: Components) -> list[tuple[Any, int]]:
         if is_stream(dataset):
             dataset = dataset.first(_SAMPLES, seed)
         order = Order(len(dataset), 2, seed, drop_last=True)
-        source = Source(dataset, order, components.collate)
+        source = Source(dataset, order, components.collate, seeded_as=components.seeded_as("train"))
         return [source[step].parts[0] for step in range(min(order.steps_per_epoch, _SAMPLES // 2))]

@@ -52,6 +52,7 @@ class StreamSource(Source):
     end: Place | None = field(default=None, kw_only=True)  # of every pass, in validation
 
     def __post_init__(self) -> None:
+        self.seeded_as = self.dataset.seeded_as
         super().__post_init__()
         self.begin(Place(self.order.seed))
 
@@ -173,6 +174,10 @@ class StreamSource(Source):
         for span in self.order.spans(len(samples)):
             places, key = start + np.arange(span.start, span.stop), (place.seed, place.epoch)
             draws = self.augment.draws(*key, places) if self.augment else None
-            reseed(derive(place.seed, seeding.Stream.ORDER, place.epoch, start + span.start))  # A collate may draw.
-            parts.append((self._collated(samples[span.start : span.stop], draws), span.samples))
+            reseed(
+                seed := derive(place.seed, seeding.Stream.ORDER, place.epoch, start + span.start)
+            )  # A collate may draw.
+            parts.append(
+                (self._seeded_collated(samples[span.start : span.stop], draws, seed, place.epoch), span.samples)
+            )
         return StreamBatch(Batch(parts, len(samples)), place)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sized
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice, tee
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from runner.errors import ConfigError
 from runner.introspection.members import methods, read
 from runner.loader.iterable.checksum import checksum
 from runner.loader.iterable.copies import fresh_copy
+from runner.loader.own_seeds import Held, States
 from runner.protocols import DatasetMembers, Stateful
 from runner.system import seeding
 from runner.system.devices import CPU
@@ -43,18 +44,44 @@ class SavedState(NamedTuple):
     state: bytes  # the stream's own `state_dict` there
 
 
-class StreamPass:
-    """One pass, from `place` on. It seeds the global generators for each sample."""
+class _PassSeeds(Held):
+    """A stream's own generators in one pass. They are seeded only as it begins, so the stream may seed them itself.
 
-    def __init__(self, dataset: Any, place: Place, state: bytes | None = None) -> None:
+    Copies of a stream share some of them, such as those in a closure. So each pass puts back its own states in turn.
+    """
+
+    latest: ClassVar["_PassSeeds | None"] = None
+    _paused: States | None = None
+
+    def take_turn(self) -> None:
+        if self.generators and (before := _PassSeeds.latest) is not self:
+            if before:
+                before._paused = before.states()
+            self.restore(self._paused or {})
+            _PassSeeds.latest = self
+
+
+class StreamPass:
+    """One pass, from `place` on. It seeds the global generators for each sample. `seeded_as` is as for a `Source`."""
+
+    def __init__(self, dataset: Any, place: Place, state: bytes | None = None, seeded_as: str | None = None) -> None:
         self.dataset, self.place, self.ended = dataset, place, False
         self._key = derive(place.seed, seeding.Stream.SAMPLE, place.epoch)
         reseed(self._key)
+        self._own = _PassSeeds(dataset, seeded_as) if seeded_as else None
+        if self._own:
+            self._own.take_turn()
+            self._own.seed(self._key)
         if set_epoch := getattr(dataset, "set_epoch", None):
             set_epoch(place.epoch)
+        generators: States = {}
         if state is not None:
-            dataset.load_state_dict(torch.load(io.BytesIO(state), weights_only=True))
+            saved = torch.load(io.BytesIO(state), weights_only=True)
+            saved, generators = saved if self._own else (saved, {})
+            dataset.load_state_dict(saved)
         self._samples = iter(dataset)
+        if self._own:
+            self._own.restore(generators)
 
     def __iter__(self) -> "StreamPass":
         return self
@@ -64,6 +91,8 @@ class StreamPass:
         if self.ended:  # Some iterators would begin again.
             raise StopIteration
         reseed(mix(self._key, offset))
+        if self._own:
+            self._own.take_turn()
         try:
             sample = next(self._samples)
         except StopIteration:
@@ -79,15 +108,19 @@ class StreamPass:
 
     def mark(self) -> SavedState:
         """Serialises the state at once, because `state_dict` may return a dict that the stream goes on changing."""
-        file = io.BytesIO()
-        torch.save(tree_map_only(np.generic, np.generic.item, self.dataset.state_dict()), file)
+        file, state = io.BytesIO(), tree_map_only(np.generic, np.generic.item, self.dataset.state_dict())
+        if self._own:
+            self._own.take_turn()
+            state = state, tree_map_only(np.ndarray, np.ndarray.tolist, self._own.states())
+        torch.save(state, file)
         return SavedState(self.place, file.getvalue())
 
 
 class Stream(IterableDataset[Any]):
     """Wraps the user's `IterableDataset`, and finds out once whether it can be copied, counted and repeated."""
 
-    def __init__(self, dataset: IterableDataset[Any], key: str, seed: int) -> None:
+    def __init__(self, dataset: IterableDataset[Any], key: str, seed: int, seeds_generators: bool = False) -> None:
+        self.seeded_as = key if seeds_generators else None
         self.dataset, self.key, self.name = dataset, key, type(dataset).__name__
         members = read(DatasetMembers, dataset)
         self.facts, self.classes, self.use_preprocessing = members.facts, members.classes, members.use_preprocessing
@@ -104,7 +137,7 @@ class Stream(IterableDataset[Any]):
         with random_state_kept(CPU):
             if self.not_copied and key == "data.train" and not self.use_preprocessing:
                 # Reading may use it up, so what is read before the first step is kept for training.
-                self._only = StreamPass(dataset, Place(seed))
+                self._only = StreamPass(dataset, Place(seed), None, self.seeded_as)
             self.head = self.look().skip(HEAD)
             self.repeats = None if self._only else self.look().skip(HEAD) == self.head  # None: not known
         if not self.head.offset or self.length == 0:
@@ -120,7 +153,7 @@ class Stream(IterableDataset[Any]):
             self._only = self.opening.reading = None  # Either would keep every sample from here on in memory.
             if not place.epoch:
                 return StreamPass(only, place)
-        return StreamPass(self.dataset if self.not_copied else fresh_copy(self.dataset), place, state)
+        return StreamPass(self.dataset if self.not_copied else fresh_copy(self.dataset), place, state, self.seeded_as)
 
     def look(self, seed: int = 0) -> StreamPass:
         """The first pass, for checks before training. It does not use up a stream that can be read only once."""
