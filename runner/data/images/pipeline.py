@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from runner.data.images.albumentations import applied, is_albumentations, steps_of
 from runner.data.images.preprocessing import READ, SCALE, Preprocessing, Step
 from runner.data.images.reading import read_reduced, to_tensor
 from runner.errors import ConfigError, require
@@ -42,7 +43,12 @@ class Pipeline:
         require("torchvision", "vision")
         self.requested, self.transforms, self.min_crop_area = size, list(transforms), min_crop_area
         self.preprocessing, self.reduce_jpegs = _DEFAULT, reduce_jpegs
-        if any(type(transform).__name__ == "Normalize" for transform in self.transforms):
+        steps = [step for transform in self.transforms for step in steps_of(transform)]
+        if any(is_albumentations(step) and getattr(step, "processors", None) for step in steps):
+            raise ConfigError(
+                "data.transforms: these images have no boxes or keypoints. Leave out bbox_params and keypoint_params."
+            )
+        if any(type(step).__name__ == "Normalize" for step in steps):
             raise ConfigError(
                 "data.transforms: Normalize would apply to training images alone. Leave it out: all images "
                 "are normalised as the model's `preprocessing` says."
@@ -58,7 +64,7 @@ class Pipeline:
 
         image = self._decoded(path)
         for transform in self.transforms:
-            image = transform(image)
+            image = applied(transform, image) if is_albumentations(transform) else transform(image)
         size = self.requested or self.preprocessing.size
         if self.min_crop_area is not None:
             mode = InterpolationMode(self.preprocessing.interpolation)
