@@ -1,5 +1,6 @@
 """The optimizers of a run, and the step that uses them."""
 
+import json
 import logging
 from dataclasses import dataclass
 from functools import partial
@@ -12,18 +13,25 @@ from runner.assembly.data.sampling import order_for
 from runner.assembly.experiment import Experiment
 from runner.assembly.instantiate import blamed
 from runner.config.checks import signature
+from runner.data.digests import digest
+from runner.engine.callbacks import BeforeUpdate, Callbacks
 from runner.engine.ema import Ema
 from runner.engine.guard import Guard
 from runner.engine.objective import Objective, Update
 from runner.engine.optimizer_modes import EvalWeights, has_modes
 from runner.engine.passes import Passes
 from runner.engine.precision import new_scaler
+from runner.engine.run import Run
 from runner.engine.step import Step
 from runner.errors import ConfigError
 from runner.introspection.members import read
+from runner.optim.edits.edits import Edits
+from runner.optim.edits.groups import GroupEdits
+from runner.optim.edits.trainable import TrainableEdits
+from runner.optim.hidden_state import HiddenState, inner_optimizers
 from runner.optim.optimizer import OptimizerState, make_optimizer, needs_closure, parameters_of
 from runner.optim.own_groups import OwnGroups
-from runner.optim.schedule import Rates, Schedule
+from runner.optim.schedule import Rates, Schedule, stage_at
 from runner.parallel.group import Group
 from runner.parallel.wrappers import Local
 from runner.protocols import PolicyMembers
@@ -95,6 +103,43 @@ def build_optimization(
     return Optimization(optimizers, schedule, step, average, parts | {"guard": guard, "ema": average})
 
 
+def attach_callbacks(optimization: Optimization, callbacks: Callbacks, run: Run, experiment: Experiment) -> None:
+    """Give them their place in the step, and follow what they and the task change in the optimizers."""
+    schedule, step, settings, model = optimization.schedule, optimization.step, experiment.settings, experiment.model
+    if callbacks.has("before_update"):
+        step.before_update = BeforeUpdate(callbacks, run, settings.seed)
+    states = [part for part in optimization.parts.values() if isinstance(part, OptimizerState)]
+    groups = [GroupEdits(rates, state, model) for rates, state in zip(schedule.each, states, strict=True)]
+    parts = experiment.blueprint.callbacks
+    starters = {name: part.node for name, part in parts.items() if f"at_start/{name}" in callbacks.calls["at_start"]}
+    edits = Edits(
+        TrainableEdits(model, stage_at(experiment.stages, run.step)),
+        groups,
+        settings.checkpoint.attributes,
+        digest(json.dumps(starters, sort_keys=True, default=repr)) if starters else "",
+    )
+    optimization.parts["edits"] = schedule.edits = edits
+    in_training = ("before_update", "after_step", "after_validation")
+    schedule.expects_edits = step.wants_run or any(map(callbacks.has, in_training))
+    for method in ("at_start", *in_training):
+        callbacks.wrap(method, edits.watching)
+
+
+def _optimizer_state(experiment: Experiment, optimizer: Optimizer, key: str) -> OptimizerState:
+    if type(optimizer).__name__ == "ZeroRedundancyOptimizer":
+        log.warning(
+            f"{key}: ZeroRedundancyOptimizer keeps a part of its state on each rank, and a checkpoint holds only the "
+            "first, so a resume is not exact. Use a plain optimizer with trainer.parallel=fsdp."
+        )
+    if experiment.settings.checkpoint.attributes:
+        return HiddenState(optimizer, experiment.model, key)
+    for path in inner_optimizers(optimizer):
+        log.warning(
+            f"{key}.{path} is an optimizer whose state a resume will not restore. Set checkpoint.attributes=true."
+        )
+    return OptimizerState(optimizer, experiment.model)
+
+
 def _objectives(
     experiment: Experiment, each: list[Rates], parallel: Local, group: Group
 ) -> tuple[list[Objective], Parts]:
@@ -105,11 +150,15 @@ def _objectives(
         parameters: list[Tensor] = [parameter for parameter in model.parameters() if parameter in held]
         update = Update(each[0].optimizer, parameters, repeats_passes=experiment.blueprint.closure)
         only = Objective("", task, [update], parallel, scaler())
-        return [only], {"optimizer": OptimizerState(each[0].optimizer, model), "scaler": only.scaler}
+        return [only], {
+            "optimizer": _optimizer_state(experiment, each[0].optimizer, "optimizer"),
+            "scaler": only.scaler,
+        }
     by_name: dict[str, tuple[BoundTask, list[Update]]] = {}
     parts: Parts = {}
     for planned, optimizer in zip(experiment.updates, (rates.optimizer for rates in each), strict=True):
-        parts[f"updates.{planned.name}.optimizer"] = OptimizerState(optimizer, model)
+        key = f"updates.{planned.name}.optimizer"
+        parts[key] = _optimizer_state(experiment, optimizer, key)
         update = Update(optimizer, parameters_of(optimizer), planned.every, planned.name)
         by_name.setdefault(planned.name if planned.task else "", (planned.task or task, []))[1].append(update)
     objectives = [Objective(name, *own, parallel.another(), scaler()) for name, own in by_name.items()]

@@ -14,12 +14,12 @@ from runner.assembly.blueprint import Part
 from runner.assembly.data.length import token_counter
 from runner.assembly.data.sampling import order_for
 from runner.assembly.experiment import Components, Experiment
-from runner.assembly.optimization import build_optimization
+from runner.assembly.optimization import attach_callbacks, build_optimization
 from runner.assembly.placing import pass_size
 from runner.checkpoint.changes import Base
 from runner.checkpoint.saving import Checkpoints
 from runner.config.names import is_own
-from runner.engine.callbacks import BeforeUpdate, Callbacks
+from runner.engine.callbacks import Callbacks
 from runner.engine.checklist import Checklist
 from runner.engine.debug.modes import SMOKE_BATCHES, FirstBatch, Smoke
 from runner.engine.debug.profiler import Profiler
@@ -75,8 +75,7 @@ def build_trainer(
     for name, callback in callbacks.named.items():
         if check := read(CallbackMembers, callback).check_before_training:
             check(run, f"callbacks.{name}")
-    if callbacks.has("before_update"):
-        optimization.step.before_update = BeforeUpdate(callbacks, run, settings.seed)
+    attach_callbacks(optimization, callbacks, run, experiment)
 
     totals = [f"{update.name}/loss" for update in experiment.updates if update.task]
     tokens = token_counter(order, experiment.train)

@@ -48,6 +48,8 @@ class AfterUpdate:
         """Call `at_start`, and finish the step that an earlier process failed in. The run may have nothing left."""
         trainer, run = self.trainer, self.run
         trainer.callbacks.call("at_start", run)
+        if trainer.schedule.edits:
+            trainer.schedule.edits.after_at_start()
         self._agree()
         if not self._flush_with_lines:
             self.journal.flush()

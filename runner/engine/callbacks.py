@@ -12,12 +12,13 @@ from runner.system.seeding import Stream, derive, random_state_kept, reseed
 from runner.tensors.sharded import is_sharded, placed_like
 
 METHODS = tuple(names_of(Callback))
+Call = Callable[[Run], None]
 
 
 class Callbacks:
     def __init__(self, named: dict[str, Any]) -> None:
         self.named: dict[str, object] = {}
-        self.calls: dict[str, dict[str, Callable[[Run], None]]] = {method: {} for method in METHODS}
+        self.calls: dict[str, dict[str, Call]] = {method: {} for method in METHODS}
         for name, callback in named.items():
             self._add(name, callback)
 
@@ -34,6 +35,11 @@ class Callbacks:
         self.named[name] = callback
         for method, function in found.items():
             self.calls[method][f"{method}/{name}"] = function
+
+    def wrap(self, method: str, wrapper: Callable[[str, str, Call], Call]) -> None:
+        """`wrapper` gets each callback's key, `method` and its function."""
+        calls = self.calls[method]
+        calls |= {name: wrapper(f"callbacks.{name.partition('/')[2]}", method, call) for name, call in calls.items()}
 
     def has(self, method: str) -> bool:
         return bool(self.calls[method])

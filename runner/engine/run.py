@@ -1,9 +1,13 @@
 """The run in progress, as users' code sees it."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -13,10 +17,13 @@ from runner.engine.guard import Guard
 from runner.engine.journal import Journal
 from runner.engine.optimizer_modes import EvalWeights
 from runner.errors import ConfigError
+from runner.introspection.layer_summary import remember_buffers
 from runner.optim.values import Values
 from runner.parallel.gathering import gather_rows
 from runner.parallel.group import Group
 from runner.tensors.copies import snapshot
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -41,6 +48,7 @@ class Run:
 
     def __post_init__(self) -> None:
         self.engine_clock = self.clock  # A sweep may replace `clock` by one that notes when users' code reads it.
+        self._has_said_no_average = False
 
     @property
     def skipped(self) -> bool:
@@ -75,6 +83,26 @@ class Run:
         if averaged and self.ema:
             state.update({name: tensor.to(state[name].dtype) for name, tensor in self.ema.average.items()})
         return snapshot(state, "model")
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """The model has the weights that validation scores: with `ema.decay` or a schedule-free optimizer, the average.
+
+        Afterwards it has its own again, and the buffers and modes that it had.
+        """
+        if self.ema is None and self.journal and not self._has_said_no_average:
+            self._has_said_no_average = True
+            log.info("run.averaged(): this run keeps no average, so the model keeps its weights. ema.decay adds one.")
+        modes, restore_buffers = [(m, m.training) for m in self.model.modules()], remember_buffers(self.model)
+        torch.clear_autocast_cache()  # Within a task, it holds copies of the weights.
+        try:
+            with self.ema.applied() if self.ema else nullcontext():
+                yield
+        finally:
+            torch.clear_autocast_cache()
+            restore_buffers()
+            for layer, is_training in modes:
+                layer.training = is_training
 
     def state_dict(self) -> dict[str, Any]:
         return {"step": self.step, "metrics": self.metrics, "stop_reason": self.stop_reason}

@@ -123,6 +123,8 @@ class Step:
         """Leave the whole batch's gradients in the parameters, without fp16's loss scale."""
         with objective.alone() if objective.others else nullcontext():
             measured = self.passes(objective, batch)
+        if objective.frozen and self.group.size > 1:
+            objective.require_still_frozen()
         if objective.scaler:
             for update in due:
                 objective.scaler.unscale_(update.optimizer)

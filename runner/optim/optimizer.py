@@ -1,5 +1,6 @@
 """Building an optimizer over parameter groups, and its state by parameter name."""
 
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -55,8 +56,8 @@ def needs_closure(optimizer: Optimizer) -> bool:
     return closure is not None and closure.default is closure.empty
 
 
-def prepare_state(optimizer: Optimizer) -> None:
-    """Drop the state of frozen parameters, so that none is stale when they thaw."""
+def prepare_state(optimizer: Optimizer, kept: Collection[torch.Tensor] = frozenset()) -> None:
+    """Drop the state of frozen parameters, except those `kept`, so that none is stale when they thaw."""
     for group in optimizer.param_groups:
         # Fused SGD cannot start some momentum buffers later than others. Zeros give the same first update.
         zeros = isinstance(optimizer, torch.optim.SGD) and group["fused"] and group["momentum"]
@@ -65,7 +66,9 @@ def prepare_state(optimizer: Optimizer) -> None:
             if parameter.requires_grad:
                 if zeros and optimizer.state[parameter].get("momentum_buffer") is None:
                     optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-            elif parameter in optimizer.state and not isinstance(optimizer, torch.optim.LBFGS):
+            elif (
+                parameter in optimizer.state and parameter not in kept and not isinstance(optimizer, torch.optim.LBFGS)
+            ):
                 del optimizer.state[parameter]
 
 
@@ -80,27 +83,29 @@ class OptimizerState:
         state = self.optimizer.state
         return {
             "state": {name: state[p] for name, p in self.parameters.items() if p in state},
-            "groups": [self._memory(group) for group in self.optimizer.param_groups],
+            "groups": [{k: v for k, v in group.items() if self.is_memory(k)} for group in self.optimizer.param_groups],
         }
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        names = {parameter: name for name, parameter in self.parameters.items()}
-        order = [p for group in self.optimizer.param_groups for p in group["params"]]
-        packed = self.optimizer.state_dict()
-        packed["state"] = {
-            index: {k: v if k == "step" else placed_like(v, p) for k, v in saved["state"][names[p]].items()}
-            for index, p in enumerate(order)
-            if names[p] in saved["state"]
-        }
-        if len(saved["groups"]) == len(packed["param_groups"]):
-            for group, memory in zip(packed["param_groups"], saved["groups"], strict=True):
-                group.update(memory)
-        # What has no parameter's shape may still be in its file. Detaching reads it.
-        self.optimizer.load_state_dict(tree_map_only(torch.Tensor, torch.Tensor.detach, packed))
+        if len(saved["groups"]) == len(self.optimizer.param_groups):
+            for group, memory in zip(self.optimizer.param_groups, saved["groups"], strict=True):
+                group.update(tree_map_only(torch.Tensor, torch.Tensor.detach, memory))
+        states = saved["state"]
+        load_states(self.optimizer, {p: states[name] for name, p in self.parameters.items() if name in states})
 
-    def _memory(self, group: dict[str, Any]) -> dict[str, Any]:
-        """What a third-party optimizer keeps in its groups: all that is not an argument of its class."""
+    def is_memory(self, key: str) -> bool:
+        """Whether a third-party optimizer keeps this in its groups for itself: it is no argument of its class."""
         arguments = signature(type(self.optimizer)).parameters
-        if is_torchs(self.optimizer):
-            return {}
-        return {key: value for key, value in group.items() if key not in (*arguments, "params", "lr")}
+        return not is_torchs(self.optimizer) and key not in (*arguments, "params", "lr")
+
+
+def load_states(optimizer: Optimizer, states: Mapping[torch.Tensor, dict[str, Any]]) -> None:
+    """Give it the stored state of its parameters, through its own `load_state_dict`."""
+    packed = optimizer.state_dict()
+    packed["state"] = {
+        index: {key: value if key == "step" else placed_like(value, p) for key, value in states[p].items()}
+        for index, p in enumerate(parameters_of(optimizer))
+        if p in states
+    }
+    # What has no parameter's shape may still be in its file. Detaching reads it.
+    optimizer.load_state_dict(tree_map_only(torch.Tensor, torch.Tensor.detach, packed))

@@ -27,6 +27,12 @@ class Option:
     def path(self) -> str:
         return self.field if self.index is None else f"{self.field}.{self.index}"
 
+    def applies_to(self, group: ParameterGroup) -> bool:
+        return group.decay or self.field != "weight_decay"
+
+    def get(self, options: dict[str, Any]) -> float:
+        return options[self.field] if self.index is None else options[self.field][self.index]
+
     def put(self, options: dict[str, Any], value: float) -> None:
         if self.index is None:
             options[self.field] = value
@@ -36,7 +42,7 @@ class Option:
     def apply(self, step: int, optimizer: Optimizer, groups: Sequence[ParameterGroup]) -> None:
         value = self.at(step)
         for options, group in zip(optimizer.param_groups, groups, strict=True):
-            if group.decay or self.field != "weight_decay":
+            if self.applies_to(group):
                 self.put(options, value)
 
 

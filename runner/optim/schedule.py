@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 
 from runner.errors import ConfigError
 from runner.introspection.members import read
+from runner.optim.edits.edits import Edits
 from runner.optim.freezer import Stage
 from runner.optim.lr_multiplier import ParameterGroup
 from runner.optim.optimizer import prepare_state
@@ -83,6 +84,8 @@ class Schedule:
         self.model, self.optimizer = model, optimizer
         self.each = each or [Rates(policy, groups, optimizer)]
         self.stage: Stage | None = None
+        self.edits: Edits | None = None  # of users' code
+        self.expects_edits = False  # Users' code has the run at every step, so each step looks for them.
         self.lr = 0.0  # of the first optimizer
         policies = {id(rates.policy): read(PolicyMembers, rates.policy) for rates in self.each}
         self.observers = [(members.observe, members.metric) for members in policies.values() if members.observe]
@@ -100,18 +103,23 @@ class Schedule:
                 check_momentum_state(option, rates.optimizer, [stage.step for stage in stages])
 
     def apply(self, step: int) -> bool:
-        """Set the rates and the frozen set of `step`; true if that set is new."""
+        """Set the rates and the frozen set of `step`; true if other parameters train from now on."""
         self.values.step = step
+        stage = self.stages[0] if len(self.stages) == 1 else stage_at(self.stages, step)
+        is_new = stage is not self.stage
+        is_edited = (is_new or self.expects_edits) and self.edits is not None and self.edits.take_changes()
         for rates in self.each:
             rates.apply(step)
         self.lr = self.each[0].lr
-        stage = self.stages[0] if len(self.stages) == 1 else stage_at(self.stages, step)
-        if stage is self.stage:
+        if not (is_new or is_edited):
             return False
         self.stage = stage
         freeze(self.model, stage)
+        kept = self.edits.impose(stage, is_new) if self.edits else set()
         for rates in self.each:
-            prepare_state(rates.optimizer)
+            prepare_state(rates.optimizer, kept)
+        if not is_new:
+            return True
         self.train_mode()
         if stage.step == step and (stage.frozen or stage.modes or step):
             trainable, frozen = count_elements(self.model, stage)
@@ -128,6 +136,8 @@ class Schedule:
         # Each on its own, because a later rule may have released a part of it.
         for name, mode in self.stage.modes.items() if self.stage else ():
             self.model.get_submodule(name).training = mode == "train"
+        if self.edits:
+            self.edits.trainable.after_train_mode()
 
     def scheduled(self, step: int) -> dict[str, float]:
         """For the log: the schedules' values, and a policy's momentum."""

@@ -5,6 +5,7 @@ from collections import defaultdict
 import torch
 from torch.nn import functional as F
 
+from runner import Output
 from tests.support.parts import Net, blobs
 
 HERE = __name__
@@ -147,3 +148,70 @@ class Agreeing:
     def after_step(self, run):
         flat = torch.cat([p.detach().flatten() for p in run.model.parameters()])
         assert all(torch.equal(flat, other) for other in run.group.gather(flat)), "the ranks have drifted apart"
+
+
+class Decaying:
+    """It compounds, from `at_start` on, which a resume calls again."""
+
+    def __init__(self, first=100):
+        self.first = first
+
+    def at_start(self, run):
+        run.optimizer.param_groups[0]["weight_decay"] *= self.first
+
+    def after_step(self, run):
+        run.optimizer.param_groups[0]["weight_decay"] *= 1.1
+
+
+class Unfreezing:
+    """The backbone trains in steps 3 to 5, and from step 10 on."""
+
+    def at_start(self, run):
+        run.model.backbone.requires_grad_(False)
+
+    def after_step(self, run):
+        if run.step in (3, 6, 10):
+            run.model.backbone.requires_grad_(run.step != 6)
+
+
+def unfreezing_task(model, batch, run):
+    if run.step == 3:
+        model.requires_grad_(True)
+    return Output({"loss": F.cross_entropy(model(batch[0]), batch[1])})
+
+
+class Adding:
+    """After `at` updates the backbone gets a group. With 0, `at_start` adds it in every process."""
+
+    def __init__(self, at=3):
+        self.at = at
+
+    def at_start(self, run):
+        if not self.at:
+            self.add(run.model, run.optimizer)
+
+    def after_step(self, run):
+        if run.step == self.at:
+            self.add(run.model, run.optimizer)
+
+    @staticmethod
+    def add(model, optimizer):
+        optimizer.add_param_group({"params": model.backbone.parameters(), "lr": 0.05, "momentum": 0.5})
+
+
+class Quietening:
+    def after_step(self, run):
+        if run.step == 6:
+            run.model.backbone.eval()
+
+
+class Sampling:
+    """It draws from the average in train mode, which moves batch norm's statistics, and then in eval mode."""
+
+    @torch.no_grad()
+    def after_step(self, run):
+        with run.averaged():
+            if run.group.leader:
+                torch.save(run.model.state_dict(), run.directory / "seen.pt")
+            run.model(torch.randn(5, 1, 4, 4, device=run.group.device))
+            run.model.eval()

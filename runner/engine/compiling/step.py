@@ -59,7 +59,10 @@ class CompiledStep(Step):
 
     def rewire(self) -> None:
         super().rewire()
-        self.graph = None
+        self.graph, self.with_update = (
+            None,
+            self.with_update and bool(rule_for(self.objectives[0].updates[0].optimizer)),
+        )
 
     def update(self, batch: Batch) -> list[Measured]:
         # An epoch's short last batch is not worth a graph of its own.
