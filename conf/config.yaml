@@ -130,6 +130,7 @@ loader:  # How samples are put into batches.
   num_workers: auto  # The processes that load data. auto: none on a CPU, up to 8 beside a GPU.
   shuffle: true  # Reads the training set in a new random order in each epoch.
   drop_last: false  # Leaves out an epoch's last batch if it is smaller than the others.
+  split_val: true  # Divides validation among the ranks. false: each reads all of it, in order.
 
 hydra:
   job:

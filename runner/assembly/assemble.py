@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 from torch.optim import Optimizer
 
+from runner.assembly.attributes import traceless_trials
 from runner.assembly.blueprint import Blueprint, bind_optimizer
 from runner.assembly.concerns import warn_about_setup
 from runner.assembly.data.fingerprints import DataCheck
@@ -88,6 +89,9 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
     """
     stages = _Stages(blueprint, group, start, cleanup)
     components = stages.create()
+    tasks = [components.task]
+    if cleanup:
+        cleanup.enter_context(traceless_trials(components, tasks))
 
     with group.together(), stages.breakpoints_off():
         order, clock = order_data(components, start.step)
@@ -99,6 +103,7 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
         first = stages.load_first_weights(components, lazy)
         stages.transform_model(components.model)
         experiment = scheduled(components, order, clock, run.values)
+        tasks += [update.task.source for update in experiment.updates if update.task]
         base = stages.freeze(experiment, first, lazy)
 
     probe, parallel = stages.place_or_shard(experiment)

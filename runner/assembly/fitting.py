@@ -1,6 +1,5 @@
 """Setting up `trainer.accumulate=auto`. Imported only for it."""
 
-import math
 from collections.abc import Callable
 
 from runner.assembly.experiment import Components
@@ -17,7 +16,7 @@ _FACT = "pass_sizes"  # the `Changes` of each split
 def make_fitting(
     components: Components, split: str, make: Callable[[int], Loader], batch: int, group: Group
 ) -> Fitting:
-    """`make` gives the split's loader for a number of passes, and `batch` is its global batch."""
+    """`make` gives the split's loader for a number of passes, and `batch` is a rank's share of a batch."""
     if split == "train" and isinstance(components.train, Stream) and components.train.repeats is False:
         raise ConfigError(
             "trainer.accumulate=auto reads a batch again when it does not fit, and data.train gives different samples "
@@ -25,7 +24,7 @@ def make_fitting(
         )
     changes: Changes = components.facts.remember(_FACT, dict).setdefault(split, [])
     run = components.bound_task.run
-    loader = Resizable(make, math.ceil(batch / group.size), limit_at(changes, [run.step if run else 0, 0]))
+    loader = Resizable(make, batch, limit_at(changes, [run.step if run else 0, 0]))
     return Fitting(split, loader, components.model, group, changes)
 
 

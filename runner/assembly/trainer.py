@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 from torch import nn
 from torch.utils.data import IterableDataset
 
+from runner.assembly.attributes import watch_attributes
 from runner.assembly.blueprint import Part
 from runner.assembly.data.length import token_counter
 from runner.assembly.data.sampling import order_for
@@ -17,7 +19,7 @@ from runner.assembly.experiment import Components, Experiment
 from runner.assembly.optimization import attach_callbacks, build_optimization
 from runner.assembly.placing import pass_size
 from runner.checkpoint.changes import Base
-from runner.checkpoint.saving import Checkpoints
+from runner.checkpoint.saving import ATTRIBUTES, Checkpoints
 from runner.config.names import is_own
 from runner.engine.callbacks import Callbacks
 from runner.engine.checklist import Checklist
@@ -80,7 +82,14 @@ def build_trainer(
     totals = [f"{update.name}/loss" for update in experiment.updates if update.task]
     tokens = token_counter(order, experiment.train)
     stats = TrainingStats(experiment.clock.total_steps, settings.log.window, group, totals, tokens, throughput)
-    checklist, users = Checklist(group), _users_with_state(experiment, callbacks, group)
+    checklist, objects = Checklist(group), _users_objects(experiment, callbacks, group)
+    users, attributes = _with_state(objects), None
+    if settings.checkpoint.attributes:
+        optimizers = {
+            f"updates.{r.name}.optimizer" if r.name else "optimizer": r.optimizer for r in optimization.schedule.each
+        }
+        attributes = watch_attributes(experiment, objects | optimizers, group)
+        users = {ATTRIBUTES: attributes} | users  # Their own `load_state_dict` has the last word.
     parts = {"run": run, "stats": stats, "monitor": monitor, "follow_up": checklist, "stream": stream}
     present: dict[str, Any] = {k: part for k, part in (parts | optimization.parts | users).items() if part is not None}
     # A run that began before there was such a key keeps its checkpoints in one file.
@@ -103,6 +112,7 @@ def build_trainer(
         ema=optimization.average,
         checkpoints=checkpoints,
         callbacks=callbacks,
+        attributes=attributes,
         checklist=checklist,
         tester=None if experiment.test is None else scorer(split="test", batches=test_batches),
         own_callbacks=Callbacks(own | ({"smoke": Smoke(checkpoints)} if debug == "smoke" else {})),
@@ -158,14 +168,15 @@ def _validator(
     batches: int | None,
 ) -> Validator:
     settings = components.settings
-    slices = settings.trainer.slices
-    total = (settings.loader.val_batch_size or size or pass_size(components, group.size)) * (slices or group.size)
+    is_split = settings.loader.split_val
+    slices, readers = (settings.trainer.slices, group) if is_split else (None, Group(device=group.device))
+    total = (settings.loader.val_batch_size or size or pass_size(components, readers.size)) * (slices or readers.size)
     if components.bound_task.wants_run and not (settings.loader.val_batch_size or slices):
         total = pass_size(
             components, 1
         )  # A loss over gathered rows depends on the batch, so the ranks must not shape it.
     limit = batches * (settings.loader.val_batch_size or settings.loader.batch_size) if batches else None
-    order = Order(0, total, settings.seed, False, rank=group.rank, ranks=group.size, slices=slices)
+    order = Order(0, total, settings.seed, False, rank=readers.rank, ranks=readers.size, slices=slices)
     if isinstance(dataset, IterableDataset):
         from runner.assembly.data.iterable import scored_end, scoring_loader
 
@@ -196,7 +207,7 @@ def _validator(
         order.size,
     )
     if not slices:
-        return Validator(*arguments, fitting)
+        return Validator(*arguments, fitting, is_split)
     from runner.engine.validation.sliced import SlicedValidator
 
     return SlicedValidator(slices, *arguments)
@@ -210,7 +221,7 @@ def _fitted(
         return make(order.accumulate), None
     from runner.assembly.fitting import make_fitting
 
-    fitting = make_fitting(components, split, make, order.batch_size, group)
+    fitting = make_fitting(components, split, make, math.ceil(order.batch_size / order.ranks), group)
     return fitting.loader, fitting
 
 
@@ -232,8 +243,8 @@ def make_tracker(part: Part | None, run: RunInfo) -> Tracker:
     return Tracker(logger)
 
 
-def _users_with_state(experiment: Experiment, callbacks: Callbacks, group: Group) -> dict[str, Any]:
-    """Those of the user's objects that have a `state_dict`, checked now rather than at the first save."""
+def _users_objects(experiment: Experiment, callbacks: Callbacks, group: Group) -> dict[str, object]:
+    """The tasks, policies and callbacks, by their config keys."""
     users: dict[str, object] = {"task": experiment.task, "lr_policy": experiment.policy}
     users |= {f"callbacks.{name}": callback for name, callback in callbacks.named.items()}
     for update in experiment.updates:
@@ -241,6 +252,11 @@ def _users_with_state(experiment: Experiment, callbacks: Callbacks, group: Group
         users |= {f"updates.{update.name}.{key}": part for key, part in own.items() if part is not users[key]}
         if update.task and isinstance(update.task.source, nn.Module):
             update.task.source.to(group.device)
+    return users
+
+
+def _with_state(users: dict[str, object]) -> dict[str, Any]:
+    """Those that have a `state_dict`, checked now rather than at the first save."""
     found: dict[str, Any] = {key: part for key, part in users.items() if "state_dict" in methods(Stateful, part)}
     for key, component in found.items():
         if "load_state_dict" not in methods(Stateful, component):

@@ -14,16 +14,21 @@ from runner.checkpoint.best_files import drop_unneeded, duplicate
 from runner.checkpoint.changes import Base, ChangeWatch
 from runner.checkpoint.files import write_checkpoint
 from runner.checkpoint.host_copies import HostCopies
+from runner.checkpoint.ranks import RANKS, as_of_rank, differences
 from runner.checkpoint.shards.folders import drop_unnamed
 from runner.checkpoint.shards.lazy_tensor import is_large
+from runner.checkpoint.weights import size_empty_buffers
 from runner.config.settings import CheckpointSettings
 from runner.errors import ConfigError, Diverged
+from runner.introspection.state.ownership import is_users
 from runner.parallel.group import Group
 from runner.protocols import Stateful
 from runner.store.record import Findings
 from runner.store.run_dir import FORMAT, RunDir
 from runner.tensors.copies import ON_HOST, host_paths, load_on_device, snapshot
 from runner.tensors.sharded import is_sharded, local, placed_like
+
+ATTRIBUTES = "attributes"  # the name of the part that `checkpoint.attributes` adds
 
 
 class Checkpoints:
@@ -39,7 +44,7 @@ class Checkpoints:
         users: Collection[str] = (),
         base: Base | None = None,
     ) -> None:
-        """`users` names the parts that are users' code, whose tensors go back to the device they were on."""
+        """`users` names the parts that are users' code. Each rank has its own, with tensors on either device."""
         self.users = users
         self.run, self.settings, self.group, self.model, self.parts = run, settings, group, model, parts
         self._sharded = any(map(is_sharded, model.parameters()))
@@ -59,8 +64,11 @@ class Checkpoints:
 
     def restore(self, content: dict[str, Any]) -> None:
         self.for_good = set(content.get("for_good", ()))
-        live = self.model.state_dict()
+        content = as_of_rank(content | {"state": content["state"] | {"model": {}}}, self.group, self._users_own())
         weights = copy.copy(content["model"])  # The shards made here must not live as long as `content`.
+        weights.update(content["state"]["model"])
+        size_empty_buffers(self.model, weights)
+        live = self.model.state_dict()
         for name, value in weights.items():
             if is_sharded(live.get(name)):
                 weights[name] = placed_like(value, live[name])
@@ -71,7 +79,7 @@ class Checkpoints:
         except RuntimeError as error:
             raise ConfigError(f"The checkpoint does not fit the model. Has its code changed?\n{error}") from error
         for name, part in self.parts.items():
-            if name in content["state"] and name in self.users:
+            if name in content["state"] and name in self.users and name != ATTRIBUTES:
                 load_on_device(part, name, content, self.group.device)
             elif name in content["state"]:
                 part.load_state_dict(content["state"][name])
@@ -84,6 +92,9 @@ class Checkpoints:
                 f"{broken[0]} is not finite after step {step - 1}, so no checkpoint was written. "
                 "Lower optimizer.lr, or set trainer.clip_grad_norm."
             )
+        weights, states = self.model.state_dict(), {name: self.parts[name].state_dict() for name in self.users}
+        extras = {name: value for name, value in weights.items() if name.endswith("_extra_state")}
+        ranks = differences(states | {"model": extras}, self.group)
         if not (self.group.leader or self._sharded):
             return
         self.wait()  # One copy in memory at a time.
@@ -94,11 +105,15 @@ class Checkpoints:
             self.watch.look()
             content["base"] = asdict(self.watch.base)
         try:
-            content["model"] = self._kept("model", self.model.state_dict())
-            states = {name: part.state_dict() for name, part in self.parts.items()}
-            content["state"] = {name: self._kept(name, state) for name, state in states.items()}
+            if any(ranks) or any(map(states.get, self._users_own())):
+                content[RANKS] = ranks
+            if not (states.get(ATTRIBUTES) or any(ATTRIBUTES in own for own in ranks)):
+                states.pop(ATTRIBUTES, None)
             if self.group.device.type != "cpu":
-                content[ON_HOST] = {name: host_paths(states[name]) for name in self.users}
+                content[ON_HOST] = {name: host_paths(state) for name, state in states.items()}
+            content["model"] = self._kept("model", weights)
+            states = {name: part.state_dict() for name, part in self.parts.items() if name not in self.users} | states
+            content["state"] = {name: self._kept(name, state) for name, state in states.items()}
         finally:
             self._copies.finish()
         if self.in_shards:
@@ -148,6 +163,10 @@ class Checkpoints:
     def close(self) -> None:
         self._writer.shutdown()
         self._copies = HostCopies()
+
+    def _users_own(self) -> list[str]:
+        """Built-in tasks and policies are users' parts too, but their state never depends on the rank."""
+        return [name for name in self.users if name == ATTRIBUTES or is_users(type(self.parts[name]))]
 
     def _kept(self, name: str, state: dict[str, Any]) -> dict[str, Any]:
         state = self.watch.changed(state) if self.watch and name in ("model", "ema") else state

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from runner.checkpoint.best_files import file_of
 from runner.checkpoint.changes import Base, Changes
@@ -18,7 +19,9 @@ from runner.checkpoint.shards.lazy_tensor import OpenFile, bytes_of, is_large
 from runner.checkpoint.shards.single_files import header_for, is_same_file, lazy_safetensors
 from runner.errors import ConfigError
 from runner.store.run_dir import RunDir
+from runner.system.devices import device_of
 from runner.system.files import atomic
+from runner.system.internals import buffer_slots
 from runner.tasks.target_scaling import TargetScaling
 from runner.tensors.sharded import is_sharded, whole
 
@@ -112,3 +115,12 @@ def read_safetensors(path: Path) -> Weights:
     for fold in changes["folds"] if changes else json.loads(metadata.get("folds", "[]")):
         weights = TargetScaling(**fold).undo(weights)
     return Changes(weights, Base.read(changes["base"])) if changes else weights
+
+
+def size_empty_buffers(model: nn.Module, weights: Mapping[str, Any]) -> None:
+    """A buffer that begins as None or empty gets its size in training. Give it that, so that `weights` can load."""
+    for prefix, layer in model.named_modules():
+        for name, buffer in buffer_slots(layer)[0].items():
+            saved = weights.get(f"{prefix}.{name}".lstrip("."))
+            if (buffer is None or not (is_lazy(buffer) or buffer.numel())) and isinstance(saved, torch.Tensor):
+                setattr(layer, name, torch.empty(saved.shape, dtype=saved.dtype, device=device_of(model)))

@@ -204,6 +204,7 @@ class LoaderSettings:
     num_workers: Whole | Auto = key("auto", "The processes that load data. auto: none on a CPU, up to 8 beside a GPU.")
     shuffle: bool = key(True, "Reads the training set in a new random order in each epoch.")
     drop_last: bool = key(False, "Leaves out an epoch's last batch if it is smaller than the others.")
+    split_val: bool = key(True, "Divides validation among the ranks. false: each reads all of it, in order.", since=5)
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,8 @@ class AfterUpdate:
     def start(self) -> Stop | None:
         """Call `at_start`, and finish the step that an earlier process failed in. The run may have nothing left."""
         trainer, run = self.trainer, self.run
-        trainer.callbacks.call("at_start", run)
+        with trainer.attributes.around_at_start() if trainer.attributes else nullcontext():
+            trainer.callbacks.call("at_start", run)
         if trainer.schedule.edits:
             trainer.schedule.edits.after_at_start()
         self._agree()

@@ -1,7 +1,9 @@
 """The parts that the loop works with."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from runner.checkpoint.saving import Checkpoints
 from runner.config.settings import Settings
@@ -19,6 +21,9 @@ from runner.protocols import Loader
 from runner.stats.training import TrainingStats
 from runner.store.record import Findings, Progress
 from runner.system.files import finite
+
+if TYPE_CHECKING:
+    from runner.checkpoint.attributes.changes import Attributes
 
 
 @dataclass
@@ -39,6 +44,7 @@ class Trainer:
     own_callbacks: Callbacks = field(default_factory=lambda: Callbacks({}))  # for `trainer.profile` and `debug`
     samples_of: Callable[[int], list[int]] = field(default=lambda step: [])  # the indices in a step's global batch
     findings: Callable[[], Findings] = Findings  # what run.json must hold before a checkpoint can be resumed
+    attributes: "Attributes | None" = None
     saved_at_failure: bool = False  # Users' code has failed, and a checkpoint holds all that was done.
 
     @property
@@ -64,13 +70,16 @@ class Trainer:
     def progress(self) -> Progress:
         """The part of run.json that changes as the run goes."""
         kept = self.monitor.kept if self.monitor else None
-        return {
+        progress: Progress = {
             "step": self.run.step,
             "metrics": finite(self.run.metrics),
             "best": {"value": kept[0], "step": kept[1]} if kept else None,
             "skipped_steps": self.train_step.guard.skipped if self.train_step.guard else 0,
             "stop_reason": self.stop_reason,
         }
+        if self.attributes and any(self.attributes.found.values()):
+            progress["attributes"] = copy.deepcopy(self.attributes.found)
+        return progress
 
     def close(self) -> None:
         self.checkpoints.close()

@@ -10,11 +10,12 @@ from typing import Any
 import torch
 from torch import nn
 
+from runner.assembly.attributes import traceless_trials
 from runner.assembly.blueprint import read_blueprint
 from runner.assembly.experiment import Components, create, prepare_model
 from runner.assembly.first_weights import for_stored_run
 from runner.checkpoint.changes import Changes
-from runner.checkpoint.weights import folded, run_weights
+from runner.checkpoint.weights import folded, run_weights, size_empty_buffers
 from runner.config.amend import amend, changes
 from runner.config.clock import Clock
 from runner.config.names import builtin_value
@@ -23,7 +24,7 @@ from runner.config.spec import CodeChoice, RunSpec
 from runner.config.tree import under
 from runner.engine.run import Run
 from runner.errors import ConfigError
-from runner.inference.task_state import restore_task
+from runner.inference.task_state import restore_state
 from runner.optim.values import read_values
 from runner.parallel.group import Group
 from runner.parallel.hardware import choose_threads, configured_for, device_type, open_device
@@ -93,7 +94,8 @@ def rebuilt(
         step = record["best"]["step"] if best and record["best"] else record["step"]
         values = read_values(builtin_value(spec.config, "schedules"), clock, step - 1)
         task.run = Run(components.model, None, clock, group, run.path, step, values=values)
-        prepare_model(components)
+        with traceless_trials(components, [components.task]):
+            prepare_model(components)
         try:
             if isinstance(weights, Changes):
                 components.adapter = for_stored_run(components, weights.base).attached
@@ -103,7 +105,7 @@ def rebuilt(
                 load_tensors(components.model, weights)
             except RuntimeError as error:
                 raise ConfigError(f"The weights of {run.path} do not fit the model.\n{error}") from error
-            restore_task(components.task, run, best, group.device)
+            restore_state(components, run, best, group)
             components.model.eval()
             yield components
         finally:
@@ -125,4 +127,5 @@ def fold_target_scaling(components: Components) -> None:
 
 def load_tensors(model: nn.Module, weights: Mapping[str, Any]) -> None:
     """Load `weights`. A weights file has only tensors, so any other state of the model stays as it is."""
+    size_empty_buffers(model, weights)
     model.load_state_dict({k: v for k, v in model.state_dict().items() if not torch.is_tensor(v)} | dict(weights))

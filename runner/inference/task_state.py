@@ -1,13 +1,18 @@
-"""Giving a stored run's task the state that it had with the weights."""
+"""Giving a stored run's task and model the state that they had beside the weights."""
 
 import logging
 from typing import Any
 
-import torch
 from torch import nn
 
+from runner.assembly.attributes import watch_attributes
+from runner.assembly.experiment import Components
 from runner.checkpoint.files import Damaged, newest_checkpoint, read_checkpoint
+from runner.checkpoint.saving import ATTRIBUTES
+from runner.config.tree import under
+from runner.errors import listed
 from runner.introspection.members import methods
+from runner.parallel.group import Group
 from runner.protocols import Stateful
 from runner.store.run_dir import RunDir
 from runner.tensors.copies import load_on_device
@@ -15,17 +20,30 @@ from runner.tensors.copies import load_on_device
 log = logging.getLogger(__name__)
 
 
-def restore_task(task: Any, run: RunDir, best: bool, device: torch.device) -> None:
-    """Call it after `prepare`, as a resume does. No checkpoint is read for a task without state."""
-    if "load_state_dict" not in methods(Stateful, task) or (isinstance(task, nn.Module) and not task.state_dict()):
+def restore_state(components: Components, run: RunDir, best: bool, group: Group) -> None:
+    """Call it after `prepare`, as a resume does. No checkpoint is read for a task and a model without such state."""
+    task = components.task
+    has_state = "load_state_dict" in methods(Stateful, task) and (not isinstance(task, nn.Module) or task.state_dict())
+    found = run.read().get("attributes")
+    names = [name for name in (found["saved"] + found["unsaved"] if found else ()) if under(name, "model", "task")]
+    if not (has_state or names):
         return
-    content = _checkpoint(run, best)
-    if content is not None and "task" in content["state"]:
-        load_on_device(task, "task", content, device)
-    else:
+    content = _checkpoint(run, best) or {"state": {}}
+    if has_state and "task" in content["state"]:
+        load_on_device(task, "task", content, group.device)
+    elif has_state:
         log.warning(
             f"{run.checkpoints} holds no state of the task for these weights, so the task starts in its initial "
             "state. Results that depend on its state_dict() are not the run's."
+        )
+    if names and content["state"]:
+        attributes = watch_attributes(components, {"task": task}, group)
+        attributes.load_state_dict(content["state"].get(ATTRIBUTES, {}))
+        attributes.finish_loading()
+    elif names:
+        log.warning(
+            f"{run.checkpoints} has no checkpoint of these weights, so {listed(names)} keep their initial values. "
+            "Results that depend on them are not the run's."
         )
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from runner.introspection.state.trials import remember_attributes
 from runner.system.devices import device_of
 from runner.system.internals import tree_leaves
 from runner.system.seeding import random_state_kept
@@ -148,9 +149,9 @@ def parameters_only(model: nn.Module, note: str = "", called: Sequence[tuple[str
 
 @contextmanager
 def untouched(model: nn.Module) -> Iterator[None]:
-    """Run `model` in eval mode, then give back its modes, its buffers and the random state."""
+    """Run `model` in eval mode, then give back its modes, buffers and attributes, and the random state."""
     modes = [(layer, layer.training) for layer in model.modules()]
-    restore_buffers = remember_buffers(model)
+    restore_buffers, restore_attributes = remember_buffers(model), remember_attributes(model)
     try:
         with random_state_kept(device_of(model)), torch.no_grad():
             model.eval()
@@ -158,6 +159,7 @@ def untouched(model: nn.Module) -> Iterator[None]:
     finally:
         for layer, training in modes:
             layer.training = training
+        restore_attributes()
         restore_buffers()
 
 

@@ -13,6 +13,7 @@ from runner.parallel.group import Group
 
 _in_filler = ContextVar("in_filler", default=False)
 _in_slice = ContextVar("in_slice", default=False)
+_is_unsplit = ContextVar("is_unsplit", default=False)
 _pass_limit = ContextVar("pass_limit", default=0)
 
 
@@ -23,6 +24,11 @@ def filler_pass() -> AbstractContextManager[None]:
 
 def slice_pass() -> AbstractContextManager[None]:
     return _marked(_in_slice)
+
+
+def unsplit_pass() -> AbstractContextManager[None]:
+    """Every rank has the whole batch, so there is nothing to gather."""
+    return _marked(_is_unsplit)
 
 
 def fitting_pass(limit: int = 1) -> AbstractContextManager[None]:
@@ -60,7 +66,7 @@ def gather_rows(tensor: Tensor, group: Group) -> Tensor:
             "ranks' rows at once. Set trainer.accumulate=1."
         )
     rows = tensor if tensor.ndim else tensor[None]
-    if group.size == 1:
+    if group.size == 1 or _is_unsplit.get():
         return rows
     rows = rows[:0] if in_filler() else rows
     shapes = group.gather(tuple(rows.shape))

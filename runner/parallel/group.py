@@ -59,6 +59,14 @@ class Group:
         dist.all_gather_object(values, value)
         return values
 
+    def collect(self, value: T) -> list[T]:
+        """As `gather` on the leader, and empty on the other ranks. It is for values that may be large."""
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size if self.leader else []
+        dist.gather_object(value, values or None)
+        return values
+
     def stack(self, tensor: torch.Tensor) -> torch.Tensor:
         """Every rank's `tensor`, along a new first dimension."""
         if self.size == 1:

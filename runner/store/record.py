@@ -93,6 +93,13 @@ class FrozenLayers(TypedDict):
     steps: list[tuple[int, int]]  # frozen from each first step until before each second
 
 
+class FoundAttributes(TypedDict):
+    """The attributes of users' objects that have changed outside any `state_dict`."""
+
+    saved: list[str]
+    unsaved: list[str]
+
+
 class Progress(TypedDict, total=False):
     """What changes as the run goes."""
 
@@ -101,6 +108,7 @@ class Progress(TypedDict, total=False):
     best: Best | None
     skipped_steps: int  # that the guard left out
     stop_reason: str | None  # why it finished before its last step
+    attributes: FoundAttributes  # absent if there are none
 
 
 class Findings(Progress, total=False):

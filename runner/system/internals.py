@@ -38,6 +38,12 @@ def forward_hooks(layer: nn.Module) -> list[Callable[..., object]]:
     return [*layer._forward_pre_hooks.values(), *layer._forward_hooks.values()]
 
 
+def buffer_slots(layer: nn.Module) -> tuple[dict[str, Tensor | None], dict[str, Tensor | None]]:
+    """A layer's own buffers, with those that are None: the ones in its `state_dict`, and the others."""
+    buffers, temporary = dict(layer._buffers.items()), layer._non_persistent_buffers_set
+    return {k: v for k, v in buffers.items() if k not in temporary}, {k: buffers[k] for k in buffers if k in temporary}
+
+
 def dispatch_modes_off() -> AbstractContextManager[object]:
     from torch.utils._python_dispatch import _disable_current_modes
 

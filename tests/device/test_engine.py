@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import cramped
+from tests.support import cramped, hidden
 from tests.support.on_device import KINDS
 from tests.support.runs import TINY, assert_close, assert_same_run, callback, record, weights
 
@@ -36,6 +36,16 @@ def test_the_state_of_a_task_and_a_callback_comes_back_where_it_was(train, cli, 
     assert_same_run(stopped, unbroken)
     assert_close(weights(unbroken), weights(train(*STATEFUL, *extra)))
     assert cli("eval", stopped).json() == pytest.approx(record(unbroken)["metrics"] | {"samples": 21})
+
+
+def test_attributes_come_back_on_the_device_that_they_were_on(train, cli, on, device):
+    config = [*hidden.overrides(), f"callbacks.teacher={{_target_:{hidden.__name__}.Teacher}}", "trainer.epochs=2"]
+    stopped = train(*config, *on, callback("Trip", at=7), code=143)
+    cli("resume", stopped)
+    assert_same_run(stopped, train(*config, *on))
+    moved = train(*config, callback("Trip", at=7), code=143)
+    cli("resume", moved, f"trainer.device={device}")
+    assert_close(weights(moved), weights(stopped), 1e-3)
 
 
 def test_a_run_moves_from_the_cpu_to_the_device_and_back(train, cli, on, device):

@@ -349,6 +349,13 @@ FEATURES = {
         )
     ],
     "early_stop": [Feature("early_stop", "early_stop.patience=1", 8)],
+    "hidden_state": [
+        Feature("hidden_in_callback", f"callbacks.own={_node('tests.support.hidden.Callback')}", 10, plain=True),
+        Feature(
+            "teacher", f"callbacks.teacher={_node('tests.support.hidden.Teacher')}", 6, needs="net", never="fsdp lora"
+        ),
+    ],
+    "unsplit": [Feature("unsplit_validation", "loader.split_val=false", 25, needs="ranks", plain=True)],
     "callbacks": [Feature("callback", f"callbacks.drawing={_node(f'{__name__}.Drawing')}", 25, plain=True)],
     "logger": [Feature("tensorboard", "logger=tensorboard", 6, plain=True)],
     "sharded": [Feature("sharded", "checkpoint.sharded=true", 20, plain=True)],

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from runner.engine.precision import autocast
 from runner.errors import RunError
-from runner.parallel.gathering import filler_pass
+from runner.parallel.gathering import filler_pass, unsplit_pass
 from runner.parallel.group import Group
 from runner.protocols import Batch, Loader, Task
 from runner.system.files import write_text
@@ -52,8 +52,10 @@ class Validator:
         split: str = "val",
         samples: int = 0,
         fitting: "Fitting | None" = None,
+        is_split: bool = True,
     ) -> None:
-        self.fitting = fitting
+        """Unless `is_split`, every rank scores the whole set, and the leader's result counts."""
+        self.fitting, self.is_split = fitting, is_split
         self.task_module, self.task, self.loader, self.batches = task_module, bound(task), loader, batches
         self.group, self.seed, self.precision = group, seed, precision
         self.split, self.samples = split, samples
@@ -73,9 +75,10 @@ class Validator:
 
         if self.fitting:
             self.fitting.begin(self.task.run.step if self.task.run else 0)
-        evaluator, states = self.fitting.repeat(self.task, collect) if self.fitting else collect()
+        with nullcontext() if self.is_split else unsplit_pass():
+            evaluator, states = self.fitting.repeat(self.task, collect) if self.fitting else collect()
+            metrics = named(evaluator.compute(states if self.is_split else states[:1]), self.split)
         self.pictures = list(evaluator.members.pictures)
-        metrics = named(evaluator.compute(states), self.split)
         if self.task.metrics:
             metrics = self.group.gather(metrics)[0]  # A metric may draw at random, and the ranks must decide alike.
             self.arrays = {f"{self.split}/{name}": array for name, array in evaluator.arrays.items()}
@@ -86,9 +89,9 @@ class Validator:
         self, batches: Iterator[Batch], after_batch: Callable[[], None]
     ) -> tuple[BoundEvaluator, list[object]]:
         """This rank's evaluator, and the states of all."""
-        evaluator = self.task.evaluator()
+        evaluator, rank = self.task.evaluator(), self.group.rank if self.is_split else 0
         for index, batch in enumerate(batches):
-            reseed(derive(self.seed, Stream.VALIDATION, self.group.rank, index), self.group.device)
+            reseed(derive(self.seed, Stream.VALIDATION, rank, index), self.group.device)
             with self.fitting.watching() if self.fitting else nullcontext():
                 for part, samples in batch.parts:
                     with autocast(self.group.device, self.precision), nullcontext() if samples else filler_pass():

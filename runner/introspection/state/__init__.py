@@ -1,0 +1,1 @@
+"""Finding the state that users' objects keep outside any `state_dict`."""
