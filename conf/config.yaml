@@ -119,6 +119,7 @@ data:
     flip: false  # Mirrors half of the training images from left to right.
     shift: 0  # Moves each training image by up to this many pixels.
   seed_generators: true  # Also seeds the generators that a dataset holds.
+  module: null  # A LightningDataModule, which gives the datasets and their batches.
 
 optimizer:
   no_decay: false  # Spares biases and norm layers from weight decay.

@@ -23,7 +23,7 @@ def test_a_few_combinations_keep_every_promise(case, cli, spawn):
 
 
 @pytest.mark.slow
-@pytest.mark.preload("peft", "torchmetrics", "torchvision", "transformers.models.bert.modeling_bert")
+@pytest.mark.preload("lightning", "peft", "torchmetrics", "torchvision", "transformers.models.bert.modeling_bert")
 @pytest.mark.parametrize("case", MANY, ids=str)
 def test_many_combinations_keep_every_promise(case, cli, spawn):
     Check(case, cli, spawn).all()

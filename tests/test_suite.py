@@ -11,6 +11,7 @@ import pytest
 from tests.support.runs import ROOT
 
 PYTEST = "-m pytest -n 2 --dist worksteal"
+LIGHTNINGS_METHODS = ("test_step", "test_dataloader")
 
 
 def test_pytest_collects_every_test_function():
@@ -19,6 +20,7 @@ def test_pytest_collects_every_test_function():
         for path in ROOT.glob("tests/**/*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test_")
+        if node.name not in LIGHTNINGS_METHODS
     }
     listing = subprocess.check_output([sys.executable, "-m", "pytest", "--collect-only", "-q"], cwd=ROOT, text=True)
     assert written == set(re.findall(r"^(tests/\S+\.py)::(?:\w+::)*(test_\w+)", listing, re.MULTILINE))

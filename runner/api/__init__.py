@@ -43,10 +43,11 @@ def train(
     directory: Directory | None = None,
     sampler: Iterable[int] | Iterable[Sequence[int]] | None = None,
     optimizer: MakeOptimizer | None = None,
+    data: object | None = None,
 ) -> Result:
     """Train a new run. `overrides` are the command line's, and each object takes the place of its config node.
 
-    `optimizer` is a function that makes the optimizer from the model.
+    `optimizer` is a function that makes the optimizer from the model. `data` is a LightningDataModule.
     """
     objects = by_key(
         callbacks,
@@ -58,6 +59,7 @@ def train(
         collate=collate,
         sampler=sampler,
         optimizer=optimizer,
+        data=data,
     )
     spec = new_spec(overrides, objects, directory)
     if not under_torchrun() and spec.settings.launcher.max_nodes == 1:
@@ -85,6 +87,7 @@ def resume(
     accept_data: bool = False,
     sampler: Iterable[int] | Iterable[Sequence[int]] | None = None,
     optimizer: MakeOptimizer | None = None,
+    data: object | None = None,
 ) -> Result:
     """Finish a run in place, or extend it. It needs again the objects that it was given."""
     objects = by_key(
@@ -97,6 +100,7 @@ def resume(
         collate=collate,
         sampler=sampler,
         optimizer=optimizer,
+        data=data,
     )
     run = RunDir(os.fspath(directory))
     if not is_open_to_nodes(run):
@@ -123,10 +127,19 @@ def load(
     callbacks: GivenCallbacks | None = None,
     code: CodeChoice | None = None,
     optimizer: MakeOptimizer | None = None,
+    data: object | None = None,
 ) -> Result:
     """Open a run, with its final weights or its `best` ones. Its model needs the `model` and `task` it was given."""
     objects = by_key(
-        callbacks, model=model, train=train, val=val, test=test, task=task, collate=collate, optimizer=optimizer
+        callbacks,
+        model=model,
+        train=train,
+        val=val,
+        test=test,
+        task=task,
+        collate=collate,
+        optimizer=optimizer,
+        data=data,
     )
     run = RunDir(os.fspath(directory))
     check_given(run.read()["config"], objects)

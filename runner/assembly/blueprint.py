@@ -14,6 +14,7 @@ from runner.config.names import builtin_value, is_own, read_settings
 from runner.config.python_objects import GIVEN, argument_for
 from runner.config.settings import SECTIONS, Settings
 from runner.errors import ConfigError
+from runner.lightning.kinds import TASK
 from runner.loader.augment import Augment
 
 Config = dict[str, Any]
@@ -96,11 +97,23 @@ class Blueprint:
     sampler: Part | None = None  # None: every sample once
     adapter: Part | None = None
     closure: bool = False  # optimizer.closure
+    scoring_collate: Part | None = None  # for validation and the test. None: `collate`
 
 
 def read_blueprint(config: Config, objects: Mapping[str, object] | None = None) -> Blueprint:
     """Nothing is imported or made yet, so a stored model loads without the code that only training needs."""
+    if not uses_lightning(config):
+        return plain_blueprint(config, objects)
+    from runner.assembly.lightning.supply import lightning_blueprint
 
+    return lightning_blueprint(config, {} if objects is None else objects)
+
+
+def uses_lightning(config: Config) -> bool:
+    return config["task"].get("_target_") == TASK or builtin_value(config, "data.module") is not None
+
+
+def plain_blueprint(config: Config, objects: Mapping[str, object] | None) -> Blueprint:
     def part(key: str, node: Any) -> Part:
         return Part(key, node, {} if objects is None else objects)
 

@@ -14,6 +14,7 @@ from runner.assembly.placing import pass_size
 from runner.config.names import builtin_value
 from runner.errors import ConfigError
 from runner.introspection.members import idle_members, stray_parameters
+from runner.lightning.kinds import TASK, is_module, overrides
 from runner.store.run_dir import RunDir
 
 log = logging.getLogger(__name__)
@@ -34,6 +35,14 @@ def warn_about_setup(experiment: Experiment, callbacks: Mapping[str, object], ra
         **{key: ("task", task) for key, task in tasks.items()},
         **{f"callbacks.{name}": ("callback", callback) for name, callback in callbacks.items()},
     }
+    model = experiment.model
+    if is_module(type(model)) and overrides(model, "training_step"):
+        del components["model"]  # Its hooks are for Lightning's Trainer, or for task=lightning.
+        if experiment.blueprint.task.target != TASK:
+            log.warning(
+                f"model: {type(model).__name__} is a LightningModule, but the task {experiment.blueprint.task.name} "
+                "does not call its training_step or its hooks. To train with them, start a run with task=lightning."
+            )
     for warning in idle_members(components):
         log.warning(warning)
     say_how_images_are_read(experiment.blueprint.data["train"], experiment.train)

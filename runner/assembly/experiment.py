@@ -72,6 +72,10 @@ class Components:
         self.blueprint = self.blueprint or read_blueprint(self.config)
         self.bound_task = self.bound_task or bound(self.task)
 
+    def collate_for(self, dataset: object) -> Collate | None:
+        own = self.blueprint.scoring_collate
+        return own.make_callable() if own and dataset is not self.train else self.collate
+
     @property
     def trial_set(self) -> Any:
         """The dataset that trial passes read."""
@@ -89,11 +93,12 @@ class Components:
         dataset = self.trial_set
         if isinstance(dataset, NoData):
             return min(size, len(dataset)), min(size, len(dataset))
+        collate = self.collate_for(dataset)
         if is_stream(dataset):
             dataset = dataset.first(size, self.settings.seed)
         order = Order(len(dataset), size, self.settings.seed, shuffle=False)
         seeded_as = self.seeded_as("train" if self.val is None else "val")
-        return Source(dataset, order, self.collate, seeded_as=seeded_as)[0].parts[0]
+        return Source(dataset, order, collate, seeded_as=seeded_as)[0].parts[0]
 
     def seeded_as(self, split: str) -> str | None:
         """For the `Source` of a split."""

@@ -74,10 +74,10 @@ def build_trainer(
     run.optimizer, run.optimizers = optimization.schedule.optimizer, optimization.optimizers
     run.ema, run.guard = optimization.average, optimization.step.guard
     callbacks = Callbacks({name: part.make(experiment.facts) for name, part in experiment.blueprint.callbacks.items()})
+    attach_callbacks(optimization, callbacks, run, experiment)
     for name, callback in callbacks.named.items():
         if check := read(CallbackMembers, callback).check_before_training:
             check(run, f"callbacks.{name}")
-    attach_callbacks(optimization, callbacks, run, experiment)
 
     totals = [f"{update.name}/loss" for update in experiment.updates if update.task]
     tokens = token_counter(order, experiment.train)
@@ -190,7 +190,8 @@ def _validator(
         cut = replace(order, accumulate=passes)
         if isinstance(dataset, IterableDataset):
             return scoring_loader(components, stream, cut, end, group)
-        source = Source(dataset, cut, components.collate, repeats=True, seeded_as=components.seeded_as(split))
+        collate = components.collate_for(dataset)
+        source = Source(dataset, cut, collate, repeats=True, seeded_as=components.seeded_as(split))
         return build_loader(components, source, group)
 
     loader, fitting = _fitted(components, split, make_loader, order, group)

@@ -29,6 +29,7 @@ def main(arguments: list[str]) -> int:
             f"--start {options.start:g} and --end {options.end:g}: --start must be above 0, and --end above --start."
         )
     spec = dry_spec(options)
+    from runner.assembly.lightning.adopt import adopted
     from runner.assembly.trials.find_lr import FEWEST, find_lr
 
     if options.steps < FEWEST:
@@ -36,7 +37,7 @@ def main(arguments: list[str]) -> int:
             f"--steps: {options.steps} are too few to tell a falling loss from noise. Give {FEWEST} or more."
         )
     with dry_run(spec):
-        search = find_lr(spec.config, options.start, options.end, options.steps)
+        search = find_lr(adopted(spec).config, options.start, options.end, options.steps)
     if options.json:
         print(json.dumps(search.as_json()))
     else:

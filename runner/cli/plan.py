@@ -34,11 +34,12 @@ def main(arguments: list[str]) -> int:
 
         return show_sweep(options)
     spec = dry_spec(options)
+    from runner.assembly.lightning.adopt import adopted
     from runner.assembly.plan import make_plan
     from runner.cli.plan_view import show
 
     with dry_run(spec):
-        plan = make_plan(spec.config, with_summary=not options.json)
+        plan = make_plan(adopted(spec).config, with_summary=not options.json)
     if options.json:
         print(json.dumps(plan.as_json()))
     else:

@@ -11,7 +11,7 @@ from runner.errors import ConfigError
 GIVEN = "_given_"  # In the stored config, such a node is {GIVEN: the object's name}.
 # The config key that each argument of `runner.train` stands for.
 _KEYS = {name: name for name in ("model", "task", "sampler", "optimizer")}
-_KEYS |= {name: f"data.{name}" for name in ("train", "val", "test", "collate")}
+_KEYS |= {name: f"data.{name}" for name in ("train", "val", "test", "collate")} | {"data": "data.module"}
 GivenCallbacks = Mapping[str, object] | Sequence[object]
 
 

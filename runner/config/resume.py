@@ -18,6 +18,7 @@ _FIXED = {
     ("optimizer._target_", "optimizer.amsgrad", "optimizer.centered"): "the saved optimizer state would not fit",
     ("lr_policy._target_",): "the run keeps its kind of policy, though its settings can change",
     ("seed", "loader.batch_size", "loader.shuffle", "loader.drop_last"): "it decides which samples each step has",
+    ("data.module._target_", "data.module.batch_size"): "it decides which samples each step has",
     ("data.train._target_", "data.train.split", "data.target"): "the run would continue on other data",
     ("data.folds", "data.fold", "data.test_share"): "it decides which samples the model has trained on",
     ("data.split_by", "data.split_as"): "it decides which rows the model has trained on",

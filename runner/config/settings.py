@@ -299,6 +299,9 @@ KEYS = dict(_declared(Settings)) | {
     "sampler": Key(Node, {"_target_": None}, "Which training samples an epoch has, and in what order.", since=2),
     "data.val": Key(dict | None, None, "The validation set, or several by name. null trains without validation."),
     "data.test": Key(Node | None, None, "A dataset on which the final weights are scored once.", since=2),
+    "data.module": Key(
+        Node | None, None, "A LightningDataModule, which gives the datasets and their batches.", since=5
+    ),
     "data.test_path": Key(str | None, None, "For tables: a file to use as the test set.", since=2),
     "data.test_share": Key(Part | None, None, "For tables: the share of the rows to hold out for the test.", since=2),
     **{f"data.{name}": declared for name, declared in TABLE_KEYS.items()},

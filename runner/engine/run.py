@@ -45,6 +45,7 @@ class Run:
     values: Values = field(default_factory=Values, repr=False)  # of `schedules`, at this step
     guard: Guard | None = field(default=None, repr=False)
     updating: tuple[str, ...] = field(default=(), repr=False)  # in `before_update`: the `updates` that will be made
+    split: str | None = field(default=None, repr=False)  # while a set is scored: val, val/<set> or test
 
     def __post_init__(self) -> None:
         self.engine_clock = self.clock  # A sweep may replace `clock` by one that notes when users' code reads it.

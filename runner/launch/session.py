@@ -11,6 +11,7 @@ from typing import Any
 from runner.assembly.assemble import Assembly, Start, assemble
 from runner.assembly.blueprint import read_blueprint
 from runner.assembly.data.fingerprints import DataCheck
+from runner.assembly.lightning.adopt import for_run
 from runner.assembly.preflight import checked
 from runner.assembly.trainer import make_tracker
 from runner.checkpoint.best_files import file_of, reinstate
@@ -108,11 +109,14 @@ class Session:
         return self.spec.settings.trainer.parallel == "fsdp" and self.group.size > 1
 
     def _assemble(self, cleanup: ExitStack) -> Assembly:
-        spec, group = self.spec, self.group
+        group = self.group
+        with group.together():
+            spec, objects = for_run(self.spec, self.record, group)
+        self.spec = spec
         for key, reason in ignored_settings(spec, spec.overrides).items():
             log.warning(f"{key} is ignored: {reason}")
         with group.together():
-            blueprint = checked(read_blueprint(spec.config, spec.objects))
+            blueprint = checked(read_blueprint(spec.config, objects))
         checkpoint, self.damaged = newest_checkpoint(self.run, group)
         with group.together():
             if checkpoint is None and self.run.weights.exists():

@@ -56,11 +56,22 @@ class Rates:
     name: str = ""  # of its update, where the run has `updates`
     lr: float = 0.0
     options: list[Option] = field(default_factory=list)  # its others that change with the step
+    by_group: list[float] = field(default_factory=list)  # the step's rates, where the policy sets them itself
+
+    def __post_init__(self) -> None:
+        self.are_set_by_policy = read(PolicyMembers, self.policy).sets_rates
 
     def apply(self, step: int) -> None:
-        self.set(rate_at(self.policy, step) * self.scale)
+        if self.are_set_by_policy:
+            self.by_group = [float(options["lr"]) for options in self.optimizer.param_groups]
+            self.lr = self.by_group[0]
+        else:
+            self.set(rate_at(self.policy, step) * self.scale)
         for option in self.options:
             option.apply(step, self.optimizer, self.groups)
+
+    def of(self, group: int) -> float:
+        return self.by_group[group] if self.by_group else self.lr * self.groups[group].ratio
 
     def set(self, lr: float) -> None:
         self.lr = lr
@@ -146,7 +157,7 @@ class Schedule:
 
     def rates(self) -> dict[str, float]:
         return {
-            f"{rates.name}/{group.name}" if rates.name else group.name: rates.lr * group.ratio
+            f"{rates.name}/{group.name}" if rates.name else group.name: rates.of(number)
             for rates in self.each
-            for group in rates.groups
+            for number, group in enumerate(rates.groups)
         }

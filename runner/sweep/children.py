@@ -125,17 +125,19 @@ def _answer(parent: int, work: Callable[..., Iterator[object]], specs: list[RunS
 
 
 def _outline(specs: list[RunSpec]) -> "Iterator[Outline | None]":
+    from runner.assembly.lightning.adopt import adopted
     from runner.assembly.outline import outline
 
     for spec in specs:
         found = None
         with suppress(Exception), spec.surroundings(dry=True):
-            found = outline(spec.config)
+            found = outline(adopted(spec).config)
         yield found
 
 
 def _check(specs: list[RunSpec], here: bool) -> Iterator[tuple[str | None, str | None]]:
     """For each job, what is wrong with its config if anything, and `monitor.mode` as far as it is known."""
+    from runner.assembly.lightning.adopt import adopted
     from runner.assembly.preflight import Preflight
     from runner.parallel.hardware import check_ranks
 
@@ -144,7 +146,7 @@ def _check(specs: list[RunSpec], here: bool) -> Iterator[tuple[str | None, str |
         launcher = spec.settings.launcher
         try:
             with spec.surroundings(dry=True):
-                preflight(spec.config, build_too=here)
+                preflight(adopted(spec, with_data=False).config, build_too=here)
             if here:
                 nproc = launcher.nproc if isinstance(launcher.nproc, int) else 1
                 check_ranks(spec.settings, nproc, nproc * launcher.max_nodes)

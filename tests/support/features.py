@@ -202,6 +202,16 @@ FEATURES = {
             files=lambda: (save_bert(), reviews(count=40)),
         ),
     ],
+    "lightning": [
+        Feature(
+            "lightning_module",
+            "model._target_=tests.support.lightning_modules.LitNet",
+            15,
+            needs="noisy",
+            never="loss out_of_memory",
+            refused={"slices": "trainer.slices", "auto": "trainer.accumulate=auto", "metrics": "metrics"},
+        )
+    ],
     "ranks": [
         Feature("two_ranks", "launcher.nproc=2", 15, plain=True),
         Feature("three_ranks", "launcher.nproc=3", 4, plain=True),

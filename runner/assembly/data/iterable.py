@@ -106,7 +106,8 @@ def scored_end(components: Components, stream: Stream, limit: int | None) -> Pla
 
 
 def scoring_loader(components: Components, stream: Stream, order: Order, end: Place, group: Group) -> StreamLoader:
-    return _loader(components, StreamSource(stream, order, components.collate, repeats=True, end=end), group)
+    source = StreamSource(stream, order, components.collate_for(stream), repeats=True, end=end)
+    return _loader(components, source, group)
 
 
 def _scored(components: Components, stream: Stream, limit: int | None) -> Place:

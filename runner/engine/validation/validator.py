@@ -66,6 +66,15 @@ class Validator:
     @torch.no_grad()
     def __call__(self, after_batch: Callable[[], None] = lambda: None) -> dict[str, float]:
         """The metrics, on every rank. The model is left in eval mode."""
+        if (run := self.task.run) is None:
+            return self._score(after_batch)
+        run.split = self.split
+        try:
+            return self._score(after_batch)
+        finally:
+            run.split = None
+
+    def _score(self, after_batch: Callable[[], None]) -> dict[str, float]:
         self.task_module.model.eval()
         self.group.share_buffers(self.task_module.model)
         start, self.position = self.position, self.position + self.batches
