@@ -120,6 +120,7 @@ data:
     shift: 0  # Moves each training image by up to this many pixels.
   seed_generators: true  # Also seeds the generators that a dataset holds.
   module: null  # A LightningDataModule, which gives the datasets and their batches.
+  live: false  # Reads the training set as it is at each step, for data that changes.
 
 optimizer:
   no_decay: false  # Spares biases and norm layers from weight decay.

@@ -220,7 +220,7 @@ class Logger(Protocol):
 
 
 class Stateful(Protocol):
-    """A task, callback or policy that has these is saved in checkpoints."""
+    """A task, callback, policy or live dataset that has these is saved in checkpoints."""
 
     def state_dict(self) -> dict[str, Any]: ...
 

@@ -14,6 +14,7 @@ from runner.api.advice import python_advice
 from runner.api.guest import as_guest
 from runner.api.result import Result
 from runner.api.specs import check_code, check_given, new_spec, resumed_spec
+from runner.config.names import builtin_value
 from runner.config.python_objects import GivenCallbacks, by_key
 from runner.config.resume import is_open_to_nodes
 from runner.config.spec import CodeChoice, RunSpec
@@ -173,4 +174,6 @@ def _copied_if_rebuilt(spec: RunSpec) -> Mapping[str, object]:
     trainer, objects = spec.settings.trainer, spec.objects
     if not (under_torchrun() and (trainer.parallel == "fsdp" or trainer.sync_batch_norm) and "model" in objects):
         return objects
+    if builtin_value(spec.config, "data.live"):  # The set and the callbacks that change it must stay together.
+        return copy.deepcopy(dict(objects))
     return {**objects, **copy.deepcopy({key: value for key, value in objects.items() if not key.startswith("data.")})}

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from torch.utils.data import DataLoader, IterableDataset
 
 from runner.assembly.blueprint import Blueprint, Config, Part, read_blueprint
-from runner.assembly.data.facts import Facts, Unread, is_stream
+from runner.assembly.data.facts import Facts, Unread, is_live, is_stream
 from runner.assembly.data.length import clock_for
 from runner.assembly.data.splits import make_sets, named_sets
 from runner.assembly.instantiate import blamed
@@ -94,6 +94,8 @@ class Components:
         if isinstance(dataset, NoData):
             return min(size, len(dataset)), min(size, len(dataset))
         collate = self.collate_for(dataset)
+        if dataset is self.train and isinstance(self.facts.train, Unread):
+            self.facts.train[0]  # It refuses.
         if is_stream(dataset):
             dataset = dataset.first(size, self.settings.seed)
         order = Order(len(dataset), size, self.settings.seed, shuffle=False)
@@ -211,6 +213,8 @@ def prepare_model(components: Components) -> None:
 
 def make_dataset(part: Part, facts: Facts, *first: object, model: nn.Module | None = None) -> Any:
     dataset = part.make(facts, *first)
+    if is_live(dataset):
+        return dataset
     is_iterable = isinstance(dataset, IterableDataset) and part.key != "data.predict"
     if not is_iterable:
         check_dataset(part.key, dataset)

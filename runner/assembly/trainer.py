@@ -13,8 +13,10 @@ from torch.utils.data import IterableDataset
 
 from runner.assembly.attributes import watch_attributes
 from runner.assembly.blueprint import Part
+from runner.assembly.data.facts import is_live, is_stream
 from runner.assembly.data.length import token_counter
 from runner.assembly.data.sampling import order_for
+from runner.assembly.data.stale import StaleCheck
 from runner.assembly.experiment import Components, Experiment
 from runner.assembly.optimization import attach_callbacks, build_optimization
 from runner.assembly.placing import pass_size
@@ -46,6 +48,7 @@ from runner.tasks.task_module import TaskModule
 from runner.tensors.copies import snapshot
 
 if TYPE_CHECKING:
+    from runner.assembly.data.live import LiveTraining
     from runner.engine.fitting import Fitting
     from runner.loader.iterable.loader import StreamLoader
     from runner.loader.iterable.stream import Stream
@@ -65,15 +68,22 @@ def build_trainer(
     """`base` is what a checkpoint of changes is relative to."""
     settings, model, debug = experiment.settings, experiment.model, experiment.settings.debug.mode
     order = order_for(experiment, group)
-    loader, fitting = _fitted(experiment, "train", partial(_training_loader, experiment, order, group), order, group)
+    live = _live_training(experiment, order, group)
+    make_loader = partial(_training_loader, experiment, order, group, live)
+    loader, fitting = _fitted(experiment, "train", make_loader, order, group)
     stream = cast("StreamLoader", loader) if isinstance(experiment.train, IterableDataset) else None
-    stream = None if debug == "overfit" else stream
+    reader = None if debug == "overfit" else live.reader if live else stream  # Its place does not follow from the step.
     optimization = build_optimization(experiment, parallel, group, fitting)
 
     run = experiment.bound_task.run or Run(model, None, experiment.clock, group, directory.path)
     run.optimizer, run.optimizers = optimization.schedule.optimizer, optimization.optimizers
     run.ema, run.guard = optimization.average, optimization.step.guard
-    callbacks = Callbacks({name: part.make(experiment.facts) for name, part in experiment.blueprint.callbacks.items()})
+    train = experiment.train
+    run.train_set = (
+        train.dataset if is_live(train) or is_stream(train) else None if isinstance(train, NoData) else train
+    )
+    made = {name: part.make(experiment.facts) for name, part in experiment.blueprint.callbacks.items()}
+    callbacks = Callbacks(live.callbacks(made) if live else made)
     attach_callbacks(optimization, callbacks, run, experiment)
     for name, callback in callbacks.named.items():
         if check := read(CallbackMembers, callback).check_before_training:
@@ -81,7 +91,9 @@ def build_trainer(
 
     totals = [f"{update.name}/loss" for update in experiment.updates if update.task]
     tokens = token_counter(order, experiment.train)
-    stats = TrainingStats(experiment.clock.total_steps, settings.log.window, group, totals, tokens, throughput)
+    stats = TrainingStats(
+        experiment.clock.total_steps, settings.log.window, group, totals, tokens, throughput, not live
+    )
     checklist, objects = Checklist(group), _users_objects(experiment, callbacks, group)
     users, attributes = _with_state(objects), None
     if settings.checkpoint.attributes:
@@ -90,7 +102,7 @@ def build_trainer(
         }
         attributes = watch_attributes(experiment, objects | optimizers, group)
         users = {ATTRIBUTES: attributes} | users  # Their own `load_state_dict` has the last word.
-    parts = {"run": run, "stats": stats, "monitor": monitor, "follow_up": checklist, "stream": stream}
+    parts = {"run": run, "stats": stats, "monitor": monitor, "follow_up": checklist, "stream": reader}
     present: dict[str, Any] = {k: part for k, part in (parts | optimization.parts | users).items() if part is not None}
     # A run that began before there was such a key keeps its checkpoints in one file.
     has_key = "sharded" in experiment.config["checkpoint"] and not is_own(experiment.config, "checkpoint.sharded")
@@ -98,6 +110,11 @@ def build_trainer(
     checkpoints = Checkpoints(directory, saving, group, model, present, users, base)
 
     own: dict[str, object] = {"profile": Profiler()} if settings.trainer.profile else {}
+    stale = None
+    if live:
+        own["live"], live.train_mode = live, optimization.schedule.train_mode
+    elif run.train_set is not None and debug != "overfit":
+        own["stale"] = stale = StaleCheck(train, model, fitting.loader.loader if fitting else loader)
     scorer = partial(build_validator, experiment, parallel.task_module, group)
     test_batches = SMOKE_BATCHES if debug == "smoke" else None
     return Trainer(
@@ -116,15 +133,35 @@ def build_trainer(
         checklist=checklist,
         tester=None if experiment.test is None else scorer(split="test", batches=test_batches),
         own_callbacks=Callbacks(own | ({"smoke": Smoke(checkpoints)} if debug == "smoke" else {})),
-        samples_of=stream.samples if stream else (lambda step: order.samples(0 if debug == "overfit" else step)),
+        samples_of=reader.samples if reader else (lambda step: order.samples(0 if debug == "overfit" else step)),
+        check_data=stale or (lambda: None),
+        why_inexact=_why_inexact(train),
         findings=lambda: {"facts": copy.deepcopy(experiment.facts.known)} if fitting else {},
     )
 
 
-def _training_loader(experiment: Experiment, order: Order, group: Group, passes: int) -> Loader:
+def _live_training(experiment: Experiment, order: Order, group: Group) -> "LiveTraining | None":
+    if not is_live(experiment.train):
+        return None
+    from runner.assembly.data.live import LiveTraining
+
+    return LiveTraining(experiment, order, group)
+
+
+def _why_inexact(train: object) -> str | None:
+    if is_stream(train) and train.repeats is False:
+        return f"data.train: {train.name} gives different samples each time it is read"
+    return train.why_inexact if is_live(train) else None
+
+
+def _training_loader(
+    experiment: Experiment, order: Order, group: Group, live: "LiveTraining | None", passes: int
+) -> Loader:
     order = replace(order, accumulate=passes) if passes != order.accumulate else order
     loader: Loader
-    if isinstance(experiment.train, IterableDataset):
+    if live:
+        loader = live.loader(passes)
+    elif isinstance(experiment.train, IterableDataset):
         from runner.assembly.data.iterable import training_loader
 
         loader = training_loader(experiment, order, experiment.augment, group)
@@ -245,9 +282,11 @@ def make_tracker(part: Part | None, run: RunInfo) -> Tracker:
 
 
 def _users_objects(experiment: Experiment, callbacks: Callbacks, group: Group) -> dict[str, object]:
-    """The tasks, policies and callbacks, by their config keys."""
+    """The tasks, policies, callbacks and any live set, by their config keys."""
     users: dict[str, object] = {"task": experiment.task, "lr_policy": experiment.policy}
     users |= {f"callbacks.{name}": callback for name, callback in callbacks.named.items()}
+    if is_live(experiment.train):
+        users["data.train"] = experiment.train.dataset
     for update in experiment.updates:
         own = {"task": update.task and update.task.source, "lr_policy": update.policy}
         users |= {f"updates.{update.name}.{key}": part for key, part in own.items() if part is not users[key]}

@@ -17,6 +17,7 @@ _FIXED = {
     ("model", "task"): "the checkpoint belongs to this model and task",
     ("optimizer._target_", "optimizer.amsgrad", "optimizer.centered"): "the saved optimizer state would not fit",
     ("lr_policy._target_",): "the run keeps its kind of policy, though its settings can change",
+    ("data.live",): "it decides which samples each step has",
     ("seed", "loader.batch_size", "loader.shuffle", "loader.drop_last"): "it decides which samples each step has",
     ("data.module._target_", "data.module.batch_size"): "it decides which samples each step has",
     ("data.train._target_", "data.train.split", "data.target"): "the run would continue on other data",

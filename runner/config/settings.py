@@ -313,6 +313,7 @@ KEYS = dict(_declared(Settings)) | {
     "data.split_folders": Key(bool, True, "Reads image folders such as train/ as splits, not as classes.", since=2),
     "data.cache": Key(bool | Auto, "auto", "Keeps decoded images on disk. auto: large JPEGs, if they fit.", since=3),
     "data.seed_generators": Key(bool, True, "Also seeds the generators that a dataset holds.", since=5, earlier=False),
+    "data.live": Key(bool, False, "Reads the training set as it is at each step, for data that changes.", since=5),
     "data.collate": Key(dict | str | None, None, "Your function that joins samples into a batch. null stacks them."),
     "data.augment.flip": Key(bool, False, "Mirrors half of the training images from left to right."),
     "data.augment.shift": Key(Whole, 0, "Moves each training image by up to this many pixels."),

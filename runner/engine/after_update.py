@@ -226,6 +226,7 @@ class AfterUpdate:
         self.stats.flush()
         self.journal.flush()
         best = trainer.monitor is not None and trainer.monitor.kept_step == step
+        trainer.check_data()
         if findings := trainer.findings():
             trainer.checkpoints.record(**findings)
         if numbered or best:

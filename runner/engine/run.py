@@ -46,6 +46,7 @@ class Run:
     guard: Guard | None = field(default=None, repr=False)
     updating: tuple[str, ...] = field(default=(), repr=False)  # in `before_update`: the `updates` that will be made
     split: str | None = field(default=None, repr=False)  # while a set is scored: val, val/<set> or test
+    train_set: Any = field(default=None, repr=False)  # the user's own object; None where nothing is trained
 
     def __post_init__(self) -> None:
         self.engine_clock = self.clock  # A sweep may replace `clock` by one that notes when users' code reads it.

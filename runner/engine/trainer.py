@@ -45,6 +45,8 @@ class Trainer:
     samples_of: Callable[[int], list[int]] = field(default=lambda step: [])  # the indices in a step's global batch
     findings: Callable[[], Findings] = Findings  # what run.json must hold before a checkpoint can be resumed
     attributes: "Attributes | None" = None
+    check_data: Callable[[], None] = lambda: None  # warns if the training set has changed behind the loader's copy
+    why_inexact: str | None = None  # why steps taken again from a checkpoint may get other samples, if they may
     saved_at_failure: bool = False  # Users' code has failed, and a checkpoint holds all that was done.
 
     @property

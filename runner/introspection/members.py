@@ -101,21 +101,21 @@ def stray_parameters(task: object, model: nn.Module, key: str = "task") -> list[
             if any(p.requires_grad and id(p) not in known for p in parameters):
                 yield where
         elif depth:
-            for name, entry in _held(value):
+            for name, entry in held(value):
                 yield from search(entry, f"{where}.{name}", depth - 1)
 
     return list(search(task, key, 3))
 
 
-def _held(value: object) -> Iterable[tuple[object, object]]:
+def held(value: object) -> Iterable[tuple[object, object]]:
     if isinstance(value, Mapping):
         return islice(value.items(), _MOST_SEARCHED)
     if isinstance(value, list | tuple):
         return enumerate(value[:_MOST_SEARCHED])
     if isinstance(value, partial):
-        return [*_held(value.func), *enumerate(value.args), *value.keywords.items()]
+        return [*held(value.func), *enumerate(value.args), *value.keywords.items()]
     if inspect.ismethod(value):
-        return _held(value.__self__)
+        return held(value.__self__)
     if inspect.isfunction(value):
         used = inspect.getclosurevars(value)
         return [*used.nonlocals.items(), *used.globals.items()]

@@ -34,13 +34,14 @@ class Epoch:
 class Epochs:
     """A sampler's epochs, checked and cut into batches. All have as many steps as the first."""
 
-    def __init__(self, draw: Seeded, batch_size: int, drop_last: bool) -> None:
+    def __init__(self, draw: Seeded, batch_size: int, drop_last: bool, start: int = 0) -> None:
+        """`start` is the number of the first. A live set has new `Epochs` for each of its epochs."""
         self.draw, self.batch_size, self.drop_last = draw, batch_size, drop_last
-        self.first = self._cut(0)
-        self._latest = 0, self.first
+        self.first = self._cut(start)
+        self._latest, self.start = (start, self.first), start
 
     def __getitem__(self, number: int) -> Epoch:
-        if number == 0:
+        if number == self.start:
             return self.first
         if number != self._latest[0]:
             epoch = self._cut(number)

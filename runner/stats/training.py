@@ -39,6 +39,7 @@ class TrainingStats:
         totals: Sequence[str] = (),
         tokens: Callable[[int], tuple[int, int]] | None = None,
         throughput: Throughput | None = None,
+        can_read_ahead: bool = True,
     ) -> None:
         """`totals` name the losses of updates with their own tasks, which are a part of the step's loss.
 
@@ -53,7 +54,7 @@ class TrainingStats:
         self._norms: list[torch.Tensor] = []
         self._largest: dict[str, float] = {}  # loss and gradient norm, since the last line
         self._waited = self._elapsed = 0.0
-        self._wait_reported = False
+        self._wait_reported = not can_read_ahead
 
     def fetch(self, batches: Iterator[T]) -> T:
         """The next batch, with the wait for it counted."""

@@ -39,6 +39,7 @@ class Stream(IntEnum):
     SLICE = 7
     END = 8
     UPDATE = 10
+    LIVE = 11
 
 
 def mix(key: int, counter: Counter) -> Counter:

@@ -77,6 +77,7 @@ def sharded_files():
 
 
 STREAM = "{_target_:tests.support.streams.Plain,size:40,noise:0.1}"
+LIVE = "{_target_:tests.support.live.Relabelled}"
 SCORES = [metric("f1", "F1Score"), metric("auc", "AUROC"), metric("confusion", "ConfusionMatrix")]
 # Each name begins with its task's.
 TASKS = {
@@ -88,6 +89,7 @@ TASKS = {
     "classification-dicts": tiny(*data("dict")),
     "classification-sets": tiny("~data.val", f"+data.val={{a:{blobs(9, 1)},b:{blobs(14, 2)}}}", *SCORES[:1]),
     "classification-stream": tiny("~data.train", "~data.val", f"+data.train={STREAM}", f"+data.val={STREAM}"),
+    "classification-live": tiny("~data.train", f"+data.train={LIVE}", "data.live=true", "trainer.max_steps=10"),
     "classification-shards": sharded_files,
     "classification-lora": tiny("adapter=lora", "adapter.rank=2"),
     "detection": recipe(

@@ -43,6 +43,7 @@ def test_a_run_without_data_resumes_to_the_same_bits_and_loads(train, cli):
     cli("resume", run)
     assert_same_run(run, whole)
     assert torch.equal(runner.load(run).model[0].weight, weights(whole)["0.weight"])
+    assert "outputs within" in cli("export", run).out
     assert "6 steps" in cli("plan", *SINE, "trainer.epochs=6").out
 
 

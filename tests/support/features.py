@@ -134,11 +134,20 @@ FEATURES = {
             "net blobs classes",
             plain=True,
         ),
-        Feature("noisy", _net(_blobs(50, 0, noise=0.1)), 13, "net blobs classes images"),
+        Feature("noisy", _net(_blobs(50, 0, noise=0.1)), 8, "net blobs classes images"),
         Feature(
             "own_generators", _net(_node(_JITTERED, "size:50"), _node(_JITTERED, "size:21")), 3, "net classes images"
         ),
         Feature("endless", _stream("Plain", "noise:0.1"), 4, "net stream classes images"),
+        Feature("live", f"data.live=true {_net(_node('tests.support.live.Relabelled'))}", 3, "net classes images"),
+        Feature(
+            "no_data",
+            _net(_node("runner.loader.no_data.NoData", "samples:12"))
+            + " ~task +task._target_=tests.support.live.drawing",
+            2,
+            "net",
+            refused={"sampler": "data=none", "folds": "data=none"},
+        ),
         Feature("sized_stream", _stream("Sized", "size:50,noise:0.1"), 3, "net stream classes"),
         Feature("seeking_stream", _stream("Seeking", "size:41"), 3, "net stream classes"),
         Feature(
@@ -343,7 +352,12 @@ FEATURES = {
             needs="net classes",
             plain=True,
         ),
-        Feature("folds", "data.folds=3 data.fold=1", never="corpus bad_batch", refused={"stream": "data.folds"}),
+        Feature(
+            "folds",
+            "data.folds=3 data.fold=1",
+            never="corpus bad_batch",
+            refused={"stream": "data.folds", "live": "data.folds"},
+        ),
     ],
     "test": [
         Feature("test_set", f"++data.test={_blobs(13, 3)}", 20, needs="net classes", plain=True),

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset, Subset, TensorDataset
 
+from runner.assembly.data.facts import is_live
 from runner.assembly.experiment import Components
 from runner.introspection.members import read
+from runner.loader.no_data import NoData
 from runner.protocols import DatasetMembers
 
 
@@ -36,7 +38,7 @@ def class_counts(components: Components) -> ClassCounts | None:
     sets = {
         split: data
         for split, data in {"train": components.train, **vals, "test": components.test}.items()
-        if data is not None and not isinstance(data, IterableDataset)
+        if data is not None and not (isinstance(data, IterableDataset | NoData) or is_live(data))
     }
     counts = {}
     for split, dataset in sets.items():

@@ -16,6 +16,7 @@ from runner.system.progress import counted
 from runner.tasks.labels import count_classes
 
 if TYPE_CHECKING:
+    from runner.assembly.data.live_set import LiveSet
     from runner.loader.iterable.stream import Stream
 
 _DERIVED = ("input_shape", "num_classes", "num_outputs")
@@ -25,6 +26,11 @@ ENCODING = ("classes", "columns", "alphabet", "vocab_size")  # what the model's 
 def is_stream(dataset: object) -> "TypeGuard[Stream]":
     """`make_dataset` wraps each IterableDataset in a `Stream`, whose module is imported only then."""
     return isinstance(dataset, IterableDataset)
+
+
+def is_live(dataset: object) -> "TypeGuard[LiveSet]":
+    """With `data.live` the training set is wrapped in a `LiveSet`, whose module is imported only then."""
+    return type(dataset).__module__ == "runner.assembly.data.live_set"
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,10 @@ class Facts(Mapping[str, Any]):
         if isinstance(train, NoData):
             self.train = Unread("data=none has no samples")
             return
-        self.train, samples = (train.opening, train.length) if is_stream(train) else (train, len(train))
+        if is_live(train):
+            self.train, samples = train.for_trials(), None
+        else:
+            self.train, samples = (train.opening, train.length) if is_stream(train) else (train, len(train))
         self.members = read(DatasetMembers, train)
         stated = self.members.facts() if callable(self.members.facts) else {}
         try:
@@ -75,6 +84,8 @@ class Facts(Mapping[str, Any]):
             raise ConfigError(f"data.train: facts() must give numbers, text, lists and dicts: {error}") from error
         if self.data_may_differ:
             self.known.pop("train_samples", None)
+            stated = {name: value for name, value in stated.items() if name in ENCODING or name not in self.known}
+        elif is_live(train):  # What it states may change as it does.
             stated = {name: value for name, value in stated.items() if name in ENCODING or name not in self.known}
         if samples is not None:
             self.require_same("train_samples", samples)
@@ -117,6 +128,8 @@ class Facts(Mapping[str, Any]):
     def target_batches(self, target_of: Callable[[Any], Any] | None = None) -> Iterator[torch.Tensor]:
         """The targets on the host, some at a time. Only a data set that keeps no array of them is read through."""
         train = self.train
+        if is_live(train):
+            train.say_measured()
         if isinstance(train, Unread):
             train[0]  # It refuses.
         elif isinstance(train, TensorDataset) and type(train).__getitem__ is TensorDataset.__getitem__:

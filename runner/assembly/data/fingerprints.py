@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import Subset
 
 from runner.assembly.blueprint import Part
-from runner.assembly.data.facts import ENCODING, Facts, is_stream
+from runner.assembly.data.facts import ENCODING, Facts, is_live, is_stream
 from runner.assembly.data.sampled_items import sample_items
 from runner.assembly.experiment import make_dataset
 from runner.assembly.instantiate import locate
@@ -41,6 +41,8 @@ def fingerprint(
         items = digest(dataset.length, None if dataset.repeats is False else tuple(dataset.head))
         source = None if is_seeded or dataset.repeats is False else items
         return {"samples": dataset.length, "items": items, "source": source, "is_cut": False, "sampled": True}
+    if is_live(dataset):  # It is meant to change.
+        return {"samples": None, "items": digest("live"), "source": None, "is_cut": False, "sampled": True}
     if isinstance(dataset, View):
         whole = fingerprint(dataset.whole, is_seeded, deep, unsteady)
         return {**whole, "samples": len(dataset), "items": digest(whole["items"], dataset.indices), "is_cut": True}

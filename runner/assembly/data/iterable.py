@@ -16,7 +16,7 @@ from runner.parallel.group import Group
 
 log = logging.getLogger(__name__)
 MOST_SCORED = 100_000  # samples, beyond which a stream with no length counts as endless
-_LOADERS = ("runner.loader.choose.choose", "runner.loader.multi_epoch.MultiEpoch")
+DEFAULT_LOADERS = ("runner.loader.choose.choose", "runner.loader.multi_epoch.MultiEpoch")
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ def _scored(components: Components, stream: Stream, limit: int | None) -> Place:
 
 
 def _check_loader(components: Components, stream: Stream) -> None:
-    if (name := components.blueprint.loader.name) not in _LOADERS:
+    if (name := components.blueprint.loader.name) not in DEFAULT_LOADERS:
         raise ConfigError(f"loader: {name} reads batches by index, and {stream.key} is a stream. Use loader=default.")
 
 

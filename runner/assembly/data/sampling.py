@@ -12,6 +12,7 @@ from torch.utils.data import ConcatDataset, IterableDataset, Subset, WeightedRan
 
 from runner.assembly import instantiate
 from runner.assembly.blueprint import Auto, Part
+from runner.assembly.data.facts import is_live
 from runner.assembly.data.length import clock_for
 from runner.assembly.experiment import Components, Experiment, make_clock
 from runner.config.clock import Clock
@@ -39,6 +40,10 @@ _CHECKED_AHEAD = 2_000_000  # draws; epochs beyond them are checked when they co
 def order_data(components: Components, step: int = 0) -> tuple[Order, Clock]:
     """The order of the training samples for a process that starts at `step`, and the run's length."""
     settings, part = components.settings, components.blueprint.sampler
+    if is_live(components.train):
+        from runner.assembly.data.live import order_live
+
+        return order_live(components, step)
     if isinstance(components.train, IterableDataset):
         from runner.assembly.data.iterable import order_stream
 
@@ -63,13 +68,8 @@ def order_data(components: Components, step: int = 0) -> tuple[Order, Clock]:
         return _plain(components), make_clock(settings, len(components.train), components.train)
     from runner.loader.sampled import SampledOrder
 
-    epochs, loader = _epochs(components, part), settings.loader
+    epochs, loader = sampled_epochs(components, part, components.train), settings.loader
     first = epochs.first
-    if first.is_batched and loader.drop_last and not getattr(epochs.draw.sampler, "drop_last", False):
-        raise ConfigError(
-            f"loader.drop_last would be ignored: {epochs.draw.name} makes its own batches. "
-            "Set it to false, or give the sampler `drop_last: auto` and an attribute of that name."
-        )
     usual = mode(np.diff(first.bounds).tolist()) if first.is_batched else loader.batch_size
     order = SampledOrder(len(components.train), usual, settings.seed, epochs=epochs)
     clock = clock_for(settings, order, components.train)
@@ -95,6 +95,8 @@ def require_one_order(components: Components, group: Group) -> None:
         from runner.assembly.data.iterable import require_one_stream
 
         require_one_stream(stream, group)
+    if is_live(components.train):
+        return  # Its reader compares each epoch's order.
     if components.blueprint.sampler and len(set(group.gather(components.facts[_fact(components)]))) > 1:
         raise ConfigError(
             "sampler: the ranks drew different orders. It must give the order of all ranks, so it cannot depend "
@@ -116,7 +118,8 @@ def _with_own_order(dataset: object) -> str | None:
     return type(dataset).__name__ if read(DatasetMembers, dataset).own_order else None
 
 
-def _epochs(components: Components, part: Part) -> "Epochs":
+def sampled_epochs(components: Components, part: Part, train: Any, start: int = 0) -> "Epochs":
+    """Make the sampler for the dataset `train`, and draw its epoch `start`."""
     from runner.loader.sampled import Epochs
     from runner.loader.seeded import Seeded
 
@@ -128,23 +131,29 @@ def _epochs(components: Components, part: Part) -> "Epochs":
             "sampler= was made for all of the data, and with data.folds its indices would mean other samples. "
             "Choose one in the config, such as sampler=weighted, which is made for the training part."
         )
-    auto = dict.fromkeys(_DATASET, components.train) | {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
+    auto = dict.fromkeys(_DATASET, train) | {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
     with random_state_kept(CPU):
         reseed(derive(settings.seed, Stream.ORDER))
         known: Any = components.facts
         sampler = part.make() if part.is_given else _build(part.key, part.node, ChainMap(auto, known))
     if not isinstance(sampler, Iterable) or isinstance(sampler, type):
         raise ConfigError(f"sampler: {part.name} gives a {type(sampler).__name__}, not an object with __iter__.")
-    if isinstance(sampler, WeightedRandomSampler) and len(sampler.weights) < len(components.train):
+    if isinstance(sampler, WeightedRandomSampler) and len(sampler.weights) < len(train):
         raise ConfigError(
-            f"sampler: it has {len(sampler.weights)} weights for {len(components.train)} samples, and would never draw "
+            f"sampler: it has {len(sampler.weights)} weights for {len(train)} samples, and would never draw "
             "the rest. Give one for each sample, not for each class, or use sampler=balanced."
         )
-    data = [components.train, *(given for key, given in part.objects.items() if key.startswith("data."))]
-    draw = Seeded(sampler, settings.seed, len(components.train), data)
+    data = [train, *(given for key, given in part.objects.items() if key.startswith("data."))]
+    draw = Seeded(sampler, settings.seed, len(train), data)
     with instantiate.blamed(part.key, {"_target_": part.name}):
-        epochs = Epochs(draw, loader.batch_size, loader.drop_last)
-        draw.check()
+        epochs = Epochs(draw, loader.batch_size, loader.drop_last, start)
+        if not start:
+            draw.check()
+    if epochs.first.is_batched and loader.drop_last and not getattr(sampler, "drop_last", False):
+        raise ConfigError(
+            f"loader.drop_last would be ignored: {draw.name} makes its own batches. "
+            "Set it to false, or give the sampler `drop_last: auto` and an attribute of that name."
+        )
     return epochs
 
 

@@ -76,6 +76,12 @@ def split_parts(blueprint: Blueprint) -> dict[str, Part]:
                 vals[split] = part.with_arguments(test_share=share)
     if (chosen := chosen_fold(config)) is not None:
         train, vals = _with_fold(train, vals, *chosen)
+    if builtin_value(config, "data.live"):
+        from runner.assembly.data.live_set import LivePart
+
+        if chosen:
+            raise ConfigError("data.folds cuts the samples once, and with data.live they change. Leave one out.")
+        train = LivePart(train.key, train.node, train.objects)
     return {"train": train, **vals, **tests}
 
 
@@ -159,6 +165,7 @@ def _refuse_without_data(blueprint: Blueprint) -> None:
         ("sampler", blueprint.sampler),
         ("data.augment", blueprint.augment),
         ("data.folds", builtin_value(blueprint.config, "data.folds")),
+        ("data.live", builtin_value(blueprint.config, "data.live")),
         ("data.collate", blueprint.collate and not has_others),
     ):
         if is_set:

@@ -15,9 +15,9 @@ _DEPTH = 6
 _MOST_SEARCHED = 10_000  # entries of a list or a map
 
 
-def fresh_copy(dataset: T) -> T:
-    """A deep copy that shares models and large arrays: copying a memory map would read all of it."""
-    return copy.deepcopy(dataset, {id(shared): shared for shared in _shared(dataset, _DEPTH, set())})
+def fresh_copy(dataset: T, *kept: object) -> T:
+    """A deep copy that shares `kept`, models and large arrays: copying a memory map would read all of it."""
+    return copy.deepcopy(dataset, {id(shared): shared for shared in (*kept, *_shared(dataset, _DEPTH, set()))})
 
 
 def _shared(value: object, depth: int, seen: set[int]) -> Iterator[object]:
