@@ -20,7 +20,7 @@ import torch
 from torch import Tensor, nn
 
 from runner.checkpoint.checksum import crc32
-from runner.introspection.state.holders import Container, is_holder, is_outside, members
+from runner.introspection.state.holders import Container, is_holder, is_outside, is_plain_tensor, members
 from runner.introspection.state.ownership import is_users
 from runner.store.redaction import redact
 from runner.system.seeding import Generator, generator_state
@@ -92,7 +92,7 @@ class Encoder:
 
     def _tensor(self, tensor: Tensor) -> tuple[object, ...]:
         own = local(tensor.detach())
-        if type(own) is not Tensor or own.is_meta or own.is_quantized or own.is_nested:
+        if not is_plain_tensor(own):
             return self._refuse(f"it holds a {type(tensor).__name__} that is no plain tensor")
         self.bytes, self.has_arrays = self.bytes + own.numel() * own.itemsize, True
         role = "shard" if is_sharded(tensor) else "parameter" if isinstance(tensor, nn.Parameter) else "plain"

@@ -57,6 +57,13 @@ def _any(entries: Iterable[object]) -> bool:
     return any(not isinstance(entry, Container) and is_holder(entry) for entry in entries)
 
 
+def is_plain_tensor(value: object) -> bool:
+    """Whether a copy of its values is all that it takes to put it back. A device may have a class of its own."""
+    if not isinstance(value, Tensor) or value.is_meta or value.is_quantized or value.is_nested:
+        return False
+    return type(value) in (Tensor, nn.Parameter) or not (value.is_cpu or hasattr(value, "full_tensor"))
+
+
 def has_state_dict(kind: type) -> bool:
     return hasattr(kind, "state_dict") and hasattr(kind, "load_state_dict")
 

@@ -12,7 +12,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from runner.introspection.state.holders import STATE, Container, Key, assign, is_holder, is_outside, members, refill
+from runner.introspection.state.holders import (
+    STATE,
+    Container,
+    Key,
+    assign,
+    is_holder,
+    is_outside,
+    is_plain_tensor,
+    members,
+    refill,
+)
 from runner.system.seeding import Generator, generator_state, set_generator_state
 
 Array = TypeVar("Array", Tensor, np.ndarray)
@@ -59,8 +69,8 @@ class _Memory:
         if id(value) in self.seen:
             return
         self.seen.add(id(value))
-        if type(value) in (Tensor, nn.Parameter, np.ndarray):
-            self._add_array(value)  # type: ignore[arg-type]
+        if isinstance(value, Tensor | np.ndarray):
+            self._add_array(value)
         elif isinstance(value, Generator) and not is_outside(value):
             self.undo.append(partial(set_generator_state, value, generator_state(value)))
         elif isinstance(value, Container):
@@ -76,7 +86,7 @@ class _Memory:
                 self.add(member)
 
     def _add_array(self, array: Tensor | np.ndarray) -> None:
-        if isinstance(array, Tensor) and (array.is_meta or array.layout != torch.strided):
+        if isinstance(array, Tensor) and not (is_plain_tensor(array) and array.layout == torch.strided):
             return
         if self.bytes + array.nbytes <= _MOST_BYTES:
             self.bytes += array.nbytes
