@@ -215,7 +215,7 @@ FEATURES = {
         Feature(
             "lightning_module",
             "model._target_=tests.support.lightning_modules.LitNet",
-            15,
+            40,
             needs="noisy",
             never="loss out_of_memory",
             refused={"slices": "trainer.slices", "auto": "trainer.accumulate=auto", "metrics": "metrics"},
