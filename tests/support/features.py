@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from tests.support import shards
+from tests.support import optimizers, shards
 from tests.support.boxes import write_rectangles
 from tests.support.corpora import write_corpus
 from tests.support.cramped import CRAMPED
@@ -393,6 +393,22 @@ FEATURES = {
         Feature("grid", percent=2, plain=True, sweep="checkpoint.keep=3,4"),
         Feature("halving", percent=2, plain=True, sweep="checkpoint.keep=3,4 sweep.prune=halving sweep.prune_factor=2"),
         Feature("shared_steps", percent=2, plain=True, sweep=f"trainer.max_steps=8,{STEPS} sweep.share=true"),
+    ],
+    "closure": [
+        Feature(
+            "sam",
+            f"optimizer._target_={optimizers.HERE}.SAM +optimizer.base_optimizer={optimizers.SGD} "
+            "optimizer.closure=true",
+            30,
+            needs="sgd",
+            never="fp16 fsdp updates",
+        )
+    ],
+    "edits": [
+        Feature("gradient_noise", optimizers.calling("Noise"), 6),
+        Feature("edited_decay", optimizers.calling("Decaying"), 5),
+        Feature("edited_flags", optimizers.calling("Unfreezing"), 10, needs="net", never="lora"),
+        Feature("averaged", optimizers.calling("Sampling"), 20, needs="net average", never="fsdp", plain=True),
     ],
     "stop": [
         Feature("SIGTERM", percent=30, plain=True),
