@@ -182,7 +182,7 @@ def create(
         test=sets.get("test"),
         blueprint=blueprint,
         bound_task=task,
-        make_optimizer=blueprint.optimizer.make() if blueprint.optimizer.is_given and "train" in splits else None,
+        make_optimizer=blueprint.optimizer.make() if "optimizer" in blueprint.optimizer.objects else None,
     )
 
 

@@ -120,7 +120,7 @@ def attach_callbacks(optimization: Optimization, callbacks: Callbacks, run: Run,
     )
     optimization.parts["edits"] = schedule.edits = edits
     in_training = ("before_update", "after_step", "after_validation")
-    schedule.expects_edits = step.wants_run or any(map(callbacks.has, in_training))
+    schedule.expects_edits = step.expects_edits = step.wants_run or any(map(callbacks.has, in_training))
     for method in ("at_start", *in_training):
         callbacks.wrap(method, edits.watching)
 

@@ -43,6 +43,7 @@ class Step:
         first = objectives[0].updates[0]  # An optimizer with a closure is always the only one.
         self.begins_in_closure = needs_closure(first.optimizer) and not first.repeats_passes
         self.before_update: Callable[[int, Sequence[Update]], None] | None = None  # gets the step and what is due
+        self.expects_edits = False  # Users' code may change the optimizers' options between steps.
         self.number = 0
         self.norms: list[Tensor] = []  # of the latest step's gradients before clipping, where those were computed
 

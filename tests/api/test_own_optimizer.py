@@ -9,7 +9,7 @@ import runner
 from tests.support.optimizers import SAM, head_only, plain_sam, sam, two_groups
 from tests.support.parts import Blobs, Net, Trip
 from tests.support.plain import PLAIN, plain_loop
-from tests.support.runs import assert_close, assert_same_run, rows
+from tests.support.runs import assert_close, assert_same_run, record, rows
 
 SMALL = ["loader.batch_size=12", "trainer.epochs=3", "trainer.threads=1", "trainer.device=cpu", "logger=none"]
 THAW = ["freezer=dynamic", "+freezer.rules={early:{regex:backbone},late:{regex:backbone,frozen:false,step:6}}"]
@@ -96,6 +96,17 @@ def test_a_schedule_of_the_weight_decay_spares_the_groups_without_one():
 def test_sam_from_python_gives_a_plain_loops_weights():
     result = trained(sam, *PLAIN, "optimizer.closure=true")
     assert_close(result.model.state_dict(), plain_sam()[0].state_dict(), 1e-6)
+
+
+def test_a_run_is_scored_without_its_optimizer():
+    directory = runner.train(*SMALL, "trainer.max_steps=2", optimizer=head_only).directory
+    assert runner.load(directory).evaluate() == record(directory)["metrics"]
+
+
+@pytest.mark.slow
+def test_under_fsdp_the_function_gets_the_shards():
+    result = trained(two_groups, *PLAIN, "launcher.nproc=2", "trainer.parallel=fsdp")
+    assert_close(result.model.state_dict(), plain_loop(two_groups)[0].state_dict())
 
 
 def test_what_cannot_be_honoured_is_refused():

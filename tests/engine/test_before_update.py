@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from tests.support.optimizers import WITH_SAM, calling, plain_sam
+from tests.support.optimizers import WITH_SAM, calling, keep_compiler, plain_sam
 from tests.support.parts import Net, blobs
 from tests.support.plain import PLAIN, plain_loop
 from tests.support.runs import EVERYTHING, HOOKS, TINY, assert_close, assert_same_run, callback, rows, weights
@@ -60,7 +60,8 @@ def test_the_gradients_that_it_leaves_are_clipped_and_applied(train):
     assert_close(weights(train(*PLAIN, calling("Signs"), "trainer.clip_grad_norm=0.5")), with_signs(0.5))
 
 
-def test_a_compiled_step_calls_it(train):
+def test_a_compiled_step_calls_it(train, monkeypatch):
+    keep_compiler(monkeypatch)
     run = train(*PLAIN, calling("Signs"), "trainer.compile=true", callback("TracingOnly"))
     assert "forward and backward pass as one graph" in train.result.out
     assert_close(weights(run), with_signs())

@@ -10,7 +10,17 @@ import runner
 from runner.checkpoint.files import read_checkpoint
 from runner.optim.hidden_state import HiddenState
 from runner.tensors.copies import snapshot
-from tests.support.optimizers import SAM, WITH_SAM, Adding, Agreeing, Lookahead, by_config, calling, head_only
+from tests.support.optimizers import (
+    SAM,
+    WITH_SAM,
+    Adding,
+    Agreeing,
+    Lookahead,
+    by_config,
+    calling,
+    head_only,
+    keep_compiler,
+)
 from tests.support.parts import Blobs, Net, Trip
 from tests.support.plain import PLAIN, plain_loop
 from tests.support.runs import TINY, assert_close, assert_same_run, callback, record, weights
@@ -84,6 +94,25 @@ def test_edits_give_a_plain_loops_weights(train):
 
     run = train(*PLAIN, calling("Unfreezing"), calling("Decaying"))
     assert_close(weights(run), plain_loop(before=before)[0].state_dict())
+
+
+def test_a_compiled_step_follows_edits_without_a_graph_for_each(train, monkeypatch):
+    keep_compiler(monkeypatch)
+    run = train(calling("Decaying"), calling("Unfreezing"), "trainer.compile=true", callback("TracingOnly"))
+    assert "alone" not in log_of(run)
+    assert_close(weights(run), weights(train(calling("Decaying"), calling("Unfreezing"))))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["lookahead_adamw", "madgrad", "adafactorbv", "lamb"])
+def test_timms_optimizers_resume_to_the_same_bits(name):
+    optim = pytest.importorskip("timm.optim")
+    made = {"optimizer": lambda model: optim.create_optimizer_v2(model, name, lr=0.01, weight_decay=0.05)}
+    whole = runner.train(*SMALL, **given() | made)
+    with pytest.raises(SystemExit):
+        runner.train(*SMALL, **given(Trip(7)) | made, directory="run")
+    runner.resume("run", **given(Trip(7)) | made)
+    assert_same_run("run", whole.directory)
 
 
 def test_a_callbacks_flag_outlasts_a_stage_of_the_freezer_that_is_about_other_parameters(train):

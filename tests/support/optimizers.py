@@ -1,6 +1,7 @@
 """Optimizers with the interfaces of published ones, and callbacks that have a say in the update."""
 
 from collections import defaultdict
+from importlib import import_module
 
 import torch
 from torch.nn import functional as F
@@ -23,6 +24,14 @@ def calling(kind, **arguments):
 
 SGD = "{_target_:torch.optim.SGD,_partial_:true}"
 WITH_SAM = by_config("SAM", base_optimizer=SGD, lr=0.1, momentum=0.9, rho=0.2, closure="true")
+
+
+def keep_compiler(monkeypatch):
+    """`TracingOnly` replaces both of these for the rest of the process."""
+    inductor = import_module("torch._inductor")
+    monkeypatch.setattr(torch, "compile", torch.compile)
+    monkeypatch.setattr(inductor, "compile", inductor.compile)
+    torch.compiler.reset()
 
 
 def two_groups(model):

@@ -1,5 +1,6 @@
 """`trainer.compile`: one graph for a small model's whole step, else one for each pass, else the model alone."""
 
+import copy
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from runner.engine.compiling.graphs import PassGraph, StepGraph, Values
 from runner.engine.compiling.model_alone import compile_for_training
 from runner.engine.compiling.shapes import shapes_of
 from runner.engine.compiling.tracing import TRACING_ERRORS, CompilerFailed
-from runner.engine.compiling.update_rules import rule_for
+from runner.engine.compiling.update_rules import OPTIONS, rule_for
 from runner.engine.guard import Guard
 from runner.engine.objective import Objective
 from runner.engine.passes import Passes
@@ -54,6 +55,7 @@ class CompiledStep(Step):
         is_plain = not (self.group.size > 1 or trainer.accumulate != 1 or guard or options_vary or first.scaler)
         is_small = sum(parameter.numel() for parameter in self.parameters) <= _SMALL
         self.with_update = is_plain and is_small and bool(rule_for(first.updates[0].optimizer))
+        self.first_options = self._options() if self.with_update else []
         self.graph: StepGraph | None = None
         self.shapes: object = None  # of the batches that the graph has had
 
@@ -69,6 +71,8 @@ class CompiledStep(Step):
         is_full = 1 < batch.samples == self.passes.batch_size
         # The step's graph has no place for `before_update`, and updates every parameter that has a gradient.
         is_whole = self.with_update and not (self.before_update or self.objectives[0].others)
+        # Its options are constants. Each other value would need a graph of its own.
+        is_whole = is_whole and not (self.expects_edits and self._options() != self.first_options)
         if is_whole and is_full and self.passes.in_one_graph and (measured := self._in_graph(*batch.parts[0])):
             return [measured]
         try:
@@ -78,6 +82,10 @@ class CompiledStep(Step):
                 f"torch.compile failed: {first_line(error)}\n"
                 "On a CPU it needs a C++ compiler, such as g++. Set trainer.compile=false to train without compiling."
             ) from error
+
+    def _options(self) -> list[list[object]]:
+        groups = self.objectives[0].updates[0].optimizer.param_groups
+        return [[copy.copy(group.get(name)) for name in OPTIONS] for group in groups]
 
     def _in_graph(self, part: object, samples: int) -> Measured | None:
         """None if the step is still to do."""

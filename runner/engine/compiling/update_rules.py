@@ -14,6 +14,7 @@ from runner.optim.fused import is_plain
 
 Options = dict[str, Any]
 State = dict[str, Tensor]
+OPTIONS = ("weight_decay", "momentum", "nesterov", "betas", "eps", "decoupled_weight_decay")  # that the rules read
 
 
 def sgd(parameter: Tensor, gradient: Tensor, state: State, lr: Tensor, options: Options) -> None:

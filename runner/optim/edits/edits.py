@@ -88,7 +88,8 @@ class Edits:
         self._saved = state
 
     def _follow(self) -> None:
-        for each in (self.trainable, *self.groups):
+        self._needs_rewiring |= self.trainable.follow()
+        for each in self.groups:
             self._needs_rewiring |= each.follow()
 
     def _described(self, state: dict[str, Any]) -> list[str]:

@@ -4,7 +4,7 @@ import copy
 import logging
 from typing import TYPE_CHECKING, Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from runner.errors import RunError
 from runner.optim.hidden_state import HiddenState, is_plain_value
@@ -24,7 +24,7 @@ class GroupEdits:
     def __init__(self, rates: "Rates", state: OptimizerState, model: nn.Module) -> None:
         self.rates, self.optimizer, self.optimizer_state = rates, rates.optimizer, state
         self.key = f"updates.{rates.name}.optimizer" if rates.name else "optimizer"
-        self.names = {parameter: name for name, parameter in model.named_parameters()}
+        self.names: dict[Tensor, str] = {parameter: name for name, parameter in model.named_parameters()}
         entries = self.optimizer.param_groups
         self.base_rate = float(next((entry["lr"] for entry in entries if entry.get("lr")), 1.0))
         self.sizes = [len(entry["params"]) for entry in entries]
