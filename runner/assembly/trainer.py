@@ -21,6 +21,7 @@ from runner.assembly.experiment import Components, Experiment
 from runner.assembly.optimization import attach_callbacks, build_optimization
 from runner.assembly.placing import pass_size
 from runner.checkpoint.changes import Base
+from runner.checkpoint.portable import Portable
 from runner.checkpoint.saving import ATTRIBUTES, Checkpoints
 from runner.config.names import is_own
 from runner.engine.callbacks import Callbacks
@@ -44,8 +45,8 @@ from runner.stats.reporter import RunInfo, Tracker
 from runner.stats.throughput import Throughput
 from runner.stats.training import TrainingStats
 from runner.store.run_dir import RunDir
+from runner.system.devices import CPU
 from runner.tasks.task_module import TaskModule
-from runner.tensors.copies import snapshot
 
 if TYPE_CHECKING:
     from runner.assembly.data.live import LiveTraining
@@ -302,7 +303,7 @@ def _with_state(users: dict[str, object]) -> dict[str, Any]:
         if "load_state_dict" not in methods(Stateful, component):
             raise ConfigError(f"{key} has state_dict() but no load_state_dict(), so it could not resume. Add it.")
         try:
-            snapshot(component.state_dict(), key)
+            Portable(component, key, CPU).state_dict()
         except RunError as error:
             raise ConfigError(str(error)) from error
     return found

@@ -14,6 +14,7 @@ from runner.checkpoint.best_files import drop_unneeded, duplicate
 from runner.checkpoint.changes import Base, ChangeWatch
 from runner.checkpoint.files import write_checkpoint
 from runner.checkpoint.host_copies import HostCopies
+from runner.checkpoint.portable import Portable
 from runner.checkpoint.ranks import RANKS, as_of_rank, differences
 from runner.checkpoint.shards.folders import drop_unnamed
 from runner.checkpoint.shards.lazy_tensor import is_large
@@ -46,6 +47,9 @@ class Checkpoints:
     ) -> None:
         """`users` names the parts that are users' code. Each rank has its own, with tensors on either device."""
         self.users = users
+        # Built-in tasks and policies count among `users` too, but their state never depends on the rank.
+        self._users_own = [name for name in users if name == ATTRIBUTES or is_users(type(parts[name]))]
+        parts = parts | {name: Portable(parts[name], name, group.device) for name in users if name != ATTRIBUTES}
         self.run, self.settings, self.group, self.model, self.parts = run, settings, group, model, parts
         self._sharded = any(map(is_sharded, model.parameters()))
         is_auto = settings.sharded == "auto" and self._sharded
@@ -64,7 +68,7 @@ class Checkpoints:
 
     def restore(self, content: dict[str, Any]) -> None:
         self.for_good = set(content.get("for_good", ()))
-        content = as_of_rank(content | {"state": content["state"] | {"model": {}}}, self.group, self._users_own())
+        content = as_of_rank(content | {"state": content["state"] | {"model": {}}}, self.group, self._users_own)
         weights = copy.copy(content["model"])  # The shards made here must not live as long as `content`.
         weights.update(content["state"]["model"])
         size_empty_buffers(self.model, weights)
@@ -105,7 +109,7 @@ class Checkpoints:
             self.watch.look()
             content["base"] = asdict(self.watch.base)
         try:
-            if any(ranks) or any(map(states.get, self._users_own())):
+            if any(ranks) or any(map(states.get, self._users_own)):
                 content[RANKS] = ranks
             if not (states.get(ATTRIBUTES) or any(ATTRIBUTES in own for own in ranks)):
                 states.pop(ATTRIBUTES, None)
@@ -163,10 +167,6 @@ class Checkpoints:
     def close(self) -> None:
         self._writer.shutdown()
         self._copies = HostCopies()
-
-    def _users_own(self) -> list[str]:
-        """Built-in tasks and policies are users' parts too, but their state never depends on the rank."""
-        return [name for name in self.users if name == ATTRIBUTES or is_users(type(self.parts[name]))]
 
     def _kept(self, name: str, state: dict[str, Any]) -> dict[str, Any]:
         state = self.watch.changed(state) if self.watch and name in ("model", "ema") else state

@@ -8,6 +8,7 @@ from torch import nn
 from runner.assembly.attributes import watch_attributes
 from runner.assembly.experiment import Components
 from runner.checkpoint.files import Damaged, newest_checkpoint, read_checkpoint
+from runner.checkpoint.portable import Portable
 from runner.checkpoint.saving import ATTRIBUTES
 from runner.config.tree import under
 from runner.errors import listed
@@ -30,7 +31,7 @@ def restore_state(components: Components, run: RunDir, best: bool, group: Group)
         return
     content = _checkpoint(run, best) or {"state": {}}
     if has_state and "task" in content["state"]:
-        load_on_device(task, "task", content, group.device)
+        load_on_device(Portable(task, "task", group.device), "task", content, group.device)
     elif has_state:
         log.warning(
             f"{run.checkpoints} holds no state of the task for these weights, so the task starts in its initial "

@@ -182,6 +182,22 @@ def test_only_what_a_state_dict_lacks_is_saved_and_files_and_locks_are_left():
     assert attributes.found == {"saved": ["task.forgotten"], "unsaved": []}
 
 
+class Explicit(hidden.Callback):
+    def state_dict(self):
+        return [(name, value) for name, value in vars(self).items() if name != "draw"]
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+@pytest.mark.parametrize("kind", ["array", "generators"])
+def test_a_state_dict_may_hold_arrays_and_generators(train, cli, kind):
+    own = f"callbacks.own={{_target_:{__name__}.Explicit,kind:{kind}}}"
+    run, _ = stopped_twice(train, cli, own)
+    assert_same_run(run, train(own))
+    assert "attributes" not in record(run)
+
+
 def test_a_checkpoint_can_name_no_class_that_acts():
     assert [find_class(name) for name in ("subprocess:Popen", "os:system", "builtins:type", "absent:A")] == [None] * 4
 

@@ -120,7 +120,7 @@ class Decoder:
 
 
 def _array(live: object, is_original: bool, dtype: str, shape: list[int] | None, raw: bytes | Tensor) -> object:
-    flat = np.frombuffer(raw if isinstance(raw, bytes) else raw.numpy().data, np.dtype(dtype))
+    flat = np.frombuffer(raw if isinstance(raw, bytes) else raw.cpu().numpy().data, np.dtype(dtype))
     if shape is None:
         return flat[0]
     array = flat.reshape(shape)

@@ -5,6 +5,7 @@ training began and so is to be refilled in place, and its content.
 """
 
 import hashlib
+import math
 import pickle
 import re
 import sys
@@ -37,9 +38,11 @@ _FACTORIES = {int, float, str, SimpleNamespace, *_CONTAINERS}
 class Encoder:
     """Encodes values one after another. An object that several of them hold is encoded once."""
 
-    def __init__(self, names: Mapping[int, str], at_start: Collection[int] = ()) -> None:
+    def __init__(
+        self, names: Mapping[int, str], at_start: Collection[int] = (), most_values: int | None = MOST_VALUES
+    ) -> None:
         """`names` has, by id, the objects that are saved elsewhere. `at_start` has the ids of the original ones."""
-        self.names, self.at_start = names, at_start
+        self.names, self.at_start, self.most_values = names, at_start, most_values or math.inf
         self.met: dict[int, tuple[object, str, int]] = {}  # each object, its attribute, and its number in that
 
     def __call__(self, name: str, value: object) -> Any:
@@ -58,7 +61,7 @@ class Encoder:
         if id(value) in self.met:
             return "same", False, *self.met[id(value)][1:]
         self.count += 1
-        if self.count > MOST_VALUES or depth > _DEEPEST:
+        if self.count > self.most_values or depth > _DEEPEST:
             return self._refuse(f"it holds more than {MOST_VALUES:,} objects, or nests them more than {_DEEPEST} deep")
         if not isinstance(value, tuple | frozenset | Enum | np.generic):
             self.met[id(value)] = value, self.name, self.count

@@ -1,10 +1,8 @@
 """Reading and setting what an object holds: its attributes, or a function's closure, or a container's entries."""
 
-import inspect
 import random
 from collections import deque
 from collections.abc import Iterable
-from contextlib import suppress
 from enum import Enum
 from functools import partial
 from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -16,6 +14,7 @@ from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
 from runner.introspection.state.ownership import OUTPUTS, in_state_dict, is_users, is_users_attribute, package_of
+from runner.system.holdings import attributes
 from runner.system.internals import buffer_slots
 from runner.system.seeding import Generator
 
@@ -80,7 +79,7 @@ def members(holder: Any, is_saved: bool = False) -> dict[Key, object]:
         cells = zip(holder.__code__.co_freevars, holder.__closure__ or (), strict=True)
         return dict([*((name, cell.cell_contents) for name, cell in cells if cell != _EMPTY), *vars(holder).items()])
     kind: type = type(holder)
-    found = _attributes(holder)
+    found = dict(attributes(holder))
     parts: dict[Key, object] = {}
     if isinstance(holder, nn.Module):
         persistent, temporary = buffer_slots(holder)
@@ -98,16 +97,6 @@ def members(holder: Any, is_saved: bool = False) -> dict[Key, object]:
         named = in_state_dict(kind)
         found = {} if named is None else {name: value for name, value in found.items() if name not in named}
     return parts | {name: value for name, value in found.items() if is_users_attribute(kind, name, value)}
-
-
-def _attributes(holder: object) -> dict[str, object]:
-    found = dict(getattr(holder, "__dict__", {}))
-    for base in filter(is_users, type(holder).__mro__):
-        for name, member in vars(base).items() if "__slots__" in vars(base) else ():
-            if inspect.ismemberdescriptor(member):
-                with suppress(AttributeError):
-                    found[name] = member.__get__(holder)
-    return found
 
 
 def assign(holder: Any, key: Key, value: object) -> None:
