@@ -38,6 +38,7 @@ from runner.introspection.members import idle_members, methods, read, require_me
 from runner.loader.no_data import Counts, NoData
 from runner.loader.order import Order
 from runner.loader.source import Source
+from runner.optim.hidden_state import inner_optimizers
 from runner.parallel.group import Group
 from runner.parallel.wrappers import Local
 from runner.protocols import CallbackMembers, Loader, Stateful
@@ -100,6 +101,9 @@ def build_trainer(
     if settings.checkpoint.attributes:
         optimizers = {
             f"updates.{r.name}.optimizer" if r.name else "optimizer": r.optimizer for r in optimization.schedule.each
+        }
+        optimizers |= {
+            f"{key}.{path}": o for key, outer in optimizers.items() for path, o in inner_optimizers(outer).items()
         }
         attributes = watch_attributes(experiment, objects | optimizers, group)
         users = {ATTRIBUTES: attributes} | users  # Their own `load_state_dict` has the last word.

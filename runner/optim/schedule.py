@@ -71,7 +71,8 @@ class Rates:
             option.apply(step, self.optimizer, self.groups)
 
     def of(self, group: int) -> float:
-        return self.by_group[group] if self.by_group else self.lr * self.groups[group].ratio
+        is_set = group < len(self.by_group)  # A callback may have added the group since.
+        return self.by_group[group] if is_set else self.lr * self.groups[group].ratio
 
     def set(self, lr: float) -> None:
         self.lr = lr

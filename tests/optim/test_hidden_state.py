@@ -11,6 +11,7 @@ from runner.checkpoint.files import read_checkpoint
 from runner.optim.hidden_state import HiddenState
 from runner.tensors.copies import snapshot
 from tests.support.optimizers import (
+    HERE,
     SAM,
     WITH_SAM,
     Adding,
@@ -29,6 +30,7 @@ SMALL = [override for override in TINY if not override.startswith(("--", "model=
 STOP = callback("Trip", at=7)
 KINDS = {
     "sam": (WITH_SAM, "the optimizer optimizer.base_optimizer"),
+    "inner attribute": ([*WITH_SAM, f"optimizer.base_optimizer._target_={HERE}.Slowing"], "the optimizer"),
     "lookahead": (by_config("Lookahead", lr=0.01), "optimizer.state['steps']"),
     "named entry": ([*by_config("Counting", lr=0.1), "checkpoint.sharded=true"], "optimizer.state['k']"),
     "weight decay": ([calling("Decaying")], "the weight_decay of optimizer"),
@@ -96,6 +98,7 @@ def test_edits_give_a_plain_loops_weights(train):
     assert_close(weights(run), plain_loop(before=before)[0].state_dict())
 
 
+@pytest.mark.slow
 def test_a_compiled_step_follows_edits_without_a_graph_for_each(train, monkeypatch):
     keep_compiler(monkeypatch)
     run = train(calling("Decaying"), calling("Unfreezing"), "trainer.compile=true", callback("TracingOnly"))

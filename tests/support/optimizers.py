@@ -137,6 +137,21 @@ class Counting(torch.optim.Optimizer):
                 p.sub_(p.grad * (1 + (rises & 1)), alpha=group["lr"] / self.state["k"].item() ** 0.5)
 
 
+class Slowing(torch.optim.SGD):
+    """It counts its steps in an attribute."""
+
+    def __init__(self, params, **options):
+        super().__init__(params, **options)
+        self.steps = 0
+
+    @torch.no_grad()
+    def step(self, closure=None):
+        self.steps += 1
+        for p in (p for group in self.param_groups for p in group["params"]):
+            p.grad /= self.steps
+        super().step()
+
+
 class Signs:
     """Gradient surgery, which replaces each gradient by one in another memory layout."""
 
