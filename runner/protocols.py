@@ -167,7 +167,8 @@ class PolicyMembers:
     mode: str | None = None
     concerns: Callable[[], Sequence[str]] = list  # warnings to show before the first step
     momentum_at: Callable[[int], float] | None = None  # of a step: the optimizers' momentum, or their first beta
-    sets_rates: bool = False  # It writes each group's rate into the optimizer itself, as torch's schedulers do.
+    # Of a step. A policy that has this writes the rates into the optimizer itself, as torch's schedulers do.
+    group_rates: Callable[[int], list[float]] | None = None
 
 
 @dataclass(frozen=True)

@@ -87,10 +87,13 @@ class Logged:
         values, self.step = self.step, {}
         return {training_name(name): value for name, value in values.items()}
 
-    def take_epoch(self, group: Group) -> dict[str, float]:
-        """The values over all batches and ranks since the last call. Every rank must call this."""
+    def take_epoch(self, group: Group, is_split: bool = True) -> dict[str, float]:
+        """The values over all batches and ranks since the last call. Every rank must call this.
+
+        Unless `is_split`, each rank has had all the samples.
+        """
         own = {name: (total.reduction, float(total.value), total.weight) for name, total in self.totals.items()}
-        shares = group.gather((own, self.metrics))
+        shares = group.gather((own, self.metrics))[: None if is_split else 1]
         self.totals, self.metrics, values = {}, {}, {}
         for name in dict.fromkeys(name for totals, _ in shares for name in totals):
             reductions, numbers, weights = zip(*(totals[name] for totals, _ in shares if name in totals), strict=True)

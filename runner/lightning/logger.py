@@ -5,10 +5,15 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import torch
 
+from runner.errors import ConfigError
 from runner.lightning.logged import training_name
 
 if TYPE_CHECKING:
     from runner.lightning.trainer import Trainer
+
+
+class Lacking(ConfigError, AttributeError):
+    """A module asks for a part of Lightning that runner does not have. The trial before training reports it."""
 
 
 class Logger:
@@ -20,7 +25,7 @@ class Logger:
         self.trainer = trainer
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(
+        raise Lacking(
             f"self.logger has no {name} in runner. It has log_metrics, and its `experiment` has add_scalar, "
             "add_image, add_images, add_figure and add_text."
         )

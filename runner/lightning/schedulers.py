@@ -51,11 +51,10 @@ class Schedulers:
     A resume steps new schedulers through the run so far. They then follow a changed length, and need not be storable.
     """
 
-    sets_rates = True
-
     def __init__(self, trainer: Trainer, clock: Clock) -> None:
         self.trainer, self.clock = trainer, clock
         self.done = 0  # the steps that the schedulers have followed
+        self.used: list[float] = []  # the groups' rates in the last of those
         self.observed: list[tuple[int, int, float]] = []  # the step, the scheduler's number and the metric's value
         self.first: list[dict[str, Any]] = []  # each group's options before the first step
         self.planned = self._plan()
@@ -64,6 +63,10 @@ class Schedulers:
         """The first group's rate. For a step other than the next, it is that of a run with no plateau."""
         is_next = self.first and step == self.done
         return float(self._groups[0]["lr"]) if is_next else self.planned[min(step, len(self.planned) - 1)]
+
+    def group_rates(self, step: int) -> list[float]:
+        """Of the next step, or else of the latest, whose log line a resume may still owe."""
+        return self.used if step == self.done - 1 else [float(group["lr"]) for group in self._groups]
 
     def start(self) -> None:
         """The trainer now has the optimizer that will train."""
@@ -76,7 +79,7 @@ class Schedulers:
 
     def advance(self, done: int) -> None:
         """Step the schedulers that are due after so many steps, but for those that follow a metric."""
-        self.done = done
+        self.done, self.used = done, self.group_rates(self.done)
         for config in self.trainer.lr_scheduler_configs:
             if not config.reduce_on_plateau and done <= self.clock.total_steps and self._is_due(config):
                 self._step(config)
@@ -102,7 +105,7 @@ class Schedulers:
             {name: value for name, value in vars(config.scheduler).items() if type(value) in _PLAIN}
             for config in self.trainer.lr_scheduler_configs
         ]
-        changed = {"groups": self._options(), "counters": counters, "length": self.clock.total_steps}
+        changed = {"groups": self._options(), "used": self.used, "counters": counters, "length": self.clock.total_steps}
         return {"done": self.done, "observed": self.observed, **changed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -115,7 +118,7 @@ class Schedulers:
                 while waiting and waiting[-1][0] == done:
                     _, number, value = waiting.pop()
                     self._step(configs[number], value)
-        self.trainer.at = self.trainer.updates = None
+        self.trainer.at, self.trainer.updates, self.used = None, None, state["used"]
         if state["length"] == self.clock.total_steps or not configs:
             self._set_options(state["groups"])
             for config, counters in zip(configs, state["counters"], strict=False):

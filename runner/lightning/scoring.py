@@ -72,7 +72,7 @@ class Scoring:
         return values if has_loss or returned is None else values | {"loss": returned}
 
     def _take(self) -> dict[str, float]:
-        values = self.logged.take_epoch(self.trainer.group)
+        values = self.logged.take_epoch(self.trainer.group, self.trainer.settings.loader.split_val)
         own = {name: value for name, value in values.items() if name != _RETURNED}
         forked = {f"{name}_epoch": value for name, value in own.items() if name in self.logged.forked}
         suffix = f"/dataloader_idx_{self.number}" if self.sets > 1 else ""

@@ -45,9 +45,7 @@ class Lightning:
     def __call__(self, model: nn.Module, batch: Any, run: Run) -> Output:
         if self.fit and run.split is None and torch.is_grad_enabled():
             return self.fit.train_on(batch, run)
-        # Runner asks for a loss to report beside the metrics. Where the module has chosen those, it adds none.
-        if self.metric_modes and not torch.is_grad_enabled():
-            raise RunError("The module logs its own validation metrics.")
+        # This is a trial, or the loss for a validation in which the module logs no metric.
         if (loss := loss_in(training_step_alone(self.trainer, self.trainer.transferred(batch)))) is None:
             raise RunError("training_step returned no loss.")
         return Output({"loss": loss})

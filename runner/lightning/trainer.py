@@ -14,7 +14,7 @@ from runner.engine.run import Run
 from runner.errors import RunError
 from runner.lightning.kinds import is_module, overrides
 from runner.lightning.logged import Logged
-from runner.lightning.logger import Logger
+from runner.lightning.logger import Lacking, Logger
 from runner.lightning.traces import is_metric
 from runner.parallel.group import Group
 from runner.system.devices import CPU, device_of
@@ -61,16 +61,17 @@ class Trainer:
         self.stages_set_up: set[tuple[int, str]] = set()
         self.strategy, self.logger = _Strategy(self), Logger(self)
         self._hooks: dict[str, bool] = {}
-        # `LightningModule.log` goes through these two.
+        # `LightningModule.log` goes through these three.
         self._results: Logged | None = None
         self._logger_connector = SimpleNamespace(should_reset_tensors=lambda hook: False)
+        self._accelerator_connector = SimpleNamespace(is_distributed=False)  # `Logged` merges the ranks in any case.
 
     def __reduce__(self) -> tuple[Callable[[], None], tuple[()]]:
         """A copy of the data module, such as a worker's, has no trainer."""
         return type(None), ()
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(
+        raise Lacking(
             f"self.trainer.{name} is a part of Lightning's Trainer that runner does not have. "
             "The manual's reference page on Lightning lists what it has."
         )

@@ -59,11 +59,11 @@ class Rates:
     by_group: list[float] = field(default_factory=list)  # the step's rates, where the policy sets them itself
 
     def __post_init__(self) -> None:
-        self.are_set_by_policy = read(PolicyMembers, self.policy).sets_rates
+        self.set_by_policy = read(PolicyMembers, self.policy).group_rates
 
     def apply(self, step: int) -> None:
-        if self.are_set_by_policy:
-            self.by_group = [float(options["lr"]) for options in self.optimizer.param_groups]
+        if self.set_by_policy:
+            self.by_group = self.set_by_policy(step)
             self.lr = self.by_group[0]
         else:
             self.set(rate_at(self.policy, step) * self.scale)

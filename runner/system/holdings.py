@@ -11,13 +11,14 @@ import torch
 
 # They hold no other objects, or else the whole program.
 _CLOSED = (str, bytes, int, float, type(None), PurePath, torch.Tensor, np.generic, type, ModuleType, logging.Logger)
+_TRAINER = "runner.lightning.trainer"  # A data module's `trainer` leads to the whole run.
 
 
 def is_closed(value: object) -> bool:
     """Whether a walk through a user's objects should stay out of this one. A model is not part of the data."""
     if issubclass(type(value), torch.nn.Module):
         return any(parameter.requires_grad for parameter in value.parameters())  # type: ignore[attr-defined]
-    return issubclass(type(value), _CLOSED)
+    return issubclass(type(value), _CLOSED) or type(value).__module__ == _TRAINER
 
 
 def attributes(holder: object) -> Iterator[tuple[str, object]]:

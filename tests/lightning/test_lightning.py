@@ -14,11 +14,10 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, SubsetRandomSampler, WeightedRandomSampler, default_collate, random_split
 
 import runner
-from runner.errors import ConfigError
+from runner.errors import ConfigError, RunError
 from tests.support.lightning_modules import SCHEDULES, Classifier, Points, points
-from tests.support.runs import assert_close, record, rows, weights
+from tests.support.runs import assert_close, assert_same_run, record, rows, weights
 
-pytestmark = pytest.mark.preload("lightning.pytorch")
 MODULES = "tests.support.lightning_modules"
 QUIET = ["trainer.epochs=4", "trainer.threads=1", "trainer.device=cpu", "logger=none", "log.period=1", "log.window=1"]
 FROM_CONFIG = ["~model", f"+model._target_={MODULES}.Classifier", f"data.module={{_target_:{MODULES}.Points}}", *QUIET]
@@ -68,6 +67,7 @@ def logged(directory, name):
 def assert_logs_as_lightning(directory, expected, **more):
     names = {"val/loss": "val_loss", "val/top": "val_top", "test/mean": "test_mean", "train/lr": "lr"}
     names |= {name: name for name in ("train_loss_step", "train_loss_epoch", "train_acc", "val/acc", "val/f1")}
+    names["val/f1_best"] = "val/f1_best"
     for ours, theirs in (names | more).items():
         assert logged(directory, ours) == pytest.approx(expected[theirs], abs=1e-5), ours
 
@@ -187,6 +187,28 @@ def test_accumulation_gives_the_weights_and_means_of_whole_batches():
     assert_logs_as_lightning("run", expected, samples="samples")
 
 
+class Failing:
+    def __init__(self, step):
+        self.step = step
+
+    def after_step(self, run):
+        if run.step == self.step:
+            raise OSError("stop here")
+
+
+@pytest.mark.parametrize(("schedule", "step"), [("one_cycle", 7), ("plateau", 13), ("cosine", 10)])
+def test_a_run_resumes_exactly_from_any_step(schedule, step):
+    def objects(step=None):
+        return {"data": Points(shuffle=True), "callbacks": [Failing(step)]}
+
+    trained(made(Classifier, schedule, 0.05, 0.3), directory="whole", **objects())
+    with pytest.raises(RunError, match="stop here"):
+        trained(made(Classifier, schedule, 0.05, 0.3), **objects(step))
+    runner.resume("run", model=Classifier(schedule, 0.05, 0.3), **objects())
+    assert_same_run("run", "whole")
+    assert "Warning" not in Path("run/train.log").read_text()
+
+
 def test_a_longer_run_stretches_a_schedule_that_reads_the_length():
     trained(made(), "trainer.epochs=2")
     runner.resume("run", "trainer.epochs=4", model=Classifier(), data=Points())
@@ -211,13 +233,18 @@ def test_the_command_line_trains_plans_scores_predicts_and_exports_a_module(trai
     assert json.loads(cli("find-lr", *FROM_CONFIG, "--json", "--steps", 25).out)["loss"]
 
 
-def test_two_ranks_give_the_weights_and_the_metrics_of_one(spawn):
+@pytest.mark.preload("lightning.pytorch", "torchmetrics")
+def test_two_ranks_give_the_weights_and_the_metrics_of_one_and_resume_exactly(spawn):
     expected = fitted(reference := made(Classifier, "plateau"), Points())
     options = [*FROM_CONFIG, "+model.schedule=plateau", "launcher.nproc=2", "checkpoint.keep_every=7"]
     spawn(*options, "hydra.run.dir=run").wait(0)
     assert_close(weights("run"), reference.state_dict(), 1e-5)
     assert_logs_as_lightning("run", expected)
     assert logged("run", "samples") == [49 / 2] * 4  # Each rank has counted its own.
+    spawn("branch", "run", "--step", "7", "hydra.run.dir=again").wait(0)
+    assert Path("again/model.safetensors").read_bytes() == Path("run/model.safetensors").read_bytes()
+    for name in ("train_acc", "train_loss_epoch", "samples"):
+        assert logged("again", name)[-3:] == logged("run", name)[-3:]
 
 
 @pytest.mark.parametrize(
@@ -309,6 +336,9 @@ def _no_monitor(self):
     return [optimizer], [torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer)]
 
 
+_PROFILES = {"validation_step": lambda self, batch: None, "on_validation_end": lambda self: self.trainer.profiler}
+
+
 @pytest.mark.parametrize(
     ("methods", "overrides", "words"),
     [
@@ -317,6 +347,7 @@ def _no_monitor(self):
         ({"configure_optimizers": _no_monitor}, [], 'needs a "monitor"'),
         ({"optimizer_step": lambda self: None}, [], r"Mine.optimizer_step would never be called(.|\n)*task.ignore"),
         ({"training_step": lambda self, dataloader_iter: None}, [], "takes dataloader_iter"),
+        (_PROFILES, [], "self.trainer.profiler is a part of Lightning's Trainer"),
         ({}, ["optimizer.lr=0.1"], "the module has its own"),
         ({}, ["lr_multiplier=layerwise"], "Choose a policy too"),
         ({}, ["trainer.accumulate=auto"], "count it twice"),

@@ -52,12 +52,14 @@ class Classifier(pl.LightningModule):
         scores = {"acc": torchmetrics.Accuracy("multiclass", num_classes=3)}
         scores["f1"] = torchmetrics.F1Score("multiclass", num_classes=3, average="macro")
         self.val_scores = torchmetrics.MetricCollection(scores, prefix="val/")
+        self.best_f1 = torchmetrics.MaxMetric()
         self.labels_seen, self.sharpness = [], 1.0
 
     def forward(self, inputs):
         return self.head(self.body(inputs))
 
     def on_train_start(self):
+        self.best_f1.reset()
         self.sharpness = 1.0
 
     def on_train_epoch_start(self):
@@ -86,6 +88,10 @@ class Classifier(pl.LightningModule):
         self.log("val_loss", F.cross_entropy(logits, labels))
         self.log("val_top", logits.max(), reduce_fx="max")
         self.log_dict(self.val_scores)
+
+    def on_validation_epoch_end(self):
+        self.best_f1(self.val_scores.compute()["val/f1"])
+        self.log("val/f1_best", self.best_f1.compute(), sync_dist=True)
 
     def test_step(self, batch):
         self.log("test_mean", self(batch[0]).mean())

@@ -21,6 +21,7 @@ from runner.engine.validation.validator import named
 from runner.errors import ConfigError, RunError, brief, suggestion
 from runner.introspection.layer_summary import Summary, parameters_only, summarise, untouched
 from runner.introspection.members import read
+from runner.lightning.kinds import TASK
 from runner.parallel.gathering import fitting_pass, slice_pass
 from runner.parallel.wrappers import Sharded
 from runner.protocols import PolicyMembers
@@ -148,6 +149,8 @@ class Probe:
         """Whether the task's evaluator leaves out a loss that the task can give in eval mode."""
         if not self.task.members.evaluator or "val/loss" in (self._names or ()):
             return False
+        if self.components.blueprint.task.target == TASK and self.task.members.metric_modes:
+            return False  # A LightningModule has chosen its metrics, and a second pass would be of no use to it.
         try:
             with untouched(self.model), self.task.state_kept(), self._precision():
                 output = self._pass(lambda: self.task(self.model, self.sample[0]))

@@ -49,7 +49,7 @@ class GroupEdits:
         """The values that the schedule sets before each step."""
         found: list[tuple[str, object]] = []
         for entry, group in zip(self.optimizer.param_groups, self.rates.groups, strict=False):
-            found += [] if self.rates.are_set_by_policy else [("lr", copy.copy(entry.get("lr")))]
+            found += [] if self.rates.set_by_policy else [("lr", copy.copy(entry.get("lr")))]
             found += [(option.path, option.get(entry)) for option in self.rates.options if option.applies_to(group)]
         return found
 
