@@ -8,6 +8,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from runner.introspection.state.holders import is_plain_tensor
+
 _NOT_STATE = {*vars(nn.Module()), "_trainer", "_current_fx_name"}
 _CONTAINERS = (list, dict, set, deque)
 _MOST_SEARCHED = 1000  # entries of a container
@@ -51,8 +53,9 @@ def _set_attributes(layer: nn.Module, attributes: dict[str, object]) -> None:
 
 
 def _contents(value: object, depth: int) -> Iterator[Undo]:
-    if type(value) is Tensor and value.numel() <= _LARGEST and not (value.requires_grad or value.is_sparse):
-        yield partial(_set_data, value, value.clone())
+    if isinstance(value, Tensor):
+        if is_plain_tensor(value) and value.numel() <= _LARGEST and not (value.requires_grad or value.is_sparse):
+            yield partial(_set_data, value, value.clone())
     elif isinstance(value, _CONTAINERS):
         yield partial(_refill, value, dict(value) if isinstance(value, dict) else list(value))
         if depth and len(value) <= _MOST_SEARCHED:
@@ -61,8 +64,8 @@ def _contents(value: object, depth: int) -> Iterator[Undo]:
 
 
 def _set_data(tensor: Tensor, values: Tensor) -> None:
-    if tensor.shape != values.shape or not tensor.equal(values):
-        tensor.data = values.clone()  # Through `data`, so that a graph which has saved the tensor stays valid.
+    if tensor.shape == values.shape and not tensor.equal(values):
+        tensor.data.copy_(values)  # Through `data`, so that a graph which has saved the tensor stays valid.
 
 
 def _refill(container: Any, entries: Any) -> None:

@@ -182,6 +182,32 @@ def test_modes_flags_and_gradients_that_a_module_sets_hold_as_in_lightning():
     assert len(logged("run", "val/loss")) == 4
 
 
+def test_a_scheduler_of_another_library_is_stepped_by_the_module():
+    class ByEpoch:
+        def __init__(self, optimizer):
+            self.optimizer = optimizer
+
+        def step(self, epoch):
+            self.optimizer.param_groups[0]["lr"] = 0.1 / (2 + epoch)
+
+        state_dict, load_state_dict = dict, dict
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.SGD(self.parameters(), lr=0.1)
+        return [{"optimizer": optimizer, "lr_scheduler": {"scheduler": ByEpoch(optimizer), "frequency": 2}}]
+
+    def lr_scheduler_step(self, scheduler, metric):
+        scheduler.step(self.current_epoch)
+
+    methods = {"configure_optimizers": configure_optimizers, "lr_scheduler_step": lr_scheduler_step}
+    fitted(reference := small(**methods), Points())
+    settings, data = ["loader.batch_size=12", "loader.shuffle=false"], {"train": points(49, 0), "val": points(9, 1)}
+    trained(small(**methods), *settings, "trainer.epochs=3", **data)
+    result = runner.resume("run", "trainer.epochs=4", model=small(**methods), **data)
+    assert_close(weights("run"), reference.state_dict(), 1e-6)
+    assert result.metrics == pytest.approx({"val/loss": reference.training_step(data["val"][:], 0).item()})
+
+
 def test_accumulation_gives_the_weights_and_means_of_whole_batches():
     expected = assert_trains_as_in_lightning(made, Points, "trainer.accumulate=3")
     assert_logs_as_lightning("run", expected, samples="samples")
