@@ -117,7 +117,7 @@ class Checkpoints:
                 content[ON_HOST] = {name: host_paths(state) for name, state in states.items()}
             content["model"] = self._kept("model", weights)
             states = {name: part.state_dict() for name, part in self.parts.items() if name not in self.users} | states
-            content["state"] = {name: self._kept(name, state) for name, state in states.items()}
+            content["state"] = {k: self._kept(k, state) for k, state in states.items() if k != "edits" or state}
         finally:
             self._copies.finish()
         if self.in_shards:

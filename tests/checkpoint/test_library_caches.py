@@ -27,7 +27,7 @@ def assert_nothing_found(model, call):
 def test_built_in_parts_add_nothing_to_a_checkpoint(train):
     run = train(*EVERYTHING, "lr_policy=plateau", "task.mixup=0.2", "trainer.precision=fp16", "guard.spike=5")
     content = torch.load(run / "checkpoints/model_iter_15.pt", weights_only=True)
-    assert "attributes" not in record(run) and "attributes" not in content["state"] and "ranks" not in content
+    assert "attributes" not in record(run) and not {"attributes", "edits", "ranks"} & {*content, *content["state"]}
 
 
 @pytest.mark.slow

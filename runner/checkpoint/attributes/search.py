@@ -7,7 +7,7 @@ from types import FunctionType
 from torch import nn
 
 from runner.introspection.state.holders import STATE, Container, Key, is_holder, is_outside, members
-from runner.introspection.state.ownership import globals_of, is_users
+from runner.introspection.state.ownership import globals_of, is_users, package_of
 from runner.system.internals import buffer_slots
 
 _MOST_HOLDERS, _DEEPEST = 100_000, 50
@@ -63,10 +63,13 @@ class Search:
         definition = holder if isinstance(holder, FunctionType) else type(holder)
         if is_users(definition) and depth <= 1:
             self._definitions[definition] = None
+        is_metric = any(package_of(base) == "torchmetrics" for base in type(holder).__mro__)  # Users know it as one.
         for key, value in members(holder, is_saved=through is None).items():
             path = f"{name}.{key}"
             if self.names.get(id(value)) != path:
-                group, is_global = (through.group, through.is_global) if through else (path, False)
+                group, is_global = (
+                    (through.group, through.is_global) if through else (name if is_metric else path, False)
+                )
                 self._visit(path, Slot(holder, key, value, group, is_global), depth + 1)
 
     def _visit(self, name: str, slot: Slot, depth: int) -> None:
