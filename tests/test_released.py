@@ -95,6 +95,7 @@ KINDS = {
     "adapter": ("run", "new.csv"),
     "stream": ("run", "new.png"),
     "fitted": ("run", "new.png"),
+    "attributes": ("run", "new.png"),
     "pruned": ("run/1", "new.csv"),
     "shared": ("run/1", "new.csv"),
 }
@@ -151,7 +152,7 @@ def test_a_stored_run_opens_and_gives_the_released_answers(kind, cli):
     [
         *(
             (kind, 7, [0, 3, 6, 9, 11])
-            for kind in ("table", "forecast", "updates", "corpus", "adapter", "stream", "fitted")
+            for kind in ("table", "forecast", "updates", "corpus", "adapter", "stream", "fitted", "attributes")
         ),
         ("detector", 4, [0, 3, 6, 8]),
     ],

@@ -29,6 +29,7 @@ def test_kernels_are_timed_where_the_images_have_one_shape(keys, widths, expecte
         settings=settings,
         model=nn.Conv2d(3, 1, 1),
         train=items,
+        seeded_as=lambda split: None,
         collate=Detection().collate,
     )
     with configured(1, trainer.deterministic, trainer.cudnn_benchmark):

@@ -174,7 +174,7 @@ def test_a_built_in_optimizer_gets_no_more_state_and_no_message(train, optimizer
     runs = [train(*config, f"checkpoint.attributes={value}") for value in ("true", "false")]
     first, second = (read_checkpoint(run / "checkpoints/model_iter_2.pt")["state"] for run in runs)
     keys = [key for key in first if key.endswith("optimizer")]
-    assert keys and first["edits"] == {} and "checkpoint.attributes" not in log_of(runs[0])
+    assert keys and "edits" not in first and "checkpoint.attributes" not in log_of(runs[0])
     torch.testing.assert_close({key: first[key] for key in keys}, {key: second[key] for key in keys})
 
 

@@ -2,8 +2,10 @@
 
 import os
 import time
+from collections import deque
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -58,4 +60,19 @@ class Cramped(nn.Sequential):
     def forward(self, images):
         if len(images) > 3 and self.training and Path("cramped").exists():
             raise torch.OutOfMemoryError
+        return super().forward(images)
+
+
+class Remembering(nn.Sequential):
+    """A classifier of digits with a counter, a generator and a queue of tensors that are in no `state_dict`."""
+
+    def __init__(self):
+        super().__init__(nn.Flatten(), nn.Linear(64, 10))
+        self.calls, self.generator, self.recent = 0, np.random.default_rng(0), deque(maxlen=2)
+
+    def forward(self, images):
+        if self.training:
+            self.calls += 1
+            self.recent.append(images.mean(0))
+            images = images - sum(self.recent) * self.generator.random() / self.calls
         return super().forward(images)

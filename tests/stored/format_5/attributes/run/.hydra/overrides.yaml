@@ -1,0 +1,11 @@
+- ~model
+- +model={_target_:tests.support.stored.Remembering}
+- loader.batch_size=8
+- trainer.max_steps=12
+- trainer.val_every_steps=6
+- trainer.threads=1
+- trainer.device=cpu
+- logger=none
+- log.period=3
+- checkpoint.keep=1
+- ++callbacks.pause={_target_:tests.support.stored.Pause}
