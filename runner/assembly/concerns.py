@@ -50,8 +50,8 @@ def warn_about_setup(experiment: Experiment, callbacks: Mapping[str, object], ra
         log.warning(concern)
     for where in (found for key, task in tasks.items() for found in stray_parameters(task, experiment.model, key)):
         log.warning(
-            f"{where} has trainable parameters, which runner neither trains, saves nor keeps equal across ranks. "
-            "Put them in the model, or freeze them with requires_grad_(False)."
+            f"{where} has trainable parameters, which runner neither trains nor keeps equal across ranks. "
+            "Put them in the model, or, as for a target network, freeze them with requires_grad_(False)."
         )
 
 

@@ -118,8 +118,9 @@ def build_trainer(
     stale = None
     if live:
         own["live"], live.train_mode = live, optimization.schedule.train_mode
-    elif run.train_set is not None and debug != "overfit":
-        own["stale"] = stale = StaleCheck(train, model, fitting.loader.loader if fitting else loader)
+    if run.train_set is not None and debug != "overfit" and not (live and train.has_state):
+        reading = fitting.loader.loader if fitting else loader
+        own["stale"] = stale = StaleCheck(train, model, reading, optimization.schedule.expects_edits)
     scorer = partial(build_validator, experiment, parallel.task_module, group)
     test_batches = SMOKE_BATCHES if debug == "smoke" else None
     return Trainer(

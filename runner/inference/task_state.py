@@ -39,7 +39,7 @@ def restore_state(components: Components, run: RunDir, best: bool, group: Group)
         )
     if names and content["state"]:
         attributes = watch_attributes(components, {"task": task}, group)
-        attributes.load_state_dict(content["state"].get(ATTRIBUTES, {}))
+        attributes.load_state_dict(content["state"].get(ATTRIBUTES, {}), to_train=False)
         attributes.finish_loading()
     elif names:
         log.warning(

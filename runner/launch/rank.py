@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 _GLOO_TRANSPORT = re.compile(r"\bgloo/transport/[\w/]+\.(cc|h):\d+\]")
 _HINTS = {
     "Expected to have finished reduction": "With unused parameters, set trainer.find_unused_parameters=true.",
+    "requires closure": "To give the optimizer a closure, set optimizer.closure=true.",
     "view size is not compatible": "If the model calls .view() on an image, set trainer.channels_last=false.",
     "mixed torch.Tensor and DTensor": (
         "Under FSDP a block's weights are shards outside its own forward. "

@@ -47,10 +47,12 @@ class Keys(NamedTuple):
 
 def _torch_draw(generator: torch.Generator | None = None) -> float:
     """Into a tensor that is kept, which is several times as fast as `torch.rand`."""
-    return _DRAWN.random_(generator=generator).item()
+    _DRAWN.random_(generator=generator)
+    return _DRAWN_VALUE.item()
 
 
 _DRAWN = torch.empty((), dtype=torch.int64, device="cpu")
+_DRAWN_VALUE = _DRAWN.numpy()
 _TORCH = "torch"
 _GLOBALS = {
     _TORCH: _Generator(torch.default_generator.manual_seed, _torch_draw),

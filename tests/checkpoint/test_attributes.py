@@ -125,9 +125,13 @@ def watch(**roots):
         return attributes
 
 
+def note_a_step():
+    RECORDED.append(1)
+
+
 class Box:
     def step(self):
-        RECORDED.append(1)
+        note_a_step()
 
 
 class Opaque:

@@ -40,14 +40,19 @@ def built_in(option):
 def test_runner_yaml_is_laid_over_the_defaults_and_under_overrides(project, compose):
     spec = compose("trainer.epochs=9")
     assert spec.config["model"] == {"_target_": "mine.Net", "width": 8, "depth": 2}
-    assert spec.config["optimizer"] == built_in("optimizer/adamw") | {"lr": 0.5, "amsgrad": True, "no_decay": False}
+    assert spec.config["optimizer"] == built_in("optimizer/adamw") | {
+        "lr": 0.5,
+        "amsgrad": True,
+        "no_decay": False,
+        "closure": False,
+    }
     assert spec.config["extra"] == {"name": "a", "size": 1}
     assert (spec.settings.trainer.epochs, spec.settings.log.period, spec.choices["model"]) == (9, 20, "mine")
 
 
 def test_an_option_of_the_command_line_drops_the_projects_keys_for_its_group(project, compose):
     config = compose("optimizer=sgd", "extra=b", "loader=in_memory").config
-    assert config["optimizer"] == built_in("optimizer/sgd") | {"no_decay": False}
+    assert config["optimizer"] == built_in("optimizer/sgd") | {"no_decay": False, "closure": False}
     assert config["extra"] == {"name": "b", "size": 5}
     assert (config["model"]["width"], config["loader"]["batch_size"]) == (8, 7)
 
@@ -138,7 +143,7 @@ def test_a_config_path_is_laid_over_the_project(project, compose, write):
     write({"other/small.yaml": "defaults: [optimizer: sgd]\ntrainer: {epochs: 1}"})
     config = compose(path="other", name="small").config
     assert (config["trainer"]["epochs"], config["model"]["width"]) == (1, 8)
-    assert config["optimizer"] == built_in("optimizer/sgd") | {"no_decay": False}
+    assert config["optimizer"] == built_in("optimizer/sgd") | {"no_decay": False, "closure": False}
 
 
 @pytest.mark.parametrize("is_flat", [False, True])

@@ -285,6 +285,16 @@ class Rescale:
         run.train_set[run.step % 8]
 
 
+class Relabel:
+    def after_step(self, run):
+        run.train_set.tensors[1][4:] = run.step
+
+
+def test_a_live_set_without_a_state_dict_is_named_as_soon_as_it_changes():
+    fit([(x, x) for x in SOURCE[:8]], *API, callbacks=[Append()])
+    assert "a resume would find the 8 that it began with. Give it state_dict()" in log()
+
+
 @pytest.mark.parametrize(
     ("make", "change", "workers", "words"),
     [
@@ -295,6 +305,7 @@ class Rescale:
         (lambda model: Labelled(copy.deepcopy(model)), Rescale(2.0), 1, "has changed (Labelled.scale)"),
         (lambda model: Labelled(copy.deepcopy(model)), Rescale(1.0), 1, None),
         (Labelled, Rescale(2.0), 0, None),
+        (lambda model: TensorDataset(SOURCE[:8].clone(), SOURCE[:8].clone()), Relabel(), 0, "a resume would lose"),
         (lambda model: points(), Reassign(factor=1), 0, None),
         (lambda model: Buffered(), None, 0, None),
     ],

@@ -1,4 +1,4 @@
-"""Noticing that the training set has changed behind the loader's copy of it, in a run without `data.live`."""
+"""Noticing that the training set has changed, where the loader's copy of it or a resume would miss that."""
 
 import logging
 import sys
@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import Dataset, TensorDataset
+from torch.utils.data import Dataset, IterableDataset, TensorDataset
 
-from runner.assembly.data.facts import is_stream
+from runner.assembly.data.facts import is_live, is_stream
 from runner.data.digests import digest, spread
 from runner.introspection.held_models import holds_weights
 from runner.loader.in_memory import InMemory
@@ -22,6 +22,7 @@ from runner.protocols import Loader
 from runner.system.internals import write_count
 
 log = logging.getLogger(__name__)
+_SET_LIVE = "Set data.live=true to have each step read the set as it is then, and checkpoints hold its state_dict()"
 _DEPTH = 5
 _MOST_VALUES = 2000
 _ENTRIES, _NUMBERS = 8, 4096  # that are looked at in a list of objects, and in one of numbers
@@ -31,10 +32,13 @@ _BYTES = 2**20  # that are looked at in an array
 class StaleCheck:
     """It looks when the run starts, validates and saves, and so takes no time in a step."""
 
-    def __init__(self, train: Any, model: nn.Module, loader: Loader) -> None:
-        self.dataset: Any = train.dataset if is_stream(train) else train
+    def __init__(self, train: Any, model: nn.Module, loader: Loader, is_in_reach: bool) -> None:
+        """`is_in_reach`: a callback or the task has the run during training, and so could change the set."""
+        self.is_in_reach = is_in_reach
+        self.is_live = is_live(train)  # and without a `state_dict`, or there is nothing to check
+        self.dataset: Any = train.dataset if is_stream(train) or self.is_live else train
         self.model, self.has_warned = model, False
-        self.size = None if is_stream(train) else len(train)
+        self.size = None if isinstance(self.dataset, IterableDataset) else len(self.dataset)
         self.has_workers = isinstance(loader, MultiEpoch) and loader.num_workers > 0
         self.is_copied = self.has_workers or (is_stream(train) and not train.not_copied)
         self.tensors: list[tuple[Tensor, int | None]] = []  # with their write counts, where the loader has copies
@@ -45,16 +49,21 @@ class StaleCheck:
 
     def at_start(self, run: object) -> None:
         """Comes after users' callbacks: streams and workers get their copies only at the first step."""
-        self.contents = _contents(self.dataset) if self.is_copied else {}
+        self.contents = _contents(self.dataset) if self.is_copied or self.is_in_reach else {}
+        if not (self.is_copied or self.is_live):  # A set may count its reads, or remember what it has read.
+            self.contents = {path: value for path, value in self.contents.items() if isinstance(value, tuple)}
         self()
 
     def __call__(self) -> None:
         if not self.has_warned and (finding := self._finding()):
             self.has_warned = True
-            log.warning(f"data.train {finding}. Set data.live=true to have each step read the set as it is then.")
+            fix = "Give it state_dict() and load_state_dict()" if self.is_live else _SET_LIVE
+            log.warning(f"data.train {finding}. {fix}.")
 
     def _finding(self) -> str | None:
         if self.size is not None and (size := len(self.dataset)) != self.size:
+            if self.is_live:
+                return f"now has {size:,} samples, and a resume would find the {self.size:,} that it began with"
             return f"now has {size:,} samples, and training goes on as if it had the {self.size:,} that it began with"
         if self.tensors and self._tensors_differ():
             return "has other values in its tensors now, and training goes on with those that it began with"
@@ -62,6 +71,8 @@ class StaleCheck:
             return "holds the model, and each loader worker has its own copy of that, which training does not update"
         now = _contents(self.dataset) if self.contents else {}
         if changed := next((path for path, value in self.contents.items() if now.get(path, value) != value), None):
+            if not self.is_copied:
+                return f"has changed ({type(self.dataset).__name__}{changed}), and a resume would lose that change"
             when = "each loader worker made as it began" if self.has_workers else "is made as each pass begins"
             return f"has changed ({type(self.dataset).__name__}{changed}), and training reads a copy that {when}"
         return None

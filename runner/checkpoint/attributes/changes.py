@@ -143,7 +143,7 @@ class Attributes:
     def _kinds(self) -> dict[str, str]:
         return {name: getattr(root, "__name__", None) or _plain_name(root) for name, root in self.roots.items()}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any], to_train: bool = True) -> None:
         """A part that has been replaced starts afresh, and a number that the config has changed takes its new value."""
         if not state:
             return
@@ -154,7 +154,8 @@ class Attributes:
             log.info(f"{name} starts from its new value in the config, not from the one that training had reached.")
         self._loaded = {name: each for name, each in state.items() if under(name, *roots) and name not in overridden}
         self._from_cpu, self.found = about["on_cpu"], copy.deepcopy(about["said"])
-        if lost := [name for name in about["lost"] if under(name, *roots) or not under(name, *about["kinds"])]:
+        of_globals = [name for name in about["lost"] if to_train and not under(name, *about["kinds"])]
+        if lost := [name for name in about["lost"] if under(name, *roots)] + of_globals:
             log.warning(f"The checkpoint could not hold {listed(lost)}, so results may differ from the original run's.")
         self.changed |= self._loaded.keys()
         self._put()

@@ -51,17 +51,16 @@ class Search:
         for name, value in list(self.named.items()):
             if self.names[id(value)] == name and (name in roots or isinstance(value, nn.Module)):
                 self._enter(name, value, None, 0)
-        for definition in list(self._definitions):
-            for name, value in globals_of(definition).items():
-                if name not in self.slots and name not in self.holders:
-                    self._visit(name, Slot(None, name, value, name, is_global=True), 0)
+        for name, value in globals_of(self._definitions).items():
+            if name not in self.slots and name not in self.holders:
+                self._visit(name, Slot(None, name, value, name, is_global=True), 0)
 
     def _enter(self, name: str, holder: object, through: Slot | None, depth: int) -> None:
         """A root, or a layer of one, is reached `through` no slot. Each of its attributes is a group."""
         self.holders[name], self.forms[name] = (holder, through.group if through else ""), _form(holder)
         self.named[name], self.names[id(holder)] = holder, name
         definition = holder if isinstance(holder, FunctionType) else type(holder)
-        if is_users(definition) and depth <= 1:
+        if is_users(definition):
             self._definitions[definition] = None
         is_metric = any(package_of(base) == "torchmetrics" for base in type(holder).__mro__)  # Users know it as one.
         for key, value in members(holder, is_saved=through is None).items():

@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 
 from torch import nn
 
@@ -50,19 +50,39 @@ def in_state_dict(kind: type) -> frozenset[str] | None:
     return None if {"__dict__", "vars"} & names else names
 
 
-def globals_of(definition: type | FunctionType) -> dict[str, object]:
-    """The variables of modules and classes that a user's code names, each under its module's or class's name."""
-    classes = [base for base in getattr(definition, "__mro__", ()) if is_users(base)]
-    members = {f"{base.__name__}.{name}": value for base in classes for name, value in vars(base).items()}
-    found = {name: value for name, value in members.items() if "._" not in name}
-    for function in _functions([definition, *members.values()]):
-        for name in filter(function.__globals__.__contains__, _words([function])):
-            found[f"{function.__module__}.{name}"] = function.__globals__[name]
-    return {
-        name: value
-        for name, value in found.items()
-        if not (inspect.isroutine(value) or inspect.isclass(value) or inspect.isdatadescriptor(value))
-    }
+def globals_of(definitions: Iterable[type | FunctionType]) -> dict[str, object]:
+    """The variables of modules and classes that a user's code names, there or in the helpers that it names.
+
+    Each is under its module's or class's name. Installed packages are left out.
+    """
+    found: dict[str, object] = {}
+    waiting = dict.fromkeys(definitions)
+    done: set[object] = set()
+    while waiting:
+        done.add(definition := waiting.popitem()[0])
+        classes = [base for base in getattr(definition, "__mro__", ()) if _is_written_by_user(base)]
+        members = {f"{base.__name__}.{name}": value for base in classes for name, value in vars(base).items()}
+        named = {name: value for name, value in members.items() if "._" not in name}
+        for function in filter(_is_written_by_user, _functions([definition, *members.values()])):
+            words = set(_words([function]))
+            spaces = [function.__globals__]
+            for space in spaces:  # It grows by the user's own modules, as for `helpers.count`.
+                for name in words & space.keys():
+                    named[f"{space['__name__']}.{name}"] = value = space[name]
+                    if inspect.ismodule(value) and _is_written_by_user(value):
+                        spaces += [] if any(vars(value) is each for each in spaces) else [vars(value)]
+        for name, value in named.items():
+            if isinstance(value, type | FunctionType):
+                waiting |= {} if value in done else {value: None}
+            elif not (inspect.isroutine(value) or inspect.isdatadescriptor(value) or name.endswith("__")):
+                found[name] = value
+    return dict(sorted(found.items()))
+
+
+def _is_written_by_user(definition: type | FunctionType | ModuleType) -> bool:
+    name = definition.__name__ if isinstance(definition, ModuleType) else str(definition.__module__)
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    return name.partition(".")[0] not in _NOT_USERS and "-packages" not in file
 
 
 @lru_cache(1024)
