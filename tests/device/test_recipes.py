@@ -1,4 +1,7 @@
+import re
+
 import pytest
+import torch
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -40,6 +43,9 @@ def test_the_headline_command_reaches_97_percent_across_a_kill(train, cli, spawn
 def test_a_recipe_trains_scores_and_predicts_as_on_the_cpu_and_is_exported(train, cli, device, name):
     run = check_against_the_cpu(RECIPES[name](), train, cli, device)
     assert "model.safetensors: outputs within" in cli("export", run).out
+    content = torch.load(next(run.glob("checkpoints/*_iter_*.pt")), weights_only=True)
+    assert "attributes" not in record(run) and not {"attributes", "edits", "ranks"} & {*content, *content["state"]}
+    assert not re.search("a resume would|data.live|two readings", (run / "train.log").read_text())
 
 
 @pytest.mark.parametrize("name", slow_but(RECIPES, "fashion_mnist"))

@@ -105,7 +105,8 @@ TASKS = {
 
 
 def test_every_task_has_a_case():
-    assert {name.partition("-")[0] for name in TASKS} == {path.stem for path in CONF.glob("task/*.yaml")}
+    apart = {"lightning"}  # Importing it is slow, so test_lightning.py has its case.
+    assert {name.partition("-")[0] for name in TASKS} | apart == {path.stem for path in CONF.glob("task/*.yaml")}
 
 
 @pytest.mark.parametrize("name", slow_but(TASKS, "classification", "multilabel", "regression-offset", "segmentation"))
