@@ -60,6 +60,7 @@ checkpoint:  # When checkpoints are saved, and which are kept.
 log:  # How often the loss is logged, and how it is smoothed.
   period: 20  # Logs a line every so many steps.
   window: 20  # A logged loss is the median of this many recent steps.
+  layers: false  # Sends each layer's gradient norm, update and largest output to the logger.
 
 monitor:  # The metric by which a run is judged.
   metric: null  # The metric that picks the best checkpoint and ranks runs. null: the task's.
@@ -154,6 +155,8 @@ hydra:
         runner find-lr [overrides]        try rising rates, and suggest one
         runner resume DIR [overrides]     finish a run or a sweep, in place
         runner branch RUN [overrides]     a new run from one of RUN's checkpoints
+        runner replay RUN --step N|worst  look into a step: its samples and layers
+        runner verify RUN [--all]         train between checkpoints again, and compare
         runner eval RUN [overrides]       validation metrics of a run's model
         runner predict RUN INPUT...       apply a run's model to new files
         runner export RUN                 write inference files

@@ -9,17 +9,32 @@ from runner.system.version import VERSION
 
 if TYPE_CHECKING:
     from runner.api import load, resume, train
+    from runner.api.audit import replay, verify
     from runner.api.result import Result
     from runner.engine.run import Run
     from runner.introspection.layer_summary import summary
     from runner.protocols import Output
     from runner.stats.smoothing import SmoothedValue
 
-__all__ = ["ConfigError", "Output", "Result", "Run", "RunError", "SmoothedValue", "load", "resume", "summary", "train"]
+__all__ = [
+    "ConfigError",
+    "Output",
+    "Result",
+    "Run",
+    "RunError",
+    "SmoothedValue",
+    "load",
+    "replay",
+    "resume",
+    "summary",
+    "train",
+    "verify",
+]
 __version__ = VERSION
 
 _HOMES = {
     **dict.fromkeys(("load", "resume", "train"), "runner.api"),
+    **dict.fromkeys(("replay", "verify"), "runner.api.audit"),
     "Output": "runner.protocols",
     "Result": "runner.api.result",
     "Run": "runner.engine.run",

@@ -11,6 +11,7 @@ from pathlib import Path
 from torch import nn
 
 from runner.api.advice import python_advice
+from runner.api.given import Data
 from runner.api.guest import as_guest
 from runner.api.result import Result
 from runner.api.specs import check_code, check_given, new_spec, resumed_spec
@@ -23,11 +24,10 @@ from runner.launch.announce import how_to_resume
 from runner.launch.repair import repair
 from runner.launch.start import launch
 from runner.optim.own_groups import MakeOptimizer
-from runner.protocols import Collate, Dataset, Task
+from runner.protocols import Collate, Task
 from runner.store.run_dir import RunDir, refuse_occupied, refuse_running
 from runner.system.processes import EXIT_OUT_OF_TIME, under_torchrun
 
-Data = Dataset | Iterable[object]  # the latter: an IterableDataset
 Directory = str | os.PathLike[str]
 
 

@@ -29,6 +29,7 @@ from runner.engine.checklist import Checklist
 from runner.engine.debug.modes import SMOKE_BATCHES, FirstBatch, Smoke
 from runner.engine.debug.profiler import Profiler
 from runner.engine.run import Run
+from runner.engine.step import Step
 from runner.engine.trainer import Trainer
 from runner.engine.validation.monitor import Monitor
 from runner.engine.validation.named_sets import NamedSets
@@ -52,6 +53,7 @@ from runner.tasks.task_module import TaskModule
 if TYPE_CHECKING:
     from runner.assembly.data.live import LiveTraining
     from runner.engine.fitting import Fitting
+    from runner.engine.layers import LayerLog
     from runner.loader.iterable.loader import StreamLoader
     from runner.loader.iterable.stream import Stream
 
@@ -136,6 +138,8 @@ def build_trainer(
         checkpoints=checkpoints,
         callbacks=callbacks,
         attributes=attributes,
+        order=None if reader or debug == "overfit" else order,
+        layers=_layer_log(experiment, optimization.step),
         checklist=checklist,
         tester=None if experiment.test is None else scorer(split="test", batches=test_batches),
         own_callbacks=Callbacks(own | ({"smoke": Smoke(checkpoints)} if debug == "smoke" else {})),
@@ -144,6 +148,14 @@ def build_trainer(
         why_inexact=_why_inexact(train),
         findings=lambda: {"facts": copy.deepcopy(experiment.facts.known)} if fitting else {},
     )
+
+
+def _layer_log(experiment: Experiment, step: Step) -> "LayerLog | None":
+    if not experiment.settings.log.layers:
+        return None
+    from runner.engine.layers import LayerLog
+
+    return LayerLog(step, experiment.settings.log.period, experiment.clock.total_steps)
 
 
 def _live_training(experiment: Experiment, order: Order, group: Group) -> "LiveTraining | None":

@@ -32,6 +32,12 @@ def file_of(run: RunDir, step: int) -> Path | None:
     return next((path for path in candidates if path and step_of(path) == step), None)
 
 
+def saved_steps(run: RunDir) -> dict[int, Path]:
+    """Every checkpoint of the run, by its step."""
+    best = {} if (step := step_of(run.best)) is None else {step: run.best}
+    return best | _beaten(run) | dict(run.checkpoint_files())
+
+
 def reinstate(run: RunDir, source: Path | None, keep_abandoned: bool) -> None:
     """Make `source` the best.pt of `run`, or leave it none."""
     if source == run.best:

@@ -61,6 +61,7 @@ class Checkpoints:
         self._never_finite = set(self._non_finite()) - dict(model.named_parameters()).keys()
         self.for_good: set[int] = set()  # steps that `checkpoint.keep_every` has kept, even if it has changed
         self.best_step: int | None = None  # of best.pt
+        self.only_after: int | None = None  # In a rerun, the one step to save.
         self.watch = ChangeWatch(model, base) if base else None  # None: the files are whole, and need no base
         self._copies = HostCopies()
         self._writer = ThreadPoolExecutor(1)
@@ -69,8 +70,16 @@ class Checkpoints:
     def restore(self, content: dict[str, Any]) -> None:
         self.for_good = set(content.get("for_good", ()))
         content = as_of_rank(content | {"state": content["state"] | {"model": {}}}, self.group, self._users_own)
+        self.restore_weights(content)
+        for name, part in self.parts.items():
+            if name in content["state"] and name in self.users and name != ATTRIBUTES:
+                load_on_device(part, name, content, self.group.device)
+            elif name in content["state"]:
+                part.load_state_dict(content["state"][name])
+
+    def restore_weights(self, content: dict[str, Any]) -> None:
         weights = copy.copy(content["model"])  # The shards made here must not live as long as `content`.
-        weights.update(content["state"]["model"])
+        weights.update(content["state"].get("model", {}))  # this rank's extra state
         size_empty_buffers(self.model, weights)
         live = self.model.state_dict()
         for name, value in weights.items():
@@ -82,14 +91,12 @@ class Checkpoints:
             self.model.load_state_dict(weights)
         except RuntimeError as error:
             raise ConfigError(f"The checkpoint does not fit the model. Has its code changed?\n{error}") from error
-        for name, part in self.parts.items():
-            if name in content["state"] and name in self.users and name != ATTRIBUTES:
-                load_on_device(part, name, content, self.group.device)
-            elif name in content["state"]:
-                part.load_state_dict(content["state"][name])
 
     def save(self, step: int, numbered: bool, best: bool, before: Callable[[], None]) -> None:
         """Save the run after `step` updates. `before` runs in the background ahead of the write."""
+        if self.only_after is not None and not (step == self.only_after and numbered):
+            return
+        best = best and self.only_after is None
         broken = [name for names in self.group.gather(self._non_finite()) for name in names]
         if broken := [name for name in broken if name not in self._never_finite]:
             raise Diverged(

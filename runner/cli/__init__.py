@@ -18,6 +18,8 @@ COMMANDS = {  # each with the name of its module
     "find-lr": "find_lr",
     "resume": "resume",
     "branch": "branch",
+    "replay": "replay",
+    "verify": "verify",
     "status": "status",
     "eval": "evaluate",
     "predict": "predict",

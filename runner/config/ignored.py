@@ -42,6 +42,8 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
         reasons["experiment"] = f"the keys of {spec.choices['experiment']} are not at the top. {GLOBAL_PACKAGE}"
     if "optimizer.lr" in typed and not _linked(spec, "optimizer.lr", "lr_policy"):
         reasons["optimizer.lr"] = f"lr_policy={spec.choices.get('lr_policy')} sets its own learning rates."
+    if spec.settings.log.layers and not config["logger"].get("_target_"):
+        reasons["log.layers"] = "its values go to the logger, and there is none. Choose one, as in logger=tensorboard."
     if builtin_value(config, "data.folds"):
         unread = [key for key in typed if under(key, "data.val", "data.val_share") and select(config, key, None)]
         reasons |= dict.fromkeys(unread, "data.folds validates on a fold of the training data.")

@@ -27,7 +27,7 @@ def by_key(callbacks: GivenCallbacks | None, **arguments: object) -> dict[str, o
         del objects["data.val"]
         objects |= {f"data.val.{name}": dataset for name, dataset in val.items()}
     for name in ("task", "collate"):
-        value = arguments[name]
+        value = arguments.get(name)
         if value is not None and (isinstance(value, type) or not callable(value)):
             raise ConfigError(f"{name}: give a function, or an object that can be called, not {value!r}.")
     _check_optimizer(objects.get("optimizer"))

@@ -142,6 +142,7 @@ class CheckpointSettings:
 class LogSettings:
     period: Count = key(20, "Logs a line every so many steps.")
     window: Count = key(20, "A logged loss is the median of this many recent steps.")
+    layers: bool = key(False, "Sends each layer's gradient norm, update and largest output to the logger.", since=5)
 
 
 @dataclass(frozen=True)

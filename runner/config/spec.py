@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, chdir, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -58,6 +58,7 @@ class RunSpec:
     given_code: GivenCode = field(default_factory=GivenCode)  # the source code of `objects`
     code_from: str | None = None  # the run whose copy of the code to use, if not this one
     pause_at: int | Rung | None = None  # where its sweep wants this process to save and end
+    session: Callable[..., Any] | None = None  # what each rank runs in place of `launch.session.Session`
 
     @cached_property
     def settings(self) -> Settings:

@@ -39,6 +39,7 @@ class AfterUpdate:
             trainer.schedule.values,
             is_taken=lambda name: name in stats.series or name in run.metrics,
         )
+        stats.on_losses = reporter.step_losses
         self._users_watch_steps = trainer.users_watch_steps
         self._flush_with_lines = trainer.users_watch_steps or run.group.size == 1  # On ranks it costs a collective.
         self._validated_weights: dict[str, str] | None = None
@@ -93,7 +94,9 @@ class AfterUpdate:
         """The guard has left out the update of `step`."""
         guard = self.trainer.train_step.guard
         assert guard
+        self.stats.flush()
         self.stats.note_peak(guard.loss)
+        self.reporter.step_losses({step: guard.loss})
         self.journal.flush()
         self.reporter.skipped(step, guard.reason, self.trainer.samples_of(step))
         if guard.in_a_row > guard.settings.max_in_a_row:
@@ -178,6 +181,8 @@ class AfterUpdate:
             extras["grad_norm"] = train_step.grad_norm()
         if (largest := self.stats.take_largest_norm()) is not None:
             extras["grad_norm_max"] = largest
+        if self.trainer.layers:
+            extras |= self.trainer.layers.scalars()
         if train_step.guard:
             row.setdefault("skipped_steps", train_step.guard.skipped)
         if self._flush_with_lines:

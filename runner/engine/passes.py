@@ -74,7 +74,10 @@ class Passes:
     def _pass(self, objective: Objective, total: int, ranks: int | None, part: object, samples: int) -> Measured:
         """One pass over `samples` of the batch's `total`. `ranks` average its gradient; None: it is the only pass."""
         task_module, scaler = objective.parallel.task_module, objective.scaler
-        with autocast(self.group.device, self.precision), nullcontext() if samples > 1 else _few(objective, samples):
+        with (
+            autocast(self.group.device, self.precision),
+            nullcontext() if samples > 1 else with_few_samples(task_module.model, samples),
+        ):
             loss, values, count = objective.parallel.forward(part)
         weight, self.task_counts = samples if count is None or not samples else count, count is not None
         if ranks and (torch.is_tensor(weight) or weight * ranks != total):
@@ -96,9 +99,8 @@ class Passes:
 
 
 @contextmanager
-def _few(objective: Objective, samples: int) -> Iterator[None]:
+def with_few_samples(model: nn.Module, samples: int) -> Iterator[None]:
     """Around a pass of one sample, or of none: a rank without samples runs a filler, to keep in step with the rest."""
-    model = objective.parallel.task_module.model
     with _running_statistics_for_single_values(model), nullcontext() if samples else filler_pass():
         yield
 

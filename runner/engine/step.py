@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 
 import torch
@@ -44,6 +44,8 @@ class Step:
         self.begins_in_closure = needs_closure(first.optimizer) and not first.repeats_passes
         self.before_update: Callable[[int, Sequence[Update]], None] | None = None  # gets the step and what is due
         self.expects_edits = False  # Users' code may change the optimizers' options between steps.
+        self.watchers: list[Callable[[int, Batch], AbstractContextManager[None]]] = []  # each around every step
+        self.on_gradients: list[Callable[[Objective], None]] = []  # They get them before callbacks and clipping.
         self.number = 0
         self.norms: list[Tensor] = []  # of the latest step's gradients before clipping, where those were computed
 
@@ -62,7 +64,16 @@ class Step:
             reseed(mix(self.key, step), self.group.device)
         if self.passes.fitting:
             self.passes.fitting.begin(step)
-        return self.update(batch)
+        if not self.watchers:
+            return self.update(batch)
+        with ExitStack() as stack:
+            for watcher in self.watchers:
+                stack.enter_context(watcher(step, batch))
+            return self.update(batch)
+
+    def eagerly(self) -> AbstractContextManager[object]:
+        """Inside, no compiled code runs, so that hooks on the layers see all passes."""
+        return nullcontext()
 
     def update(self, batch: Batch) -> list[Measured]:
         """Returns what each pass measured, or nothing if the guard leaves an update out."""
@@ -129,6 +140,8 @@ class Step:
         if objective.scaler:
             for update in due:
                 objective.scaler.unscale_(update.optimizer)
+        for look in self.on_gradients:
+            look(objective)
         return measured
 
     def _is_rejected(self, guard: Guard, objective: Objective, measured: list[Measured], batch: Batch) -> bool:

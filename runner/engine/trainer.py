@@ -16,6 +16,7 @@ from runner.engine.step import Step
 from runner.engine.validation.monitor import Monitor
 from runner.engine.validation.named_sets import NamedSets
 from runner.engine.validation.validator import Validator
+from runner.loader.order import Order
 from runner.optim.schedule import Schedule
 from runner.protocols import Loader
 from runner.stats.training import TrainingStats
@@ -24,6 +25,7 @@ from runner.system.files import finite
 
 if TYPE_CHECKING:
     from runner.checkpoint.attributes.changes import Attributes
+    from runner.engine.layers import LayerLog
 
 
 @dataclass
@@ -44,6 +46,8 @@ class Trainer:
     own_callbacks: Callbacks = field(default_factory=lambda: Callbacks({}))  # for `trainer.profile` and `debug`
     samples_of: Callable[[int], list[int]] = field(default=lambda step: [])  # the indices in a step's global batch
     findings: Callable[[], Findings] = Findings  # what run.json must hold before a checkpoint can be resumed
+    order: Order | None = None  # of the training samples, unless they come from a stream or a live set
+    layers: "LayerLog | None" = None
     attributes: "Attributes | None" = None
     check_data: Callable[[], None] = lambda: None  # warns if the training set has changed behind the loader's copy
     why_inexact: str | None = None  # why steps taken again from a checkpoint may get other samples, if they may

@@ -21,6 +21,7 @@ from runner.config.tree import escaped, override_key
 from runner.engine.validation.monitor import Monitor
 from runner.errors import ConfigError
 from runner.stats.reporter import rewind_logs
+from runner.store.history import history_until
 from runner.store.provenance.copies import latest_copy
 from runner.store.record import RunRecord
 from runner.store.run_dir import FORMAT, RunDir, locked, refuse_occupied
@@ -77,6 +78,10 @@ class Fork:
                 "step": self.step,
                 "overrides": [*self._inherited(own), *own],
             },
+            "history": [  # The branch has one copy of the code.
+                {"until": each["until"], "setup": each["setup"] | {"code": None}}
+                for each in history_until(self.record, self.step)
+            ],
             "status": "interrupted",
             "step": self.step,
             "metrics": finite(state["run"]["metrics"]),
@@ -98,8 +103,8 @@ class Fork:
             write_checkpoint(run.checkpoints / spec.settings.checkpoint.file_name(self.step), content)
             if best:
                 carry_best(best, run)
-            for source, target in ((self.parent.metrics, run.metrics), (self.parent.summary, run.summary)):
-                if source.exists():
+            for target in (run.metrics, run.losses, run.summary):
+                if (source := self.parent.path / target.name).exists():
                     shutil.copyfile(source, target)
             rewind_logs(run, self.step)
             for name, text in spec.stored_files().items():

@@ -15,6 +15,7 @@ import torch
 from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
+from runner.store.history import history_until, setup_of
 from runner.store.provenance.copies import Copy, digest, latest_copy, name_of, write_copy
 from runner.store.provenance.importer import active_importer
 from runner.store.provenance.snapshot import git, snapshot
@@ -73,7 +74,7 @@ def record_start(run: RunDir, spec: RunSpec, devices: list[str], **facts: Unpack
     """Record what this process is about to run."""
     machine: Machine = {"versions": versions(), "git_commit": git_commit(spec.home), "devices": devices}
     overrides = masked_words(spec.resume_overrides, spec.secret_values())
-    code, record = _keep_code(run, spec), run.read()
+    code, record, before = _keep_code(run, spec), run.read(), run.read()
     if is_first := "versions" not in record["provenance"]:
         record["code"] = code
     if overrides or not is_first:
@@ -86,6 +87,9 @@ def record_start(run: RunDir, spec: RunSpec, devices: list[str], **facts: Unpack
         "secrets": spec.secrets,
         "choices": spec.choices,
     }
+    record.pop("history", None)
+    if history := history_until(before, facts["step"], then=setup_of({**record, **facts})):
+        record["history"] = history
     run.write({**record, **facts, "format": FORMAT, "status": "running", "error": None, "ended": None})
 
 

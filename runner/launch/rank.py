@@ -60,7 +60,7 @@ def run_rank(
                             await_release(run, spec.settings.launcher.timeout_minutes)
                         hold.enter_context(claimed(run, spec, spec.resume or restarted))
                 note_directory(directory)
-                session = Session(spec, run, group, console, elastic=elastic)
+                session = (spec.session or Session)(spec, run, group, console, elastic=elastic)
                 with spec.surroundings(), _watchdog(session, None if guest else exit_code):
                     outcome = replace(_train_and_report(session, stop), directory=directory)
                 if group.leader:

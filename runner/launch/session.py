@@ -39,6 +39,7 @@ from runner.parallel.hardware import choose_threads, configured_for, device_name
 from runner.stats.console import Log, ProgressBar
 from runner.stats.notebook import NotebookBar, in_notebook
 from runner.stats.reporter import Reporter, RunInfo, Tracker, rewind_logs
+from runner.store.losses import LossFile, read_losses
 from runner.store.record import RunRecord, Status
 from runner.store.run_dir import RunDir
 from runner.system.files import write_text
@@ -77,32 +78,36 @@ class Session:
             trainer = assembly.trainer
             assert trainer
             self.started = True
-            reporter = self._begin(assembly, trainer) if group.leader else Reporter(None, Tracker())
-            assembly.preview = None
-            status: Status = "failed"
-            try:
-                if GIVEN in self.spec.config["model"] and "total_steps" not in self.record:
-                    # Nothing can build this model's first weights again, and training changes them in place.
-                    trainer.checkpoints.save(0, numbered=True, best=False, before=lambda: None)
-                pause, every = self.spec.pause_at, settings.trainer.val_every_steps
-                pause = pause.step(assembly.experiment.clock, every) if isinstance(pause, Rung) else pause
-                minutes = settings.checkpoint.every_minutes
-                requests = Requests(group, lambda: stop.number, minutes, deadline, pause, trainer.users_watch_steps)
-                stopped = train(trainer, reporter, requests)
-                if stopped is Stop.FINISHED:
-                    self._write_weights(trainer, assembly.experiment.folds())
-                status = _STATUS.get(stopped, "interrupted")
-            except Diverged:
-                trainer.checkpoints.record(skipped_steps=trainer.progress()["skipped_steps"])
-                raise
-            finally:
-                self.saved_step = trainer.run.step if trainer.saved_at_failure else None
-                trainer.checkpoints.close()  # The last write still uses the reporter.
-                reporter.close(status)
-            if group.leader:
-                self._end(trainer, status, stopped, requests.signal)
-            group.gather(None)  # A rank that left now would look like a failure to its agent's peers.
-            return {Stop.SIGNAL: 128 + requests.signal, Stop.OUT_OF_TIME: EXIT_OUT_OF_TIME}.get(stopped, 0)
+            return self._run(assembly, trainer, stop, deadline)
+
+    def _run(self, assembly: Assembly, trainer: Trainer, stop: StopSignals, deadline: float) -> int:
+        settings, group = self.spec.settings, self.group
+        reporter = self._begin(assembly, trainer) if group.leader else Reporter(None, Tracker())
+        assembly.preview = None
+        status: Status = "failed"
+        try:
+            if GIVEN in self.spec.config["model"] and "total_steps" not in self.record:
+                # Nothing can build this model's first weights again, and training changes them in place.
+                trainer.checkpoints.save(0, numbered=True, best=False, before=lambda: None)
+            pause, every = self.spec.pause_at, settings.trainer.val_every_steps
+            pause = pause.step(assembly.experiment.clock, every) if isinstance(pause, Rung) else pause
+            minutes = settings.checkpoint.every_minutes
+            requests = Requests(group, lambda: stop.number, minutes, deadline, pause, trainer.users_watch_steps)
+            stopped = train(trainer, reporter, requests)
+            if stopped is Stop.FINISHED:
+                self._write_weights(trainer, assembly.experiment.folds())
+            status = _STATUS.get(stopped, "interrupted")
+        except Diverged:
+            trainer.checkpoints.record(skipped_steps=trainer.progress()["skipped_steps"])
+            raise
+        finally:
+            self.saved_step = trainer.run.step if trainer.saved_at_failure else None
+            trainer.checkpoints.close()  # The last write still uses the reporter.
+            reporter.close(status)
+        if group.leader:
+            self._end(trainer, status, stopped, requests.signal)
+        group.gather(None)  # A rank that left now would look like a failure to its agent's peers.
+        return {Stop.SIGNAL: 128 + requests.signal, Stop.OUT_OF_TIME: EXIT_OUT_OF_TIME}.get(stopped, 0)
 
     @property
     def sharded(self) -> bool:
@@ -139,15 +144,18 @@ class Session:
         except DataChanged as error:
             raise ConfigError("\n".join([*self._overridden_data(), str(error)])) from error
         assert assembly.trainer
-        parent = self.record.get("parent")
-        if parent and parent["overrides"] and not self.record["resumes"]:
-            self._check_overrides(assembly.trainer, parent["overrides"], extends=True)
-        elif spec.resume_overrides:
-            self._check_overrides(assembly.trainer, spec.resume_overrides, self.record["status"] == "finished")
-        if assembly.trainer.monitor and self.data.bears_on(assembly.trainer.monitor.metric):
-            assembly.trainer.monitor.restart()
-        self._find_best(assembly.trainer)
+        self._prepare_to_resume(assembly.trainer)
         return assembly
+
+    def _prepare_to_resume(self, trainer: Trainer) -> None:
+        spec, parent = self.spec, self.record.get("parent")
+        if parent and parent["overrides"] and not self.record["resumes"]:
+            self._check_overrides(trainer, parent["overrides"], extends=True)
+        elif spec.resume_overrides:
+            self._check_overrides(trainer, spec.resume_overrides, self.record["status"] == "finished")
+        if trainer.monitor and self.data.bears_on(trainer.monitor.metric):
+            trainer.monitor.restart()
+        self._find_best(trainer)
 
     def _overridden_data(self) -> list[str]:
         """A line for each key of the data that this resume or branch has changed."""
@@ -209,6 +217,7 @@ class Session:
             run, self.best_file, keep_abandoned=bool(self.damaged or self.spec.resume_overrides or self.data.changed)
         )
         drop_unnamed(run.checkpoints)
+        repeated = read_losses(run.losses, step)
         rewind_logs(run, step, trainer.checklist.lacks("log"), trainer.checklist.lacks("validation"))
         self.console.open(run.log)
         record_start(
@@ -235,7 +244,15 @@ class Session:
         # A bar would draw over a debugger's prompt.
         self.console.has_bar = (self.console.has_bar or in_notebook()) and not self.spec.settings.debug.mode
         bar = (NotebookBar if in_notebook() else ProgressBar)(step, clock.total_steps) if self.console.has_bar else None
-        return Reporter(run, tracker, bar)
+        return Reporter(run, tracker, bar, LossFile(run.losses, repeated, self._why_different()))
+
+    def _why_different(self) -> str:
+        """The likely reason, if steps that are taken again get other losses."""
+        if self.spec.resume_overrides or self.data.changed or self.record.get("world_size") != self.group.size:
+            return "The overrides, the changed data or the number of processes may explain that."
+        if self.group.device.type != "cpu" and not self.spec.settings.trainer.deterministic:
+            return "On this device that needs trainer.deterministic=true."
+        return "The code, packages or hardware have changed, or some state is not saved: `runner check` looks for that."
 
     def _tracker(self, assembly: Assembly, step: int) -> Tracker:
         try:

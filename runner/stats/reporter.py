@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,7 @@ from runner.introspection.members import methods
 from runner.protocols import Logger
 from runner.stats.console import ProgressBar, rows_log
 from runner.stats.notebook import NotebookBar
+from runner.store.losses import LossFile, keep_losses_before
 from runner.store.run_dir import RunDir, row_kind
 from runner.system.files import finite, write_error, write_text
 
@@ -70,9 +71,19 @@ class Tracker:
 class Reporter:
     """Only rank 0 writes. The other ranks have a Reporter without a directory, which does nothing."""
 
-    def __init__(self, run: RunDir | None, tracker: Tracker, bar: ProgressBar | NotebookBar | None = None) -> None:
-        self.run, self.tracker, self.bar = run, tracker, bar
+    def __init__(
+        self,
+        run: RunDir | None,
+        tracker: Tracker,
+        bar: ProgressBar | NotebookBar | None = None,
+        losses: LossFile | None = None,
+    ) -> None:
+        self.run, self.tracker, self.bar, self.losses = run, tracker, bar, losses
         self.file = run.metrics.open("a", encoding="utf-8", buffering=1) if run else None
+
+    def step_losses(self, losses: Mapping[int, float]) -> None:
+        if self.losses:
+            self.losses.add(losses)
 
     def training(self, row: dict[str, Any], extras: dict[str, float]) -> None:
         if self.file:
@@ -104,11 +115,15 @@ class Reporter:
         """Put the rows on the disk, so that no checkpoint outlives a power cut without them."""
         if self.file:
             os.fsync(self.file.fileno())
+        if self.losses:
+            os.fsync(self.losses.file.fileno())
 
     def close(self, status: str) -> None:
         if self.bar:
             self.bar.close()
         self.tracker.call("close", status)
+        if self.losses:
+            self.losses.file.close()
         if self.file:
             with suppress(OSError):  # It fails only where a write has failed and said so.
                 self.file.close()
@@ -129,6 +144,7 @@ def rewind_logs(run: RunDir, step: int, line_owed: bool = False, validation_owed
     """Remove the lines that a resume writes again: those from `step` on, and any still due for the step before."""
     ends = {"json_stats": step - line_owed, "val": step - validation_owed, "test": 0}
 
+    keep_losses_before(run.losses, step)
     if run.metrics.exists():
         rows = (row for row, _ in run.lines() if row and row["iter"] < ends.get(row_kind(row), step))
         write_text(run.metrics, "".join(json.dumps(row, sort_keys=True) + "\n" for row in rows))

@@ -50,6 +50,7 @@ class TrainingStats:
         self.series: dict[str, SmoothedValue] = {}
         self.timer = Timer()
         self.memory = 0.0
+        self.on_losses: Callable[[dict[int, float]], None] = lambda losses: None  # gets each step's own, in order
         self._pending: list[tuple[int, list[Measured]]] = []
         self._norms: list[torch.Tensor] = []
         self._largest: dict[str, float] = {}  # loss and gradient norm, since the last line
@@ -80,11 +81,15 @@ class TrainingStats:
         device = self.group.device
         ranks = self.group.gather((_to_host([passes for _, passes in pending], device), peak_memory(device)))
         self.memory = max(memory for _, memory in ranks)
+        losses = {}
         for (step, _), *shares in zip(pending, *(steps for steps, _ in ranks), strict=True):
             values = _weighted_means([measured for share in shares for measured in share])
             if own := [values[name] for name in self.totals if name in values]:
                 values["loss"] = sum(own, values.get("loss", 0.0))
+            if "loss" in values:
+                losses[step] = values["loss"]
             if not math.isfinite(values.get("loss", 0.0)):
+                self.on_losses(losses)
                 raise Diverged(
                     f"The loss is {values['loss']} at step {step}. Lower optimizer.lr, set trainer.clip_grad_norm, or "
                     "check the data for NaN: debug=anomaly finds where it begins, and guard.nonfinite=skip skips such "
@@ -95,6 +100,7 @@ class TrainingStats:
                 if name not in self.series:
                     self.series[name] = SmoothedValue(self.window)
                 self.series[name].add(value)
+        self.on_losses(losses)
         if self._norms:
             norms, self._norms = torch.stack([whole(norm) for norm in self._norms]), []
             self.note_peak(max(filter(math.isfinite, norms.tolist()), default=math.nan), "grad_norm")

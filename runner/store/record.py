@@ -48,6 +48,22 @@ class Resume(Machine):
     code: NotRequired[Code]
 
 
+class Setup(TypedDict):
+    """What decides a step, beside its number and the checkpoint before it."""
+
+    config: dict[str, Any]
+    links: dict[str, str]
+    secrets: dict[str, str]
+    world_size: int
+    threads: int
+    code: str | None  # the folder of the copy
+
+
+class Stretch(TypedDict):
+    until: int  # the step from which the run had another setup
+    setup: Setup
+
+
 class Parent(TypedDict):
     """The run that a branch was made from."""
 
@@ -145,5 +161,6 @@ class RunRecord(Shape, total=False):
     provenance: Provenance
     code: Code  # that the run began with
     resumes: list[Resume]
+    history: list[Stretch]  # absent if all steps had the present setup
     parent: Parent
     shared: Shared

@@ -93,7 +93,15 @@ def refuse_occupied(directory: Path, key: str) -> None:
             f"Choose another directory, or continue it: {resume_command(directory)}"
         )
     run = RunDir(directory)
-    for path in (run.log, run.metrics, run.summary, run.checkpoints, run.weights, directory / "tensorboard"):
+    for path in (
+        run.log,
+        run.metrics,
+        run.losses,
+        run.summary,
+        run.checkpoints,
+        run.weights,
+        directory / "tensorboard",
+    ):
         if path.exists():
             raise ConfigError(f"{key}: {path} exists, and a run would write over it. Choose another directory.")
 
@@ -172,6 +180,7 @@ class RunDir:
         self.record_file = self.path / "run.json"
         self.log = self.path / "train.log"
         self.metrics = self.path / "metrics.jsonl"
+        self.losses = self.path / "losses.bin"
         self.summary = self.path / "summary.txt"
         self.checkpoints = self.path / "checkpoints"
         self.best = self.checkpoints / "best.pt"

@@ -46,6 +46,20 @@ def test_find_lr_gives_the_cpus_losses(cli, device, name):
     assert_agree([dict(enumerate(found["loss"]))], [dict(enumerate(expected["loss"]))], device)
 
 
+def test_replay_repeats_the_step_and_finds_what_the_cpu_finds(train, cli, here):
+    found, expected = (
+        cli("replay", train("log.layers=true", base=base), "--step=7", "--json").json() for base in (here, TINY)
+    )
+    assert found["loss"] == found["recorded_loss"]
+    assert [layer.pop("name") for layer in found["layers"]] == [layer.pop("name") for layer in expected["layers"]]
+    for name in ("samples", "layers"):
+        assert found[name] == [pytest.approx(row, rel=1e-2, abs=1e-4) for row in expected[name]]
+
+
+def test_verify_finds_the_same_bits(train, cli, here):
+    assert "the same bits" in cli("verify", train(*EVERYTHING, base=here)).out
+
+
 def test_resume_ends_with_the_same_bits(train, cli, here):
     run = train(*EVERYTHING, callback("Trip", at=8), base=here, code=143)
     cli("resume", run)

@@ -127,6 +127,7 @@ class Check:
         if self.trains():
             self.resumes_to_the_same_bits()
             self.branch_equals_its_parent()
+            self.past_steps_repeat()
             self.sweep_equals_the_single_run()
 
     def trains(self):
@@ -213,6 +214,16 @@ class Check:
         step = self.rng.randrange(self.period, record("whole")["step"], self.period)
         self.command("branch", "whole", "--step", step, "hydra.run.dir=branch")
         assert_same_ending("branch")
+
+    def past_steps_repeat(self):
+        """A third of the draws replay a step, and a third verify the run that was stopped."""
+        if self.case.seed % 3 == 0:
+            step = self.rng.randrange(record("whole")["step"])
+            found = json.loads(self.command("replay", "whole", "--step", step, "--json").splitlines()[-1])
+            assert found["loss"] == found["recorded_loss"] and found["layers"]
+            assert 0 < len(found["samples"]) <= record("whole")["config"]["loader"]["batch_size"]
+        elif self.case.seed % 3 == 1:
+            assert "the same bits" in self.command("verify", "stopped")
 
     def sweep_equals_the_single_run(self):
         if sweep := self.case.words("sweep"):

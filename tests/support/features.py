@@ -382,6 +382,7 @@ FEATURES = {
     "unsplit": [Feature("unsplit_validation", "loader.split_val=false", 25, needs="ranks", plain=True)],
     "callbacks": [Feature("callback", f"callbacks.drawing={_node(f'{__name__}.Drawing')}", 25, plain=True)],
     "logger": [Feature("tensorboard", "logger=tensorboard", 6, plain=True)],
+    "layers": [Feature("layers", "log.layers=true", 12, plain=True)],
     "sharded": [Feature("sharded", "checkpoint.sharded=true", 20, plain=True)],
     "changes_only": [Feature("changes_only", "checkpoint.changes_only=true", 12, plain=True)],
     "export": [

@@ -2,7 +2,8 @@
 
 import copy
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 
@@ -65,6 +66,15 @@ class CompiledStep(Step):
             None,
             self.with_update and bool(rule_for(self.objectives[0].updates[0].optimizer)),
         )
+
+    @contextmanager
+    def eagerly(self) -> Iterator[None]:
+        in_one_graph, self.passes.in_one_graph = self.passes.in_one_graph, False
+        try:
+            with torch.compiler.set_stance("force_eager"):
+                yield
+        finally:
+            self.passes.in_one_graph = in_one_graph
 
     def update(self, batch: Batch) -> list[Measured]:
         # An epoch's short last batch is not worth a graph of its own.

@@ -1,0 +1,53 @@
+"""`runner.replay`, and the other functions that take a run's steps again."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Literal, Unpack
+
+from runner.api.advice import python_advice
+from runner.api.given import GivenObjects, given_by_key
+from runner.api.guest import as_guest, weights_kept
+from runner.api.specs import check_given
+from runner.audit.replay.replay import Replay
+from runner.audit.replay.replay import replay as replay_step
+from runner.audit.rerun import Past
+from runner.audit.verify import Verification
+from runner.audit.verify import verify as verify_stretches
+from runner.stats.console import logging_to_console
+
+
+def replay(
+    directory: str | os.PathLike[str],
+    *overrides: str,
+    step: int | Literal["worst"] = "worst",
+    through: int | None = None,
+    pdb: bool = False,
+    **given: Unpack[GivenObjects],
+) -> Replay:
+    """Go back to a step, as `runner replay` does. It needs the objects that the run was given, as `resume` does."""
+    objects = given_by_key(given)
+    with borrowed(objects):
+        return replay_step(past_of(directory, overrides, objects), step, through, pdb)
+
+
+def verify(
+    directory: str | os.PathLike[str], *overrides: str, all: bool = False, **given: Unpack[GivenObjects]
+) -> Verification:
+    """Train from one checkpoint to the next again and compare, as `runner verify` does."""
+    objects = given_by_key(given)
+    with borrowed(objects):
+        return Verification(list(verify_stretches(past_of(directory, overrides, objects), all)))
+
+
+def past_of(directory: str | os.PathLike[str], overrides: tuple[str, ...], objects: Mapping[str, object]) -> Past:
+    past = Past(directory, overrides, objects)
+    check_given(past.record["config"], objects)
+    return past
+
+
+@contextmanager
+def borrowed(objects: Mapping[str, object]) -> Iterator[None]:
+    """A given model gets its weights back afterwards."""
+    with python_advice(), logging_to_console(to_stderr=True), weights_kept(objects.get("model")), as_guest(objects):
+        yield

@@ -1,0 +1,126 @@
+"""Losses from forward passes beside training: of a whole batch, and of each of its samples alone."""
+
+import copy
+import math
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from runner.engine.passes import with_few_samples
+from runner.engine.precision import HALF, autocast
+from runner.engine.step import Step
+from runner.errors import brief
+from runner.introspection.layer_summary import untouched
+from runner.protocols import Batch
+from runner.system.internals import is_batch_norm
+from runner.system.seeding import mix, reseed
+from runner.tensors.sharded import is_sharded
+
+Term = tuple[float, float]  # a mean loss, and what it is the mean over
+_DROPOUT = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout)
+_DRAWS = 3  # of a batch's loss, which show whether the task is random
+
+
+@dataclass
+class Singles:
+    losses: list[float] | None  # of this rank's samples, in the order of its passes
+    why_none: str = ""
+
+
+class Losses:
+    """Every rank makes the same calls."""
+
+    def __init__(self, step: Step) -> None:
+        self.step, self.group, self.model = step, step.group, step.task_module.model
+        self.has_gradients = not any(map(is_sharded, step.parameters))  # A task may need those of its inputs.
+
+    def of_batch(self, batch: Batch, number: int) -> float:
+        """As in training, with the random draws of the step `number`."""
+        modes = [(layer, layer.training) for layer in self.model.modules()]
+        with self._beside():
+            for layer, is_training in modes:
+                layer.training = is_training
+            return self._mean(self._terms(batch.parts, mix(self.step.key, number)))
+
+    def of_samples(self, batch: Batch, read_alone: Callable[[], list[Any]] | None) -> Singles:
+        """`read_alone` reads each of this rank's samples again as a batch of one, for batches that cannot be cut."""
+        try:
+            singles = [_sample(part, index, size) for part, size in batch.parts for index in range(size)]
+        except TypeError:
+            singles = None
+        if any(self.group.gather(singles is None)):
+            if read_alone is None:
+                return Singles(None, "its batches cannot be cut into samples")
+            singles = read_alone()
+        assert singles is not None
+        # A sharded model needs as many passes on each rank.
+        fillers = (
+            [(batch.parts[0][0], 0)] * (max(self.group.gather(len(singles))) - len(singles)) if batch.parts else []
+        )
+        reasons = []
+        for is_training in (False, True):
+            try:
+                terms, agree = self._singles(batch, [*((each, 1) for each in singles), *fillers], is_training)
+            except Exception as error:
+                reasons.append(f"the task fails on a single sample ({brief(error)})")
+            else:
+                if agree:
+                    return Singles([loss if count else 0.0 for loss, count in terms[: len(singles)]])
+                reasons.insert(0, "the task couples its samples: their losses alone do not give the batch's")
+        return Singles(None, reasons[0])
+
+    def _singles(self, batch: Batch, singles: list[tuple[Any, int]], is_training: bool) -> tuple[list[Term], bool]:
+        """Their losses, and whether those add up. Batch norm and dropout, which hide that, are always off."""
+        with self._beside():
+            for layer in self.model.modules():
+                layer.training = is_training and not (is_batch_norm(layer) or isinstance(layer, _DROPOUT))
+            together = [self._mean(self._terms(batch.parts, seed)) for seed in range(_DRAWS)]
+            terms = self._terms(singles, 0)
+        alone = self._mean(terms)
+        if not all(map(math.isfinite, [alone, *together])):
+            return terms, not (math.isfinite(alone) or math.isfinite(together[0]))
+        rounding = (3e-2 if self.step.passes.precision in (*HALF, "tf32") else 1e-3) * abs(alone) + 1e-6
+        return terms, abs(alone - statistics.fmean(together)) <= rounding + 6 * statistics.stdev(together)
+
+    @contextmanager
+    def _beside(self) -> Iterator[None]:
+        task = self.step.task_module.task
+        with untouched(self.model), task.state_kept(), self.step.eagerly(), torch.set_grad_enabled(self.has_gradients):
+            yield
+
+    def _terms(self, parts: Sequence[tuple[Any, int]], seed: int) -> list[Term]:
+        reseed(seed, self.group.device)
+        terms, task_module = [], self.step.task_module
+        for part, samples in parts:
+            found = []
+            for objective in self.step.objectives:
+                task_module.use(objective.task)
+                few = nullcontext() if samples > 1 else with_few_samples(self.model, samples)
+                with autocast(self.group.device, self.step.passes.precision), few:
+                    found.append(task_module(copy.deepcopy(part)))
+            count = samples if found[0][2] is None or not samples else float(found[0][2])
+            terms.append((sum(float(values["loss"]) for _, values, _ in found), count))
+        return terms
+
+    def _mean(self, terms: list[Term]) -> float:
+        counted = [term for share in self.group.gather(terms) for term in share if term[1]]
+        return sum(loss * count for loss, count in counted) / sum(count for _, count in counted) if counted else 0.0
+
+
+def _sample(value: Any, index: int, size: int, depth: int = 0) -> Any:
+    """One sample of a batch of `size`, as a batch. Raises TypeError unless each field has a row for each sample."""
+    if isinstance(value, Tensor) and value.shape[:1] == (size,):
+        return value[index : index + 1]
+    if isinstance(value, Mapping):
+        fields = {name: _sample(field, index, size, depth + 1) for name, field in value.items()}
+        return fields if type(value) is dict else type(value)(fields)  # type: ignore[call-arg]
+    if type(value) in (list, tuple) and depth and len(value) == size:
+        return value[index : index + 1]
+    if isinstance(value, list | tuple):
+        return getattr(value, "_make", type(value))([_sample(field, index, size, depth + 1) for field in value])
+    raise TypeError
