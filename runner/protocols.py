@@ -122,7 +122,7 @@ class SampleMembers:
 
 @dataclass(frozen=True)
 class InputMembers:
-    """Of the data set that `data.predict` gives."""
+    """Of the data set that `data.predict` gives. `runner replay` reads the training set's `origin` too."""
 
     origin: Callable[[int], Row] | None = None  # says where an input came from
     collate: Collate | None = None

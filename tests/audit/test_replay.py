@@ -119,7 +119,9 @@ def test_both_causes_are_found_in_a_corpus(cli, spawn, ranks, cause):
         texts[31_337] = "".join(rng.choices("QXZJKVW#%&", k=120))
     write_lines("texts.jsonl", [{"text": text} for text in texts])
     config = "task=language_model model=gpt model.width=16 model.depth=1 model.heads=1 data=corpus data.context=32"
-    config += " data.sources.main.files=texts.jsonl data.val_share=0.001 loader.batch_size=64 trainer.epochs=1"
+    config += (
+        " data.sources.main.files=texts.jsonl data.val=null data.val_share=0 loader.batch_size=64 trainer.epochs=1"
+    )
     config += " optimizer=adamw optimizer.lr=0.01 lr_policy=constant logger=none trainer.threads=1 hydra.run.dir=run"
     more = [*spikes.jumping(200), "+lr_policy.rate=0.5", "trainer.max_steps=230"] if cause == "weights" else []
     spawn(*config.split(), *more, f"launcher.nproc={ranks}", "+hydra.job.env_set.XDG_CACHE_HOME=cache").wait(0)

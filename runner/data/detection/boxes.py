@@ -14,6 +14,7 @@ from runner.data.detection.splits import HoldOut
 from runner.data.digests import Digests, digest, files_digest
 from runner.data.images.reading import read_header, read_image, to_tensor
 from runner.errors import ConfigError, suggestion
+from runner.protocols import Row
 
 log = logging.getLogger(__name__)
 Frame = Literal["auto", "upright", "stored"]
@@ -82,6 +83,9 @@ class BoxDataset:
 
     def __len__(self) -> int:
         return len(self.records)
+
+    def origin(self, index: int) -> Row:
+        return {"input": str(self.records[index].image)}
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
         record = self.records[index]

@@ -22,6 +22,7 @@ from runner.data.splitting import split_indices
 from runner.data.text_files import nfc
 from runner.errors import ConfigError, suggestion
 from runner.loader.byte_images import ByteForm
+from runner.protocols import Row
 
 log = logging.getLogger(__name__)
 FolderSplit = Literal["train", "val", "test", "all"]
@@ -86,6 +87,9 @@ class ImageFolder:
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
         return self.pipeline(self.files[index]), self.targets[index]
+
+    def origin(self, index: int) -> Row:
+        return {"input": str(self.files[index])}
 
     def _byte_form(self) -> ByteForm | None:
         is_plain = type(self).__getitem__ is ImageFolder.__getitem__ and type(self.pipeline) is Pipeline

@@ -17,6 +17,7 @@ from runner.data.images.split_folders import named_splits
 from runner.data.limits import check_folder
 from runner.data.splitting import split_indices
 from runner.errors import ConfigError, require
+from runner.protocols import Row
 from runner.tasks.conventions import IGNORED
 
 if TYPE_CHECKING:
@@ -70,6 +71,9 @@ class Masks:
 
     def __len__(self) -> int:
         return len(self.pairs)
+
+    def origin(self, index: int) -> Row:
+        return {"input": str(self.pairs[index][0])}
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
         from PIL.Image import Resampling

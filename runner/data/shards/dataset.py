@@ -21,6 +21,7 @@ from runner.data.shards.records import find_files
 from runner.errors import ConfigError, own_frames
 from runner.loader.blocks import BlockOrder
 from runner.loader.order import Order
+from runner.protocols import Row
 
 log = logging.getLogger(__name__)
 Decode = Callable[[Record], Any]
@@ -81,6 +82,10 @@ class Shards:
                 "so take those that you do not want out of the files."
             )
         return item
+
+    def origin(self, index: int) -> Row:
+        block = int(self._bounds.searchsorted(index, "right")) - 1
+        return {"input": str(self._file_of(block)), "place": self._block(block)(index - int(self._bounds[block]))[0]}
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_held": OrderedDict()}

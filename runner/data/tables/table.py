@@ -15,6 +15,7 @@ from runner.data.images.arrays import Portion
 from runner.data.limits import check_file
 from runner.errors import ConfigError, require
 from runner.loader.packed import Packed
+from runner.protocols import Row
 
 if TYPE_CHECKING:  # Polars is imported only to read: a parent checks this file's arguments, and then forks.
     from runner.data.tables.columns import Spelling
@@ -126,11 +127,15 @@ class Table(Packed):
                 ranks = None if labels is None else np.argsort(np.argsort(self.classes or []))[labels[rows]]
                 rows = rows[cut.at_random(size, ranks)]
         self._digests = Digests(source, digest(source, name, rows), len(rows) < size)
+        self._file, self._rows = str(file), sheet.rows[rows]
         is_random = len(rows) < size and not by
         self.columns = columns or fit(sheet, rows, [name, *dropped], as_text, spelling, ids == "drop", is_random)
         super().__init__(*encode(sheet, self.columns, spelling, rows), torch.from_numpy(targets[rows]))
         if split == "train" and len(rows) < size and not val_path:
             _last_sheet[key] = sheet
+
+    def origin(self, index: int) -> Row:
+        return {"input": self._file, "row": int(self._rows[index])}
 
     def facts(self) -> dict[str, Any]:
         return {"columns": self.columns, "classes": self.classes}

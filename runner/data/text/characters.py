@@ -13,6 +13,7 @@ from runner.data.digests import Digests, digest
 from runner.data.images.arrays import Portion
 from runner.data.text_files import read_text
 from runner.errors import ConfigError
+from runner.protocols import Row
 
 MAX_MIB = 1024
 _CHUNK = 2**20  # characters
@@ -55,6 +56,9 @@ class Characters(TensorDataset):
             tokens.numpy()[start : start + len(chunk)] = numbers[np.frombuffer(chunk.encode("utf-32-le"), np.uint32)]
         self.tokens_per_sample = context
         super().__init__(tokens[:-1].view(windows, context), tokens[1:].view(windows, context))
+
+    def origin(self, index: int) -> Row:
+        return {"text": "".join(map(chr, self.alphabet[self.tensors[0][index].numpy()]))}
 
     def content_digests(self) -> Digests:
         return self._digests

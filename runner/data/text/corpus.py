@@ -19,7 +19,7 @@ from runner.data.shards.records import find_files
 from runner.data.text.corpus_tokens import Tokens, TokenSettings, tokenised
 from runner.data.text.tokenizers import Tokenizer, load_tokenizer
 from runner.errors import ConfigError, suggestion
-from runner.protocols import MixedSource
+from runner.protocols import MixedSource, Row
 from runner.tasks.conventions import IGNORED
 
 log = logging.getLogger(__name__)
@@ -72,6 +72,10 @@ class Corpus:
             first = block[1] * self.block * context
             stream.read_ahead(first, min(first + self.block * context, len(stream)))
         return _pair(stream.read(window * context, (window + 1) * context + 1))
+
+    def origin(self, index: int) -> Row:
+        source, tokens = list(self.entries)[bisect_right(self.starts, index) - 1], self[index][0].tolist()
+        return {"source": source, "text": load_tokenizer(str(self.stated["tokenizer"])).decode(tokens)}
 
     def mixed_sources(self) -> list[MixedSource]:
         each = zip(self.entries.items(), self.streams, pairwise(self.starts), self.held_out, strict=True)

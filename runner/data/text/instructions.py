@@ -19,6 +19,7 @@ from runner.data.text.conversations import Message, conversation
 from runner.data.text.ragged import Ragged
 from runner.data.text.tokenizers import BYTES, load_tokenizer
 from runner.errors import ConfigError
+from runner.protocols import Row
 from runner.system.progress import counted
 from runner.tasks.conventions import IGNORED
 
@@ -50,6 +51,7 @@ class Instructions:
         chat = chat_format(encoder, template)
         # Only the training set warns, and it does so for the whole file.
         announce = split == "train" or len(own) == len(records)
+        self._places: list[str] = []
         tokens, following, cut, lost = [], [], list[str](), list[str]()
         for index in counted(len(records), f"Tokenising {file.name}"):
             place, messages = records[index]
@@ -59,6 +61,7 @@ class Instructions:
                 if len(example.tokens) > len(row):
                     (cut if scored.any() else lost).append(place)
                 if index in own and scored.any():
+                    self._places.append(place)
                     tokens.append(row[:-1])
                     following.append(np.where(scored, row[1:], IGNORED))
         if own and not tokens:
@@ -83,6 +86,10 @@ class Instructions:
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
         return self._tokens[index], self._following[index]
+
+    def origin(self, index: int) -> Row:
+        text = load_tokenizer(str(self._facts["tokenizer"])).decode(self._tokens[index].tolist())
+        return {"input": self._places[index], "text": text}
 
     def facts(self) -> dict[str, Any]:
         return {"task": "language_model", **self._facts}

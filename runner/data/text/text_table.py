@@ -14,6 +14,7 @@ from runner.data.splitting import split_indices
 from runner.data.text.ragged import Ragged
 from runner.data.text.tokenizers import BYTES, Tokenizer, load_tokenizer
 from runner.errors import ConfigError, require
+from runner.protocols import Row
 
 log = logging.getLogger(__name__)
 _AT_ONCE = 4096  # texts, whose tokens are Python lists meanwhile
@@ -66,6 +67,7 @@ class TextTable:
         else:
             rows = encoded([texts[index] for index in own], encoder, context)[0]
         self._tokens, self.targets = Ragged(rows), labels[own]
+        self._file, self._rows = str(file), sheet.rows[own]
         self.lengths = self._tokens.lengths
         self._digests = Digests(file_digest(file), digest(self._tokens.digest(), self.targets), len(own) < len(texts))
         sizes = {"vocab_size": encoder.vocab_size, "context": context, "pad_token": encoder.pad}
@@ -76,6 +78,10 @@ class TextTable:
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         return {"input_ids": self._tokens[index], "label": int(self.targets[index])}
+
+    def origin(self, index: int) -> Row:
+        text = load_tokenizer(str(self._facts["tokenizer"])).decode(self._tokens[index].tolist())
+        return {"input": self._file, "row": int(self._rows[index]), "text": text}
 
     def facts(self) -> dict[str, Any]:
         return self._facts
