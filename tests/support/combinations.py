@@ -221,7 +221,8 @@ class Check:
             step = self.rng.randrange(record("whole")["step"])
             found = json.loads(self.command("replay", "whole", "--step", step, "--json").splitlines()[-1])
             assert found["loss"] == found["recorded_loss"] and found["layers"]
-            assert 0 < len(found["samples"]) <= record("whole")["config"]["loader"]["batch_size"]
+            assert len(found["samples"]) <= record("whole")["config"]["loader"]["batch_size"]
+            assert bool(found["samples"]) != ("no_data" in self.case)
         elif self.case.seed % 3 == 1:
             assert "the same bits" in self.command("verify", "stopped")
 

@@ -24,6 +24,7 @@ from runner.engine.callbacks import Call
 from runner.engine.layers import Layer, LayerWatch
 from runner.engine.run import Run
 from runner.errors import ConfigError, RunError
+from runner.loader.no_data import NoData
 from runner.loader.source import Source, StepSamples
 from runner.protocols import Batch, Output, Row
 from runner.system.devices import to_device
@@ -127,8 +128,9 @@ class Inspection:
         trainer.schedule.train_mode()
         losses = Losses(trainer.train_step)
         self._load(moment)
-        singles = losses.of_samples(moment.batch, self._read_alone if trainer.order else None)
-        self.found.samples, self.found.why_no_losses = self._rows(moment.batch, singles.losses), singles.why_none
+        if not isinstance(self.experiment.train, NoData):  # The task draws its own samples then.
+            singles = losses.of_samples(moment.batch, self._read_alone if trainer.order else None)
+            self.found.samples, self.found.why_no_losses = self._rows(moment.batch, singles.losses), singles.why_none
         self.found.swaps = self._swap(losses, moment)
         for step in self.moments if self.is_compiled else ():
             self._watch_passes(step)
