@@ -1,13 +1,13 @@
 import argparse
 
-from benchmarks import commands, fsdp, items, loading, loops, photos, saving, streams, sweeps, tables, text
+from benchmarks import commands, fsdp, items, loading, loops, photos, records, saving, streams, sweeps, tables, text
 
 _LOOPS = (loops.mlp, loops.cnn, loops.ddp, loops.slices, text.gpt, photos.finetune, saving.saving)
 _INPUT = (items.items, photos.photos, photos.reduction)
 ON_ANY_DEVICE = {suite.__name__: suite for suite in (*_LOOPS, *_INPUT)}
 _DATA = (loading.loading, tables.tables, streams.streams)
 _COMMANDS = (commands.sweep, commands.checking, commands.length, sweeps.pruning, sweeps.sharing, fsdp.fsdp)
-ON_THE_HOST = {suite.__name__: suite for suite in (*_DATA, *_COMMANDS)}
+ON_THE_HOST = {suite.__name__: suite for suite in (*_DATA, *_COMMANDS, records.losses, records.replays)}
 
 if __name__ == "__main__":
     names = ", ".join(ON_ANY_DEVICE | ON_THE_HOST)

@@ -45,6 +45,7 @@ trainer:  # How long, where and how the model trains.
   cudnn_benchmark: auto  # Lets cuDNN pick its fastest kernels. auto: for fixed shapes.
   channels_last: auto  # Uses the channels-last memory format. auto: where it suits convolutions.
   profile: false  # Traces five steps with torch's profiler, into the run's profile/ folder.
+  stop_at: null  # Saves and stops after this many steps, with exit code 75.
 
 checkpoint:  # When checkpoints are saved, and which are kept.
   every_steps: null  # Saves a checkpoint every so many steps.
@@ -56,6 +57,7 @@ checkpoint:  # When checkpoints are saved, and which are kept.
   prefix: model  # The start of a checkpoint's file name, as in model_iter_100.pt.
   infix: null  # A word to put after the prefix in a checkpoint's file name.
   attributes: true  # Also saves changed attributes that no state_dict has.
+  spread: null  # Also keeps up to this many checkpoints, evenly spread over the run.
 
 log:  # How often the loss is logged, and how it is smoothed.
   period: 20  # Logs a line every so many steps.

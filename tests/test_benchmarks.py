@@ -2,7 +2,7 @@ import math
 
 import torch
 
-from benchmarks import gpu_check
+from benchmarks import gpu_check, records
 
 
 def test_the_gpu_checks_suites_run_on_a_cpu(monkeypatch, capsys):
@@ -18,3 +18,8 @@ def test_the_gpu_checks_suites_run_on_a_cpu(monkeypatch, capsys):
 def test_the_gpu_check_says_that_it_needs_a_gpu(monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert gpu_check.main() == 2 and "needs a CUDA device" in capsys.readouterr().err
+
+
+def test_a_replay_takes_the_steps_since_its_checkpoint_and_at_most_20_more():
+    for _, since, taken, _ in records.replay_counts(100, 40, (40, 43, 79)):
+        assert since < taken <= since + 20

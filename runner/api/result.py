@@ -12,12 +12,14 @@ from runner.api.advice import python_advice
 from runner.api.guest import as_guest, weights_kept
 from runner.checkpoint.weights import no_best_weights
 from runner.config.spec import CodeChoice
+from runner.errors import ConfigError
 from runner.inference.evaluate import score
 from runner.inference.load import Stored, load_model
 from runner.inference.predict import Inputs, predict
 from runner.inference.scored_data import Split
 from runner.protocols import Dataset, Row
 from runner.report.runs import StoredRun
+from runner.store.losses import read_losses
 from runner.store.run_dir import RunDir
 
 
@@ -54,6 +56,14 @@ class Result:
     def history(self) -> list[Row]:
         """The rows of metrics.jsonl."""
         return list(self._run.rows())
+
+    def steps(self) -> list[Row]:
+        """Every step's own loss, unsmoothed, as rows with `iter` and `loss`."""
+        if not self._run.losses.exists() and self._run.read()["step"]:
+            raise ConfigError(
+                f"{self.directory} has no losses.bin, which runs have from format 5 on. history() has its log lines."
+            )
+        return [{"iter": step, "loss": loss} for step, loss in read_losses(self._run.losses).items()]
 
     def evaluate(self, dataset: Dataset | str | Path | None = None, split: Split = "val") -> dict[str, float]:
         """The stored weights' metrics on a data set, on a path as with `eval --data`, or else on the run's `split`."""

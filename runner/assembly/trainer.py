@@ -23,7 +23,9 @@ from runner.assembly.placing import pass_size
 from runner.checkpoint.changes import Base
 from runner.checkpoint.portable import Portable
 from runner.checkpoint.saving import ATTRIBUTES, Checkpoints
+from runner.checkpoint.spread import Spread
 from runner.config.names import is_own
+from runner.config.python_objects import GIVEN
 from runner.engine.callbacks import Callbacks
 from runner.engine.checklist import Checklist
 from runner.engine.debug.modes import SMOKE_BATCHES, FirstBatch, Smoke
@@ -115,6 +117,10 @@ def build_trainer(
     has_key = "sharded" in experiment.config["checkpoint"] and not is_own(experiment.config, "checkpoint.sharded")
     saving = settings.checkpoint if has_key else replace(settings.checkpoint, sharded=False)
     checkpoints = Checkpoints(directory, saving, group, model, present, users, base)
+    if saving.spread:
+        clock, patience = experiment.clock, settings.early_stop.patience
+        shortest = patience and (patience + 1) * (settings.trainer.val_every_steps or clock.steps_per_epoch)
+        checkpoints.spread = Spread(saving.spread, clock.total_steps, shortest, GIVEN in experiment.config["model"])
 
     own: dict[str, object] = {"profile": Profiler()} if settings.trainer.profile else {}
     stale = None

@@ -3,6 +3,7 @@
 An earlier best checkpoint is kept as `best_<step>.pt` for as long as a resume could return to it.
 """
 
+from collections.abc import Collection
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,13 +14,14 @@ from runner.store.run_dir import RunDir
 from runner.system.files import atomic, link_or_copy
 
 
-def drop_unneeded(run: RunDir, best_step: int | None) -> None:
+def drop_unneeded(run: RunDir, best_step: int | None, without_best: Collection[int] = ()) -> None:
+    """`without_best` are the steps of `checkpoint.spread`. An earlier best for each would double their number."""
     beaten, numbered = _beaten(run), {step for step, _ in run.checkpoint_files()}
     current = sorted(step for step in beaten if best_step and step < best_step)
     needed = {
         step
         for step, until in pairwise([*current, best_step or 0])
-        if step not in numbered and any(step < other < until for other in numbered)
+        if step not in numbered and any(step < other < until for other in numbered.difference(without_best))
     }
     for step in beaten.keys() - needed:
         beaten[step].unlink(missing_ok=True)

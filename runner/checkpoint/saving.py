@@ -18,6 +18,7 @@ from runner.checkpoint.portable import Portable
 from runner.checkpoint.ranks import RANKS, as_of_rank, differences
 from runner.checkpoint.shards.folders import drop_unnamed
 from runner.checkpoint.shards.lazy_tensor import is_large
+from runner.checkpoint.spread import Spread
 from runner.checkpoint.weights import size_empty_buffers
 from runner.config.settings import CheckpointSettings
 from runner.errors import ConfigError, Diverged
@@ -60,6 +61,7 @@ class Checkpoints:
         # Such as an attention mask, which holds -inf by design.
         self._never_finite = set(self._non_finite()) - dict(model.named_parameters()).keys()
         self.for_good: set[int] = set()  # steps that `checkpoint.keep_every` has kept, even if it has changed
+        self.spread: Spread | None = None
         self.best_step: int | None = None  # of best.pt
         self.only_after: int | None = None  # In a rerun, the one step to save.
         self.watch = ChangeWatch(model, base) if base else None  # None: the files are whole, and need no base
@@ -145,19 +147,22 @@ class Checkpoints:
                 write_checkpoint(self.run.best, content)
             if numbered:
                 write_checkpoint(self.run.checkpoints / self.settings.file_name(step), content)
-                for own, path in self.run.checkpoint_files()[self.settings.keep :]:
-                    if own not in content["for_good"]:
+                files = self.run.checkpoint_files()
+                spread = self.spread.kept([own for own, _ in files], step) if self.spread else ()
+                for own, path in files[self.settings.keep :]:
+                    if own not in content["for_good"] and own not in spread:
                         path.unlink()
 
         self._submit(write)
 
     def record(self, **changes: Unpack[Findings]) -> None:
         """Update run.json, after the writes that are under way."""
-        best_step = self.best_step
+        best_step, for_good = self.best_step, set(self.for_good)
 
         def write() -> None:
             self.run.update(**changes)
-            drop_unneeded(self.run, best_step)
+            older = self.run.checkpoint_files()[self.settings.keep :] if self.spread else []
+            drop_unneeded(self.run, best_step, without_best={own for own, _ in older} - for_good)
             drop_unnamed(self.run.checkpoints)
 
         self._submit(write)

@@ -24,7 +24,10 @@ def main(arguments: list[str]) -> int:
         help="config overrides, as for resume. A branch can also change seed, and set hydra.run.dir or hydra.sweep.dir",
     )
     parser.add_argument(
-        "--step", type=int, metavar="N", help="branch from the checkpoint after N steps; default: the newest checkpoint"
+        "--step",
+        type=int,
+        metavar="N",
+        help="branch from the checkpoint after N steps; default: the newest checkpoint. 0 repeats the run without one",
     )
     ways = parser.add_mutually_exclusive_group()
     ways.add_argument(
@@ -43,12 +46,12 @@ def main(arguments: list[str]) -> int:
     key = "hydra.sweep.dir" if options.multirun else "hydra.run.dir"
     named = [override.partition("=")[2] for override in options.overrides if override_key(override) == key]
     overrides = [override for override in options.overrides if override_key(override) != key]
-    from runner.launch.branch import Fork, new_directory
+    from runner.launch.branch import Fork, Repeat, new_directory
     from runner.launch.start import start
 
     path = new_directory(named[-1] if named else None, key, parent)
     with logging_to_console():
-        fork = Fork(parent, options.step)
+        fork = Repeat(parent) if options.step == 0 else Fork(parent, options.step)
         if options.multirun:
             from runner.sweep.branches import sweep_branches
 

@@ -31,6 +31,7 @@ _FIXED = {
     ("sweep",): "it only applies to a sweep",
 }
 _FREE_IN_A_BRANCH = ("seed", "lr_policy._target_", "lr_policy.metric", "lr_policy.mode")
+_REPEATED_BY_SCRIPTS = ("launcher", "trainer.max_minutes", "trainer.stop_at")
 _LENGTH = ("trainer.epochs", "trainer.max_steps", "trainer.max_tokens", "early_stop.patience")
 
 
@@ -69,7 +70,7 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch:
         if key in typed:
             raise ConfigError(f"{key} would be ignored: {reason}")
     if record["status"] == "finished":
-        if all(under(key, "launcher", "trainer.max_minutes") for key in changed):  # Batch scripts repeat these.
+        if all(under(key, *_REPEATED_BY_SCRIPTS) for key in changed):
             return None
         if not any(key in _LENGTH for key in changed):
             raise ConfigError(
@@ -77,6 +78,15 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch:
                 f"Extend it too, with a greater {spec.settings.trainer.length_key}."
             )
     return replace(spec, resume_overrides=overrides if changed else [], ranks=record.get("world_size"))
+
+
+def require_stop_ahead(spec: RunSpec, step: int) -> None:
+    """For a resume or a branch from `step` that gives a new `trainer.stop_at`."""
+    if (stop_at := spec.settings.trainer.stop_at) and stop_at <= step:
+        raise ConfigError(
+            f"trainer.stop_at={stop_at}: the run has done {step} steps already. It counts from the run's start, so "
+            f"give a number above {step}."
+        )
 
 
 def is_open_to_nodes(run: RunDir) -> bool:

@@ -12,7 +12,7 @@ from runner.store.run_dir import read_record
 
 Record = Mapping[str, Any]
 _HARMLESS = ("log", "logger", "checkpoint", "sweep", "launcher", "loader.num_workers", "loader.prefetch", "data.verify")
-_OF_SPEED = ("data.cache", "trainer.max_minutes", "trainer.profile", "trainer.threads")
+_OF_SPEED = ("data.cache", "trainer.max_minutes", "trainer.stop_at", "trainer.profile", "trainer.threads")
 _RANKS = ("launcher.nproc", "launcher.nnodes")  # They decide the batches that norm layers see.
 _PLACES = ("data.root", "data.path", "data.val_path", "data.test_path")
 _HASH_DIGITS = 8

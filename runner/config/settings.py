@@ -83,6 +83,7 @@ class TrainerSettings:
     activation_checkpointing: str | None = key(None, "Modules to recompute, to save memory: a regex or auto.", since=3)
     cudnn_benchmark: bool | Auto = key("auto", "Lets cuDNN pick its fastest kernels. auto: for fixed shapes.", since=3)
     cuda_graphs: bool | Auto = key("auto", "With compile, uses CUDA graphs. auto: if they need little memory.", since=4)
+    stop_at: Count | None = key(None, "Saves and stops after this many steps, with exit code 75.", since=5)
 
     def __post_init__(self) -> None:
         if self.deterministic and self.cudnn_benchmark is True:
@@ -127,6 +128,7 @@ class CheckpointSettings:
     changes_only: bool | Auto = key("auto", "Saves only the weights that have changed. auto: with an adapter.", since=3)
     sharded: bool | Auto = key("auto", "Each rank saves its own part. auto: under FSDP, from 256 MiB.", since=3)
     attributes: bool = key(True, "Also saves changed attributes that no state_dict has.", since=5, earlier=False)
+    spread: Count | None = key(None, "Also keeps up to this many checkpoints, evenly spread over the run.", since=5)
 
     def __post_init__(self) -> None:
         for name, value in (("prefix", self.prefix), ("infix", self.infix)):

@@ -38,8 +38,11 @@ class AfterUpdate:
             self.checklist,
             trainer.schedule.values,
             is_taken=lambda name: name in stats.series or name in run.metrics,
+            names=stats.users_names,
         )
         stats.on_losses = reporter.step_losses
+        trainer.train_step.is_logged = self._may_log
+        self.spread_steps = trainer.checkpoints.spread.steps if trainer.checkpoints.spread else ()
         self._users_watch_steps = trainer.users_watch_steps
         self._flush_with_lines = trainer.users_watch_steps or run.group.size == 1  # On ranks it costs a collective.
         self._validated_weights: dict[str, str] | None = None
@@ -86,6 +89,7 @@ class AfterUpdate:
         stop, timed = self.requests.check(run.step)
         stop = Stop.FINISHED if finished else stop
         numbered = stop is not None or timed or run.step % self.save_period == 0 or run.step % self.keep_period == 0
+        numbered = numbered or run.step in self.spread_steps
         if numbered or validated:
             self._save(numbered)
         return stop
@@ -171,23 +175,28 @@ class AfterUpdate:
             if agreed.stop_called:
                 run.stop_reason = next(reason for reason in run.group.gather(run.stop_reason) if reason is not None)
 
+    def _may_log(self, step: int) -> bool:
+        """Whether `step` has a log line, or is validated and so may be the last."""
+        is_validated = self.trainer.validator is not None and (step + 1) % self.val_period == 0
+        return step % self.log_period == 0 or step + 1 == self.run.engine_clock.total_steps or is_validated
+
+    def _grad_norm(self) -> float | None:
+        is_from_earlier_process = self.stats.timer.first is None
+        return self.checklist.grad_norm if is_from_earlier_process else self.trainer.train_step.logged_norm()
+
     def _log(self, step: int) -> None:
         if not self.checklist.lacks("log"):
             return
         schedule, train_step = self.trainer.schedule, self.trainer.train_step
         row = self.stats.row(step, schedule.lr, self.trainer.loader.ready()) | schedule.scheduled(step)
         extras = {f"lr/{name}": rate for name, rate in schedule.rates().items()}
-        if self.stats.timer.first is not None:  # Otherwise an earlier process made the update, and had the gradient.
-            extras["grad_norm"] = train_step.grad_norm()
-        if (largest := self.stats.take_largest_norm()) is not None:
-            extras["grad_norm_max"] = largest
         if self.trainer.layers:
             extras |= self.trainer.layers.scalars()
         if train_step.guard:
             row.setdefault("skipped_steps", train_step.guard.skipped)
         if self._flush_with_lines:
             self.journal.flush()
-        self.reporter.training(row, extras)
+        self.reporter.training(row | self.stats.norms(self._grad_norm()), extras)
         self.checklist.done.add("log")
         self.trainer.checkpoints.check()
 
@@ -250,6 +259,7 @@ class AfterUpdate:
             return
         try:
             self.journal.drop_from(self.checklist.after_failure())
+            self.checklist.grad_norm = self._grad_norm()
             self._save(numbered=True)
             self.trainer.checkpoints.wait()
             group.gather(None)  # A rank that ended now would take the leader with it in mid-write.

@@ -13,6 +13,7 @@ class Checklist:
         self.group = group
         self.is_open = False  # The update is done, and the work after it is not.
         self.done: set[str] = set()
+        self.grad_norm: float | None = None  # of the step that failed, for a log line that is still due
         self._states_before: dict[int, RandomState] = {}  # each callback, by how much was done before it
         self._states_at_failure: list[RandomState] = []  # of each rank
 
@@ -40,7 +41,9 @@ class Checklist:
 
     def state_dict(self) -> dict[str, Any]:
         done = sorted(self.done) if self.is_open else []
-        return {"owed": self.is_open, "done": done, "random": self._states_at_failure}
+        norm = {"grad_norm": self.grad_norm} if self.is_open else {}
+        return {"owed": self.is_open, "done": done, "random": self._states_at_failure, **norm}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.is_open, self.done, self._states_at_failure = state["owed"], set(state["done"]), state.get("random", [])
+        self.grad_norm = state.get("grad_norm")

@@ -28,11 +28,20 @@ class _Entry(NamedTuple):
 
 class Journal:
     def __init__(
-        self, group: Group, reporter: Reporter, checklist: Checklist, values: Values, is_taken: Callable[[str], bool]
+        self,
+        group: Group,
+        reporter: Reporter,
+        checklist: Checklist,
+        values: Values,
+        is_taken: Callable[[str], bool],
+        names: set[str],
     ) -> None:
-        """`values` knows the step. `is_taken` tells whether the task or the evaluator reports a value of a name."""
+        """`values` knows the step. `is_taken` tells whether the task or the evaluator reports a value of a name.
+
+        `names` gets the name of each number that is written.
+        """
         self.group, self.reporter, self.checklist, self.values = group, reporter, checklist, values
-        self.is_taken, self.prefix = is_taken, ""
+        self.is_taken, self.names, self.prefix = is_taken, names, ""
         self.numbers: list[_Entry] = []
         self.media = _Deferred(reporter.tracker.component)
 
@@ -83,6 +92,7 @@ class Journal:
             for step, name, value in share:
                 self._check(name)  # Again, because the first step and validation give their names late.
                 rows[step][name].append(value)
+                self.names.add(name)
         # In the order of the steps, because some loggers only go forward.
         for step in sorted({*rows, *(step for _, step, _ in calls)}):
             if step in rows:

@@ -20,10 +20,14 @@ from runner.tensors.sharded import whole
 
 def gradient_norm(parameters: Sequence[Tensor]) -> float:
     """Every rank must call this."""
+    return float(whole(_norm_on_device(parameters)))
+
+
+def _norm_on_device(parameters: Sequence[Tensor]) -> Tensor:
     gradients = [p.grad for p in parameters if p.grad is not None]
     dense = [g.coalesce().values() if g.is_sparse else g for g in gradients]
     # `get_total_norm` gives the same, and takes as long as a small model's whole update.
-    return float(whole(torch.linalg.vector_norm(torch.stack(torch._foreach_norm(dense))))) if dense else 0.0
+    return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(dense))) if dense else torch.zeros(())
 
 
 class Step:
@@ -48,6 +52,8 @@ class Step:
         self.on_gradients: list[Callable[[Objective], None]] = []  # They get them before callbacks and clipping.
         self.number = 0
         self.norms: list[Tensor] = []  # of the latest step's gradients before clipping, where those were computed
+        self.is_logged: Callable[[int], bool] = lambda step: False  # whether a log line may need that step's norm
+        self._norms_to_log: list[Tensor] = []  # of such a step, without clipping
 
     def rewire(self) -> None:
         """Follow a change of the frozen set."""
@@ -78,7 +84,7 @@ class Step:
     def update(self, batch: Batch) -> list[Measured]:
         """Returns what each pass measured, or nothing if the guard leaves an update out."""
         measured: list[Measured] = []
-        self.norms = []
+        self.norms, self._norms_to_log = [], []
         if self.guard:
             self.guard.left_out = False
         if len(self.objectives) > 1:  # Or the norm of this step's gradient would count those of the step before.
@@ -102,6 +108,11 @@ class Step:
     def grad_norm(self) -> float:
         """The norm of the latest step's gradient, before clipping. Every rank must call this."""
         return float(whole(self._norm())) if self.norms else gradient_norm(self.parameters)
+
+    def logged_norm(self) -> float | None:
+        """As `grad_norm`, but None unless it was measured before the update. Every rank must call this."""
+        norms = self.norms or self._norms_to_log
+        return math.hypot(*(float(whole(norm)) for norm in norms)) if norms else None
 
     def _norm(self) -> Tensor:
         norms = self.norms
@@ -160,6 +171,8 @@ class Step:
                 self.before_update(self.number, made)
         if self.clip:
             self.norms += [nn.utils.clip_grad_norm_(update.parameters, self.clip) for update in due]
+        elif self.is_logged(self.number):  # Now, because some optimizers write over the gradients.
+            self._norms_to_log += [_norm_on_device(update.parameters) for update in due]
 
     def _step_with_closure(self, objective: Objective, due: list[Update], batch: Batch) -> list[list[Measured]]:
         """For optimizers such as L-BFGS and SAM, which ask for the loss and the gradient at other weights.
@@ -170,7 +183,7 @@ class Step:
 
         @torch.enable_grad()
         def closure() -> Tensor:
-            self.norms = []
+            self.norms, self._norms_to_log = [], []
             trials.append(self._gradients(objective, due, batch))
             self._finish_gradients(objective, due)
             return self._mean_loss(trials[-1])

@@ -1,4 +1,4 @@
-"""Why the loop stops, and the requests from outside that stop it: signals, the time limit and a sweep's pause."""
+"""Why the loop stops, and the requests from outside that stop it: signals, limits and a sweep's pause."""
 
 import math
 import time
@@ -16,6 +16,7 @@ class Stop(Enum):
     PAUSED = auto()  # by its sweep
     SIGNAL = auto()
     OUT_OF_TIME = auto()
+    AT_STEP = auto()  # by `trainer.stop_at`
 
 
 class Requests:
@@ -29,12 +30,13 @@ class Requests:
         deadline: float = math.inf,
         pause_at: int | None = None,
         every_step: bool = True,
+        stop_at: int | None = None,
     ) -> None:
-        """`every_minutes` is the time between saves, `deadline` is by `time.monotonic`, and `pause_at` is a step.
+        """`every_minutes` is the time between saves, and `deadline` is by `time.monotonic`. The `_at` are steps.
 
         Without `every_step`, ranks whose steps are short vote only now and then, since a vote would slow those.
         """
-        self.group, self.stop_signal, self.deadline = group, stop_signal, deadline
+        self.group, self.stop_signal, self.deadline, self.stop_at = group, stop_signal, deadline, stop_at
         self.pause_at = math.inf if pause_at is None else pause_at
         self.interval = every_minutes * 60 if every_minutes else math.inf
         self.next_save = time.monotonic() + self.interval
@@ -53,6 +55,8 @@ class Requests:
             if steps_done >= self._next_vote:
                 self._result = self.group.vote(self._own_vote(steps_done))
         self.signal, save_due = agreed.signal, bool(agreed.save_due)
+        if steps_done == self.stop_at:  # First, because after any other stop the run may be resumed unasked.
+            return Stop.AT_STEP, save_due
         if steps_done >= self.pause_at:
             return Stop.PAUSED, save_due
         return Stop.SIGNAL if agreed.signal else Stop.OUT_OF_TIME if agreed.out_of_time else None, save_due

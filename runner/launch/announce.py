@@ -58,6 +58,11 @@ def announce_start(spec: RunSpec, before: RunRecord, now: RunRecord, experiment:
     device = trainer.run.group.device
     if spec.settings.trainer.precision == "tf32" and not backend(device.type).has_tf32(device):
         log.info(f"trainer.precision=tf32: {device.type} is not known to have TF32 here, and without it this is fp32.")
+    if (stop_at := spec.settings.trainer.stop_at) and stop_at >= now["total_steps"]:
+        log.warning(f"trainer.stop_at={stop_at} will not stop the run, which ends after {now['total_steps']} steps.")
+    if "total_steps" not in before and (parent := before.get("parent")):
+        log.info(f"A repeat of {parent['directory']}, with {' '.join(parent['overrides']) or 'no overrides'}.")
+        _explain_code(spec, before, now)
     if "total_steps" in before:
         _explain_resume(spec, before, now, trainer)
         if now["step"] and device.type != "cpu" and not spec.settings.trainer.deterministic:
@@ -85,27 +90,32 @@ def _learning_rate_change(trainer: Trainer, step: int, total: int) -> str:
     return f" The learning rate was {logged[0]['lr']:.3g} at iter {logged[0]['iter']}, and continues at {after}."
 
 
-def _explain_resume(spec: RunSpec, before: RunRecord, now: RunRecord, trainer: Trainer) -> None:
-    step, total = now["step"], now["total_steps"]
-    log.info(f"Resuming after {step} steps." if step else "No step was saved: starting at step 0.")
-    if (parent := before.get("parent")) and not before["resumes"]:
-        log.info(f"A branch of {parent['directory']}, with {' '.join(parent['overrides']) or 'no overrides'}.")
-    if (shared := before.get("shared")) and not before["resumes"]:
-        log.info(f"sweep.share: those steps were trained once, in {shared['job']}.")
-    if spec.resume_overrides:
-        log.info(f"Overrides from here on: {' '.join(masked_words(spec.resume_overrides, spec.secret_values()))}")
+def _explain_code(spec: RunSpec, before: RunRecord, now: RunRecord) -> None:
     code, earlier = last_code(now), last_code(before)
     notice = code_notice(before, spec.home, spec.code == "stored", spec.stored_choice)
     if notice and not spec.in_sweep:  # A sweep names the files itself.
         log.warning(notice)
     elif code and earlier and code["hash"] != earlier["hash"]:
         log.warning("Your code, or the code of an object given from Python, is not what the run last trained with.")
+
+
+def _explain_resume(spec: RunSpec, before: RunRecord, now: RunRecord, trainer: Trainer) -> None:
+    step, total = now["step"], now["total_steps"]
+    log.info(f"Resuming after {step} steps." if step else "No step was saved: starting at step 0.")
+    parent = None if before["resumes"] else before.get("parent")
+    if parent and parent["step"] == step:
+        log.info(f"A branch of {parent['directory']}, with {' '.join(parent['overrides']) or 'no overrides'}.")
+    if (shared := before.get("shared")) and not before["resumes"]:
+        log.info(f"sweep.share: those steps were trained once, in {shared['job']}.")
+    if spec.resume_overrides:
+        log.info(f"Overrides from here on: {' '.join(masked_words(spec.resume_overrides, spec.secret_values()))}")
+    _explain_code(spec, before, now)
     if before["total_steps"] != total:
         log.warning(
             f"The length changes from {before['total_steps']} to {total} steps, and schedules follow the new length."
             + _learning_rate_change(trainer, step, total)
         )
-    parents = parent["overrides"] if parent and not before["resumes"] else []
+    parents = parent["overrides"] if parent and parent["step"] == step else []
     recut = [
         key
         for key in ("trainer.slices", "trainer.parallel")

@@ -21,7 +21,9 @@ from runner.checkpoint.weights import write_weights
 from runner.config.amend import changes
 from runner.config.clock import Rung
 from runner.config.ignored import ignored_settings
+from runner.config.names import builtin_value
 from runner.config.python_objects import GIVEN
+from runner.config.resume import require_stop_ahead
 from runner.config.spec import RunSpec
 from runner.config.tree import override_key, under
 from runner.engine.debug.modes import breakpoints_off
@@ -92,7 +94,8 @@ class Session:
             pause, every = self.spec.pause_at, settings.trainer.val_every_steps
             pause = pause.step(assembly.experiment.clock, every) if isinstance(pause, Rung) else pause
             minutes = settings.checkpoint.every_minutes
-            requests = Requests(group, lambda: stop.number, minutes, deadline, pause, trainer.users_watch_steps)
+            every_step, stop_at = trainer.users_watch_steps, settings.trainer.stop_at
+            requests = Requests(group, lambda: stop.number, minutes, deadline, pause, every_step, stop_at)
             stopped = train(trainer, reporter, requests)
             if stopped is Stop.FINISHED:
                 self._write_weights(trainer, assembly.experiment.folds())
@@ -107,7 +110,9 @@ class Session:
         if group.leader:
             self._end(trainer, status, stopped, requests.signal)
         group.gather(None)  # A rank that left now would look like a failure to its agent's peers.
-        return {Stop.SIGNAL: 128 + requests.signal, Stop.OUT_OF_TIME: EXIT_OUT_OF_TIME}.get(stopped, 0)
+        if stopped in (Stop.OUT_OF_TIME, Stop.AT_STEP):
+            return EXIT_OUT_OF_TIME
+        return 128 + requests.signal if stopped is Stop.SIGNAL else 0
 
     @property
     def sharded(self) -> bool:
@@ -149,7 +154,9 @@ class Session:
 
     def _prepare_to_resume(self, trainer: Trainer) -> None:
         spec, parent = self.spec, self.record.get("parent")
-        if parent and parent["overrides"] and not self.record["resumes"]:
+        if spec.settings.trainer.stop_at != builtin_value(self.record["config"], "trainer.stop_at"):
+            require_stop_ahead(spec, trainer.run.step)
+        if parent and parent["step"] and parent["overrides"] and not self.record["resumes"]:
             self._check_overrides(trainer, parent["overrides"], extends=True)
         elif spec.resume_overrides:
             self._check_overrides(trainer, spec.resume_overrides, self.record["status"] == "finished")
@@ -278,12 +285,16 @@ class Session:
             self.run.update(**trainer.progress())
             log.info(f"Saved after {step} steps, as a node leaves or joins.")
             return
-        self.run.end(status, **trainer.progress())
+        progress = trainer.progress()
+        if stopped is Stop.AT_STEP:
+            progress["stop_reason"] = f"trainer.stop_at={step}"
+        self.run.end(status, **progress)
         if stopped is Stop.FINISHED:
             log.info(f"Finished after {step} steps: {self.run.weights}")
         elif stopped is Stop.PAUSED:
             log.info(f"Paused by its sweep after {step} steps.")
         else:
-            cause = "trainer.max_minutes" if stopped is Stop.OUT_OF_TIME else signal.Signals(number).name
+            limits = {Stop.OUT_OF_TIME: "trainer.max_minutes", Stop.AT_STEP: "trainer.stop_at"}
+            cause = limits.get(stopped) or signal.Signals(number).name
             log.info(f"Interrupted by {cause} after {step} steps. To continue:")
             log.info(how_to_resume(self.spec, self.run.path))

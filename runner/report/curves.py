@@ -9,10 +9,13 @@ import numpy as np
 
 from runner.report.leaderboard import Row
 from runner.report.runs import StoredRun
+from runner.store.losses import losses_as_array
+from runner.store.run_dir import RunDir
 
 Point = tuple[int, float]
 BROKEN = ("failed", "diverged", "killed", "unreadable")
-_FAR = 10  # times the usual height of a curve
+FAR = 10  # times the usual height of a curve
+_FEWEST_STEPS = 5  # that one peak stands for
 
 
 @dataclass
@@ -47,15 +50,23 @@ def read_curves(rows: list[Row], metric: str) -> dict[str, list[Curve]]:
 def _mark_wild(curves: dict[str, list[Curve]]) -> None:
     """Mark the outliers. A run can blow up and still finish, so its status alone does not tell."""
     losses = [curve for curve in curves["loss"] if curve.run.status not in BROKEN]
-    limit = _FAR * losses[0].peak if losses else 0
+    limit = FAR * losses[0].peak if losses else 0
     blown = {curve.run.path for curve in losses if curve.peak > limit}
     for name, found in curves.items():
         for curve in found:
             curve.wild = curve.run.status in BROKEN or curve.run.path in blown
-        if name != "lr" and (peaks := [curve.peak for curve in found if not curve.wild]):
-            usual = max(peaks[0], statistics.median_low(peaks))
+        if name != "lr" and (heights := [curve.peak for curve in found if not curve.wild]):
+            usual = max(heights[0], statistics.median_low(heights))
             for curve in found:
-                curve.wild = curve.wild or curve.peak > _FAR * usual > 0
+                curve.wild = curve.wild or curve.peak > FAR * usual > 0
+
+
+def peaks(run: StoredRun, most: int) -> list[Point]:
+    """The largest of the steps' own losses in each of up to `most` stretches, at its own step."""
+    losses = losses_as_array(RunDir(run.path).losses)
+    losses, stride = np.where(np.isfinite(losses), losses, -np.inf), max(-(-len(losses) // most), _FEWEST_STEPS)
+    steps = (start + int(losses[start : start + stride].argmax()) for start in range(0, len(losses), stride))
+    return [(step, float(losses[step])) for step in steps if losses[step] > -np.inf]
 
 
 def averaged(row: Row, curves: list[Curve]) -> list[Curve]:

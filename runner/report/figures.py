@@ -1,11 +1,13 @@
 """The report's Plotly figures. page.js shows, hides and scales their traces by what `meta` says."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 from plotly.colors import qualitative
 
 from runner.report.axes import name_axis, number_axis, safe
-from runner.report.curves import BROKEN, Curve, Point, averaged, read_curves, spread
+from runner.report.curves import BROKEN, FAR, Curve, Point, averaged, peaks, read_curves, spread
 from runner.report.leaderboard import Leaderboard, Row, text
 from runner.report.panels.study import Study, are_numbers
 from runner.report.runs import StoredRun
@@ -13,6 +15,7 @@ from runner.system.terminal import shown
 
 MOST_ROWS = 24  # settings whose curves are drawn
 _MOST_POINTS = 500
+_MOST_PEAKS, _FEWEST_PEAKS = 200, 10  # of a run alone, and of each of many runs
 _MOST_NAMED = 5  # runs in the hover of a mean
 Trace = dict[str, Any]
 Figure = dict[str, Any]
@@ -57,7 +60,7 @@ def repeat_name(run: StoredRun) -> str:
 
 
 def _chart(board: Leaderboard, name: str, curves: list[Curve]) -> Figure:
-    bands, lines = [], []
+    bands, dots, lines = [], [], []
     for place in sorted({curve.place for curve in curves}, reverse=True):  # The last drawn is on top.
         row, own = board.rows[place], [curve for curve in curves if curve.place == place]
         heading = ([f"#{place + 1}"] if row.values and len(board.runs) > 1 else []) + _settings(row)
@@ -66,13 +69,15 @@ def _chart(board: Leaderboard, name: str, curves: list[Curve]) -> Figure:
         for curve in own:
             part = "repeat" if curve.run.path in in_mean else "run"
             lines.append(_line(curve.points, [curve], part, [*heading, _about(curve.run)]))
+            if name == "loss":
+                dots += _peaks(curve, len(curves), [*heading, _about(curve.run)])
         if in_mean:
             mean, low, high = spread(members)
             named = [_about(curve.run) for curve in members[:_MOST_NAMED]] + ["…"] * (len(members) > _MOST_NAMED)
             lines.append(_line(mean, members, "mean", [*heading, f"mean of {len(members)} runs:", *named]))
             bands.append(_band(low, high, members))
-    figure = _figure(name, {"title": {"text": "step"}, "nticks": 6}, bands + lines)
-    if len(values := {value for curve in curves for _, value in curve.points}) == 1 and (value := values.pop()):
+    figure = _figure(name, {"title": {"text": "step"}, "nticks": 6}, bands + dots + lines)
+    if len(values := {value for trace in dots + lines for value in trace["y"]}) == 1 and (value := values.pop()):
         figure["layout"]["yaxis"]["range"] = sorted([0, 2 * value])  # Plotly would add 1 on either side.
     return figure
 
@@ -95,6 +100,21 @@ def _line(points: list[Point], curves: list[Curve], part: str, hover: list[str])
         before = len(points) - 1
         trace["marker"] = {"size": [dot] * before + [9], "symbol": ["circle"] * before + [end], "opacity": 1}
     return trace
+
+
+def _peaks(curve: Curve, runs: int, hover: list[str]) -> list[Trace]:
+    """Among other runs, the peaks that are far above the run's own curve set no axis."""
+    limit = FAR * curve.peak if runs > 1 else math.inf
+    groups: dict[bool, list[Point]] = {}
+    for step, loss in peaks(curve.run, max(_MOST_PEAKS // runs, _FEWEST_PEAKS)):
+        groups.setdefault(curve.wild or loss > limit, []).append((step, loss))
+    look = {
+        "mode": "markers",
+        "marker": {"size": 5, "color": colour(curve.place), "opacity": 0.45},
+        "hovertemplate": "step %{x:d}: its own loss is %{y:.6g}<br>%{hovertext}<extra></extra>",
+        "hovertext": "<br>".join(map(safe, hover)),
+    }
+    return [_trace(points, [replace(curve, wild=wild)], "peaks") | look for wild, points in groups.items()]
 
 
 def _band(low: list[Point], high: list[Point], curves: list[Curve]) -> Trace:

@@ -247,7 +247,7 @@ class Leaderboard:
         rows: dict[tuple[str, int], Row] = {}
         counted: dict[tuple[str, str], list[StoredRun]] = {}
         pairs = zip(self.runs, differences(self.runs), strict=True)
-        for run, config in sorted(pairs, key=lambda pair: bool(pair[0].record.get("parent"))):
+        for run, config in sorted(pairs, key=lambda pair: pair[0].is_derived):
             setting = identity(config) if "config" in run.record else run.path
             value = self._value(run, self.best) if run.status == "finished" else None
             earlier = [] if value is None else counted.setdefault((setting, identity(run.repeat)), [])

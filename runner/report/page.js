@@ -7,6 +7,7 @@ const charts = all(".figure").map((plot) => ({ plot, ...JSON.parse(plot.firstEle
 
 function isShown({ row, part }) {
   if (ticks[row] && !ticks[row].checked) return false;
+  if (part === "peaks") return document.getElementById("peaks").checked;
   return part === "repeat" ? eachRun.checked : part === "band" ? !eachRun.checked : true;
 }
 

@@ -27,12 +27,15 @@ def render(board: Leaderboard) -> str:
         (place, [(key, leader.get(key), own.get(key)) for key in leader | own if leader.get(key) != own.get(key)])
         for place, own in enumerate((row.runs[0].settings for row in board.rows[1:MOST_ROWS]), 1)
     ]
+    sections = figures(board)
+    parts = {trace["meta"]["part"] for figure in sections.get("Curves", ()) for trace in figure["data"]}
     return environment.get_template("page.html").render(
         board=board,
         alone=board.runs[0] if len(board.runs) == 1 else None,
         names=[row_name(place, row) for place, row in enumerate(board.rows)],
         failures=[entry for entry in board.left_out() if entry["status"] not in ("pruned", "paused")],
-        sections=figures(board),
+        sections=sections,
+        has_peaks="peaks" in parts,
         panels=panels(board),
         columns=board.columns[:_MOST_COLUMNS],
         shared=shared,

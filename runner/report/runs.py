@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.config import run_identity
-from runner.config.names import builtin_value, with_defaults
+from runner.config.names import builtin_value, is_own, with_defaults
 from runner.config.options import comparable
 from runner.config.secrets import masked
 from runner.config.tree import flatten, override_key, select, under
@@ -45,6 +45,9 @@ class StoredRun:
         flat = {} if config is None else comparable(flatten(with_defaults(masked(config), as_if_new=True)))
         nodes = [*self.record.get("links", {}), *self.over]  # Either may be a whole node.
         left_out = {*nodes, "data.score_test"}
+        is_builtin = self.record.get("format", 1) > 4 and not is_own(config or {}, "trainer.stop_at")
+        if is_builtin or flat.get("trainer.stop_at") is None:
+            left_out.add("trainer.stop_at")
         if flat.get("data.fold") is None:
             left_out.add("data.fold")
         within = tuple(f"{key}." for key in ("sweep", *nodes))
@@ -75,9 +78,15 @@ class StoredRun:
         """None too where data.fold is the user's own key, as it is in every run of format 1."""
         return builtin_value(self.record.get("config", {}), "data.fold") if self.record.get("format", 1) > 1 else None
 
+    @property
+    def is_derived(self) -> bool:
+        """Whether it is a branch, or was started from another run's .hydra folder."""
+        command = self.record.get("provenance", {}).get("command", ())
+        return bool(self.record.get("parent")) or (not self.choices and any(Path(w).name == ".hydra" for w in command))
+
     def is_copy_of(self, other: "StoredRun") -> bool:
         """Of two runs of one setting, seed and fold. The logged times tell a copy from a second run."""
-        if self.record.get("parent"):
+        if self.is_derived:
             return self.record.get("metrics") == other.record.get("metrics")
         return self.record == other.record and list(self.series()) == list(other.series())
 
@@ -130,11 +139,12 @@ def differences(runs: list[StoredRun]) -> list[dict[str, Any]]:
     """
     known = [run for run in runs if "config" in run.record]
     harmless = {key for run in known for key in run_identity.harmless_changes(run.record)}
-    groups = [group for group in _varying([run.choices for run in known]) if group not in harmless]
+    choices = {run.path: _options(run, known) for run in runs}
+    groups = [group for group in _varying([choices[run.path] for run in known]) if group not in harmless]
     typed = {override_key(override) for run in known for override in run.record["overrides"]}
     alike: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
     for run in known:
-        alike.setdefault(tuple(run.choices.get(group) for group in groups), []).append(run.settings)
+        alike.setdefault(tuple(choices[run.path].get(group) for group in groups), []).append(run.settings)
     unexplained = {key for settings in alike.values() for key in _varying(settings)}
 
     def matters(key: str) -> bool:
@@ -142,7 +152,7 @@ def differences(runs: list[StoredRun]) -> list[dict[str, Any]]:
         return key in unexplained or key in typed or not by_option
 
     keys = [key for key in _varying([run.settings for run in known]) if matters(key) and not under(key, *harmless)]
-    options = [{g: None if g in run.over else run.choices.get(g) for g in groups} for run in runs]
+    options = [{g: None if g in run.over else choices[run.path].get(g) for g in groups} for run in runs]
     shown = [g for g in groups if not all(g in run.over for run in known)]
     configs = [
         {g: chosen[g] for g in shown} | {k: run.settings.get(k) for k in keys}
@@ -150,6 +160,27 @@ def differences(runs: list[StoredRun]) -> list[dict[str, Any]]:
     ]
     _add_origins(runs, configs)
     return configs
+
+
+def _options(run: StoredRun, known: list[StoredRun]) -> dict[str, str]:
+    """The option of each group. Where the run does not say, it is that of the nearest run with the same `_target_`s.
+
+    A run that was started from a whole config, such as a .hydra/config.yaml, names no option. A repeat
+    from step 0 may lack those that a resume of its parent has replaced.
+    """
+
+    def targets(of: StoredRun, group: str) -> dict[str, Any]:
+        return {key: value for key, value in of.settings.items() if under(key, group) and key.endswith("_target_")}
+
+    found = dict(run.choices)
+    if run.settings and (not found or run.record.get("parent", {}).get("step") == 0):
+        others = [other for other in known if other.choices and other is not run]
+        others.sort(key=lambda other: len(_varying([other.settings, run.settings])))
+        for group in dict.fromkeys(group for other in others for group in other.choices if group not in found):
+            alike = (other for other in others if targets(other, group) == targets(run, group))
+            if option := next((other.choices.get(group) for other in alike), None):
+                found[group] = option
+    return found
 
 
 def _add_origins(runs: list[StoredRun], configs: list[dict[str, Any]]) -> None:

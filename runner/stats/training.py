@@ -28,6 +28,7 @@ Scalar = torch.Tensor | float
 Measured = tuple[dict[str, Scalar], Scalar]
 _MOST_PENDING = 256
 _WAIT_SAMPLE_SECONDS = 5
+_NORMS = ("grad_norm", "grad_norm_max")
 
 
 class TrainingStats:
@@ -51,6 +52,7 @@ class TrainingStats:
         self.timer = Timer()
         self.memory = 0.0
         self.on_losses: Callable[[dict[int, float]], None] = lambda losses: None  # gets each step's own, in order
+        self.users_names: set[str] = set()  # that `run.log` has written
         self._pending: list[tuple[int, list[Measured]]] = []
         self._norms: list[torch.Tensor] = []
         self._largest: dict[str, float] = {}  # loss and gradient norm, since the last line
@@ -110,8 +112,10 @@ class TrainingStats:
         if math.isfinite(value) and value > self._largest.get(name, -math.inf):
             self._largest[name] = value
 
-    def take_largest_norm(self) -> float | None:
-        return self._largest.pop("grad_norm", None)
+    def norms(self, latest: float | None) -> dict[str, float]:
+        """The gradient's norms for a log line. A name that the task or `run.log` has used stays the user's."""
+        found = zip(_NORMS, (latest, self._largest.pop("grad_norm", None)), strict=True)
+        return {k: v for k, v in found if v is not None and k not in self.series and k not in self.users_names}
 
     def row(self, step: int, lr: float, queued: int) -> dict[str, Any]:
         self.flush()
@@ -134,11 +138,13 @@ class TrainingStats:
 
     def state_dict(self) -> dict[str, Any]:
         series = {name: value.state_dict() for name, value in self.series.items()}
-        return {"series": series, "timer": self.timer.state_dict(), "largest": self._largest}
+        state = {"series": series, "timer": self.timer.state_dict(), "largest": self._largest}
+        return state | ({"users_names": taken} if (taken := sorted(self.users_names.intersection(_NORMS))) else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.timer.load_state_dict(state["timer"])
         self._largest = dict(state.get("largest", {}))
+        self.users_names.update(state.get("users_names", ()))
         for name, saved in state["series"].items():
             self.series[name] = SmoothedValue(self.window)
             self.series[name].load_state_dict(saved)

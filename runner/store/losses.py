@@ -2,31 +2,64 @@
 
 import logging
 import math
-import os
 import struct
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runner.system.files import write_error
+
+if TYPE_CHECKING:
+    import numpy as np
 
 log = logging.getLogger(__name__)
 _LOSS = struct.Struct("<d")
 _NONE = b"\xff" * _LOSS.size  # a NaN that no arithmetic gives, for a step without a recorded loss
+_LOST = bytes(_LOSS.size)  # A power cut leaves zeros, so a loss of 0 is stored as -0.0.
 
 
 def read_losses(path: Path, first: int = 0) -> dict[int, float]:
     """By step, from `first` on."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         file.seek(first * _LOSS.size)
-        entries = enumerate(iter(lambda: file.read(_LOSS.size), b""), first)
-        return {step: _LOSS.unpack(raw)[0] for step, raw in entries if len(raw) == _LOSS.size and raw != _NONE}
+        return _unpacked(file.read(), first)
     return {}
 
 
+def _unpacked(content: bytes | bytearray, first: int = 0) -> dict[int, float]:
+    entries = (content[at : at + _LOSS.size] for at in range(0, len(content) - _LOSS.size + 1, _LOSS.size))
+    return {step: _LOSS.unpack(raw)[0] or 0.0 for step, raw in enumerate(entries, first) if raw not in (_NONE, _LOST)}
+
+
+def losses_as_array(path: Path) -> "np.ndarray":
+    """With NaN for a step that has none."""
+    import numpy as np
+
+    content = path.read_bytes() if path.exists() else b""
+    losses = np.frombuffer(content, "<f8", count=len(content) // _LOSS.size)
+    return np.where(losses.view("<u8") == 0, np.nan, losses)
+
+
 def keep_losses_before(path: Path, step: int) -> None:
-    with suppress(FileNotFoundError):
-        os.truncate(path, min(path.stat().st_size // _LOSS.size, step) * _LOSS.size)
+    """Afterwards the file has an entry for each earlier step."""
+    with path.open("ab") as file:
+        kept = min(file.tell() // _LOSS.size, step)
+        file.truncate(kept * _LOSS.size)
+        file.write(_NONE * (step - kept))
+
+
+def without_damage(content: bytes, peaks: Mapping[range, float]) -> tuple[bytes, list[range]]:
+    """The file without the stretches of steps whose largest loss is not the logged one, and those stretches."""
+    mended, damaged = bytearray(content[: len(content) - len(content) % _LOSS.size]), []
+    for steps, logged in peaks.items():
+        place = slice(steps.start * _LOSS.size, steps.stop * _LOSS.size)
+        peak = max(filter(math.isfinite, _unpacked(mended[place]).values()), default=-math.inf)
+        if peak > logged or (peak < logged and _NONE not in mended[place]):
+            mended += _NONE * ((place.stop - len(mended)) // _LOSS.size)
+            mended[place] = _NONE * len(steps)
+            damaged.append(steps)
+    return bytes(mended), damaged
 
 
 def is_same_loss(one: float, other: float) -> bool:
@@ -42,13 +75,13 @@ class LossFile:
         """`earlier` are the losses of steps that a killed process took after its last checkpoint."""
         self.file, self.why_different = path.open("ab", buffering=0), why_different
         self.steps = path.stat().st_size // _LOSS.size
-        self.earlier = {step: loss for step, loss in earlier.items() if loss != 0}  # A power cut leaves zeros.
+        self.earlier = earlier
 
     def add(self, losses: Mapping[int, float]) -> None:
         """The steps come in order."""
         content = bytearray()
         for step, loss in losses.items():
-            content += _NONE * (step - self.steps) + _LOSS.pack(loss)
+            content += _NONE * (step - self.steps) + _LOSS.pack(loss or -0.0)
             self.steps = step + 1
         try:
             self.file.write(content)

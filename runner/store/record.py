@@ -123,7 +123,7 @@ class Progress(TypedDict, total=False):
     metrics: dict[str, float | None]  # of the latest validation, and at the end of the test
     best: Best | None
     skipped_steps: int  # that the guard left out
-    stop_reason: str | None  # why it finished before its last step
+    stop_reason: str | None  # why it finished before its last step, or the `trainer.stop_at` that interrupted it
     attributes: FoundAttributes  # absent if there are none
 
 

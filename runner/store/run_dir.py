@@ -209,7 +209,7 @@ class RunDir:
             return "unreadable"
 
     def mark_out_of_time(self, is_so: bool) -> None:
-        """Notes that `trainer.max_minutes` stopped the run, for a sweep that cannot see the job's exit code."""
+        """Notes that a limit of time or steps stopped the run, for a sweep that cannot see the job's exit code."""
         with suppress(OSError):
             if is_so:
                 self.out_of_time_mark.touch()

@@ -32,7 +32,7 @@ def sweep_branches(fork: Fork, overrides: list[str], path: Path, code: CodeChoic
     combinations = grid([override for override in overrides if override not in own])
     jobs = [replace(fork.spec(each, str(path / str(n))), in_sweep=True) for n, each in enumerate(combinations)]
     checked = [replace(job, code=code, code_from=str(fork.parent.path), in_sweep=False) for job in jobs]
-    keep_code = stored.share if (stored := checked[0].stored_code()) else todays_code(jobs)
+    keep_code = (fork.stored_code() or stored).share if (stored := checked[0].stored_code()) else todays_code(jobs)
     check_jobs(checked, [f"{n} ({job.label(combinations[n])})" for n, job in enumerate(jobs)], here=True)
     sweep = SweepDir(path)
     with locked(sweep.path):

@@ -49,7 +49,11 @@ def rung_step(job: RunSpec, rung: Rung) -> int | None:
 
 def has_reached(job: RunSpec, rung: Rung) -> bool:
     step = rung_step(job, rung)
-    return step is not None and (status_of(job) == "finished" or RunDir(job.directory).read()["step"] >= step)
+    if step is None:
+        return False
+    record = RunDir(job.directory).read()
+    is_held = record["status"] == "interrupted" and record["step"] == step  # by trainer.stop_at, until it is resumed
+    return record["status"] == "finished" or (record["step"] >= step and not is_held)
 
 
 def score(job: RunSpec, rung: Rung) -> float | None:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 # SIGUSR2 is submitit's notice, which SLURM sends to every process of a job.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
-EXIT_OUT_OF_TIME = 75  # of a run that `trainer.max_minutes` has stopped
+EXIT_OUT_OF_TIME = 75  # of a run that `trainer.max_minutes` or `trainer.stop_at` has stopped
 _PR_SET_PDEATHSIG = 1
 _JOBS = "RUNNER_PARALLEL_JOBS"  # In the environment, so that it reaches a job's ranks however they start.
 _fork_is_safe = False

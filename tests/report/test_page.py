@@ -1,6 +1,8 @@
 import json
 import random
+import re
 import shutil
+import struct
 from itertools import combinations
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from runner.report.figures import figures, thinned
 from runner.report.leaderboard import Leaderboard
 from runner.report.page import render
 from runner.report.runs import find_runs
+from tests.support import spikes
 
 HOSTILE = "</script><script>window.ran=1</script><b>x</b>"
 PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
@@ -53,6 +56,15 @@ def test_runs_that_blew_up_set_no_axis_even_if_most_did_and_they_finished(store)
         store(f"{number}", [0.9 - number / 10], width=number)
         log(f"{number}", "loss", [(0, 2), (1, peak)])
     assert [trace["meta"]["row"] for trace in traces("loss") if not trace["meta"]["wild"]] == [1, 0]
+
+
+def test_a_long_run_has_few_peaks_and_among_others_a_huge_one_sets_no_axis(store):
+    for width in (1, 2):
+        store(f"{width}", [0.5 / width], width=width)
+    losses = [1e6 if step == 31_337 else float("nan") if step > 99_000 else 1.0 for step in range(100_000)]
+    Path("runs/1/losses.bin").write_bytes(struct.pack("<100000d", *losses))
+    dots = {trace["meta"]["wild"]: trace for trace in traces("loss") if trace["meta"]["part"] == "peaks"}
+    assert (dots[True]["x"], dots[True]["y"]) == ([31_337], [1e6]) and dots[False]["y"] == [1] * 99
 
 
 def test_an_axis_is_logarithmic_only_for_values_that_are_spread_so():
@@ -186,6 +198,22 @@ def test_on_a_laptop(sweep, visit):
     page.go_back()
     assert page.locator("input.row:checked").evaluate_all("all => all.map(box => box.value)") == ["0", "1"]
     assert drawn(page) == [[1, "run"], [0, "repeat"], [0, "repeat"], [0, "mean"]]
+
+
+def test_a_spike_between_log_lines_is_drawn_at_its_own_step(train, visit):
+    """The poisoned sample is in the batch of step 1234 // 12, and the smoothed loss shows nothing of it."""
+    Path("runs").mkdir()
+    train(*spikes.poisoned(1800, at=1234), "loader.shuffle=false").rename("runs/spike")
+    page = visit(LAPTOP)
+    chart = page.locator(".figure", has=page.locator(".gtitle", has_text=re.compile("^loss$")))
+    dots, line = chart.evaluate("plot => plot.data")
+    loss, step = max(zip(dots["y"], dots["x"], strict=True))
+    assert step == 102 and step not in line["x"] and loss > 2 * max(line["y"])
+    assert chart.evaluate("plot => plot._fullLayout.yaxis.range[1]") > loss
+    chart.locator(".trace").first.locator(".point").nth(dots["x"].index(step)).hover(force=True)
+    assert "step 102: its own loss is" in page.locator(".hovertext").text_content()
+    page.get_by_label("peaks").uncheck()
+    assert chart.evaluate("plot => plot.data.map(({meta}) => meta.part)") == ["run"]
 
 
 def test_on_a_phone(sweep, visit):

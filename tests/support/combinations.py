@@ -195,14 +195,16 @@ class Check:
         at, rank = self.rng.randint(1, ran["step"] - 3), self.rng.randrange(ran["world_size"])
         overrides = [*self.overrides, callback("Trip", at=at, action=how, rank=rank)]
         print(f"{how} on rank {rank} after {at} steps")
-        if "python" in self.case:
+        if how == "stop_at":
+            self.command(*self.overrides, f"trainer.stop_at={at}", "hydra.run.dir=stopped", code=75)
+        elif "python" in self.case:
             with pytest.raises({"raise": runner.RunError, "SIGINT": KeyboardInterrupt, "SIGTERM": SystemExit}[how]):
                 self.here(runner.train, *overrides, directory="stopped")
         else:
             killed = 1 if "ranks" in self.case else -signal.SIGKILL
             code = {"raise": 1, "SIGINT": 130, "SIGTERM": 143, "SIGKILL": killed}[how]
             self.command(*overrides, "hydra.run.dir=stopped", code=code, apart=how == "SIGKILL")
-        assert Path(f"stopped/tripped-{at}-{rank}").exists()
+        assert record("stopped")["step"] == at if how == "stop_at" else Path(f"stopped/tripped-{at}-{rank}").exists()
         assert how == "SIGKILL" or at <= record("stopped")["step"] < ran["step"]
         if "python" in self.case:
             self.here(runner.resume, "stopped", *later)
@@ -212,7 +214,7 @@ class Check:
 
     def branch_equals_its_parent(self):
         step = self.rng.randrange(self.period, record("whole")["step"], self.period)
-        self.command("branch", "whole", "--step", step, "hydra.run.dir=branch")
+        self.command("branch", "whole", "--step", 0 if "repeat" in self.case else step, "hydra.run.dir=branch")
         assert_same_ending("branch")
 
     def past_steps_repeat(self):

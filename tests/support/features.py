@@ -384,6 +384,8 @@ FEATURES = {
     "logger": [Feature("tensorboard", "logger=tensorboard", 6, plain=True)],
     "layers": [Feature("layers", "log.layers=true", 12, plain=True)],
     "sharded": [Feature("sharded", "checkpoint.sharded=true", 20, plain=True)],
+    "spread": [Feature("spread", "checkpoint.spread=3 checkpoint.every_steps=1", 12, plain=True)],
+    "branch": [Feature("repeat", percent=15, plain=True)],
     "changes_only": [Feature("changes_only", "checkpoint.changes_only=true", 12, plain=True)],
     "export": [
         Feature("program", percent=3, never="shapes out_of_memory", plain=True),
@@ -412,7 +414,8 @@ FEATURES = {
         Feature("averaged", optimizers.calling("Sampling"), 20, needs="net average", never="fsdp out_of_memory", plain=True),
     ],
     "stop": [
-        Feature("SIGTERM", percent=30, plain=True),
+        Feature("SIGTERM", percent=20, plain=True),
+        Feature("stop_at", percent=10, plain=True),
         Feature("SIGINT", percent=10, plain=True),
         Feature("SIGKILL", percent=25, plain=True),
         Feature("raise", percent=35, plain=True),

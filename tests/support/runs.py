@@ -7,6 +7,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from runner.store.losses import read_losses
+
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
 PARTS = "tests.support.parts"
@@ -74,12 +76,16 @@ def assert_close(found, expected, tolerance=1e-5):
 
 
 def assert_same_run(found, expected):
-    """The same bits, and the same rows but for time and memory."""
+    """The same bits and losses, and the same rows but for time and memory."""
 
     def history(directory):
         volatile = ("time", "eta", "mem", "mb_qsize", "tokens_per_s", "samples_per_s", "mfu")
         return [{k: v for k, v in row.items() if k not in volatile} for row in rows(directory, "iter")]
 
+    def losses(directory):
+        return repr(read_losses(Path(directory, "losses.bin")))  # NaN equals NaN here.
+
     assert record(found)["status"] == "finished"
     assert Path(found, "model.safetensors").read_bytes() == Path(expected, "model.safetensors").read_bytes()
     assert history(found) == history(expected)
+    assert losses(found) == losses(expected)

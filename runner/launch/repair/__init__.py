@@ -4,6 +4,7 @@ import logging
 from contextlib import nullcontext
 
 from runner.errors import ConfigError
+from runner.launch.repair.losses import mend_losses, mended_losses
 from runner.launch.repair.metrics import mend_metrics, mended_rows
 from runner.store.run_dir import RunDir, Torn, locked, refuse_running
 from runner.system.processes import under_torchrun
@@ -12,13 +13,13 @@ log = logging.getLogger(__name__)
 
 
 def repair(run: RunDir) -> None:
-    """Rebuild a torn run.json and metrics.jsonl, and say what was lost. A whole run is only read."""
+    """Mend a torn run.json, metrics.jsonl and losses.bin, and say what was lost. A whole run is only read."""
     try:
         if not run.exists():
             return
         if not under_torchrun():
             refuse_running(run.path)
-        if mended_rows(run) is None:
+        if mended_rows(run) is None and mended_losses(run) is None:
             return
     except Torn:
         pass
@@ -30,8 +31,9 @@ def repair(run: RunDir) -> None:
             from runner.launch.repair.record import mend_record
 
             log.warning(mend_record(run))
-        if story := mend_metrics(run):
-            log.warning(story)
+        for mend in (mend_metrics, mend_losses):  # The losses are checked against the mended rows.
+            if story := mend(run):
+                log.warning(story)
 
 
 def repaired(run: RunDir) -> bool:
