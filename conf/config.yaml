@@ -158,6 +158,7 @@ hydra:
         runner resume DIR [overrides]     finish a run or a sweep, in place
         runner branch RUN [overrides]     a new run from one of RUN's checkpoints
         runner replay RUN --step N|worst  look into a step: its samples and layers
+        runner diff A B                   find the step and layer at which two runs part
         runner verify RUN [--all]         train between checkpoints again, and compare
         runner eval RUN [overrides]       validation metrics of a run's model
         runner predict RUN INPUT...       apply a run's model to new files

@@ -9,6 +9,8 @@ from runner.api.advice import python_advice
 from runner.api.given import GivenObjects, given_by_key
 from runner.api.guest import as_guest, weights_kept
 from runner.api.specs import check_given
+from runner.audit.diff.search import Diff
+from runner.audit.diff.search import diff as diff_runs
 from runner.audit.replay.replay import Replay
 from runner.audit.replay.replay import replay as replay_step
 from runner.audit.rerun import Past
@@ -29,6 +31,19 @@ def replay(
     objects = given_by_key(given)
     with borrowed(objects):
         return replay_step(past_of(directory, overrides, objects), step, through, pdb)
+
+
+def diff(
+    a: str | os.PathLike[str],
+    b: str | os.PathLike[str],
+    *,
+    given_b: GivenObjects | None = None,
+    **given: Unpack[GivenObjects],
+) -> Diff:
+    """Find where two runs part, as `runner diff` does. Both get the given objects, unless `given_b` has B's own."""
+    of_a, of_b = given_by_key(given), given_by_key(given if given_b is None else given_b)
+    with borrowed(of_a), weights_kept(of_b.get("model")), as_guest(of_b):
+        return diff_runs(past_of(a, (), of_a), past_of(b, (), of_b))
 
 
 def verify(

@@ -30,11 +30,11 @@ class TensorDifference:
 
 def tensor_difference(one: Tensor, other: Tensor) -> TensorDifference | None:
     """None if they have the same bits. Their shapes and types must be the same."""
-    flat = [each.detach().cpu().to_dense().resolve_conj().reshape(-1).contiguous() for each in (one, other)]
-    bits = [each.view(torch.uint8).view(len(each), each.itemsize) for each in flat] if one.numel() else []
+    rows = [each.detach().cpu().to_dense().resolve_conj().reshape(-1).contiguous() for each in (one, other)]
+    bits = [each.view(torch.uint8).view(len(each), each.itemsize) for each in rows] if one.numel() else []
     if not bits or not (values := int((bits[0] != bits[1]).any(1).sum())):
         return None
-    first, second = (each.to(torch.complex128 if each.is_complex() else torch.float64) for each in flat)
+    first, second = (each.to(torch.complex128 if each.is_complex() else torch.float64) for each in rows)
     gap, norm = (first - second).abs(), float(torch.linalg.vector_norm(first))
     return TensorDifference(values, len(gap), float(gap.max()), float(gap.norm()) / norm if norm else math.inf)
 
@@ -48,11 +48,11 @@ def state_differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Itera
     is_partial = any(content["state"].get("follow_up", {}).get("owed") for content in (one, other))
     first, second = dict(_leaves(one)), dict(_leaves(other))
     for name in filter(second.__contains__, first):
-        if (not is_partial or name.startswith(_OF_UPDATES)) and (how := _how(first[name], second[name])):
+        if (not is_partial or name.startswith(_OF_UPDATES)) and (how := how_different(first[name], second[name])):
             yield name, how
 
 
-def _how(one: object, other: object) -> str | None:
+def how_different(one: object, other: object) -> str | None:
     if not (isinstance(one, Tensor) and isinstance(other, Tensor)):
         return None if repr(one) == repr(other) else f"{one!r:.60} against {other!r:.60}"
     if (one.shape, one.dtype) != (other.shape, other.dtype):
@@ -66,16 +66,16 @@ def _leaves(content: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
         parts |= {f"rank {rank}: {name}": part["other"] for name, part in own.items()}
     for key, part in parts.items():
         is_attributes = key.endswith(ATTRIBUTES)
-        for name, leaf in _flat({k: v for k, v in part.items() if k != ""} if is_attributes else part, key):
+        for name, leaf in flat({k: v for k, v in part.items() if k != ""} if is_attributes else part, key):
             # A callback's numbers and texts may be times or paths. An attribute's flags are runner's own.
             is_free = "callbacks." in name and isinstance(leaf, float | str)
             if not (is_free or (is_attributes and isinstance(leaf, bool))):
                 yield name, leaf
 
 
-def _flat(value: object, name: str) -> Iterator[tuple[str, object]]:
+def flat(value: object, name: str) -> Iterator[tuple[str, object]]:
     if isinstance(value, Mapping | list | tuple):
         for key, entry in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _flat(entry, f"{name}.{key}")
+            yield from flat(entry, f"{name}.{key}")
     else:
         yield name, sorted(value, key=repr) if isinstance(value, set) else value

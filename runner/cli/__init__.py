@@ -19,6 +19,7 @@ COMMANDS = {  # each with the name of its module
     "resume": "resume",
     "branch": "branch",
     "replay": "replay",
+    "diff": "diff",
     "verify": "verify",
     "status": "status",
     "eval": "evaluate",

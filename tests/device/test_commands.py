@@ -56,6 +56,12 @@ def test_replay_repeats_the_step_and_finds_what_the_cpu_finds(train, cli, here):
         assert found[name] == [pytest.approx(row, rel=1e-2, abs=1e-4) for row in expected[name]]
 
 
+def test_diff_finds_the_update_at_which_runs_part(train, cli, here):
+    runs = [train("optimizer=adamw", f"optimizer.weight_decay={decay}", base=here) for decay in (0.1, 0.2)]
+    found = cli("diff", *runs, "--json", code=1).json()
+    assert (found["step"], found["stage"], found["layer"]) == (0, "update", "backbone.1")
+
+
 def test_verify_finds_the_same_bits(train, cli, here):
     assert "the same bits" in cli("verify", train(*EVERYTHING, base=here)).out
 

@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+import shutil
 import signal
 from dataclasses import dataclass
 from pathlib import Path
@@ -227,6 +228,18 @@ class Check:
             assert bool(found["samples"]) != ("no_data" in self.case)
         elif self.case.seed % 3 == 1:
             assert "the same bits" in self.command("verify", "stopped")
+        else:
+            self.diff_finds_the_twins_equal()
+
+    def diff_finds_the_twins_equal(self):
+        """Without the resumed run's last checkpoints, the steps since an earlier one must be taken again."""
+        shutil.copytree("stopped", "twin", symlinks=True)
+        last = record("twin")["step"]
+        for path in Path("twin/checkpoints").glob("*.pt"):
+            if path.name.startswith("best") or int(path.stem.rpartition("_")[2]) > last - 3:
+                path.unlink()
+        found = json.loads(self.command("diff", "whole", "twin", "--json").splitlines()[-1])
+        assert found["step"] is None and found["repeats"] and found["start"] < last
 
     def sweep_equals_the_single_run(self):
         if sweep := self.case.words("sweep"):

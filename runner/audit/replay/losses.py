@@ -50,7 +50,7 @@ class Losses:
     def of_samples(self, batch: Batch, read_alone: Callable[[], list[Any]] | None) -> Singles:
         """`read_alone` reads each of this rank's samples again as a batch of one, for batches that cannot be cut."""
         try:
-            singles = [_sample(part, index, size) for part, size in batch.parts for index in range(size)]
+            singles = [sample_of(part, index, size) for part, size in batch.parts for index in range(size)]
         except TypeError:
             singles = None
         if any(self.group.gather(singles is None)):
@@ -112,15 +112,15 @@ class Losses:
         return sum(loss * count for loss, count in counted) / sum(count for _, count in counted) if counted else 0.0
 
 
-def _sample(value: Any, index: int, size: int, depth: int = 0) -> Any:
+def sample_of(value: Any, index: int, size: int, depth: int = 0) -> Any:
     """One sample of a batch of `size`, as a batch. Raises TypeError unless each field has a row for each sample."""
     if isinstance(value, Tensor) and value.shape[:1] == (size,):
         return value[index : index + 1]
     if isinstance(value, Mapping):
-        fields = {name: _sample(field, index, size, depth + 1) for name, field in value.items()}
+        fields = {name: sample_of(field, index, size, depth + 1) for name, field in value.items()}
         return fields if type(value) is dict else type(value)(fields)  # type: ignore[call-arg]
     if type(value) in (list, tuple) and depth and len(value) == size:
         return value[index : index + 1]
     if isinstance(value, list | tuple):
-        return getattr(value, "_make", type(value))([_sample(field, index, size, depth + 1) for field in value])
+        return getattr(value, "_make", type(value))([sample_of(field, index, size, depth + 1) for field in value])
     raise TypeError

@@ -1,0 +1,1 @@
+"""`runner diff`: the first step and tensor at which two runs part."""
