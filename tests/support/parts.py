@@ -126,7 +126,7 @@ class TracingOnly:
         # A model that is compiled alone has been wrapped by now, and calls this at its first pass.
         _inductor.compile = lambda graph, inputs, options: _dynamo.lookup_backend("aot_eager")(graph, inputs)
         compile_ = torch.compile
-        torch.compile = lambda function, options, **rest: compile_(function, **rest | {"backend": "aot_eager"})
+        torch.compile = lambda function, options=None, **rest: compile_(function, **rest | {"backend": "aot_eager"})
 
 
 def two_losses(model, batch):

@@ -197,7 +197,8 @@ class _Search:
         past = self.pasts[name]
         try:
             start = past.start_for(self.found.start)
-            log.info(f"Taking the steps {start} to {probe.step} of {name} again.")
+            steps = f"the steps {start} to {probe.step}" if start < probe.step else f"step {start}"
+            log.info(f"Taking {steps} of {name} again.")
             # A watcher keeps what it is attached to, which must be freed before the other run is set up.
             with past.rerun(start, probe.step + 1, Probe(probe.step, probe.shelf, probe.eagerly)) as reran:
                 losses, legs = reran.losses, reran.results
