@@ -238,7 +238,8 @@ class Check:
         for path in Path("twin/checkpoints").glob("*.pt"):
             if path.name.startswith("best") or int(path.stem.rpartition("_")[2]) > last - 3:
                 path.unlink()
-        found = json.loads(self.command("diff", "whole", "twin", "--json").splitlines()[-1])
+        lines = self.command("diff", "whole", "twin", "--json").splitlines()
+        found = json.loads(next(line for line in lines if line.startswith('{"runs"')))
         assert found["step"] is None and found["repeats"] and found["start"] < last
 
     def sweep_equals_the_single_run(self):
