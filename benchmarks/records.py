@@ -1,13 +1,11 @@
 """What it costs to keep every step's loss, and how many steps a replay takes."""
 
 import io
-import json
 import statistics
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -24,40 +22,26 @@ from runner.stats.reporter import Reporter
 _WARM_UP = 2  # turns
 
 
-class Turns:
-    """A callback that keeps the losses only in every second turn. An `after_step` would slow each step."""
-
-    def at_start(self, run: Any) -> None:
-        advance, keep = Reporter.advance, Reporter.step_losses
-        self.ends: list[float] = []
-        self.keeping: dict[int, float] = {}  # seconds, by turn
-
-        def timed(reporter: Reporter, losses: Mapping[int, float]) -> None:
-            if (turn := len(self.ends)) % 2:
-                began = now()
-                keep(reporter, {step: losses[step] for step in losses})  # Collecting them is a part of the work.
-                self.keeping[turn] = self.keeping.get(turn, 0) + now() - began
-
-        def ticking(reporter: Reporter, step: int) -> None:
-            advance(reporter, step)
-            if step % TURN == 0:
-                self.ends.append(now())
-
-        self.patches = patch.multiple(Reporter, advance=ticking, step_losses=timed)
-        self.patches.start()
-
-    def at_end(self, run: Any) -> None:
-        self.patches.stop()
-        ends, turns = self.ends, range(_WARM_UP + 1, len(self.ends), 2)
-        found = [(ends[n - 1] - ends[n - 2], ends[n] - ends[n - 1], self.keeping[n]) for n in turns]
-        (run.directory / "turns").write_text(json.dumps(found))
-
-
 def losses(repeats: int) -> None:
-    """Each round has 20 pairs of turns."""
-    with tempfile.TemporaryDirectory() as run:
-        _train(run, TURN * (_WARM_UP + 40 * repeats), f"callbacks.turns={{_target_:{__name__}.Turns}}")
-        turns = json.loads(Path(run, "turns").read_text())
+    """One run keeps its losses only in every second turn. Each round has 20 pairs of turns."""
+    advance, keep = Reporter.advance, Reporter.step_losses
+    ends: list[float] = []
+    spent: defaultdict[int, float] = defaultdict(float)  # seconds, by turn
+
+    def timed(reporter: Reporter, losses: Mapping[int, float]) -> None:
+        if (turn := len(ends)) % 2:
+            began = now()
+            keep(reporter, {step: losses[step] for step in losses})  # Collecting them is a part of the work.
+            spent[turn] += now() - began
+
+    def ticking(reporter: Reporter, step: int) -> None:
+        advance(reporter, step)
+        if step % TURN == 0:
+            ends.append(now())
+
+    with tempfile.TemporaryDirectory() as run, patch.multiple(Reporter, advance=ticking, step_losses=timed):
+        _train(run, TURN * (_WARM_UP + 40 * repeats))
+    turns = [(ends[n - 1] - ends[n - 2], ends[n] - ends[n - 1], spent[n]) for n in range(_WARM_UP + 1, len(ends), 2)]
     whole, keeping = (statistics.median(turn[part] for turn in turns) / TURN * 1e6 for part in (1, 2))
     low, ratio, high = statistics.quantiles([without / kept for without, kept, _ in turns])
     print("| µs a step | of that, keeping its loss | share | speed with it over speed without | quartiles |")

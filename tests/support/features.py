@@ -411,7 +411,9 @@ FEATURES = {
         Feature("gradient_noise", optimizers.calling("Noise"), 6),
         Feature("edited_decay", optimizers.calling("Decaying"), 5),
         Feature("edited_flags", optimizers.calling("Unfreezing"), 10, needs="net", never="lora"),
-        Feature("averaged", optimizers.calling("Sampling"), 20, needs="net average", never="fsdp out_of_memory", plain=True),
+        Feature(
+            "averaged", optimizers.calling("Sampling"), 20, needs="net average", never="fsdp out_of_memory", plain=True
+        ),
     ],
     "stop": [
         Feature("SIGTERM", percent=20, plain=True),
