@@ -154,6 +154,7 @@ hydra:
         runner [overrides]                train
         runner --multirun a=1,2 b=x,y     sweep
         runner plan [overrides]           show the run without training
+        runner check [overrides]          look for mistakes that raise no error
         runner find-lr [overrides]        try rising rates, and suggest one
         runner resume DIR [overrides]     finish a run or a sweep, in place
         runner branch RUN [overrides]     a new run from one of RUN's checkpoints

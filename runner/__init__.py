@@ -9,7 +9,7 @@ from runner.system.version import VERSION
 
 if TYPE_CHECKING:
     from runner.api import load, resume, train
-    from runner.api.audit import diff, replay, verify
+    from runner.api.audit import check, diff, replay, verify
     from runner.api.result import Result
     from runner.engine.run import Run
     from runner.introspection.layer_summary import summary
@@ -23,6 +23,7 @@ __all__ = [
     "Run",
     "RunError",
     "SmoothedValue",
+    "check",
     "diff",
     "load",
     "replay",
@@ -35,7 +36,7 @@ __version__ = VERSION
 
 _HOMES = {
     **dict.fromkeys(("load", "resume", "train"), "runner.api"),
-    **dict.fromkeys(("diff", "replay", "verify"), "runner.api.audit"),
+    **dict.fromkeys(("check", "diff", "replay", "verify"), "runner.api.audit"),
     "Output": "runner.protocols",
     "Result": "runner.api.result",
     "Run": "runner.engine.run",

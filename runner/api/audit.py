@@ -1,14 +1,20 @@
 """`runner.replay`, and the other functions that take a run's steps again."""
 
+import copy
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Literal, Unpack
+
+from torch.nn.parameter import is_lazy
 
 from runner.api.advice import python_advice
 from runner.api.given import GivenObjects, given_by_key
 from runner.api.guest import as_guest, weights_kept
-from runner.api.specs import check_given
+from runner.api.specs import check_given, new_spec
+from runner.audit.check.check import check as run_checks
+from runner.audit.check.verdict import Checks
 from runner.audit.diff.search import Diff
 from runner.audit.diff.search import diff as diff_runs
 from runner.audit.replay.replay import Replay
@@ -53,6 +59,15 @@ def verify(
     objects = given_by_key(given)
     with borrowed(objects):
         return Verification(list(verify_stretches(past_of(directory, overrides, objects), all)))
+
+
+def check(*overrides: str, **given: Unpack[GivenObjects]) -> Checks:
+    """Look for mistakes that train without an error, as `runner check` does. It takes what `train` takes."""
+    objects = given_by_key(given)
+    if (model := given.get("model")) is not None and any(map(is_lazy, model.parameters())):
+        objects["model"] = copy.deepcopy(model)  # It has no weights yet that could be put back.
+    with borrowed(objects):
+        return run_checks(partial(new_spec, overrides, objects))
 
 
 def past_of(directory: str | os.PathLike[str], overrides: tuple[str, ...], objects: Mapping[str, object]) -> Past:

@@ -23,6 +23,7 @@ from runner.config.python_objects import GIVEN, name_of
 from runner.config.spec import RunSpec
 from runner.config.tree import ABSENT, override_key, put, select, under
 from runner.errors import ConfigError, RunError
+from runner.launch.outcome import Outcome
 from runner.launch.start import launch
 from runner.store.history import history_until
 from runner.store.losses import read_losses
@@ -37,6 +38,25 @@ _FREE = ("callbacks", "launcher.nproc", "loader.num_workers", "trainer.device", 
 _ALONE = {"launcher.nnodes": 1, "launcher.rdzv_endpoint": None, "launcher.max_restarts": 0, "trainer.profile": False}
 _ALONE |= {"trainer.max_minutes": None, "trainer.stop_at": None, "checkpoint.every_minutes": None}
 _MOST_BYTES_COPIED = 2**20
+
+
+def on_one_machine(config: dict[str, Any], ranks: int) -> None:
+    """Change `config` so that no other machine, limit or timer has a say in the steps."""
+    for key, value in (_ALONE | {"launcher.nproc": ranks}).items():
+        if select(config, key) is not ABSENT and not is_own(config, key):
+            put(config, key, value)
+
+
+def raise_unless_done(outcome: Outcome, failed: str) -> None:
+    """`failed` begins the message for a failure in a step."""
+    if outcome.code == 128 + signal.SIGINT:
+        raise KeyboardInterrupt
+    if outcome.code > 128:
+        raise SystemExit(outcome.code)
+    if outcome.code == 2:
+        raise ConfigError(outcome.message) from outcome.cause
+    if outcome.code:
+        raise RunError(f"{failed} {outcome.message}") from outcome.cause
 
 
 @dataclass
@@ -123,10 +143,7 @@ class Past:
     def _alone(self, setup: Setup) -> Setup:
         """Without what only steers processes and logs. One machine takes the place of several."""
         config = copy.deepcopy(setup["config"])
-        ranks = 1 if builtin_value(config, "trainer.slices") else setup["world_size"]
-        for key, value in (_ALONE | {"launcher.nproc": ranks}).items():
-            if select(config, key) is not ABSENT and not is_own(config, key):
-                put(config, key, value)
+        on_one_machine(config, 1 if builtin_value(config, "trainer.slices") else setup["world_size"])
         # What new callbacks log may be pictures. No service must get these steps twice.
         if not (self.new_callbacks and config["logger"].get("_target_") == "runner.stats.tensorboard.TensorBoard"):
             config["logger"] = {"_target_": None}
@@ -185,15 +202,8 @@ class Past:
 
     def _launch(self, spec: RunSpec, folder: RunDir) -> Leg:
         outcome = launch(spec, guest=True)
-        message = outcome.message.replace(str(folder.path), str(self.run.path))
-        if outcome.code == 128 + signal.SIGINT:
-            raise KeyboardInterrupt
-        if outcome.code > 128:
-            raise SystemExit(outcome.code)
-        if outcome.code == 2:
-            raise ConfigError(message) from outcome.cause
-        if outcome.code:
-            raise RunError(f"{self.run.path} failed as its steps were taken again. {message}") from outcome.cause
+        outcome = replace(outcome, message=outcome.message.replace(str(folder.path), str(self.run.path)))
+        raise_unless_done(outcome, f"{self.run.path} failed as its steps were taken again.")
         return pickle.loads((folder.path / RESULT).read_bytes())
 
     def _warn_of_unknown_history(self, start: int) -> None:

@@ -13,7 +13,7 @@ from runner.checkpoint.saving import ATTRIBUTES
 
 # These are about time, or about where the run has stopped. No later step depends on them.
 _BOOKKEEPING = ("run", "stats", "monitor", "follow_up")
-_OF_UPDATES = ("model", "optimizer", "scaler", "ema", "updates")
+OF_UPDATES = ("model", "optimizer", "scaler", "ema", "updates")
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def state_differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Itera
     is_partial = any(content["state"].get("follow_up", {}).get("owed") for content in (one, other))
     first, second = dict(_leaves(one)), dict(_leaves(other))
     for name in filter(second.__contains__, first):
-        if (not is_partial or name.startswith(_OF_UPDATES)) and (how := how_different(first[name], second[name])):
+        if (not is_partial or name.startswith(OF_UPDATES)) and (how := how_different(first[name], second[name])):
             yield name, how
 
 

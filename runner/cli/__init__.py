@@ -15,6 +15,7 @@ from runner.system.terminal import printable
 COMMANDS = {  # each with the name of its module
     "init": "init",
     "plan": "plan",
+    "check": "check",
     "find-lr": "find_lr",
     "resume": "resume",
     "branch": "branch",

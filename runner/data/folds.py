@@ -81,7 +81,7 @@ def cut(whole: Dataset, folds: int, fold: int, target_kind: str | None) -> View:
             stated["num_classes"] = int(labels.max()) + 1  # The fold may have the only sample of the last class.
     kind = TensorView if _holds_tensors(whole) else View
     rest = kind(whole, fold_indices(len(whole), folds, fold, "train", labels), stated)
-    rest.held_out = kind(_unaugmented(whole), fold_indices(len(whole), folds, fold, "val", labels), stated)
+    rest.held_out = kind(unaugmented(whole), fold_indices(len(whole), folds, fold, "val", labels), stated)
     return rest
 
 
@@ -110,15 +110,15 @@ def _chosen_from_call(method: Callable[[], Any], indices: np.ndarray, size: int)
     return _chosen(method(), indices, size)
 
 
-def _unaugmented(dataset: Any) -> Any:
+def unaugmented(dataset: Any) -> Any:
     if plain := read(DatasetMembers, dataset).without_augmentation:
         return plain()
     if isinstance(dataset, Subset):
         dataset = copy.copy(dataset)
-        dataset.dataset = _unaugmented(dataset.dataset)
+        dataset.dataset = unaugmented(dataset.dataset)
     elif isinstance(dataset, ConcatDataset):
         dataset = copy.copy(dataset)
-        dataset.datasets = list(map(_unaugmented, dataset.datasets))
+        dataset.datasets = list(map(unaugmented, dataset.datasets))
     return dataset
 
 

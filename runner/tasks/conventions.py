@@ -36,6 +36,16 @@ def target_name(batch: Mapping[str, Any]) -> str | None:
     return next((name for name in _TARGETS if name in batch), None)
 
 
+def input_fields(item: Any) -> Any:
+    """An item of any form, without its target and its id."""
+    if isinstance(item, Mapping):
+        fields = {name: item[name] for name in sorted(item, key=str) if name not in (target_name(item), *_BOOKKEEPING)}
+        # Text beside numbers is a name or a path.
+        return {name: value for name, value in fields.items() if not isinstance(value, str)} or fields or item
+    is_tokens = isinstance(item, list) and all(isinstance(entry, int) for entry in item)
+    return item[:-1] if isinstance(item, tuple | list) and len(item) > 1 and not is_tokens else item
+
+
 def unlabelled(inputs: Any, model: nn.Module) -> Any:
     """What `predict` was given, without the targets that a dict may hold.
 

@@ -62,6 +62,14 @@ def test_diff_finds_the_update_at_which_runs_part(train, cli, here):
     assert (found["step"], found["stage"], found["layer"]) == (0, "update", "backbone.1")
 
 
+def test_check_finds_what_the_cpu_finds(cli, here):
+    found, expected = (
+        cli("check", *base, *EVERYTHING, "+model.unused=true", "--json", code=1).json() for base in (here, TINY)
+    )
+    assert [row["check"] for row in found if row["passed"] is False] == ["no_gradient"]
+    assert [row["passed"] for row in found] == [row["passed"] for row in expected]
+
+
 def test_verify_finds_the_same_bits(train, cli, here):
     assert "the same bits" in cli("verify", train(*EVERYTHING, base=here)).out
 

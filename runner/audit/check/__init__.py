@@ -1,0 +1,1 @@
+"""`runner check`: looking for the mistakes that train without an error."""
