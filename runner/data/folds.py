@@ -79,7 +79,7 @@ def cut(whole: Dataset, folds: int, fold: int, target_kind: str | None) -> View:
         members = read(DatasetMembers, whole)
         if not (members.classes or (callable(members.facts) and members.facts().get("classes"))):
             stated["num_classes"] = int(labels.max()) + 1  # The fold may have the only sample of the last class.
-    kind = TensorView if _holds_tensors(whole) else View
+    kind = TensorView if holds_tensors(whole) else View
     rest = kind(whole, fold_indices(len(whole), folds, fold, "train", labels), stated)
     rest.held_out = kind(unaugmented(whole), fold_indices(len(whole), folds, fold, "val", labels), stated)
     return rest
@@ -89,7 +89,7 @@ def _read_at(form: ByteForm, indices: np.ndarray, index: int) -> tuple[Any, ...]
     return form[int(indices[index])]
 
 
-def _holds_tensors(dataset: object) -> bool:
+def holds_tensors(dataset: object) -> bool:
     return getattr(type(dataset), "__getitem__", None) is TensorDataset.__getitem__
 
 
@@ -125,7 +125,7 @@ def unaugmented(dataset: Any) -> Any:
 def _labels(dataset: Any, has_classes: bool) -> np.ndarray | None:
     """Each sample's class, if it has just one. Only a set with classes and no array of them is read through."""
     members = read(DatasetMembers, dataset)
-    if _holds_tensors(dataset) and len(dataset.tensors) > 1:
+    if holds_tensors(dataset) and len(dataset.tensors) > 1:
         return _as_labels(dataset.tensors[1])
     if hasattr(members.targets, "__len__") and len(members.targets) == len(dataset) and not members.target_transform:
         return _as_labels(members.targets)

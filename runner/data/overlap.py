@@ -1,10 +1,11 @@
 """Finding the held-out samples whose input is also in the training set, byte for byte."""
 
 import hashlib
+import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,11 +13,12 @@ import numpy as np
 import torch
 
 from runner.data.digests import file_digest, spread
-from runner.data.folds import unaugmented
+from runner.data.folds import holds_tensors, unaugmented
 from runner.data.origins import origin_of
 from runner.protocols import Dataset
 from runner.tasks.conventions import input_fields
 
+_NEIGHBOURS = 64
 _MANY_VALUES = 16  # A vector with so many different numbers is not met twice by chance.
 
 
@@ -33,7 +35,7 @@ class Overlap:
 
 
 def find_overlaps(train: Dataset, held_out: Mapping[str, Dataset], seconds: float = math.inf) -> dict[str, Overlap]:
-    """Samples that are files are compared as files. Others are read, each side for at most `seconds`."""
+    """Samples that are files are compared as files. Items are read, each side for at most `seconds`."""
     found, files, keys = {}, _files(train), None
     for name, dataset in held_out.items():
         if files and (own := _files(dataset)):
@@ -41,8 +43,8 @@ def find_overlaps(train: Dataset, held_out: Mapping[str, Dataset], seconds: floa
             continue
         keys = keys or _digests(train, seconds)
         held = _digests(dataset, seconds / len(held_out))
-        recurring = sum(count for count in Counter(keys).values() if count > 1) / len(keys) if _may_recur(train) else 0
-        found[name] = Overlap(_pairs(dict(enumerate(held)), dict(enumerate(keys))), len(held), len(keys), recurring)
+        repeated = sum(count for count in Counter(keys.values()).values() if count > 1) if _may_recur(train) else 0
+        found[name] = Overlap(_pairs(held, keys), len(held), len(keys), repeated / len(keys))
     return found
 
 
@@ -72,17 +74,34 @@ def _same_files(held: Mapping[Path, int], train: Mapping[Path, int]) -> list[tup
     return _pairs(digests(held), digests(train))
 
 
-def _digests(dataset: Dataset, seconds: float) -> list[bytes]:
-    plain, deadline, found = unaugmented(dataset), time.monotonic() + seconds, []
-    for index in range(len(plain)):
-        total = hashlib.sha256()
-        for array in _arrays(input_fields(plain[index])):
-            total.update(repr(array.shape).encode())
-            total.update(array.tobytes())
-        found.append(total.digest())
+def _digests(dataset: Dataset, seconds: float) -> dict[int, bytes]:
+    """By index, in rising order."""
+    plain, deadline, found = unaugmented(dataset), time.monotonic() + seconds, {}
+    if holds_tensors(plain):  # These are in memory, so all are read.
+        rows = zip(*_arrays(input_fields(tuple(plain.tensors))), strict=True)
+        return dict(enumerate(map(_digest, rows)))
+    for index in _far_apart(len(plain)):
+        found[index] = _digest(_arrays(input_fields(plain[index])))
         if time.monotonic() > deadline:
             break
-    return found
+    return dict(sorted(found.items()))
+
+
+def _far_apart(size: int) -> Iterator[int]:
+    """All indices below `size`, in an order whose beginning covers the whole set. Neighbours are cheap to read."""
+    blocks = math.ceil(size / _NEIGHBOURS)
+    stride = next(n for n in itertools.count(round(0.618 * blocks)) if math.gcd(n, blocks) == 1)
+    for turn in range(blocks):
+        first = turn * stride % blocks * _NEIGHBOURS
+        yield from range(first, min(first + _NEIGHBOURS, size))
+
+
+def _digest(arrays: Iterable[np.ndarray]) -> bytes:
+    total = hashlib.sha256()
+    for array in arrays:
+        total.update(repr(array.shape).encode())
+        total.update(array.tobytes())
+    return total.digest()
 
 
 def _may_recur(dataset: Dataset) -> bool:

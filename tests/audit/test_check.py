@@ -2,12 +2,14 @@ import copy
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 
 import runner
+from runner.data.overlap import Overlap, find_overlaps
 from tests.device.cases import QUIET, RECIPES
 from tests.device.test_examples import EXAMPLES, PROJECTS
 from tests.support import mistakes as m
@@ -16,7 +18,8 @@ from tests.support.mistakes import Language, Net, loss_of, points, with_layer
 from tests.support.runs import EVERYTHING, TINY, assert_same_run
 
 SMALL = [*QUIET, "trainer.device=cpu", "loader.batch_size=8", "optimizer.lr=0.01"]
-CHECKS = ["batch_mixing", "future_leak", "no_gradient", "eval_randomness", "first_loss", "loss_broadcast", "overlap", "resume"]
+CHECKS = ["batch_mixing", "future_leak", "no_gradient", "eval_randomness"]
+CHECKS += ["first_loss", "loss_broadcast", "overlap", "resume"]
 
 
 def case(*overrides, **given):
@@ -169,6 +172,13 @@ def test_a_run_that_diverges_fails_and_one_too_short_to_resume_does_not():
     assert checks and checks.findings[-1].passed is None
 
 
+def test_the_search_for_copies_reads_each_sample_once_and_agrees_with_a_plain_comparison():
+    train, held = ([(np.float32([n % period, 1]), n) for n in range(size)] for size, period in ((700, 500), (900, 900)))
+    found = find_overlaps(train, {"val": held})["val"]
+    assert found == Overlap([(n, n) for n in range(500)], 900, 700, recurring=400 / 700)
+    assert find_overlaps(train, {"val": held}, seconds=-1)["val"].read == 1
+
+
 def test_a_failing_step_is_an_error_with_its_cause():
     with pytest.raises(runner.RunError, match="ZeroDivisionError"):
         checked(lambda: case(model=Net(lambda self, x: 1 / 0 if self.training else x)))
@@ -210,8 +220,11 @@ def test_no_recipe_or_example_raises_a_false_alarm(cli, monkeypatch, name):
     if name in PROJECTS:
         shutil.copytree(EXAMPLES / name, name, ignore=shutil.ignore_patterns("outputs"))
         monkeypatch.chdir(name)
-    rows = cli("check", *(RECIPES | PROJECTS)[name]().on("cpu"), "--json").json()
-    print(*rows, sep="\n")
+    overrides = (RECIPES | PROJECTS)[name]().on("cpu")
+    if name == "bccd":  # The tiny case validates on its training images, which is a true alarm.
+        Path("voc/ImageSets/Main/train.txt").write_text("0\n1\n3")
+        Path("voc/ImageSets/Main/val.txt").write_text("2")
+    rows = cli("check", *overrides, "--json").json()
     passed = {row["check"] for row in rows if row["passed"]}
     assert passed >= {"no_gradient", "eval_randomness", "loss_broadcast", "overlap", "resume"}
     assert ("future_leak" in passed) == (name in ("lora", "pretrain", "text", "huggingface"))

@@ -28,7 +28,7 @@ def overlap(experiment: Experiment) -> Verdict:
     sets, lines, leaks = {"data.train": experiment.train, **dict(_held_out(experiment))}, [], []
     for key, each in found.items():
         ours, theirs = _extent(each.read, sets[key]), _extent(each.read_of_training, experiment.train)
-        line = f"{len(each.pairs) or 'None'} of {ours} samples of {key} are among {theirs} of data.train."
+        line = f"{len(each.pairs) or 'None'} of {ours} samples of {key} are among {theirs} samples of data.train."
         if _is_leak(each):
             index, original = each.pairs[0]
             example = f"Its sample {_named(held[key], index)} is training sample {_named(train, original)}."
@@ -55,7 +55,7 @@ def _indexable(dataset: Dataset, experiment: Experiment) -> Dataset:
 
 def _extent(read: int, dataset: Dataset) -> str:
     size = dataset.length if is_stream(dataset) else len(dataset)
-    return f"the {read:,}" if read == size else f"the first {read:,}"
+    return f"the {read:,}" if read == size else f"the first {read:,}" if is_stream(dataset) else f"{read:,} chosen"
 
 
 def _is_leak(found: Overlap) -> bool:

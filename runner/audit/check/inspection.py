@@ -34,7 +34,9 @@ class Inspection:
         self.experiment, self.model = assembly.experiment, assembly.experiment.model
         self.step, self.layers = assembly.trainer.train_step, Layers(self.model)
         self.device = self.step.group.device
-        self.first_loss, self.broadcasts = FirstLoss(self.model), Broadcasts(self.layers)
+        settings = self.experiment.settings
+        self.first_loss = FirstLoss(self.model, bool(settings.init_from or settings.adapter.get("_target_")))
+        self.broadcasts = Broadcasts(self.layers)
         self.gradients = Gradients(self.step)
         self.zeros = [p for p in self.model.parameters() if p.is_floating_point() and not p.any()]
         self.batches: list[Batch] = []

@@ -37,7 +37,9 @@ class CrossEntropy:
 
 
 class FirstLoss:
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, is_trained: bool) -> None:
+        """`is_trained`: the run is known to start from trained weights, which may be sure of anything."""
+        self.is_trained = is_trained
         # Logits of another width are similarities, as with in-batch negatives. Their size is the temperature's.
         self.widths = {size for parameter in model.parameters() for size in parameter.shape[:2]}
         self.entropies: list[CrossEntropy] = []
@@ -98,7 +100,7 @@ class FirstLoss:
             start = f"The first loss at {each.line} is"
             if each.mistake:
                 return Verdict(False, f"{start} {each}. {each.mistake}")
-            if each.mean > 1.5 * each.chance + 1:
+            if each.mean > 1.5 * each.chance + 1 and not self.is_trained:
                 return Verdict(
                     False,
                     f"{start} {each}. The model starts out sure of wrong answers. Normalise its inputs, or give its "
@@ -113,6 +115,8 @@ class FirstLoss:
         if not self.entropies:
             return Verdict(None, "The task has no cross-entropy over fixed classes, so chance has no known loss.")
         first = self.entropies[0]
+        if self.is_trained:
+            return Verdict(None, f"The run starts from trained weights, so any first loss may be right. It is {first}.")
         low = " So low a loss is right only for a model that has been trained." * (first.mean < first.chance / 2)
         return Verdict(True, f"The first loss is {first}.{low}")
 
