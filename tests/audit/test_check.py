@@ -116,6 +116,7 @@ SOUND = {
     "batch_norm_and_dropout": lambda: case(model=with_layer(nn.Sequential(nn.BatchNorm1d(4), nn.Dropout()))),
     "causal": lambda: language(m.Attention()),
     "causal_in_bf16": lambda: language(m.Attention(), "trainer.precision=bf16"),
+    "causal_torch_layer": lambda: language(m.Encoder()),
     "in_batch_negatives": lambda: case(model=Net(outputs=8), task=m.in_batch_negatives),
     "pairwise_ranking": lambda: regression(m.ranking),
     "pretrained": lambda: case(model=m.trained()),
@@ -155,6 +156,26 @@ def test_the_command_lists_all_checks_and_leaves_nothing(cli):
     assert "FAILED  no_gradient      No gradient reaches spare" in cli("check", *TINY, "+model.unused=true", code=1).out
     assert "debug" in cli("check", *TINY, "debug=smoke", code=2).err
     assert set(Path().iterdir()) == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "trainer.slices=2",
+        "trainer.accumulate=auto",
+        "trainer.parallel=fsdp launcher.nproc=2 checkpoint.sharded=true",
+        "trainer.activation_checkpointing=backbone",
+        "trainer.precision=bf16 guard.nonfinite=skip",
+        "trainer.max_steps=4 trainer.val_every_steps=1 lr_policy=plateau",
+        "trainer.max_steps=3 checkpoint.changes_only=true",
+        "data.folds=3 data.fold=0 hydra.job.chdir=true",
+        "optimizer.closure=true loader.num_workers=1",
+    ],
+)
+def test_a_sound_run_passes_with_other_features(cli, overrides):
+    rows = cli("check", *TINY, "+model.dropout=0.2", "+model.batch_norm=true", *overrides.split(), "--json").json()
+    assert [row["check"] for row in rows if not row["passed"]] == ["future_leak"], rows
 
 
 def test_given_objects_train_afterwards_as_if_unchecked():

@@ -70,6 +70,17 @@ class Attention(nn.Module):
         return x + self.gate * F.scaled_dot_product_attention(*self.qkv(x).chunk(3, -1), mask, dropout_p=self.dropout)
 
 
+class Encoder(nn.TransformerEncoderLayer):
+    """It has time as its first axis."""
+
+    def __init__(self):
+        super().__init__(WIDTH, 2, WIDTH)
+
+    def forward(self, x):
+        mask = nn.Transformer.generate_square_subsequent_mask(x.shape[1])
+        return super().forward(x.transpose(0, 1), mask).transpose(0, 1)
+
+
 class Centred(nn.Conv1d):
     def forward(self, x):
         return super().forward(x.transpose(1, 2)).transpose(1, 2)

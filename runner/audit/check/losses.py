@@ -51,6 +51,7 @@ class FirstLoss:
             return
         scores, targets = operation.argument(0, "input").detach(), operation.argument(1, "target").detach()
         is_sum = operation.keywords.get("reduction") == "sum" and targets.numel() > 1
+        found: tuple[int, float, str | None] | None
         with torch.autocast(scores.device.type, enabled=False):
             if operation.name in _BINARY:
                 found = 2, float(_BINARY[operation.name](scores.float(), targets.float())), None
