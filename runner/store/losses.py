@@ -87,9 +87,9 @@ class LossFile:
             self.file.write(content)
         except OSError as error:
             raise write_error(Path(self.file.name), error) from error
-        if self.earlier and (step := first_difference(losses, self.earlier)) is not None:
+        if self.earlier and (first := first_difference(losses, self.earlier)) is not None:
             log.warning(
-                f"Step {step} now has the loss {losses[step]!r}, and had {self.earlier[step]!r} before the run was "
+                f"Step {first} now has the loss {losses[first]!r}, and had {self.earlier[first]!r} before the run was "
                 f"cut off, so this resume does not repeat it exactly. {self.why_different}"
             )
             self.earlier = {}
