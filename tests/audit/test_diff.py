@@ -173,6 +173,7 @@ def test_renamed_layers_are_matched(pair, cli):
     assert place(diffed(cli)) == (4, "backward", "scale")  # An epoch's last batch has two samples.
 
 
+@pytest.mark.slow
 def test_a_layer_that_only_one_run_has_is_named(pair, cli):
     pair(("pass", "self.norm = nn.LayerNorm(8)"), ("self.head(hidden +", "self.head(self.norm(hidden) +"))
     found = diffed(cli)
@@ -189,11 +190,13 @@ def test_a_resumed_run_equals_its_unbroken_twin(train, cli):
     assert found["differences"] == {"code": {}, "data": {}, "packages": {}, "hardware": {}}
 
 
+@pytest.mark.slow
 def test_a_run_equals_the_beginning_of_a_longer_one(train, cli):
     runs = [train(*EVERYTHING, "lr_policy=constant", "checkpoint.keep=1", f"trainer.epochs={n}") for n in (1, 3)]
     assert diffed(cli, *runs, code=0)["repeats"]
 
 
+@pytest.mark.slow
 def test_a_change_at_a_resume_is_listed_with_its_step(train, cli):
     whole, stopped = train("optimizer.lr=0.01"), train("optimizer.lr=0.01", callback("Trip", at=8), code=143)
     cli("resume", stopped, "optimizer.lr=0.02")
@@ -216,6 +219,7 @@ def test_a_run_that_no_longer_repeats_is_compared_by_its_records(pair, cli, monk
     assert "A no longer repeats here: its step 5" in text and "after 10 steps differ in first.weight" in text
 
 
+@pytest.mark.slow
 def test_a_run_that_has_diverged_is_compared_up_to_there(pair, cli, train):
     pair()
     Path("diffed.py").write_text(SOURCE.replace("self.edited = False", f"self.images[{SAMPLE}] = torch.nan"))

@@ -126,8 +126,8 @@ class Comparison:
         one, other = self.losses
         if one is None or other is None or is_same_loss(one, other):
             return None
-        tensors = [torch.tensor(loss, dtype=torch.float64) for loss in (one, other)]
-        size = size_of(*(tensor.float() for tensor in tensors), self.precisions) or size_of(*tensors, self.precisions)
+        first, second = (torch.tensor(loss, dtype=torch.float64) for loss in (one, other))
+        size = size_of(first.float(), second.float(), self.precisions) or size_of(first, second, self.precisions)
         if size and size.relative < torch.finfo(torch.float32).eps:  # A mean over passes has more digits than they do.
             size.is_rounding = True
         return Place("forward", None, "the loss", size)

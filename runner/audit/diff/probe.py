@@ -188,7 +188,7 @@ class Probe:
         return fields
 
     def _options(self) -> dict[str, dict[str, object]]:
-        found = {}
+        found: dict[str, dict[str, object]] = {}
         for update in (update for objective in self.train_step.objectives for update in objective.updates):
             for group in update.optimizer.param_groups:
                 values = ((key, v.tolist() if torch.is_tensor(v) else v) for key, v in group.items())

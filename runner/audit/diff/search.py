@@ -133,7 +133,7 @@ class _Search:
     def _take_again(self, shelf: Shelf) -> None:
         found, last = self.found, self.shared - 1 if self.latest is None else self.latest
         agains = self._both(Probe(last, shelf))
-        step = self._first_other_step(*agains, last)
+        step = self._first_other_step(agains, last)
         if step is not None and step < last:
             agains = self._both(Probe(step, shelf))
         comparison = _comparison(agains, last if step is None else step)
@@ -174,7 +174,8 @@ class _Search:
             notes.append(f"Without trainer.compile, step {probe.step} is the same in both: compiling makes them part.")
         return place
 
-    def _first_other_step(self, one: _Again, other: _Again, last: int) -> int | None:
+    def _first_other_step(self, agains: list[_Again], last: int) -> int | None:
+        one, other = agains
         by_loss = first_difference(one.losses, other.losses)
         for step in range(self.found.start, last + 1):
             theirs = other.digests(step)
