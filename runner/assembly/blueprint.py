@@ -71,7 +71,7 @@ class Part:
         if self.key not in self.objects:
             raise ConfigError(
                 f"{self.key} was given from Python as an object ({self.name}), so only Python can give it again: "
-                f"pass {argument_for(self.key)}= to runner.resume or runner.load."
+                f"pass {argument_for(self.key)}= to runner.resume or runner.load, or to runner.replay, diff or verify."
             )
         return self.objects[self.key]
 

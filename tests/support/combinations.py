@@ -222,7 +222,8 @@ class Check:
         """A third of the draws replay a step, and a third verify the run that was stopped."""
         if self.case.seed % 3 == 0:
             step = self.rng.randrange(record("whole")["step"])
-            found = json.loads(self.command("replay", "whole", "--step", step, "--json").splitlines()[-1])
+            lines = self.command("replay", "whole", "--step", step, "--json").splitlines()
+            found = json.loads(next(line for line in lines if line.startswith('{"step"')))
             assert found["loss"] == found["recorded_loss"] and found["layers"]
             assert len(found["samples"]) <= record("whole")["config"]["loader"]["batch_size"]
             assert bool(found["samples"]) != ("no_data" in self.case)

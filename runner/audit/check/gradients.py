@@ -72,7 +72,7 @@ class Gradients:
         with torch.no_grad():
             for parameter in self.model.parameters():
                 if parameter in self.trained:
-                    parameter += torch.randn_like(parameter) * (parameter.abs().mean() / 2).clamp(min=0.01)
+                    parameter.add_(torch.randn_like(parameter) * (parameter.abs().mean() / 2).clamp(min=0.01))
         for objective in self.step.objectives:
             if objective.active:
                 with objective.alone():

@@ -68,7 +68,7 @@ class Inspection:
         reseed(0, self.device)
         with torch.no_grad():
             for parameter in self.zeros:  # A branch that starts at zero would hide its mistakes.
-                parameter += 0.1 * torch.randn_like(parameter) * parameter.requires_grad
+                parameter.add_(0.1 * torch.randn_like(parameter) * parameter.requires_grad)
         with warnings.catch_warnings(action="ignore"):
             return found | {
                 "batch_mixing": _tried(self._batch_mixing),

@@ -5,7 +5,7 @@ import logging
 import math
 import pdb
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -154,7 +154,7 @@ class Inspection:
         alone = [(indices[at : at + 1], seeds[at : at + 1], 1) for indices, seeds, size in passes for at in range(size)]
         return [to_device(part, device) for part, _ in source.read(StepSamples(epoch, samples, alone)).parts]
 
-    def _rows(self, batch: Batch, losses: list[float] | None) -> list[Row]:
+    def _rows(self, batch: Batch, losses: Sequence[float | None] | None) -> list[Row]:
         remaining = iter(losses or [None] * sum(size for _, size in batch.parts))
         ranks = self.trainer.run.group.gather([[next(remaining) for _ in range(size)] for _, size in batch.parts])
         # The global batch is dealt to the ranks pass by pass, but a rank's slices follow each other.
