@@ -146,10 +146,13 @@ def assert_agree(found, expected, device):
 def assert_trained_alike(run, on_cpu, device, draws=False):
     assert record(run)["provenance"]["devices"][0].startswith(device)
     assert record(on_cpu)["provenance"]["devices"] == ["cpu"]
-    found, expected = (
-        [{k: v for k, v in row.items() if k not in _OF_THE_MACHINE} for row in rows(directory, "iter")]
-        for directory in (run, on_cpu)
-    )
+
+    def comparable(row):
+        """Gradients are compared at equal weights only. They jump where rounding flips a ReLU or a maximum."""
+        left_out = (*_OF_THE_MACHINE, *(("grad_norm", "grad_norm_max") if row["iter"] else ()))
+        return {name: value for name, value in row.items() if name not in left_out}
+
+    found, expected = (list(map(comparable, rows(directory, "iter"))) for directory in (run, on_cpu))
     if draws and is_real(device):
         assert list(map(list, found)) == list(map(list, expected))
         assert all(math.isfinite(row["loss"]) for row in found if "loss" in row)
