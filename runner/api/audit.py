@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Literal, Unpack
 
 from torch.nn.parameter import is_lazy
@@ -22,7 +23,10 @@ from runner.audit.replay.replay import replay as replay_step
 from runner.audit.rerun import Past
 from runner.audit.verify import Verification
 from runner.audit.verify import verify as verify_stretches
+from runner.config.python_objects import GIVEN
+from runner.config.tree import select
 from runner.stats.console import logging_to_console
+from runner.store.run_dir import RunDir
 
 
 def replay(
@@ -46,8 +50,10 @@ def diff(
     given_b: GivenObjects | None = None,
     **given: Unpack[GivenObjects],
 ) -> Diff:
-    """Find where two runs part, as `runner diff` does. Both get the given objects, unless `given_b` has B's own."""
-    of_a, of_b = given_by_key(given), given_by_key(given if given_b is None else given_b)
+    """Find where two runs part, as `runner diff` does. Both get the given objects, and `given_b` has B's own ones."""
+    of_a, config = given_by_key(given), RunDir(Path(b)).read()["config"]
+    in_both = {key: part for key, part in of_a.items() if GIVEN in (select(config, key, None) or ())}
+    of_b = of_a if given_b is None else in_both | given_by_key(given_b)
     with borrowed(of_a), weights_kept(of_b.get("model")), as_guest(of_b):
         return diff_runs(past_of(a, (), of_a), past_of(b, (), of_b))
 

@@ -94,8 +94,8 @@ class TrainingStats:
                 self.on_losses(losses)
                 raise Diverged(
                     f"The loss is {values['loss']} at step {step}. Lower optimizer.lr, set trainer.clip_grad_norm, or "
-                    "check the data for NaN: debug=anomaly finds where it begins, and guard.nonfinite=skip skips such "
-                    "steps."
+                    "check the data for NaN. `runner replay RUN --step worst` finds the sample or the layer, as "
+                    "debug=anomaly does during training, and guard.nonfinite=skip skips such steps."
                 )
             self.note_peak(values.get("loss", math.nan))
             for name, value in values.items():

@@ -62,6 +62,10 @@ def after_softmax(outputs, targets):
     return F.cross_entropy(outputs.softmax(1), targets)
 
 
+def after_sigmoid(outputs, targets):
+    return F.binary_cross_entropy_with_logits(outputs.sigmoid().squeeze(1), (targets > 0).float())
+
+
 def without_log(outputs, targets):
     return F.nll_loss(outputs, targets)
 
@@ -99,6 +103,7 @@ PLANTED = {
     "first_loss-raw_inputs": (lambda: case("optimizer=adamw", train=points(scale=255)), "3 classes gives 1.1"),
     "first_loss-sum": (lambda: case(task=loss_of(summed)), line_of(summed, 1)),
     "first_loss-softmax": (lambda: case(task=loss_of(after_softmax)), line_of(after_softmax, 1)),
+    "first_loss-sigmoid": (lambda: regression(after_sigmoid), "applies a sigmoid itself"),
     "first_loss-nll_of_logits": (lambda: case(task=loss_of(without_log)), line_of(without_log, 1)),
     "loss_broadcast-mse_loss": (lambda: regression(mse), line_of(mse, 1)),
     "loss_broadcast-by_hand": (lambda: regression(m.squared_error), line_of(m.squared_error, 1)),

@@ -112,6 +112,8 @@ def test_an_edit_is_found_at_its_step_stage_and_layer(pair, cli, name):
     if expected[1] == "data":
         assert found["samples"] == [{"index": SAMPLE, "file": f"blob{SAMPLE}.png"}]
         assert (found["size"]["values"], found["size"]["largest"]) == (1, pytest.approx(1))
+    if name == "activation":
+        assert "The layer is Tanh() in A, and ReLU() in B." in found["detail"]
     if name == "backward":
         assert found["loss_step"] == 1 and found["size"]["relative"] == pytest.approx(0.5)
 
@@ -166,6 +168,17 @@ def test_another_cut_of_the_batch_is_called_rounding(pair, cli, more):
     assert found["step"] == 0 and found["size"]["is_rounding"] and "cuts the batch" in found["notes"][0]
     assert more.partition("=")[0] in found["differences"]["config"]
     assert found["differences"]["hardware"] == ({"processes": [1, 2]} if more == TWO else {})
+
+
+def test_a_layer_that_is_cut_in_two_is_called_rounding(pair, cli):
+    halves = """self.low, self.high = nn.Linear(16, 3), nn.Linear(16, 5)
+        for name in ("weight", "bias"):
+            getattr(self.low, name).data, getattr(self.high, name).data = getattr(self.first, name).data.split([3, 5])
+        del self.first"""
+    joined = "torch.cat([half(images.flatten(1) / 3 * 3) for half in (self.low, self.high)], 1)"
+    pair(("pass", halves), ("self.first(images.flatten(1))", joined))
+    found = diffed(cli)
+    assert found["step"] == 0 and found["size"]["is_rounding"] and "divided into other layers" in found["detail"]
 
 
 def test_renamed_layers_are_matched(pair, cli):
@@ -251,7 +264,7 @@ def test_python_takes_the_objects_of_each_run():
         common = "trainer.max_steps=9", "logger=none", "checkpoint.keep_every=4"
         runner.train(*common, directory=name, **given, **more)
     before = given["model"].head.weight.clone()
-    found = runner.diff("a", "b", **given, given_b=given | {"callbacks": [Decay()]})
+    found = runner.diff("a", "b", **given, given_b={"callbacks": [Decay()]})
     assert (found.step, found.stage, found.layer, found.equal) == (6, "update", "head", False)
     assert "head.bias" in str(found) and torch.equal(given["model"].head.weight, before)
     assert "pass task=" in runner.diff("a", "b").notes[0] and runner.diff("a", "a", **given).equal

@@ -107,6 +107,17 @@ def test_a_rate_that_jumps_is_blamed_on_the_weights(cli, spawn, ranks):
     spawn(*arguments, "hydra.run.dir=run").wait(0) if ranks > 1 else cli(*arguments, "hydra.run.dir=run")
     found = replayed(cli, "run")
     assert 60 < found["step"] < 66 and found["ordinary_step"] < 60 and found["cause"] == "weights"
+    assert (found["rates"]["59"], found["rates"]["60"]) == (0.01, 30)
+
+
+def test_a_huge_value_is_named_though_batch_norm_hides_its_loss():
+    images, labels = blobs(48)
+    images[30, 0, 1, 1] = -9999
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.BatchNorm1d(16), torch.nn.Linear(16, 3))
+    given = {"model": model, "train": TensorDataset(images, labels)}
+    runner.train(*PLAIN, "loader.batch_size=12", "trainer.epochs=1", "logger=none", directory="run", **given)
+    assert "Sample 30 holds a value of size 9999." in str(runner.replay("run", step=2, **given))
+    assert "holds a value" not in str(runner.replay("run", step=1, **given))
 
 
 @pytest.mark.slow
@@ -148,7 +159,8 @@ def test_a_step_that_the_guard_skipped_can_be_replayed(train, cli):
 
 def test_samples_that_the_task_couples_are_listed_without_losses(train, cli):
     run = train("~task", f"+task._target_={SPIKES}.in_batch_negatives", "loader.shuffle=false")
-    assert replayed(cli, run, "--step", 1)["samples"] == [{"index": n, "loss": None} for n in range(12, 24)]
+    samples = replayed(cli, run, "--step", 1)["samples"]
+    assert [(row["index"], row["loss"]) for row in samples] == [(n, None) for n in range(12, 24)]
     assert "couples its samples" in cli("replay", run, "--step", 1).out
 
 

@@ -221,6 +221,7 @@ def test_a_run_has_the_documented_files(train):
         "run.json",
         "train.log",
         "metrics.jsonl",
+        "losses.bin",
         "summary.txt",
         "checkpoints",
         "model.safetensors",

@@ -28,10 +28,14 @@ def kernels():
     return checksum.hexdigest()[:16]
 
 
-def assert_released_weights(run, unbroken):
-    """The same bits where the kernels round as they did for the release, and else the same to rounding."""
+def rounds_as_released():
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     is_exact = kernels() == RELEASED_KERNELS
     torch.set_num_threads(threads)
-    assert_close(weights(run), weights(unbroken), 0 if is_exact else 1e-5)
+    return is_exact
+
+
+def assert_released_weights(run, unbroken):
+    """The same bits where the kernels round as they did for the release, and else the same to rounding."""
+    assert_close(weights(run), weights(unbroken), 0 if rounds_as_released() else 1e-5)

@@ -99,7 +99,8 @@ def check(make_spec: Callable[[str], RunSpec]) -> Checks:
         elif found["first_loss"].passed is not False:
             found["first_loss"] = Verdict(
                 False,
-                f"The run diverges within {STEPS} steps. Lower optimizer.lr, or find the layer with debug=anomaly.",
+                f"The run diverges within {STEPS} steps. Look for NaN in the data, or lower optimizer.lr. "
+                "debug=anomaly names the sample or the layer.",
             )
     untried = Verdict(None, "The run has diverged, so this was not tried.")
     return Checks([Finding(name, *found.get(name, untried)) for name in NAMES])

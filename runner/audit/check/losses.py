@@ -17,6 +17,7 @@ _BINARY = {"binary_cross_entropy": F.binary_cross_entropy}
 _BINARY |= {"binary_cross_entropy_with_logits": F.binary_cross_entropy_with_logits}
 _ELEMENTWISE_LOSSES = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "poisson_nll_loss", "kl_div")
 _ARITHMETIC = ("sub", "rsub", "subtract", "add", "radd", "mul", "rmul", "multiply", "div", "truediv")
+_RESHAPING = ("View", "Squeeze", "Reshape", "Select", "Slice", "ToCopy")  # how such nodes of autograd are named
 _MOST_ROWS = 4096  # of logits, which a large vocabulary makes costly to copy
 
 
@@ -54,7 +55,7 @@ class FirstLoss:
         found: tuple[int, float, str | None] | None
         with torch.autocast(scores.device.type, enabled=False):
             if operation.name in _BINARY:
-                found = 2, float(_BINARY[operation.name](scores.float(), targets.float())), None
+                found = 2, float(_BINARY[operation.name](scores.float(), targets.float())), _twice(operation)
             else:
                 found = self._over_classes(operation, scores, targets)
         if found and targets.numel():
@@ -120,6 +121,15 @@ class FirstLoss:
             return Verdict(None, f"The run starts from trained weights, so any first loss may be right. It is {first}.")
         low = " So low a loss is right only for a model that has been trained." * (first.mean < first.chance / 2)
         return Verdict(True, f"The first loss is {first}.{low}")
+
+
+def _twice(operation: Operation) -> str | None:
+    node = operation.argument(0, "input").grad_fn
+    while node and node.name().startswith(_RESHAPING):
+        node = node.next_functions[0][0]
+    if operation.name.endswith("logits") and node and node.name().startswith("Sigmoid"):
+        return f"{operation.name} applies a sigmoid itself, and gets the output of another. Remove the one before it."
+    return None
 
 
 class Broadcasts:

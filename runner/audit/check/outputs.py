@@ -73,10 +73,14 @@ def future_leak(calls: Sequence[Call], targets: Sequence[Tensor], is_language_mo
         for axis in (1, 0):
             if any(_are_next(each, tokens, axis) for each in targets):
                 return _looks_ahead(call, tokens, axis)
-    if not (is_language_model and inputs):
+    if not inputs:
         return Verdict(None, "The task does not predict the next token.")
     call, tokens = inputs[0]
-    if any(each.numel() == tokens.numel() and _agree(each, tokens.flatten()) for each in targets):
+    are_inputs = any(each.numel() == tokens.numel() and _agree(each, tokens.flatten()) for each in targets)
+    if not is_language_model:
+        doubt = " Its targets are its input tokens. Unless it is an autoencoder, shift them by one." * are_inputs
+        return Verdict(None, f"The task does not predict the next token.{doubt}")
+    if are_inputs:
         return Verdict(
             False,
             "The targets of data.train are its inputs, so the model sees each token that it is to predict. "
@@ -122,7 +126,8 @@ def _looks_ahead(call: Call, tokens: Tensor, axis: int) -> Verdict:
                 False,
                 f"The predictions before position {cut} change by {share:.2g} of their size when the tokens from "
                 f"there on change. That begins {_place(call, again, view)}. Give attention a causal mask, pad "
-                "convolutions only on the left, and take no statistics over positions.",
+                "convolutions only on the left, and take no statistics over positions. If there is a mask, look for "
+                "a view or a reshape where a transpose is needed.",
             )
     return Verdict(True, "No prediction depends on later tokens.")
 

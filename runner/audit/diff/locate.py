@@ -48,7 +48,12 @@ def paired(one: Mapping[str, Hashable], other: Mapping[str, Hashable]) -> dict[s
 class Comparison:
     def __init__(self, one: Trace, other: Trace, losses: tuple[float | None, float | None]) -> None:
         self.one, self.other, self.losses = one, other, losses
-        self.names = paired(one.rounds[0].weights, other.rounds[0].weights)
+        first, second = one.rounds[0].weights, other.rounds[0].weights
+        self.names = {  # A layer with another name and another shape is another layer, as when three are fused.
+            name: theirs
+            for name, theirs in paired(first, second).items()
+            if name == theirs or first[name] == second[theirs] or load(first[name]).shape == load(second[theirs]).shape
+        }
         self.precisions = one.precision, other.precision
         self.is_cut_alike = one.cut == other.cut
 
@@ -67,6 +72,10 @@ class Comparison:
             if outcome := by_loss or by_gradient:
                 place = in_passes or outcome
                 added = self._added_layer(one, other) if is_first else None
+                if added and outcome.size and outcome.size.is_rounding:
+                    outcome.detail += f" The models are divided into other layers, such as {added.layer}."
+                    outcome.detail = outcome.detail.strip()
+                    return outcome
                 return added or (None if number else self._in_data(in_passes)) or place
         return self._in_update()
 
@@ -120,6 +129,9 @@ class Comparison:
         place = self._place(value.stage, value.layer, value.name, value.file, counterpart.file)
         if value.name != counterpart.name:
             place.detail = f"In B it is {counterpart.name}. {place.detail}".strip()
+        kinds = self.one.layers.get(value.layer or ""), self.other.layers.get(counterpart.layer or "")
+        if all(kinds) and kinds[0] != kinds[1]:
+            place.detail = f"The layer is {kinds[0]} in A, and {kinds[1]} in B. {place.detail}".strip()
         return place
 
     def _in_loss(self) -> Place | None:

@@ -50,6 +50,7 @@ class Trace:
     rows: list[Row]  # the index and origin of each; empty if the batch cannot be cut, and `samples` are whole passes
     options: dict[str, dict[str, object]]  # of each parameter's group in the optimizer
     rounds: list[Round]
+    layers: dict[str, str]  # the class and the arguments of each module
     after: dict[str, Files] = field(default_factory=dict)  # by kind: the weights, and each of the optimizer's states
 
 
@@ -162,6 +163,7 @@ class Probe:
             rows=rows if len(rows) == len(samples) else [],
             options=self._options(),
             rounds=[Round(self._files(self._state()[WEIGHTS]))],
+            layers={name: f"{root_name(m)}({m.extra_repr()})" for name, m in trainer.run.model.named_modules()},
         )
 
     def _samples(self, batch: Batch) -> tuple[list[Fields], bool]:

@@ -210,6 +210,8 @@ class _Search:
             raise NoRepeat(
                 f"{name} no longer repeats here: its step {step} now has the loss {losses[step]!r}, and recorded "
                 f"{past.losses[step]!r}. Its data, the packages or the hardware may have changed since."
+                + " If B was given other objects than A, pass them as given_b."
+                * bool(past.objects)
             )
         if legs[-1].trace is None:
             raise NoRepeat(f"{name} no longer repeats here: it now ends before step {probe.step}.")

@@ -5,7 +5,7 @@ import logging
 import math
 import pdb
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from runner.assembly.assemble import Assembly
 from runner.assembly.data.facts import is_stream
-from runner.audit.replay.losses import Losses
+from runner.audit.replay.losses import Losses, Singles
 from runner.audit.session import Job
 from runner.checkpoint.files import read_checkpoint
 from runner.data.origins import origin_of
@@ -51,6 +51,7 @@ class Findings:
     why_no_losses: str = ""
     layers: dict[int, list[Layer]] = field(default_factory=dict)  # by step
     swaps: Swaps | None = None
+    rates: dict[int, float] = field(default_factory=dict)  # the learning rate, from the ordinary step on
 
 
 @dataclass
@@ -87,6 +88,8 @@ class Inspection:
 
     @contextmanager
     def _around(self, step: int, batch: Batch) -> Iterator[None]:
+        if min(self.step, self.step if self.ordinary is None else self.ordinary) <= step <= self.step:
+            self.found.rates[step] = self.trainer.schedule.lr
         if step not in (self.step, self.ordinary):
             yield
             return
@@ -130,7 +133,7 @@ class Inspection:
         self._load(moment)
         if not isinstance(self.experiment.train, NoData):  # The task draws its own samples then.
             singles = losses.of_samples(moment.batch, self._read_alone if trainer.order else None)
-            self.found.samples, self.found.why_no_losses = self._rows(moment.batch, singles.losses), singles.why_none
+            self.found.samples, self.found.why_no_losses = self._rows(moment.batch, singles), singles.why_none
         self.found.swaps = self._swap(losses, moment)
         for step in self.moments if self.is_compiled else ():
             self._watch_passes(step)
@@ -154,17 +157,18 @@ class Inspection:
         alone = [(indices[at : at + 1], seeds[at : at + 1], 1) for indices, seeds, size in passes for at in range(size)]
         return [to_device(part, device) for part, _ in source.read(StepSamples(epoch, samples, alone)).parts]
 
-    def _rows(self, batch: Batch, losses: Sequence[float | None] | None) -> list[Row]:
-        remaining = iter(losses or [None] * sum(size for _, size in batch.parts))
+    def _rows(self, batch: Batch, singles: Singles) -> list[Row]:
+        nothing = [None] * sum(size for _, size in batch.parts)
+        remaining = zip(singles.losses or nothing, singles.largest or nothing, strict=True)
         ranks = self.trainer.run.group.gather([[next(remaining) for _ in range(size)] for _, size in batch.parts])
         # The global batch is dealt to the ranks pass by pass, but a rank's slices follow each other.
         turns = ranks if self.trainer.settings.trainer.slices else zip(*ranks, strict=True)
-        ordered = [loss for turn in turns for part in turn for loss in part]
+        ordered = [found for turn in turns for part in turn for found in part]
         dataset = None if is_stream(self.experiment.train) else self.trainer.run.train_set
         indices = self.indices if len(self.indices) == len(ordered) else range(len(ordered))
         return [
-            {**origin_of(dataset, index), "index": index, "loss": loss}
-            for index, loss in zip(indices, ordered, strict=True)
+            {**origin_of(dataset, index), "index": index, "loss": loss, "max_value": largest}
+            for index, (loss, largest) in zip(indices, ordered, strict=True)
         ]
 
     def _swap(self, losses: Losses, moment: _Moment) -> Swaps:

@@ -5,12 +5,13 @@ import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from runner.audit.states import flat
 from runner.engine.passes import with_few_samples
 from runner.engine.precision import HALF, autocast
 from runner.engine.step import Step
@@ -30,6 +31,7 @@ _DRAWS = 3  # of a batch's loss, which show whether the task is random
 class Singles:
     losses: list[float] | None  # of this rank's samples, in the order of its passes
     why_none: str = ""
+    largest: list[float | None] = field(default_factory=list)  # the largest absolute float in each
 
 
 class Losses:
@@ -62,7 +64,7 @@ class Losses:
         fillers = (
             [(batch.parts[0][0], 0)] * (max(self.group.gather(len(singles))) - len(singles)) if batch.parts else []
         )
-        reasons = []
+        reasons, largest = [], list(map(_largest, singles))
         for is_training in (False, True):
             try:
                 terms, agree = self._singles(batch, [*((each, 1) for each in singles), *fillers], is_training)
@@ -70,9 +72,9 @@ class Losses:
                 reasons.append(f"the task fails on a single sample ({brief(error)})")
             else:
                 if agree:
-                    return Singles([loss if count else 0.0 for loss, count in terms[: len(singles)]])
+                    return Singles([loss if count else 0.0 for loss, count in terms[: len(singles)]], largest=largest)
                 reasons.insert(0, "the task couples its samples: their losses alone do not give the batch's")
-        return Singles(None, reasons[0])
+        return Singles(None, reasons[0], largest)
 
     def _singles(self, batch: Batch, singles: list[tuple[Any, int]], is_training: bool) -> tuple[list[Term], bool]:
         """Their losses, and whether those add up. Batch norm and dropout, which hide that, are always off."""
@@ -112,15 +114,21 @@ class Losses:
         return sum(loss * count for loss, count in counted) / sum(count for _, count in counted) if counted else 0.0
 
 
+def _largest(sample: object) -> float | None:
+    tensors = (leaf for _, leaf in flat(sample, "") if isinstance(leaf, Tensor) and not leaf.is_nested)
+    found = [each.to_dense().abs().max().float() for each in tensors if each.is_floating_point() and each.numel()]
+    return float(torch.stack([each.cpu() for each in found]).max()) if found else None
+
+
 def sample_of(value: Any, index: int, size: int, depth: int = 0) -> Any:
     """One sample of a batch of `size`, as a batch. Raises TypeError unless each field has a row for each sample."""
     if isinstance(value, Tensor) and value.shape[:1] == (size,):
         return value[index : index + 1]
     if isinstance(value, Mapping):
-        fields = {name: sample_of(field, index, size, depth + 1) for name, field in value.items()}
+        fields = {name: sample_of(entry, index, size, depth + 1) for name, entry in value.items()}
         return fields if type(value) is dict else type(value)(fields)  # type: ignore[call-arg]
     if type(value) in (list, tuple) and depth and len(value) == size:
         return value[index : index + 1]
     if isinstance(value, list | tuple):
-        return getattr(value, "_make", type(value))([sample_of(field, index, size, depth + 1) for field in value])
+        return getattr(value, "_make", type(value))([sample_of(entry, index, size, depth + 1) for entry in value])
     raise TypeError

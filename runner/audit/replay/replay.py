@@ -41,6 +41,7 @@ class Replay:
     ordinary_step: int | None
     ordinary_layers: list[Layer]
     swaps: Swaps | None
+    rates: dict[int, float]  # the learning rate of each step from the ordinary one to this
     logged: list[dict[str, float]] = field(default_factory=list)  # by new callbacks
     directory: Path | None = None  # with what new callbacks have logged and written
 
@@ -94,6 +95,7 @@ def replay(past: Past, step: int | Literal["worst"], through: int | None = None,
             ordinary_step=ordinary if ordinary in found.layers else None,
             ordinary_layers=found.layers.get(ordinary, []) if ordinary is not None else [],
             swaps=found.swaps,
+            rates=found.rates,
         )
         if past.new_callbacks:
             result.logged, result.directory = _keep(past, reran, range(step, (through or step) + 1))

@@ -1,6 +1,7 @@
 """A replay's findings as text that fits a screen or two."""
 
 import math
+import statistics
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -11,11 +12,13 @@ if TYPE_CHECKING:
     from runner.audit.replay.replay import Replay
 
 _SAMPLES, _LAYERS, _ROWS, _WIDEST = 8, 4, 20, 70
+_NUMBERS = {"loss", "max_value"}
+_EXTREME = 20  # times the median of the samples' largest values
 _MEASURES = {"grad_norm": "gradient norm", "update_ratio": "update / weights", "max_output": "largest output"}
 
 
 def describe(replay: "Replay") -> str:
-    parts = [_loss(replay), _samples(replay), *_layers(replay), _cause(replay), _logged(replay)]
+    parts = [_loss(replay), _samples(replay), _extreme(replay), *_layers(replay), _cause(replay), _logged(replay)]
     return "\n\n".join(filter(None, parts))
 
 
@@ -37,12 +40,28 @@ def _samples(replay: "Replay") -> str:
     samples, rows = replay.samples, replay.samples[:_SAMPLES]
     if not samples:
         return ""
-    columns = list(dict.fromkeys(["index", *([] if replay.why_no_losses else ["loss"]), *rows[0].keys() - {"loss"}]))
+    columns = list(dict.fromkeys(["index", *([] if replay.why_no_losses else ["loss"]), *rows[0].keys() - _NUMBERS]))
     columns.sort(key=lambda name: (name not in ("index", "loss"), list(rows[0]).index(name)))
     title = f"The {len(rows)} of its {len(samples)} samples with the highest loss of their own:"
     if replay.why_no_losses:
         title = f"Its {len(samples)} samples have no loss of their own, because {replay.why_no_losses}. The first are:"
     return printable(title) + "\n" + plain_table(columns, ([_cut(row.get(name)) for name in columns] for row in rows))
+
+
+def _extreme(replay: "Replay") -> str:
+    """Through batch norm such a sample raises the loss of the others, and its own may be low."""
+    known = [row for row in replay.samples if row["max_value"] is not None]
+    if len(finite := [row["max_value"] for row in known if math.isfinite(row["max_value"])]) < 3:
+        return ""
+    usual = statistics.median(finite)
+    row = max(known, key=lambda row: math.inf if math.isnan(row["max_value"]) else row["max_value"])
+    if row["max_value"] <= _EXTREME * usual or (not usual and math.isfinite(row["max_value"])):
+        return ""
+    origin = "".join(f", {name} {_cut(value)}," for name, value in row.items() if name not in {"index", *_NUMBERS})
+    return printable(
+        f"Sample {row['index']}{origin.replace(',,', ',')} holds a value of size {row['max_value']:.4g}. "
+        f"A usual sample's largest is {usual:.4g}."
+    )
 
 
 def _cut(value: object) -> str:
@@ -79,10 +98,13 @@ def _cause(replay: "Replay") -> str:
             "The weights are to blame: they give other batches a high loss too. Look at the learning rate and the "
             "updates of the steps before."
         )
+        if len(rates := replay.rates) > 1:
+            first, highest = min(rates), max(list(rates.values())[1:])
+            verdict += f" The rate was {rates[first]:.4g} at step {first}, and up to {highest:.4g} since."
     elif replay.usual and not replay.usual.allows(swaps.this_now):
         verdict = "Neither the data nor the weights are to blame alone: only this batch under these weights stands out."
     else:
-        verdict = "This step's loss does not stand out, so there is nothing to blame."
+        verdict = "The batch's loss is within the usual scatter, so no cause is named. A single sample may stand out."
     return plain_table(["loss", "this batch", f"the next {OTHER_BATCHES} (median)"], rows) + "\n" + verdict
 
 
