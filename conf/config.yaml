@@ -108,7 +108,7 @@ data:
   missing_target: null  # drop leaves out rows that have no target.
   dates: null  # How a table's dates are read. null: as numbers, if the order is clear.
   ids: null  # keep learns from row numbers and ids too. null: drop.
-  split_by: null  # A column to split by: the latest dates, or whole groups.
+  split_by: null  # A column to split by: whole groups, or the latest dates.
   split_as: null  # Whether split_by's column is a time or a group.
   folds: null  # Cuts the training data into this many cross-validation folds.
   fold: null  # The fold to validate on, from 0. The others are trained on.
@@ -124,6 +124,8 @@ data:
   seed_generators: true  # Also seeds the generators that a dataset holds.
   module: null  # A LightningDataModule, which gives the datasets and their batches.
   live: false  # Reads the training set as it is at each step, for data that changes.
+  keep_groups: true  # Keeps each of a dataset's `groups` in one fold.
+  check_overlap: true  # Warns of held-out samples that are also in the training set.
 
 optimizer:
   no_decay: false  # Spares biases and norm layers from weight decay.

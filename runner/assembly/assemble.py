@@ -15,6 +15,7 @@ from runner.assembly.attributes import traceless_trials
 from runner.assembly.blueprint import Blueprint, bind_optimizer
 from runner.assembly.concerns import warn_about_setup
 from runner.assembly.data.fingerprints import DataCheck
+from runner.assembly.data.leaks import held_out_sets, warn_of_leaks
 from runner.assembly.data.sampling import order_data, require_one_order
 from runner.assembly.experiment import Components, Experiment, create, make_policy, prepare_model
 from runner.assembly.first_weights import (
@@ -126,6 +127,8 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
         trainer = build_trainer(experiment, parallel, monitor, group, RunDir(start.directory), throughput, base)
         cleanup.callback(trainer.close)
         warn_about_setup(experiment, trainer.callbacks.named, group.size)
+        if start.step == 0 and group.leader and not blueprint.settings.debug.mode:
+            warn_of_leaks(experiment, experiment.train, dict(held_out_sets(experiment)))
         if blueprint.settings.debug.mode == "anomaly":
             # Under fp16, a gradient that overflows is how the loss scale is found.
             backward = blueprint.settings.trainer.precision != "fp16"

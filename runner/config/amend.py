@@ -46,6 +46,9 @@ def amend(spec: RunSpec, overrides: list[str]) -> RunSpec:
             own |= {name for name in select(composed, OWN, ()) if under(name, group)}
             if group == "loader":
                 config.loader.update(vars(spec.settings.loader))
+            if group == "data":  # The run's rule for splitting holds for any data. An older run has no such key.
+                config.data.pop("keep_groups", None)
+                config.data.update({k: v for k, v in spec.config["data"].items() if k == "keep_groups"})
             choices[group] = str(override.value())
     added = set()
     for override in parsed:

@@ -49,6 +49,8 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
         reasons |= dict.fromkeys(unread, "data.folds validates on a fold of the training data.")
     if select(config, "data.train._target_", None) != "runner.data.tables.table.Table":
         unread = [key for name in TABLE_KEYS if builtin_value(config, key := f"data.{name}") is not None]
+        if builtin_value(config, "data.keep_groups"):  # It is then honoured or refused.
+            unread = [key for key in unread if key not in ("data.split_by", "data.split_as")]
         reasons |= {key: "it is for tables (data=csv)." for key in unread if not _linked(spec, key)}
     if "trainer.epochs" in typed and (length := spec.settings.trainer.length_key) != "trainer.epochs":
         reasons["trainer.epochs"] = f"{length} sets the length. Change that, or set it to null."

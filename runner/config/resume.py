@@ -22,6 +22,7 @@ _FIXED = {
     ("data.module._target_", "data.module.batch_size"): "it decides which samples each step has",
     ("data.train._target_", "data.train.split", "data.target"): "the run would continue on other data",
     ("data.folds", "data.fold", "data.test_share"): "it decides which samples the model has trained on",
+    ("data.keep_groups",): "it decides which samples the model has trained on",
     ("data.split_by", "data.split_as"): "it decides which rows the model has trained on",
     ("data.seed_generators",): "it decides which random numbers each sample gets",
     ("lr_policy.metric", "lr_policy.mode"): "the policy's best value so far was measured by it",

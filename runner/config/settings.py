@@ -290,7 +290,7 @@ TABLE_KEYS = {
     "missing_target": Key(Literal["error", "drop"] | None, None, "drop leaves out rows that have no target.", since=2),
     "dates": Key(Dates | None, None, "How a table's dates are read. null: as numbers, if the order is clear.", since=2),
     "ids": Key(Literal["drop", "keep"] | None, None, "keep learns from row numbers and ids too. null: drop.", since=2),
-    "split_by": Key(str | int | None, None, "A column to split by: the latest dates, or whole groups.", since=2),
+    "split_by": Key(str | int | None, None, "A column to split by: whole groups, or the latest dates.", since=2),
     "split_as": Key(Literal["time", "group"] | None, None, "Whether split_by's column is a time or a group.", since=2),
 }
 # Every plain key. Those that `Settings` lacks are read where the run is assembled.
@@ -310,6 +310,8 @@ KEYS = dict(_declared(Settings)) | {
     **{f"data.{name}": declared for name, declared in TABLE_KEYS.items()},
     "data.folds": Key(Folds | None, None, "Cuts the training data into this many cross-validation folds.", since=2),
     "data.fold": Key(Whole | None, None, "The fold to validate on, from 0. The others are trained on.", since=2),
+    "data.keep_groups": Key(bool, True, "Keeps each of a dataset's `groups` in one fold.", since=5, earlier=False),
+    "data.check_overlap": Key(bool, True, "Warns of held-out samples that are also in the training set.", since=5),
     "data.labels": Key(TableFile | None, None, "For image folders: a table that gives each image's class.", since=2),
     "data.file_column": Key(str | None, None, "The column of data.labels with file names. null finds it.", since=2),
     "data.label_column": Key(str | None, None, "The column of data.labels with the classes. null finds it.", since=2),

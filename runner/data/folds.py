@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
-from runner.data.splitting import fold_indices
+from runner.data.splitting import Shares
 from runner.introspection.members import read
 from runner.loader.byte_images import ByteForm, byte_form
 from runner.protocols import Dataset, DatasetMembers
@@ -17,6 +17,7 @@ from runner.system.progress import counted
 from runner.system.seeding import random_state_kept
 
 _PER_SAMPLE = ("targets", "sample_weights", "lengths")
+_GROUPS = "data.folds: the training set's list of groups"
 _SHARED = ("classes", "target_transform")
 
 
@@ -71,8 +72,8 @@ class TensorView(View, TensorDataset):
         return reader
 
 
-def cut(whole: Dataset, folds: int, fold: int, target_kind: str | None) -> View:
-    """The samples to train on. Its `held_out` is the fold."""
+def cut(whole: Dataset, folds: int, fold: int, target_kind: str | None, groups: np.ndarray | None = None) -> View:
+    """The samples to train on. Its `held_out` is the fold. Samples with equal `groups` are in one fold."""
     labels = None if target_kind == "number" else _labels(whole, target_kind == "class")
     stated = {}
     if labels is not None and labels.dtype.kind != "U" and target_kind == "class":
@@ -80,8 +81,10 @@ def cut(whole: Dataset, folds: int, fold: int, target_kind: str | None) -> View:
         if not (members.classes or (callable(members.facts) and members.facts().get("classes"))):
             stated["num_classes"] = int(labels.max()) + 1  # The fold may have the only sample of the last class.
     kind = TensorView if holds_tensors(whole) else View
-    rest = kind(whole, fold_indices(len(whole), folds, fold, "train", labels), stated)
-    rest.held_out = kind(unaugmented(whole), fold_indices(len(whole), folds, fold, "val", labels), stated)
+    val = Shares("val", folds=folds, fold=fold)
+    held = val.at_random(len(whole), labels) if groups is None else val.by_group(groups, _GROUPS, labels)
+    rest = kind(whole, np.delete(np.arange(len(whole)), held), stated)
+    rest.held_out = kind(unaugmented(whole), held, stated)
     return rest
 
 

@@ -22,3 +22,10 @@ def origin_of(dataset: Any, index: int) -> Row:
     if any(kind.__module__ == "torchvision.datasets.folder" for kind in type(dataset).__mro__):
         return {"input": str(dataset.samples[index][0])}
     return {}
+
+
+def sample_name(dataset: Any, index: int) -> str:
+    """For a message: the index, and the origin if there is one."""
+    origin = origin_of(dataset, index).items()
+    said = ", ".join(f"{name} {value!s:.200}".removeprefix("input ") for name, value in origin)
+    return f"{index} ({said})" if said else str(index)

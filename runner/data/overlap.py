@@ -3,23 +3,33 @@
 import hashlib
 import itertools
 import math
+import os
 import time
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import Subset
 
-from runner.data.digests import file_digest, spread
-from runner.data.folds import holds_tensors, unaugmented
+from runner.data.copies import Files, Pairs, equal_keys, equal_rows, row_hashes
+from runner.data.digests import spread
+from runner.data.folds import TensorView, View, holds_tensors, unaugmented
 from runner.data.origins import origin_of
+from runner.data.text.ragged import Ragged
+from runner.loader.packed import Packed
+from runner.loader.per_sample import as_array
 from runner.protocols import Dataset
 from runner.tasks.conventions import input_fields
 
 _NEIGHBOURS = 64
 _MANY_VALUES = 16  # A vector with so many different numbers is not met twice by chance.
+_LONG_TEXT = 50  # Nor is a text with so many tokens.
+_SPARE_BITS = 16  # allow for columns that depend on each other
+_ROWS_SAMPLED = 4096
 
 
 class Unreadable(Exception):
@@ -28,50 +38,116 @@ class Unreadable(Exception):
 
 @dataclass
 class Overlap:
-    pairs: list[tuple[int, int]]  # the index of each held-out copy, with that of a training sample
+    pairs: Pairs
     read: int  # of the held-out samples
     read_of_training: int
     recurring: float = 0.0  # the share of training samples that have a copy there, if inputs may recur by chance
+    may_recur: bool = field(default=False, compare=False)
+
+    @property
+    def is_leak(self) -> bool:
+        """Short texts and rows of categories recur by nature, and then they do so within the training set too."""
+        return self._exceeds(3, bool(self.recurring))
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether to warn a user who has not asked. That takes more, where a few copies may be chance."""
+        return self._exceeds(4, max(3, self.read / 100)) if self.may_recur else bool(self.pairs)
+
+    def _exceeds(self, deviations: int, margin: float) -> bool:
+        expected = self.read * self.recurring
+        return len(self.pairs) > expected + deviations * math.sqrt(expected * (1 - self.recurring)) + margin
 
 
 def find_overlaps(train: Dataset, held_out: Mapping[str, Dataset], seconds: float = math.inf) -> dict[str, Overlap]:
     """Samples that are files are compared as files. Items are read, each side for at most `seconds`."""
-    found, files, keys = {}, _files(train), None
+    found, keys = builtin_overlaps(train, held_out), None
+    files = _own_files(train) if len(found) < len(held_out) else None
     for name, dataset in held_out.items():
-        if files and (own := _files(dataset)):
-            found[name] = Overlap(_same_files(own, files), len(own), len(files))
+        if name in found:
+            continue
+        if files and (own := _own_files(dataset)):
+            found[name] = Overlap(files.copies_in(own), len(dataset), len(train))
             continue
         keys = keys or _digests(train, seconds)
         held = _digests(dataset, seconds / len(held_out))
         repeated = sum(count for count in Counter(keys.values()).values() if count > 1) if _may_recur(train) else 0
-        found[name] = Overlap(_pairs(held, keys), len(held), len(keys), repeated / len(keys))
+        found[name] = Overlap(equal_keys(held, keys), len(held), len(keys), repeated / len(keys))
+    return {name: found[name] for name in held_out}
+
+
+def builtin_overlaps(train: Dataset, held_out: Mapping[str, Dataset]) -> dict[str, Overlap]:
+    """For those sets that can be compared without reading an item: the built-in ones of files, rows and texts."""
+    ours, found = _stored(train), {}
+    for name, dataset in held_out.items() if ours else ():
+        theirs, sizes = _stored(dataset), (len(dataset), len(train))
+        if isinstance(ours, Files) and isinstance(theirs, Files):
+            found[name] = Overlap(ours.copies_in(theirs), *sizes)
+        elif isinstance(ours, _Rows) and isinstance(theirs, _Rows):
+            pairs = equal_rows(theirs.arrays, ours.arrays, ours.hashes)
+            may_recur = bool(pairs) and ours.may_recur([original for _, original in pairs])
+            found[name] = Overlap(pairs, *sizes, ours.recurring() if may_recur else 0, may_recur)
     return found
 
 
-def _pairs(held: Mapping[int, Hashable], train: Mapping[int, Hashable]) -> list[tuple[int, int]]:
-    first = {key: index for index, key in reversed(list(train.items()))}
-    return [(index, first[key]) for index, key in held.items() if key in first]
+@dataclass
+class _Rows:
+    """Inputs that are in memory."""
+
+    arrays: list[np.ndarray]
+    lengths: np.ndarray | None = None  # of texts, whose one array has their hashes
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        return row_hashes(self.arrays)
+
+    def recurring(self) -> float:
+        counts = np.unique(self.hashes, return_counts=True)[1]
+        return float(counts[counts > 1].sum() / len(self.hashes))
+
+    def may_recur(self, copied: list[int]) -> bool:
+        """Whether rows like the `copied` ones could be equal by chance: short texts, or a table with few values."""
+        if self.lengths is not None:
+            return bool(np.median(self.lengths[copied]) < _LONG_TEXT)
+        if self.arrays[0].ndim > 2:  # images
+            return False
+        size = len(self.hashes)
+        rows = spread(size, _ROWS_SAMPLED)
+        counts = [np.unique(column, return_counts=True)[1] for array in self.arrays for column in array[rows].T]
+        # Two rows agree in all columns once in 2**bits times, if the columns are independent.
+        bits = -sum(math.log2(np.square(each / len(rows)).sum()) for each in counts)
+        return bits < 2 * math.log2(size) + _SPARE_BITS
 
 
-def _files(dataset: Dataset) -> dict[Path, int] | None:
-    """Each sample's file with its size, if each is a whole file of its own."""
-    files: dict[Path, int] = {}
+def _stored(dataset: Any) -> Files | _Rows | None:
+    """The inputs of a built-in set as it holds them. A user's subclass may make others of them."""
+    chosen: slice | np.ndarray = slice(None)
+    while type(dataset) in (Subset, View, TensorView):
+        chosen = as_array(dataset.indices)[chosen]
+        dataset = dataset.whole if isinstance(dataset, View) else dataset.dataset
+    module = type(dataset).__module__
+    if not module.startswith("runner.data."):
+        return None
+    if isinstance(dataset, Packed):
+        return _Rows([tensor.numpy()[chosen] for tensor in dataset.packed[:2]])
+    if holds_tensors(dataset):
+        return _Rows([dataset.tensors[0].numpy()[chosen]])
+    if isinstance(tokens := getattr(dataset, "_tokens", None), Ragged):
+        return _Rows([tokens.hashes()[chosen]], tokens.lengths[chosen])
+    if module.startswith(("runner.data.images.", "runner.data.detection.")):
+        return Files([dataset.origin(index)["input"] for index in np.arange(len(dataset))[chosen].tolist()])
+    return None
+
+
+def _own_files(dataset: Dataset) -> Files | None:
+    """Each sample's file, if each is a whole file of its own."""
+    paths: dict[str, None] = {}
     for index in range(len(dataset)):
         origin = origin_of(dataset, index)
-        if origin.keys() != {"input"} or (path := Path(str(origin["input"]))) in files or not path.is_file():
+        if origin.keys() != {"input"} or (path := str(origin["input"])) in paths or not os.path.isfile(path):
             return None
-        files[path] = path.stat().st_size
-    return files
-
-
-def _same_files(held: Mapping[Path, int], train: Mapping[Path, int]) -> list[tuple[int, int]]:
-    """Only files of a size that both sets have are read."""
-    sizes = set(held.values()) & set(train.values())
-
-    def digests(files: Mapping[Path, int]) -> dict[int, str]:
-        return {index: file_digest(path) for index, (path, size) in enumerate(files.items()) if size in sizes}
-
-    return _pairs(digests(held), digests(train))
+        paths[path] = None
+    return Files(list(paths))
 
 
 def _digests(dataset: Dataset, seconds: float) -> dict[int, bytes]:

@@ -94,4 +94,4 @@ def _images_at(node: Node, path: Path, before: Node) -> Node:
     inside = file.resolve().relative_to(root) if root and file.resolve().is_relative_to(root) else file
     if not inside.is_absolute() and (path / inside).is_file():
         return {"root": str(path), "labels": str((path / inside).absolute())}
-    return {"root": str(path), "labels": None, "file_column": None, "label_column": None}
+    return {"root": str(path), "labels": None, "file_column": None, "label_column": None, "split_by": None}

@@ -11,6 +11,7 @@ from runner.assembly.blueprint import Blueprint, Part
 from runner.assembly.data.facts import Facts, is_stream
 from runner.assembly.data.fingerprints import fingerprint, is_deep
 from runner.assembly.data.image_sets import with_layout
+from runner.assembly.data.leaks import warn_of_leaks
 from runner.assembly.data.splits import BOXES, FOLDER, HELD_OUT, MASKS, ROWS, SPLITTING, FoldPart, split_parts
 from runner.assembly.experiment import Components, make_dataset
 from runner.config.names import builtin_value
@@ -72,13 +73,37 @@ class ScoredData:
         is_own = self._compare_with_run(found, node, is_named=bool(path) or node != before)
         if is_stream(dataset) and dataset.repeats is False:
             is_own = None
+        if (path or node != before) and not is_own and self.split != "train":
+            self._warn_of_leaks(str(place or path or f"data.{self.split}"), dataset)
         side = self.split.partition(".")[0]
         side = (node.get("split", side) or "all") if place else "all" if is_whole else side
         return dataset, described(place or path, side, is_own, found["items"])
 
+    def _warn_of_leaks(self, name: str, dataset: Dataset) -> None:
+        """This reads the training set again, if it is a built-in one."""
+        train = split_parts(self.trained)["train"]
+        is_wanted = builtin_value(self.components.config, "data.check_overlap")
+        if not (is_wanted and train.target in (FOLDER, *ROWS, MASKS, *BOXES)):
+            return
+        was_disabled = logging.root.manager.disable
+        logging.disable(logging.WARNING)  # The run has said what there is to say of it.
+        try:
+            trained_on = make_dataset(
+                train.with_arguments(verify=False) if train.target == FOLDER else train, self.components.facts
+            )
+        except (ConfigError, OSError):
+            trained_on = None
+        finally:
+            logging.disable(was_disabled)
+        known = self._known.get("train")
+        if trained_on is None or (known and known["items"] != self._fingerprint(trained_on)["items"]):
+            log.info(f"The training data has moved or changed, so {name} is not searched for copies of it.")
+        else:
+            warn_of_leaks(self.components, trained_on, {name: dataset})
+
     def _require_same_split(self) -> None:
         now, before = self.components.blueprint, self.trained
-        for key in ("data.folds", "data.fold", "data.test_share", "data.split_by", "data.split_as"):
+        for key in ("data.folds", "data.fold", "data.test_share", "data.split_by", "data.split_as", "data.keep_groups"):
             new, old = builtin_value(now.config, key), builtin_value(before.config, key)
             if new != old and (new is not None or now.data["train"].node == before.data["train"].node):
                 raise ConfigError(

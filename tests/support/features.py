@@ -15,7 +15,7 @@ from tests.support.corpora import write_corpus
 from tests.support.cramped import CRAMPED
 from tests.support.language import reviews, save_bert, save_gpt2, sums, write_lines
 from tests.support.runs import HOOKS, PARTS, callback
-from tests.support.samples import write_folder
+from tests.support.samples import write_folder, write_patients
 
 STEPS, THAW = 12, 6
 OPTIMIZERS = {
@@ -162,6 +162,14 @@ FEATURES = {
             6,
             "classes images",
             files=lambda: write_folder("photos", each=20),
+        ),
+        Feature(
+            "groups",
+            "data=image_folder data.root=scans data.labels=labels.csv data.split_by=patient data.size=4 model=cnn "
+            "model.channels=[4] model.hidden=8",
+            3,
+            "classes images",
+            files=lambda: write_patients("scans", patients=15, each=3, side=4),
         ),
         Feature("regression", f"task=regression {_MLP} data.target=y", 7, "table", files=_table),
         Feature("table_classes", f"{_MLP} data.target=sign", 5, "table classes", files=_table),
@@ -352,6 +360,7 @@ FEATURES = {
             needs="net classes",
             plain=True,
         ),
+        Feature("group_folds", "data.folds=3 data.fold=1", 40, "folds", needs="groups"),
         Feature(
             "folds",
             "data.folds=3 data.fold=1",

@@ -45,6 +45,11 @@ def shared(relative):
     return SHARED / relative
 
 
+def said(result):
+    """All that a command printed."""
+    return result.out + result.err
+
+
 def callback(kind, name=None, **arguments):
     fields = "".join(f",{key}:{value}" for key, value in arguments.items())
     return f"callbacks.{name or kind.lower()}={{_target_:{PARTS}.{kind}{fields}}}"

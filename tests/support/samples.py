@@ -26,6 +26,19 @@ def write_folder(root, each=10, seed=0):
             Image.fromarray(pixels).save(Path(root, name, f"{index}.bmp"))
 
 
+def write_patients(root, patients=80, each=4, side=8):
+    """Each patient has similar images and a label at random, so nothing can be learnt of a new patient."""
+    rng, lines = np.random.default_rng(0), ["file,patient,diagnosis"]
+    Path(root).mkdir(parents=True)
+    for patient, label in enumerate(rng.permutation(patients) % 2):
+        base = rng.integers(10, 246, size=(side, side, 3))
+        for index in range(each):
+            pixels = (base + rng.integers(-10, 10, size=base.shape)).astype(np.uint8)
+            Image.fromarray(pixels).save(Path(root, f"{patient}_{index}.bmp"))
+            lines.append(f"{patient}_{index}.bmp,p{patient},{('ill', 'well')[label]}")
+    Path(root, "labels.csv").write_text("\n".join(lines) + "\n")
+
+
 def write_table(path, rows=20, scale=1, seed=0):
     values = np.random.default_rng(seed).normal(size=rows).round(3)
     Path(path).write_text("x,y\n" + "".join(f"{x},{2 * x * scale:.3f}\n" for x in values))

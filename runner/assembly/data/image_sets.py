@@ -7,6 +7,7 @@ from typing import Any
 
 from runner.assembly.blueprint import Config, Part
 from runner.assembly.data.facts import Facts
+from runner.assembly.data.table_keys import group_column
 from runner.config.names import NAMES, builtin_value
 from runner.data.digests import spread
 from runner.errors import ConfigError
@@ -23,11 +24,12 @@ def with_layout(config: Config, part: Part) -> Part:
         return part
     train = config["data"].get("train")
     is_same = isinstance(train, dict) and train.get("_target_") == FOLDER and part.node.get("root") == train.get("root")
-    return part.with_arguments(**_given(config, ("cache", *LAYOUT) if is_same else ("cache",)))
+    part = part.with_arguments(**_given(config, ("cache", *LAYOUT) if is_same else ("cache",)))
+    return part.with_arguments(**group_column(config)) if part.node.get("labels") else part
 
 
 def layout_of(node: Config) -> dict[str, Any]:
-    return {name: node[name] for name in LAYOUT if name in node}
+    return {name: node[name] for name in (*LAYOUT, "split_by") if name in node}
 
 
 def check_layout(config: Config, train: Part, facts: Facts) -> None:

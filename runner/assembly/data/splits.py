@@ -9,6 +9,7 @@ from typing import Any
 from runner.assembly.blueprint import Auto, Blueprint, Config, Part
 from runner.assembly.data.facts import Facts
 from runner.assembly.data.image_sets import FOLDER, check_classes, check_layout, folder_test_set, with_layout
+from runner.assembly.data.table_keys import check_split_by
 from runner.config.names import builtin_value
 from runner.config.python_objects import GIVEN
 from runner.config.tree import under
@@ -34,6 +35,7 @@ class FoldPart(Part):
 
     folds: int
     fold: int
+    keeps_groups: bool = False
 
     @property
     def whole(self) -> Part:
@@ -42,6 +44,7 @@ class FoldPart(Part):
     def make(self, auto: Auto | None = None, *first: object) -> Any:
         from runner.assembly.experiment import check_dataset  # That module makes its sets through this one.
         from runner.data.folds import cut
+        from runner.data.groups import checked_groups
         from runner.data.tables.table import Table
 
         assert isinstance(auto, Facts)
@@ -54,7 +57,10 @@ class FoldPart(Part):
             raise ConfigError(
                 "data.folds: this Table has taken its statistics from all of its rows, the fold's too. Use data=csv."
             )
-        rest = cut(whole, self.folds, self.fold, auto.get("target_kind"))
+        groups = checked_groups(self.whole.key, whole) if self.keeps_groups else None
+        if groups is not None and is_rest:
+            log.info("data.folds keeps each group of samples in one fold.")
+        rest = cut(whole, self.folds, self.fold, auto.get("target_kind"), groups)
         return rest if is_rest else rest.held_out
 
     def check(self, supplied: int = 0) -> None:
@@ -75,7 +81,7 @@ def split_parts(blueprint: Blueprint) -> dict[str, Part]:
             if part.target == TABLE and part.node.get("path") == train.node.get("path"):
                 vals[split] = part.with_arguments(test_share=share)
     if (chosen := chosen_fold(config)) is not None:
-        train, vals = _with_fold(train, vals, *chosen)
+        train, vals = _with_fold(train, vals, *chosen, builtin_value(config, "data.keep_groups"))
     if builtin_value(config, "data.live"):
         from runner.assembly.data.live_set import LivePart
 
@@ -109,6 +115,8 @@ def make_sets(
     if not wanted:
         return {}
     parts, sets = split_parts(blueprint), {}
+    if "train" in wanted:
+        check_split_by(blueprint.config, parts["train"].node)
     check_layout(blueprint.config, parts["train"], facts)
     if "test" in wanted and "test" not in parts and blueprint.config["data"].get("score_test"):
         parts |= folder_test_set(with_layout(blueprint.config, blueprint.data["train"]))
@@ -179,7 +187,9 @@ def _refuse_without_data(blueprint: Blueprint) -> None:
         )
 
 
-def _with_fold(train: Part, vals: dict[str, Part], folds: int, fold: int) -> tuple[Part, dict[str, Part]]:
+def _with_fold(
+    train: Part, vals: dict[str, Part], folds: int, fold: int, keeps_groups: bool
+) -> tuple[Part, dict[str, Part]]:
     if train.target == CORPUS:
         raise ConfigError("data.folds would cut documents in two. A corpus validates on data.val_share of them.")
     if any(split != "val" or part.is_given for split, part in vals.items()):
@@ -192,7 +202,7 @@ def _with_fold(train: Part, vals: dict[str, Part], folds: int, fold: int) -> tup
         fix = "Give it as data.test_path." if kind == TABLE else "Leave one out."
         raise ConfigError(f"data.val_path would be ignored: data.folds validates on a fold. {fix}")
     if kind != TABLE:
-        rest = FoldPart(train.key, train.node, train.objects, folds, fold)
+        rest = FoldPart(train.key, train.node, train.objects, folds, fold, keeps_groups)
         return rest, {"val": replace(rest, key="data.val")}
-    train = train.with_arguments(folds=folds, fold=fold)
+    train = train.with_arguments(folds=folds, fold=fold, stratify_groups=keeps_groups)
     return train, {"val": Part("data.val", train.node | _AS_TRAINED | {"split": "val"}, {})}

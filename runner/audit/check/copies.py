@@ -1,13 +1,11 @@
 """`overlap`."""
 
-import math
-from collections.abc import Iterator
-
 from runner.assembly.data.facts import is_live, is_stream
+from runner.assembly.data.leaks import held_out_sets
 from runner.assembly.experiment import Experiment
 from runner.audit.check.verdict import Verdict
-from runner.data.origins import origin_of
-from runner.data.overlap import Overlap, Unreadable, find_overlaps
+from runner.data.origins import sample_name
+from runner.data.overlap import Unreadable, find_overlaps
 from runner.loader.no_data import NoData
 from runner.protocols import Dataset
 
@@ -18,35 +16,25 @@ _OF_A_STREAM = 2000
 def overlap(experiment: Experiment) -> Verdict:
     if isinstance(experiment.train, NoData) or is_live(experiment.train):
         return Verdict(None, "The run has no fixed training set.")
-    if not (held := {key: _indexable(data, experiment) for key, data in _held_out(experiment)}):
+    if not (held := {key: _indexable(data, experiment) for key, data in held_out_sets(experiment)}):
         return Verdict(None, "The run has no validation or test set.")
     train = _indexable(experiment.train, experiment)
     try:
         found = find_overlaps(train, held, _SECONDS)
     except Unreadable as error:
         return Verdict(None, f"The samples hold a {error}, which cannot be compared.")
-    sets, lines, leaks = {"data.train": experiment.train, **dict(_held_out(experiment))}, [], []
+    sets, lines, leaks = {"data.train": experiment.train, **dict(held_out_sets(experiment))}, [], []
     for key, each in found.items():
         ours, theirs = _extent(each.read, sets[key]), _extent(each.read_of_training, experiment.train)
         line = f"{len(each.pairs) or 'None'} of {ours} samples of {key} are among {theirs} samples of data.train."
-        if _is_leak(each):
+        if each.is_leak:
             index, original = each.pairs[0]
-            example = f"Its sample {_named(held[key], index)} is training sample {_named(train, original)}."
+            example = f"Its sample {sample_name(held[key], index)} is training sample {sample_name(train, original)}."
             leaks.append(f"{line} {example}")
         lines.append(line + " The training samples repeat each other as often." * bool(each.pairs))
     if leaks:
         return Verdict(False, " ".join([*leaks, "That flatters the scores. Remove copies before you split the data."]))
     return Verdict(True, " ".join(lines))
-
-
-def _held_out(experiment: Experiment) -> Iterator[tuple[str, Dataset]]:
-    for number, (name, dataset) in enumerate(experiment.val_sets.items()):
-        if not (number and "train" in name):  # It is there to score training samples.
-            yield f"data.val.{name}", dataset
-    if experiment.val is not None and not experiment.val_sets:
-        yield "data.val", experiment.val
-    if experiment.test is not None:
-        yield "data.test", experiment.test
 
 
 def _indexable(dataset: Dataset, experiment: Experiment) -> Dataset:
@@ -56,16 +44,3 @@ def _indexable(dataset: Dataset, experiment: Experiment) -> Dataset:
 def _extent(read: int, dataset: Dataset) -> str:
     size = dataset.length if is_stream(dataset) else len(dataset)
     return f"the {read:,}" if read == size else f"the first {read:,}" if is_stream(dataset) else f"{read:,} chosen"
-
-
-def _is_leak(found: Overlap) -> bool:
-    """Short texts and rows of categories recur by nature, and then they do so within the training set too."""
-    expected = found.read * found.recurring
-    return len(found.pairs) > expected + 3 * math.sqrt(expected * (1 - found.recurring)) + bool(expected)
-
-
-def _named(dataset: Dataset, index: int) -> str:
-    origin = ", ".join(
-        f"{name} {value!s:.200}".removeprefix("input ") for name, value in origin_of(dataset, index).items()
-    )
-    return f"{index} ({origin})" if origin else str(index)

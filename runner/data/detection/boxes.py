@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 import torch
 
-from runner.data.detection.splits import HoldOut
+from runner.data.detection.splits import HoldOut, originals
 from runner.data.digests import Digests, digest, files_digest
 from runner.data.images.reading import read_header, read_image, to_tensor
 from runner.errors import ConfigError, suggestion
@@ -83,6 +83,11 @@ class BoxDataset:
 
     def __len__(self) -> int:
         return len(self.records)
+
+    @property
+    def groups(self) -> list[str] | None:
+        found = originals([record.image for record in self.records])
+        return found if len(set(found)) < len(found) else None
 
     def origin(self, index: int) -> Row:
         return {"input": str(self.records[index].image)}

@@ -1,6 +1,7 @@
 """Which annotations of an export are for training, validation and the test."""
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,12 +43,17 @@ class HoldOut(NamedTuple):
     seed: int
 
     def indices(self, images: Sequence[Path]) -> list[int]:
-        """Entries of one image stay on one side, and so do Roboflow's altered copies, <name>.rf.<hash>."""
-        groups: dict[tuple[Path, str], int] = {}
-        of = [groups.setdefault((path.parent, path.name.partition(".rf.")[0]), len(groups)) for path in images]
-        if len(groups) < 2:
+        of = originals(images)
+        if (count := len(set(of))) < 2:
             raise ConfigError("data.root: one image cannot be split into training and validation. Add more.")
-        return np.flatnonzero(np.isin(of, split_indices(len(groups), self.share, self.seed, self.side))).tolist()
+        place = {name: number for number, name in enumerate(dict.fromkeys(of))}
+        chosen = split_indices(count, self.share, self.seed, self.side)
+        return np.flatnonzero(np.isin([place[name] for name in of], chosen)).tolist()
+
+
+def originals(images: Sequence[Path]) -> list[str]:
+    """Entries of one image belong together, and so do Roboflow's altered copies, <name>.rf.<hash>."""
+    return [os.path.join(path.parent, path.name.partition(".rf.")[0]) for path in images]
 
 
 def choose(

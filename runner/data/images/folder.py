@@ -6,19 +6,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 
 from runner.config.checks import Auto, Count, Fraction, Share, Whole
 from runner.data.digests import Digests, digest, files_digest
 from runner.data.images.checks import check_images
-from runner.data.images.labels import labelled_images, labels_file
+from runner.data.images.labels import ByClass, labelled_images, labels_file
 from runner.data.images.pipeline import Pipeline
 from runner.data.images.pixel_cache import PixelCache
 from runner.data.images.preprocessing import Preprocessing
 from runner.data.images.reading import list_images
 from runner.data.images.split_folders import class_splits, split_named, subfolders, warn_about_layout
 from runner.data.limits import check_folder
-from runner.data.splitting import split_indices
+from runner.data.splitting import Shares, split_indices
 from runner.data.text_files import nfc
 from runner.errors import ConfigError, suggestion
 from runner.loader.byte_images import ByteForm
@@ -48,14 +49,17 @@ class ImageFolder:
         split_folders: bool = True,
         reduce_jpegs: bool = False,
         cache: bool | Auto = "auto",
+        split_by: str | int | None = None,
     ) -> None:
-        top = check_folder("data.root", root)
+        top, groups = check_folder("data.root", root), None
         if labels:
             if not split_folders:
                 raise ConfigError("data.split_folders is for folders of classes. With data.labels, leave it out.")
-            folder, found, is_shared = _listed(top, split, labels, file_column, label_column)
+            folder, found, is_shared, groups = _listed(top, split, labels, file_column, label_column, split_by)
         elif file_column or label_column:
             raise ConfigError("data.file_column and data.label_column name columns of data.labels. Set that too.")
+        elif split_by is not None:
+            raise ConfigError("data.split_by names a column of data.labels. Set that too.")
         else:
             folder, is_shared = _folder_of(top, split, split_folders)
             found = _images_by_class(folder)
@@ -64,7 +68,12 @@ class ImageFolder:
         self.targets: list[int] = []
         self._found, self._chosen = found, dict(found)
         numbers = {name: number for number, name in enumerate(self.classes)}
-        for name, files in found.items():
+        if split_by is not None and is_shared and split != "all":
+            self._chosen, is_shared = (
+                _of_groups(found, groups, str(split_by), Shares(split, val_share, seed=seed)),
+                False,
+            )
+        for name, files in self._chosen.items():
             if name not in numbers:
                 raise ConfigError(
                     f'{folder if labels else folder / name}: the training set has no class "{name}". '
@@ -76,6 +85,7 @@ class ImageFolder:
                 files = self._chosen[name] = [files[index] for index in indices]
             self.files += files
             self.targets += [label] * len(files)
+        self.groups = groups and [groups[file] for file in self.files]
         if verify:
             check_images(self.files)
         steps = transforms.values() if isinstance(transforms, Mapping) else transforms
@@ -116,8 +126,26 @@ class ImageFolder:
         return plain
 
 
+def _of_groups(found: ByClass, groups: Mapping[Path, str] | None, column: str, shares: Shares) -> ByClass:
+    """The images of the groups that this split has."""
+    if groups is None:
+        raise ConfigError(f'data.split_by: data.labels needs a column "{column}" with a value in every row.')
+    files = [file for own in found.values() for file in own]
+    classes = np.repeat(np.arange(len(found)), list(map(len, found.values())))
+    indices = shares.by_group(np.array([groups[file] for file in files]), f'data.split_by: "{column}"', classes)
+    chosen = {files[index] for index in indices}
+    if shares.split == "train":
+        log.info(f'data.split_by: images with the same "{column}" stay together.')
+    return {name: [file for file in own if file in chosen] for name, own in found.items()}
+
+
 def _digest(by_class: dict[str, list[Path]]) -> str:
     return digest(list(by_class), files_digest(list(by_class.values())))
+
+
+def _listing(root: Path, labels: str, columns: Mapping[str, str | None]) -> Mapping[str, ByClass]:
+    file_column, label_column, split_by = map(columns.get, ("file_column", "label_column", "split_by"))
+    return labelled_images(root, labels, file_column, label_column, split_by=split_by)
 
 
 def has_split(
@@ -127,7 +155,7 @@ def has_split(
     if split not in ("val", "test"):
         return False
     if labels:
-        return split in labelled_images(root, labels, columns.get("file_column"), columns.get("label_column"))
+        return split in _listing(root, labels, columns)
     return split_folders and split in class_splits(check_folder("data.root", root))
 
 
@@ -137,7 +165,7 @@ def has_test_split(root: Path, labels: str | None = None, split_folders: bool = 
     if not (named and split_folders):
         return False
     if labels:
-        sides = labelled_images(root, labels, columns.get("file_column"), columns.get("label_column"))
+        sides = _listing(root, labels, columns)
         test, known, found = named[0], set(sides.get("train", ())), set(sides.get("test", ()))
     else:
         if "train" not in (splits := class_splits(root)):
@@ -170,20 +198,21 @@ def one_class_advice(root: Path, name: str, labels: str | None) -> str:
 
 
 def _listed(
-    root: Path, split: FolderSplit, labels: str, file_column: str | None, label_column: str | None
-) -> tuple[Path, dict[str, list[Path]], bool]:
-    """The CSV file, the images of `split` by class, and whether those must still be split by the seed."""
-    path, sides = labels_file(root, labels), labelled_images(root, labels, file_column, label_column, split == "train")
+    root: Path, split: FolderSplit, labels: str, file_column: str | None, label_column: str | None, by: str | int | None
+) -> tuple[Path, ByClass, bool, dict[Path, str] | None]:
+    """The CSV file, the images of `split` by class, whether those must still be split by the seed, and their groups."""
+    path = labels_file(root, labels)
+    sides = labelled_images(root, labels, file_column, label_column, split == "train", by)
     if split in ("val", "test") and split in sides:
-        return path, sides[split], False
+        return path, sides[split], False, sides.groups
     if split == "all" and len(sides) == 1:
-        return path, next(iter(sides.values())), True
+        return path, next(iter(sides.values())), True, sides.groups
     if split == "test" or "train" not in sides:
         side = "test" if split == "test" else "training"
         raise ConfigError(
             f"data.labels: {path} lists no {side} images in {root}. Name another file, or another data.root."
         )
-    return path, sides["train"], "val" not in sides
+    return path, sides["train"], "val" not in sides, sides.groups
 
 
 def _folder_of(root: Path, split: FolderSplit, split_folders: bool = True) -> tuple[Path, bool]:

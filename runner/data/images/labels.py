@@ -24,6 +24,12 @@ _FRACTION = re.compile(r"-?\d*[.,]\d+")
 _FEW_CLASSES = 20
 
 
+class Listing(dict[str, ByClass]):
+    """The images by split and class."""
+
+    groups: dict[Path, str] | None = None  # each image's, if the table has the column of data.split_by
+
+
 def labels_file(root: Path, labels: str) -> Path:
     path = Path(labels).expanduser()
     found = [place for place in (root / path, path) if place.is_file()]
@@ -36,18 +42,29 @@ def labels_file(root: Path, labels: str) -> Path:
 
 
 def labelled_images(
-    root: Path, labels: str, file_column: str | None = None, label_column: str | None = None, announce: bool = False
-) -> dict[str, ByClass]:
+    root: Path,
+    labels: str,
+    file_column: str | None = None,
+    label_column: str | None = None,
+    announce: bool = False,
+    split_by: str | int | None = None,
+) -> Listing:
     """The images by split and class. One in no split's folder is for "train". The order of rows does not matter."""
     path = labels_file(root, labels)
     require("polars", "tables")
     from runner.data.tables.files import read_sheet
+    from runner.data.tables.row_split import group_names
 
-    sheet = read_sheet(path, [name for name in (file_column, label_column) if name])
+    by = "" if split_by is None else str(split_by)
+    sheet = read_sheet(path, [name for name in (file_column, label_column, announce and by) if name])
     sheet.columns = {name: sheet.text(name) for name in sheet.columns}
     images = _Images(root, split_named(path.stem))
     file_column = file_column or _file_column(sheet, images, label_column)
-    label_column = label_column or _label_column(sheet, file_column)
+    label_column = label_column or _label_column(sheet, file_column, by)
+    if by == label_column:
+        raise ConfigError(
+            f'data.split_by: "{by}" has the classes, so none would be on both sides. Name another column.'
+        )
     if file_column == label_column:
         raise ConfigError(f'data.file_column and data.label_column are both "{file_column}". Name two columns.')
     if images.named(file_column):
@@ -63,12 +80,14 @@ def labelled_images(
     classes = sorted(set(names))
     if all(map(_WHOLE.fullmatch, classes)):
         classes.sort(key=int)
-    found: dict[str, ByClass] = {}
+    found = Listing()
+    if by and (groups := group_names(sheet, by, required=announce)) is not None:
+        found.groups = _by_image(sheet, by, files, groups.tolist())
     place = {name: number for number, name in enumerate(classes)}
     for file in sorted(first, key=lambda file: (place[names[first[file]]], file)):
         found.setdefault(images.splits[file], {}).setdefault(names[first[file]], []).append(file)
     if announce:
-        unread = [name for name in sheet.columns if name not in (file_column, label_column)]
+        unread = [name for name in sheet.columns if name not in (file_column, label_column, by)]
         rest = f" It ignores {', '.join(unread[:10])}." if unread else ""
         log.info(f'data.labels reads images from "{file_column}" and classes from "{label_column}" of {path}.{rest}')
         if repeats := len(files) - len(first):
@@ -76,6 +95,17 @@ def labelled_images(
         if lost := [file for file, split in images.splits.items() if split in found and file not in first]:
             log.warning(f"{len(lost)} images have no row in {path} and are skipped, such as {lost[0]}.")
         _warn_about_classes(sheet, label_column, names)
+    return found
+
+
+def _by_image(sheet: "Sheet", column: str, files: Sequence[Path], groups: Sequence[str]) -> dict[Path, str]:
+    found: dict[Path, str] = {}
+    for index, (file, group) in enumerate(zip(files, groups, strict=True)):
+        if found.setdefault(file, group) != group:
+            raise ConfigError(
+                f'{sheet.where(index, column)}: {file} is in the group "{group}" here and in "{found[file]}" in an '
+                "earlier row. Remove a row."
+            )
     return found
 
 
@@ -151,8 +181,8 @@ def _file_column(sheet: "Sheet", images: _Images, label_column: str | None) -> s
     return best
 
 
-def _label_column(sheet: "Sheet", file_column: str) -> str:
-    others = [name for name in sheet.columns if name != file_column]
+def _label_column(sheet: "Sheet", file_column: str, by: str) -> str:
+    others = [name for name in sheet.columns if name not in (file_column, by)]
     if not others:
         raise ConfigError(f'{sheet.path} has no column of labels beside "{file_column}". Add one.')
     chosen = others if len(others) == 1 else [name for name in others if name.lower() in _USUAL]

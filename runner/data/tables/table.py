@@ -62,13 +62,14 @@ class Table(Packed):
         split_by: str | int | None = None,
         split_as: Literal["time", "group"] | None = None,
         exact_targets: bool = False,
+        stratify_groups: bool = False,
     ) -> None:
         spelling = _spelling(decimal, missing, dates)
         from runner.data.tables import cell_warnings, cells
         from runner.data.tables.columns import encode, fit, numeric
         from runner.data.tables.dates import is_dates
         from runner.data.tables.files import MAX_MIB, read_sheet
-        from runner.data.tables.row_split import RowSplit
+        from runner.data.tables.row_split import RowSplit, group_names, group_numbers
         from runner.data.tables.targets import needs_double, read_labels
 
         name, is_apart = str(target), bool(val_path and split == "val")
@@ -77,14 +78,12 @@ class Table(Packed):
         _keep_inputs(columns or {}, name, as_text, dropped)
         if split_as and split_by is None:
             raise ConfigError("data.split_as needs data.split_by, the column to split by.")
-        if split_by is not None and val_path and not test_share and split == "train":
-            raise ConfigError("data.split_by would be ignored: data.val_path is the validation set. Leave one out.")
         is_cut = split != "all" and not is_apart
-        by = [str(split_by)] if is_cut and split_by is not None else []
+        by = [] if split_by is None else [str(split_by)]
 
         check_file(file, MAX_MIB, "a table")
         source = file_digest(file)
-        wanted = [name, *by, *(columns or [*as_text, *dropped])]
+        wanted = [name, *(by if is_cut else ()), *(columns or [*as_text, *dropped])]
         spelt = {*as_text, *by, *_categorical(columns or {}), *([] if target_kind == "number" else [name])}
         key = (file, source, name, encoding, decimal, header is False)
         sheet = _last_sheet.pop(key, None)
@@ -110,22 +109,36 @@ class Table(Packed):
         if labels is None:
             targets = targets.astype(np.float64 if exact_targets and needs_double(targets[rows]) else np.float32)
 
+        is_time = split_as == "time" or (
+            not split_as and any(is_dates(sheet.columns[n], spelling.missing) for n in by if n in sheet.columns)
+        )
+        if is_time and val_path and not test_share and split == "train":
+            raise ConfigError("data.split_by would be ignored: data.val_path is the validation set. Leave one out.")
+        self.groups = group_names(sheet, by[0], rows, is_cut) if by and not is_time else None
         if is_cut:
             cut = RowSplit(split, 0 if val_path else val_share, test_share, seed, folds, fold)
-            if by:
-                is_time = split_as == "time" or (not split_as and is_dates(sheet.columns[by[0]], spelling.missing))
-                rows = rows[cut.by(sheet, by[0], rows, is_time, spelling)]
-                dropped += [] if is_time or by[0] in as_text else by
-                if split == "train" and not is_time:
+            # Folds are cut in the order of the classes' names.
+            ranks = None if labels is None else np.argsort(np.argsort(self.classes or []))[labels[rows]]
+            numbers = None if self.groups is None else group_numbers(sheet, by[0], rows)
+            if is_time:
+                chosen = cut.by_time(sheet, by[0], rows, spelling)
+            elif numbers is None:
+                chosen = cut.at_random(size, ranks)
+            else:
+                chosen = cut.by_group(
+                    numbers, f'data.split_by: "{by[0]}"', ranks if folds and stratify_groups else None
+                )
+                dropped += [] if by[0] in as_text else by
+                if split == "train":
+                    stay = "are a group" if val_path and not test_share else "stay together"
                     unseen = " The model does not see that column, unless data.categorical lists it."
                     log.info(
-                        f'data.split_by: rows with the same "{by[0]}" stay together.{unseen * (by[0] in dropped)} '
-                        "If it is a time, set data.split_as=time."
+                        f'data.split_by: rows with the same "{by[0]}" {stay}.'
+                        f"{unseen * (by[0] in dropped)} If it is a time, set data.split_as=time."
                     )
-            else:
-                # Folds are cut in the order of the classes' names.
-                ranks = None if labels is None else np.argsort(np.argsort(self.classes or []))[labels[rows]]
-                rows = rows[cut.at_random(size, ranks)]
+            rows, self.groups = rows[chosen], None if self.groups is None else self.groups[chosen]
+            if folds and split != "test":
+                self.fold_indices = cut.among_folds(chosen, size, numbers)
         self._digests = Digests(source, digest(source, name, rows), len(rows) < size)
         self._file, self._rows = str(file), sheet.rows[rows]
         is_random = len(rows) < size and not by

@@ -13,7 +13,7 @@ from runner.data.digests import Digests, digest, file_digest
 from runner.data.images.arrays import Portion
 from runner.data.limits import check_file
 from runner.data.shards.records import read_records
-from runner.data.splitting import split_indices
+from runner.data.splitting import Shares, split_indices
 from runner.data.text.chat import Plain, Template, chat_format
 from runner.data.text.conversations import Message, conversation
 from runner.data.text.ragged import Ragged
@@ -42,11 +42,17 @@ class Instructions:
         prompt: str | Sequence[str] = "prompt",
         answer: str = "answer",
         template: Template = "auto",
+        split_by: str | int | None = None,
     ) -> None:
         file = Path(val_path if val_path and split == "val" else path).expanduser()
         check_file(file, MAX_MIB, "a file of instructions")
-        records = _read(file, prompt, answer)
-        own = set(split_indices(len(records), val_share, seed, "all" if val_path else split).tolist())
+        is_cut = split != "all" and not val_path
+        records, groups = _read(file, prompt, answer, split_by, required=is_cut or split == "train")
+        if groups and is_cut:
+            indices = Shares(split, val_share, seed=seed).by_group(np.array(groups), f'data.split_by: "{split_by}"')
+        else:
+            indices = split_indices(len(records), val_share, seed, split if is_cut else "all")
+        own, kept = set(indices.tolist()), []
         encoder = load_tokenizer(tokenizer)
         chat = chat_format(encoder, template)
         # Only the training set warns, and it does so for the whole file.
@@ -62,6 +68,7 @@ class Instructions:
                     (cut if scored.any() else lost).append(place)
                 if index in own and scored.any():
                     self._places.append(place)
+                    kept.append(index)
                     tokens.append(row[:-1])
                     following.append(np.where(scored, row[1:], IGNORED))
         if own and not tokens:
@@ -75,6 +82,9 @@ class Instructions:
                 f"and {len(lost)} are skipped because their answer starts beyond it. One is {(lost or cut)[0]}."
             )
         self._tokens, self._following = Ragged(tokens), Ragged(following)
+        # A chat may give an example for each of its answers, and the later ones repeat the earlier.
+        chats = self._places if len(set(kept)) < len(kept) else None
+        self.groups = [groups[index] for index in kept] if groups else chats
         self.lengths = self._tokens.lengths
         items = digest(self._tokens.digest(), self._following.digest())
         self._digests = Digests(file_digest(file), items, len(own) < len(records))
@@ -98,16 +108,24 @@ class Instructions:
         return self._digests
 
 
-def _read(file: Path, prompt: str | Sequence[str], answer: str) -> list[tuple[str, list[Message]]]:
+def _read(
+    file: Path, prompt: str | Sequence[str], answer: str, split_by: str | int | None, required: bool
+) -> tuple[list[tuple[str, list[Message]]], list[str] | None]:
+    """The records, and the group of each if all have one."""
     if not prompt:
         raise ConfigError("data.prompt is empty. Name the field of the prompts.")
     records, unseen = [], set() if isinstance(prompt, str) else set(prompt[1:])
+    groups = []
     for place, record in read_records(file):
         where = f"{file}, {place}"
         records.append((where, conversation(where, record, prompt, answer)))
         unseen.difference_update(record)
+        if split_by is not None and (group := record.get(str(split_by))) not in (None, ""):
+            groups.append(str(group))
+        elif split_by is not None and required:
+            raise ConfigError(f'{where}: data.split_by needs a value in "{split_by}". Its fields: {", ".join(record)}.')
     if not records:
         raise ConfigError(f"{file} has no records.")
     if unseen:
         raise ConfigError(f'data.prompt: no record of {file} has a field "{min(unseen)}". Leave it out.')
-    return records
+    return records, groups if len(groups) == len(records) else None

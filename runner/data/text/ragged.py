@@ -23,5 +23,10 @@ class Ragged:
         end = self._ends[index]
         return torch.tensor(self._values[end - self.lengths[index] : end], dtype=torch.long)
 
+    def hashes(self) -> np.ndarray:
+        """A number for each row, to compare within this process. Equal rows have equal ones."""
+        spans = zip((self._ends - self.lengths).tolist(), self._ends.tolist(), strict=True)
+        return np.array([hash(self._values[start:end].tobytes()) for start, end in spans], np.int64)
+
     def digest(self) -> str:
         return digest(self.lengths, self._values)

@@ -10,7 +10,7 @@ import numpy as np
 from runner.config.checks import Count, Fraction, Whole
 from runner.data.digests import Digests, digest, file_digest
 from runner.data.images.arrays import Portion
-from runner.data.splitting import split_indices
+from runner.data.splitting import Shares, split_indices
 from runner.data.text.ragged import Ragged
 from runner.data.text.tokenizers import BYTES, Tokenizer, load_tokenizer
 from runner.errors import ConfigError, require
@@ -36,16 +36,23 @@ class TextTable:
         seed: Whole = 0,
         encoding: str | None = None,
         classes: Sequence[str] | None = None,
+        split_by: str | int | None = None,
     ) -> None:
         require("polars", "tables")
         from runner.data.tables.files import read_sheet
+        from runner.data.tables.row_split import group_names
         from runner.data.tables.targets import read_labels
 
         text, target = str(text), str(target)
         if text == target:
             raise ConfigError(f'data.text and data.target are both "{text}". Name two columns.')
         file = Path(val_path if val_path and split == "val" else path).expanduser()
-        sheet = read_sheet(file, [text, target], encoding)
+        by = [] if split_by is None else [str(split_by)]
+        if target in by:
+            raise ConfigError(f'data.split_by and data.target are both "{target}". Name a column of groups.')
+        needs_groups = split == "train" or (split == "val" and not val_path)
+        sheet = read_sheet(file, [text, target, *(by if needs_groups else ())], encoding)
+        groups = group_names(sheet, by[0], required=needs_groups) if by else None
         labels, self.classes = read_labels(sheet, target, classes, ())
         if (labels < 0).any():
             raise ConfigError(
@@ -57,6 +64,9 @@ class TextTable:
         if not any(texts):
             raise ConfigError(f'data.text: column "{text}" of {file} is empty. Name another.')
         own = split_indices(len(texts), val_share, seed, "all" if val_path else split)
+        if groups is not None and not val_path and split != "all":
+            own = Shares(split, val_share, seed=seed).by_group(groups, f'data.split_by: "{by[0]}"', labels)
+        self.groups = None if groups is None else groups[own]
         if split == "train" or len(own) == len(texts):  # Only the training set warns, for the whole file.
             rows, cut = encoded(texts, encoder, context)
             rows = [rows[index] for index in own]
