@@ -1,11 +1,25 @@
 import argparse
 
-from benchmarks import commands, fsdp, items, loading, loops, photos, records, saving, streams, sweeps, tables, text
+from benchmarks import (
+    commands,
+    copies,
+    fsdp,
+    items,
+    loading,
+    loops,
+    photos,
+    records,
+    saving,
+    streams,
+    sweeps,
+    tables,
+    text,
+)
 
 _LOOPS = (loops.mlp, loops.cnn, loops.ddp, loops.slices, text.gpt, photos.finetune, saving.saving)
 _INPUT = (items.items, photos.photos, photos.reduction)
 ON_ANY_DEVICE = {suite.__name__: suite for suite in (*_LOOPS, *_INPUT)}
-_DATA = (loading.loading, tables.tables, streams.streams)
+_DATA = (loading.loading, tables.tables, streams.streams, copies.copies)
 _COMMANDS = (commands.sweep, commands.checking, commands.length, sweeps.pruning, sweeps.sharing, fsdp.fsdp)
 ON_THE_HOST = {suite.__name__: suite for suite in (*_DATA, *_COMMANDS, records.losses, records.replays)}
 
