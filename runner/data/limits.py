@@ -1,12 +1,13 @@
 """Refusing a file before it is read."""
 
+import os
 from pathlib import Path
 
 from runner.errors import ConfigError
 
 
 def check_file(path: Path, max_mib: int, what: str) -> None:
-    if not path.is_file():
+    if not os.path.isfile(path):  # Path.is_file raises an error for a name that is too long.
         raise ConfigError(f"{path.absolute()} does not exist or is not a file; it should be {what}.")
     if (size := path.stat().st_size / 2**20) > max_mib:
         raise ConfigError(f"{path} has {size:,.0f} MiB, and the limit for {what} is {max_mib:,} MiB. Make it smaller.")
@@ -14,6 +15,6 @@ def check_file(path: Path, max_mib: int, what: str) -> None:
 
 def check_folder(key: str, folder: str | Path) -> Path:
     path = Path(folder).expanduser()
-    if not path.is_dir():
+    if not os.path.isdir(path):
         raise ConfigError(f"{key}: {path.absolute()} is not a directory.")
     return path

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.data.detection.boxes import CROWD, PLAIN, Annotated, Box, BoxDataset, Frame
-from runner.data.detection.fields import class_name, flag, number, read_json, stated_size
+from runner.data.detection.fields import class_name, flag, number, path_text, read_json, shortened, stated_size
 from runner.data.detection.image_finder import ImageFinder
 from runner.data.detection.splits import VAL_SHARE, AnnotationSet, SetFinder, Side, choose, only, side_of
 from runner.data.images.reading import is_litter
@@ -52,7 +52,7 @@ class COCO(BoxDataset):
         content = read_json(path, MAX_MIB, "a COCO annotation file")
         try:
             names, entries = _read(content, path, ImageFinder(check_folder("data.root", source.images)))
-        except (KeyError, TypeError, AttributeError) as error:
+        except (KeyError, TypeError, AttributeError, RecursionError) as error:
             problem = f"an entry lacks {error}" if isinstance(error, KeyError) else str(error)
             advice = " For labelme's files, use data=labelme." if problem.endswith("'categories'") else ""
             raise ConfigError(f"{path} is not in COCO's format: {problem}.{advice}") from error
@@ -111,7 +111,7 @@ def _read(content: Any, path: Path, finder: ImageFinder) -> tuple[list[str], lis
     for key, image in _by_id(content["images"], f"{path}: images").items():
         where = f"{path}: image {key}"
         size = stated_size(image.get("width"), image.get("height"), where)
-        entries[key] = Annotated(finder.find(image["file_name"], where), where, size, [])
+        entries[key] = Annotated(finder.find(path_text(image["file_name"], where), where), where, size, [])
     for index, entry in enumerate(content["annotations"]):
         where = f"{path}: annotations[{index}]"
         for field, known in (("image_id", entries), ("category_id", names)):
@@ -120,7 +120,7 @@ def _read(content: Any, path: Path, finder: ImageFinder) -> tuple[list[str], lis
                     f"{where}: the file defines no {field} {entry[field]!r}. Add it, or remove the entry."
                 )
         if not isinstance(entry["bbox"], list) or len(entry["bbox"]) != 4:
-            raise ConfigError(f"{where}: bbox is {entry['bbox']!r}. It must be [left, top, width, height].")
+            raise ConfigError(f"{where}: bbox is {shortened(entry['bbox'])}. It must be [left, top, width, height].")
         left, top, width, height = (number(value, f"{where}: bbox") for value in entry["bbox"])
         kind = CROWD if flag(entry.get("iscrowd"), f"{where}: iscrowd") else PLAIN
         box = Box(names[_id(entry["category_id"])], (left, top, left + width, top + height), kind)

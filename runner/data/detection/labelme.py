@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.data.detection.boxes import Annotated, Box, BoxDataset, Frame, enclosing
-from runner.data.detection.fields import class_name, number, read_json, stated_size
+from runner.data.detection.fields import class_name, number, path_text, read_json, stated_size
 from runner.data.detection.image_finder import ImageFinder, written_path
 from runner.data.detection.splits import AnnotationSet, SetFinder, Side, choose, collection, files_under
 from runner.data.images.reading import list_images
@@ -40,7 +40,7 @@ class Labelme(BoxDataset):
         for path in source.files:
             try:
                 entries.append(_read(read_json(path, MAX_MIB, "a labelme file"), path, finder, skipped))
-            except (KeyError, TypeError, AttributeError) as error:
+            except (KeyError, TypeError, AttributeError, RecursionError) as error:
                 problem = f"an entry lacks {error}" if isinstance(error, KeyError) else str(error)
                 raise ConfigError(f"{path} is not in labelme's format: {problem}. Correct it, or move it.") from error
         if skipped:
@@ -84,6 +84,6 @@ def _read(content: Any, path: Path, finder: ImageFinder, skipped: list[str]) -> 
     written = content["imagePath"]
     # imagePath goes stale when both files are renamed, and may then name another's image.
     twins = [image for image in finder.by_stem.get(written_path(path.name).stem, ()) if image.parent == path.parent]
-    image = twins[0] if len(twins) == 1 else finder.find(written, str(path), path.parent)
+    image = twins[0] if len(twins) == 1 else finder.find(path_text(written, str(path)), str(path), path.parent)
     size = stated_size(content.get("imageWidth"), content.get("imageHeight"), str(path))
     return Annotated(image, str(path), size, [Box(name, enclosing(values)) for (name, _), values in objects.items()])

@@ -7,7 +7,7 @@ from typing import Any
 from xml.etree.ElementTree import ParseError
 
 from runner.data.detection.boxes import DIFFICULT, PLAIN, Annotated, Box, BoxDataset, Frame
-from runner.data.detection.fields import flag, number, stated_size
+from runner.data.detection.fields import flag, number, path_text, stated_size
 from runner.data.detection.image_finder import ImageFinder, the_one, written_path
 from runner.data.detection.splits import AnnotationSet, SetFinder, Side, choose, collection, files_under, only, side_of
 from runner.data.limits import check_file, check_folder
@@ -98,7 +98,7 @@ def _listed(root: Path, split: str) -> AnnotationSet:
     if not (names := [line.strip() for line in read_text(listing, MAX_MIB * 10).splitlines() if line.strip()]):
         raise ConfigError(f"{listing} is empty; it should name one image on each line.")
     annotations = _child(root, "annotations")
-    files = tuple(annotations / f"{name}.xml" for name in names)
+    files = tuple(annotations / f"{path_text(name, str(listing))}.xml" for name in names)
     return AnnotationSet(str(listing), files, _child(root, "jpegimages", "images"))
 
 

@@ -1,6 +1,7 @@
 """YOLO's format: a text file for each image, with a class number and shares of the image's size on each line."""
 
 import logging
+import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import yaml
 
 from runner.data.detection.boxes import Annotated, Box, BoxDataset, Frame, enclosing
-from runner.data.detection.fields import class_name, number
+from runner.data.detection.fields import class_name, number, path_text
 from runner.data.detection.image_finder import ImageFinder, the_one, written_path
 from runner.data.detection.splits import AnnotationSet, SetFinder, Side, choose, collection, only, side_folder, side_of
 from runner.data.images.reading import is_litter, list_images
@@ -19,6 +20,8 @@ from runner.errors import ConfigError
 
 log = logging.getLogger(__name__)
 MAX_MIB = 10
+_YAML_MIB = 1  # Parsing takes hundreds of times a file's size in memory.
+_MOST_PATHS = 1000
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _OVERHANG = 0.5  # how far a box may reach beyond its image before it counts as being in other units
 
@@ -58,16 +61,36 @@ def _description(root: Path) -> dict[str, Any]:
     described = {path: _yaml(path) for path in [path for path in files if path.stem == "data"] or files}
     fitting = (path for path, content in described.items() if path.stem == "data" or "names" in content)
     if path := only(fitting, "the description of the data", "Rename the right one to data.yaml."):
-        return described[path]
+        return _checked(path, described[path])
     lines = read_text(root / "obj.data", MAX_MIB).splitlines() if (root / "obj.data").is_file() else []
     pairs = (line.partition("#")[0].partition("=") for line in lines)
-    return {key.strip(): value.strip() for key, _, value in pairs if side_of(key.strip())}
+    return _checked(root / "obj.data", {key.strip(): value.strip() for key, _, value in pairs if side_of(key.strip())})
+
+
+def _checked(file: Path, description: dict[str, Any]) -> dict[str, Any]:
+    """YAML's aliases let a small file stand for a vast value, so each is looked at before anything spells it out."""
+    for key, value in description.items():
+        if key == "path" and value:
+            path_text(value, f"{file}: path")
+        elif side_of(key):
+            if len(entries := value if isinstance(value, list) else [value]) > _MOST_PATHS:
+                raise ConfigError(f"{file}: {key} has over {_MOST_PATHS:,} paths. Name a text file that lists them.")
+            for entry in entries:
+                if written_path(path_text(entry, f"{file}: {key}")).parts in (("/",), ("//",)):
+                    raise ConfigError(f'{file}: {key} is "{entry}", the whole disk. Name the folder of the images.')
+    if names := description.get("names"):
+        listed = list(names.values()) if isinstance(names, dict) else names
+        if not (isinstance(listed, list) and all(isinstance(name, str) for name in listed)):
+            raise ConfigError(f"{file}: names must be a list, as in names: [cat, dog].")
+        if sum(map(len, listed)) > _YAML_MIB * 2**20:
+            raise ConfigError(f"{file}: its aliases make the names longer than {_YAML_MIB} MiB. Write them out.")
+    return description
 
 
 def _yaml(path: Path) -> dict[str, Any]:
     try:
-        content = yaml.load(read_text(path, MAX_MIB), yaml.BaseLoader)  # All is text: a class may be "no" or "01".
-    except (yaml.YAMLError, RecursionError) as error:
+        content = yaml.load(read_text(path, _YAML_MIB), yaml.BaseLoader)  # All is text: a class may be "no" or "01".
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         raise ConfigError(f"{path} is not valid YAML: {error}\nCorrect it.") from error
     return content if isinstance(content, dict) else {}
 
@@ -78,10 +101,8 @@ def _names(root: Path, description: dict[str, Any]) -> list[str]:
         if set(names) != set(map(str, range(len(names)))):
             raise ConfigError(f"data.root: {where} are not numbered 0, 1, 2, ... Number them without gaps.")
         names = [names[str(index)] for index in range(len(names))]
-    if names and isinstance(names, list) and all(isinstance(name, str) for name in names):
-        return [class_name(name, f"data.root: class {index} of {where}") for index, name in enumerate(names)]
     if names:
-        raise ConfigError(f"data.root: {where} must be a list, as in names: [cat, dog].")
+        return [class_name(name, f"data.root: class {index} of {where}") for index, name in enumerate(names)]
     depths = ([path for name in _NAME_FILES for path in root.glob("*/" * depth + name)] for depth in range(3))
     if not (files := sorted(next(filter(None, depths), []))):
         raise ConfigError(f"data.root: {root} names no classes. Add a data.yaml with `names`, or a classes.txt.")
@@ -94,9 +115,9 @@ def _names(root: Path, description: dict[str, Any]) -> list[str]:
 
 def _source(root: Path, description: dict[str, Any], side: str) -> AnnotationSet | None:
     stated = [value for key, value in description.items() if side_of(key) == side and value not in ("", "null", "~")]
-    entries = [str(entry) for value in stated for entry in (value if isinstance(value, list) else [value])]
-    bases = [root / written_path(str(description.get("path", ""))), root]
-    if not bases[0].resolve().is_relative_to(root.resolve()):  # A copy must not read the original.
+    entries = [entry for value in stated for entry in (value if isinstance(value, list) else [value])]
+    bases = [root / written_path(description.get("path") or ""), root]
+    if not Path(os.path.realpath(bases[0])).is_relative_to(root.resolve()):  # A copy must not read the original.
         bases.reverse()
     places = [place for entry in entries if (place := _located(entry, bases))]
     if len(places) < len(entries):
@@ -126,16 +147,18 @@ def _located(written: str, bases: list[Path]) -> Path | None:
     parts = [part for part in path.parts if part not in ("/", "..")]
     tails = [parts[start:] for start in range(len(parts)) if start == 0 or "/".join(parts[start:]).lower() != "images"]
     places = [*(base.joinpath(*tail) for tail in tails for base in bases), *(base / path for base in bases)]
-    exact = next((place for place in places if place.exists()), None)
+    exact = next((place for place in places if os.path.exists(place)), None)
     return exact or next(filter(None, (_in_any_case(base, tail) for tail in tails for base in bases)), None)
 
 
 def _in_any_case(place: Path, parts: Sequence[str]) -> Path | None:
     """As Windows and macOS find a path."""
     for part in parts:
-        if (place / part).exists():
+        if os.path.exists(place / part):
             place /= part
             continue
+        if not os.path.isdir(place):
+            return None
         spellings = (path for path in place.glob("*") if nfc(path.name).lower() == part.lower())
         if not (found := only(spellings, f'"{part}"', "Rename one.")):
             return None
@@ -146,9 +169,8 @@ def _in_any_case(place: Path, parts: Sequence[str]) -> Path | None:
 def _listed(listing: Path, root: Path) -> list[Path]:
     finder, lines = ImageFinder(root), enumerate(read_text(listing, MAX_MIB * 10).splitlines(), 1)
     return [
-        _located(line, [listing.parent, root]) or finder.find(line.strip(), f"{listing}: line {index}")
-        for index, line in lines
-        if line.strip()
+        _located(path_text(line, where), [listing.parent, root]) or finder.find(line.strip(), where)
+        for line, where in ((line, f"{listing}: line {index}") for index, line in lines if line.strip())
     ]
 
 
