@@ -6,15 +6,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from runner.assembly.experiment import Components
 from runner.data.shards.records import read_records
+from runner.data.tables.names import id_names, output_name, respelt
 from runner.data.text.conversations import Message, checked_text, conversation
 from runner.data.text.text_table import encoded, warn_of_truncation
 from runner.data.text.tokenizers import Tokenizer, load_tokenizer
 from runner.data.text_files import read_text
-from runner.errors import ConfigError, require
+from runner.errors import ConfigError, require, suggestion
 from runner.protocols import Row
 from runner.tasks.conventions import IGNORED
 
@@ -54,8 +56,8 @@ def read_texts(
     texts = []
     for path in paths:
         found = [
-            Text({"input": str(path), "row": row}, f"{path}, row {row}", content)
-            for row, content in _contents(path, fields, encoding, is_chat)
+            Text({"input": str(path), "row": row, **ids}, f"{path}, row {row}", content)
+            for row, ids, content in _contents(path, fields, encoding, is_chat)
         ]
         if not found:
             raise ConfigError(f"{path} has no text.")
@@ -104,26 +106,36 @@ class ToClassify:
 
 def _contents(
     path: Path, fields: Sequence[str], encoding: str | None, is_chat: bool
-) -> Iterator[tuple[int, str | list[Message]]]:
+) -> Iterator[tuple[int, Row, str | list[Message]]]:
     suffix = path.suffix.lower()
     if suffix in _RECORDS:
-        for place, record in read_records(path, None if is_chat else fields):
+        for place, record in read_records(path):
             row, where = int(place.rpartition(" ")[2]), f"{path}, {place}"
+            record = dict(zip(respelt(list(record), fields), record.values(), strict=True))
+            names = id_names(
+                name for name in record if name not in fields and isinstance(record[name], str | int | float)
+            )
+            ids: Row = {output_name(name, names): str(record[name]) for name in names}
             if is_chat:
                 messages = conversation(where, record, fields, None)
-                yield row, messages if record.get("messages") else messages[0]["content"]
+                yield row, ids, messages if record.get("messages") else messages[0]["content"]
+            elif absent := [field for field in fields if field not in record]:
+                raise ConfigError(f'{where} has no field "{absent[0]}". {suggestion(absent[0], record)}')
             else:
-                yield row, checked_text(f'{where}: "{fields[0]}"', record[fields[0]])
+                yield row, ids, checked_text(f'{where}: "{fields[0]}"', record[fields[0]])
     elif suffix in _TABLES:
         require("polars", "tables")
         from runner.data.tables.files import read_sheet
+        from runner.data.tables.id_columns import Ids
 
         sheet = read_sheet(path, fields[:1], encoding)
+        sheet.columns = dict(zip(respelt(list(sheet.columns), fields), sheet.columns.values(), strict=True))
+        kept = Ids(sheet, np.arange(len(sheet.rows)), (), fields)
         columns = [sheet.text(name) for name in fields if name in sheet.columns]
-        for row, *cells in zip(sheet.rows.tolist(), *columns, strict=True):
-            yield row, "\n\n".join(filter(None, cells))
+        for index, (row, *cells) in enumerate(zip(sheet.rows.tolist(), *columns, strict=True)):
+            yield row, kept[index], "\n\n".join(filter(None, cells))
     elif suffix in (".txt", ""):
         lines = enumerate(read_text(path, _MAX_MIB, encoding).split("\n"), 1)
-        yield from ((row, line) for row, line in lines if line.strip())
+        yield from ((row, {}, line) for row, line in lines if line.strip())
     else:
         raise ConfigError(f"{path}: texts are read from .txt (one on each line), .jsonl, {', '.join(_TABLES)}.")

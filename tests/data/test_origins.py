@@ -26,7 +26,10 @@ def test_rows_of_tables_keep_their_numbers_through_splits_and_folds():
         csv.writer(file).writerows(lines)
     fold = cut(Table("t.csv", "y", "train", drop=["text"]), 3, 1, "number")
     both = ConcatDataset([Subset(fold, [4, 2]), fold])
-    assert [origin_of(both, n) for n in range(9)] == [{"input": "t.csv", "row": both[n][1].item()} for n in range(9)]
+    rows = [int(both[n][1]) for n in range(9)]  # The column of codes is the table's id.
+    assert [origin_of(both, n) for n in range(9)] == [
+        {"input": "t.csv", "row": r, "table_text": f"text {r}"} for r in rows
+    ]
     texts = TextTable("t.csv", "train")
     assert all((row := origin_of(texts, n))["text"] == f"text {row['row']}" for n in range(len(texts)))
 

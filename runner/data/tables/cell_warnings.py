@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from runner.data.tables.cells import tally
+from runner.data.tables.cells import Missing, is_number, is_plain_number, tally
+from runner.data.tables.names import ID_NAME
 from runner.data.tables.sheet import Sheet, first
 from runner.errors import ConfigError
 
@@ -17,7 +18,7 @@ _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"[+-]?\d[\d.,]*\s*([^\d\s.,]+)")
 _FEW_SIZES = 10  # "2 doors" and "4 doors" are fine as categories
 _FEW_ROWS = 20  # Fewer may all differ, or count up, by chance.
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx|nr|no|key)\.?$|^id[\W_]|^unnamed: 0$|^row$)|[a-z](Id|ID)$")
+_LETTERED = r"^\p{L}.*\d|\d[\p{L}-]+\d"
 _MARK = re.compile(r"-?9{2,}(\.9+)?|-\d+00|-1")
 
 
@@ -55,7 +56,7 @@ def is_row_number(name: str, values: np.ndarray) -> bool:
     """Whether the values count up by one (and are no years), or are distinct whole numbers named like an id."""
     if len(values) < _FEW_ROWS or not (values == np.floor(values)).all():
         return False
-    is_named = bool(_ID_NAME.search(name))
+    is_named = bool(ID_NAME.search(name))
     counts = np.ptp(values) == len(values) - 1 and not 1800 <= values.min() <= values.max() <= 2100
     if not (is_named or counts):
         return False
@@ -67,8 +68,28 @@ def is_codes(cells: pl.Series) -> bool:
     if cells.dtype != pl.String or cells.head(1000).str.contains(r"^[+-]?\d*[.,]\d+$").any():
         return False
     texts, counts = tally(cells)
-    size, lettered = int(counts.sum()), int(counts.filter(texts.str.contains(r"^0\d+$|^\p{L}.*\d|\d[\p{L}-]+\d")).sum())
+    size, lettered = int(counts.sum()), int(counts.filter(texts.str.contains(rf"^0\d+$|{_LETTERED}")).sum())
     return size >= _FEW_ROWS and lettered >= max(3, size / 20) and len(texts) > 0.9 * size
+
+
+def is_dotted(cells: pl.Series, missing: Missing) -> bool:
+    """Whether most cells are digits with dots that no number has, as in times of day, dates and versions."""
+    texts, counts = _some(cells, missing)
+    return 2 * counts.filter(texts.str.contains(r"^\d+(\.\d+){2,}$") & ~is_plain_number(texts)).sum() > counts.sum()
+
+
+def code_among_numbers(cells: pl.Series, missing: Missing) -> str | None:
+    """One of the codes, if the cells are whole numbers and too many different codes with letters to be typos."""
+    texts, counts = _some(cells, missing)
+    is_code = texts.str.contains(_LETTERED) & ~is_number(texts)
+    if counts.sum() < _FEW_ROWS or texts.str.contains(r"^[+-]?\d*[.,]\d+$").any():
+        return None
+    is_many = is_code.sum() >= 3 and counts.filter(is_code).sum() >= counts.sum() / 20
+    return str(texts.filter(is_code).min()) if is_many else None
+
+
+def _some(cells: pl.Series, missing: Missing) -> tuple[pl.Series, pl.Series]:
+    return tally(cells.gather_every((len(cells) // 2000) | 1).cast(pl.String), missing)
 
 
 def warn_about_extremes(sheet: Sheet, name: str, values: np.ndarray) -> None:

@@ -30,6 +30,10 @@ def is_missing(cells: pl.Series, missing: Missing = ()) -> pl.Series:
     return cells.str.to_lowercase().is_in([*MISSING, *(str(mark).lower() for mark in missing)])
 
 
+def is_plain_number(cells: pl.Series) -> pl.Series:
+    return cells.str.contains("|".join(_PATTERNS.values()))
+
+
 def is_number(cells: pl.Series) -> pl.Series:
     return cells.str.contains("|".join([*_PATTERNS.values(), _DRESSED]))
 

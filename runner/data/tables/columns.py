@@ -73,6 +73,19 @@ def fit(
     dated = [name for name in free if spelling.dates != "text" and is_dates(sheet.columns[name], missing)]
     ids = [name for name in free if drops_ids and name not in dated and cell_warnings.is_codes(sheet.columns[name])]
     amounts = [name for name in free if name not in (*dated, *ids) and is_numeric(sheet.columns[name], missing)]
+    for name in [name for name in amounts if not sheet.is_typed(name)]:
+        cells = sheet.columns[name]
+        if cell_warnings.is_dotted(cells, missing):
+            amounts.remove(name)
+        elif code := cell_warnings.code_among_numbers(cells, missing):
+            amounts.remove(name)
+            if drops_ids and 2 * cells.n_unique() > len(cells):
+                ids.append(name)
+            else:
+                log.warning(
+                    f'{sheet.path}: column "{name}" has codes such as "{code}" among its numbers, so all are read as '
+                    "text. If they are amounts, correct those cells. List it in data.categorical to silence this."
+                )
     numbers = Numbers(sheet, amounts, spelling.mark, missing)
     columns: Columns = {}
     marked = {"missing": list(missing)} if missing else {}
@@ -92,7 +105,7 @@ def fit(
         elif name not in ids and (categories := _categories(sheet, name, rows, name in as_text)):
             columns[name] = {"categories": categories}
     for name in ids:
-        what = "only numbers the rows" if name in amounts else "has codes that are nearly all different"
+        what = "only numbers the rows" if name in amounts else "has codes that are mostly different"
         if list(columns) == [name]:
             log.warning(f'{sheet.path}: column "{name}" {what}, but is kept: there is no other to learn from.')
             continue

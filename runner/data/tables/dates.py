@@ -18,6 +18,7 @@ _DATE = (
 )
 _TIME = r"(?<h>[01]?\d|2[0-4]):(?<m>[0-5]\d)(?::(?<s>\d\d(?:\.\d+)?))? ?(?<half>[ap]m)?"
 _MOMENT = rf"(?i)^(?<day>{_DATE})(?:[T ,]+{_TIME} ?(?:Z|UTC|(?<zh>[+-]\d\d):?(?<zm>\d\d)?)?)?$"
+_DOTTED_TIME = r"^(?:[01]?\d|2[0-4])[-.][0-5]\d[-.][0-5]\d$"
 _USUAL = {10: "%Y-%m-%d", 19: "%Y-%m-%d %H:%M:%S"}  # By their length. These are read far faster.
 
 
@@ -28,7 +29,16 @@ def is_dates(cells: pl.Series, missing: Missing = ()) -> bool:
     cells = cells.filter(cells != "")
     some = cells.gather_every(len(cells) // 1000 + 1)
     some = some.filter(~is_missing(some, missing))
-    return 2 * some.str.contains(_MOMENT).sum() > len(some)
+    return 2 * some.str.contains(_MOMENT).sum() > len(some) and not _are_times(some)
+
+
+def _are_times(cells: pl.Series) -> bool:
+    """Whether cells such as 18.00.00 are times of day: they could all be, and too many for typos cannot be dates."""
+    times = cells.filter(cells.str.contains(_DOTTED_TIME))
+    if len(times) < 0.95 * len(cells):
+        return False
+    parts = times.str.extract_groups(_MOMENT).struct.unnest()
+    return all(_seconds(parts, order).null_count() > len(cells) / 10 for order in ORDERS)
 
 
 def read_dates(sheet: Sheet, name: str, order: str | None, missing: Missing = ()) -> tuple[np.ndarray, str]:

@@ -13,6 +13,7 @@ import polars as pl
 
 from runner.data.tables.cells import CODE, marks
 from runner.data.tables.header import ROWS_SEARCHED, best_row, read_header
+from runner.data.tables.names import id_names, respelt
 from runner.data.tables.sheet import Sheet, is_filled
 from runner.errors import ConfigError
 
@@ -30,8 +31,11 @@ def read_delimited(
     sample = [cells for cells in heads[delimiter][above:] if len(cells) >= len(names)]
     kinds = [
         None if as_text is None or name in as_text else _kind([cells[place] for cells in sample])
-        for place, name in enumerate(names)
+        for place, name in enumerate(respelt(names, wanted))
     ]
+    # As a number, the id 1.10 would be 1.1.
+    pointed = [place for place in map(names.index, id_names(names)) if kinds[place] == pl.Float64]
+    kinds = [None if place in pointed else kind for place, kind in enumerate(kinds)]
     columns = None
     has_inches = any('"' in cell for cells in heads[delimiter][:above] for cell in cells)  # Polars would skip too far.
     if not (has_inches or _has_loose_quotes(data, delimiter)):
@@ -41,7 +45,7 @@ def read_delimited(
         data = _tidied(path, data, delimiter, above, names)
         columns = _columns(data, delimiter, 1, kinds)
     rows = np.arange(above + 1, above + 1 + len(columns[0]), dtype=np.int32)
-    has_points = any(cells.dtype == pl.Float64 for cells in columns)
+    has_points = bool(pointed) or any(cells.dtype == pl.Float64 for cells in columns)
     return names, Sheet(path, {cells.name: cells for cells in columns}, rows, delimiter, has_points)
 
 

@@ -11,7 +11,9 @@ import polars as pl
 from runner.data.limits import check_file
 from runner.data.tables.delimited import read_delimited
 from runner.data.tables.header import ROWS_SEARCHED, read_header, require_columns
+from runner.data.tables.names import respelt
 from runner.data.tables.sheet import Sheet, first, is_filled
+from runner.data.tables.workbook_trial import tried
 from runner.data.text_files import read_text
 from runner.errors import ConfigError, first_line, require
 
@@ -27,7 +29,10 @@ def read_sheet(
     header: bool | None = True,
     as_text: Collection[str] | None = None,
 ) -> Sheet:
-    """The file must have the `wanted` columns. Those in `as_text`, or all for None, keep their spelling."""
+    """The file must have the `wanted` columns, in any letter case, and the sheet names them as `wanted` does.
+
+    The cells of those in `as_text`, or of all for None, keep their spelling.
+    """
     check_file(path, MAX_MIB, "a table")
     suffix = path.suffix.lower()
     if suffix in _WORKBOOK:
@@ -52,7 +57,7 @@ def read_sheet(
         is_header = pl.select(pl.all_horizontal(pl.lit(cells) == name for name, cells in columns.items())).to_series()
         if (index := first(is_header)) is not None:
             raise ConfigError(f"{path}, row {sheet.rows[index]} repeats the header. Remove it.")
-    return sheet
+    return replace(sheet, columns=dict(zip(respelt(list(columns), wanted), columns.values(), strict=True)))
 
 
 def _records(path: Path, wanted: Sequence[str], encoding: str | None) -> tuple[list[str], Sheet]:
@@ -75,25 +80,38 @@ def _records(path: Path, wanted: Sequence[str], encoding: str | None) -> tuple[l
 
 
 def _workbook(path: Path, wanted: Sequence[str], header: bool | None) -> tuple[list[str], Sheet]:
-    """The first sheet that has the `wanted` columns."""
-    excel, refusals = require("fastexcel", "tables"), []
+    """The first sheet that has the `wanted` columns, or else the first that has them in another letter case."""
+    excel, refusals, fitting = require("fastexcel", "tables"), [], []
     try:
-        book = excel.read_excel(path)
-        for title in book.sheet_names:
-            top = book.load_sheet(title, header_row=None, skip_rows=0, n_rows=ROWS_SEARCHED, dtypes="string")
-            head = [[(cell or "").strip() for cell in cells] for cells in top.to_polars().rows()]
-            try:
-                names, above = read_header(path, head, wanted, header)
-            except ConfigError as error:
-                refusals.append(error)
-                continue
-            if len(book.sheet_names) > 1:
-                log.info(f'{path}: reading the sheet "{title}", the first that has the columns.')
-            frame = book.load_sheet(title, header_row=None, skip_rows=above, schema_sample_rows=None).to_polars()
-            return names, _sheet(path, frame, np.arange(frame.height) + above + 1)
+        with tried(path) as try_sheet:
+            book = excel.read_excel(path)
+            for index, title in enumerate(book.sheet_names):
+                try:
+                    try_sheet(index, title)
+                except ConfigError:
+                    if not fitting:
+                        raise
+                    break
+                top = book.load_sheet(title, header_row=None, skip_rows=0, n_rows=ROWS_SEARCHED, dtypes="string")
+                head = [[(cell or "").strip() for cell in cells] for cells in top.to_polars().rows()]
+                del top  # It holds all of the sheet.
+                try:
+                    fitting.append((title, *read_header(path, head, wanted, header)))
+                except ConfigError as error:
+                    refusals.append(error)
+                    continue
+                if {*wanted} <= {*fitting[-1][1]}:
+                    del fitting[:-1]
+                    break
+        if not fitting:
+            raise refusals[0]
+        title, names, above = fitting[0]
+        if len(book.sheet_names) > 1:
+            log.info(f'{path}: reading the sheet "{title}", the first that has the columns.')
+        frame = book.load_sheet(title, header_row=None, skip_rows=above, schema_sample_rows=None).to_polars()
     except excel.FastExcelError as error:
         raise ConfigError(f"{path} cannot be read as a workbook: {first_line(error)}") from error
-    raise refusals[0]
+    return names, _sheet(path, frame, np.arange(frame.height) + above + 1)
 
 
 def _sheet(path: Path, frame: pl.DataFrame, rows: np.ndarray) -> Sheet:

@@ -6,18 +6,21 @@ from itertools import pairwise
 from pathlib import Path
 
 from runner.data.tables.cells import MISSING, marks
+from runner.data.tables.names import folded, respelt
 from runner.errors import ConfigError, suggestion
 
 ROWS_SEARCHED = 100
 Head = list[list[str]]
 
 
-def best_row(head: Head, wanted: Sequence[str], header: bool | None) -> tuple[tuple[int, int], int]:
+def best_row(head: Head, wanted: Sequence[str], header: bool | None) -> tuple[tuple[int, ...], int]:
     """The score and index of the row that has the `wanted` names. Rows above it are a title."""
     if header is False:
         usual = Counter(len(cells) for cells in head if any(cells)).most_common(1)
         return (0, usual[0][0] if usual else 0), next((i for i, cells in enumerate(head) if any(cells)), 0)
-    scores = [(len({*wanted} & {*cells}), sum(map(bool, cells))) for cells in head] or [(0, 0)]
+    exact, loose = {*wanted}, {*map(folded, wanted)}
+    scores = [(len(loose & {*map(folded, row)}), len(exact & {*row}), sum(map(bool, row))) for row in head]
+    scores = scores or [(0, 0, 0)]
     return max(scores), scores.index(max(scores))
 
 
@@ -31,7 +34,7 @@ def read_header(path: Path, head: Head, wanted: Sequence[str], header: bool | No
         require_columns(path, names, wanted, " With data.header=false, columns are named by their position.")
         return names, index
     names = head[index]
-    if header is None and _is_data(names, head[index + 1 :], wanted):
+    if header is None and _is_data(respelt(names, wanted), head[index + 1 :], wanted):
         raise ConfigError(
             f"{path} has no header row: row {index + 1} looks like data. Add one, or set data.header=false, which "
             f"names the columns 1 to {len(names)}. If that row does hold the names, set data.header=true."
@@ -43,8 +46,11 @@ def read_header(path: Path, head: Head, wanted: Sequence[str], header: bool | No
 
 
 def require_columns(path: Path, names: Sequence[str], wanted: Sequence[str], hint: str = "") -> None:
+    found = {*respelt(names, wanted)}
     for name in wanted:
-        if name not in names:
+        if name not in found:
+            if len(alike := [other for other in names if folded(other) == folded(name)]) > 1:
+                raise ConfigError(f'{path}: "{name}" may be the column "{alike[0]}" or "{alike[1]}". Spell it as one.')
             raise ConfigError(f'{path} has no column "{name}". {suggestion(name, filter(None, names))}{hint}')
 
 

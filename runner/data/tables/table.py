@@ -1,7 +1,9 @@
 """Rows of a table as standardised features and a target."""
 
 import logging
+from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -69,6 +71,7 @@ class Table(Packed):
         from runner.data.tables.columns import encode, fit, numeric
         from runner.data.tables.dates import is_dates
         from runner.data.tables.files import MAX_MIB, read_sheet
+        from runner.data.tables.id_columns import Ids
         from runner.data.tables.row_split import RowSplit, group_names, group_numbers
         from runner.data.tables.targets import needs_double, read_labels
 
@@ -143,12 +146,13 @@ class Table(Packed):
         self._file, self._rows = str(file), sheet.rows[rows]
         is_random = len(rows) < size and not by
         self.columns = columns or fit(sheet, rows, [name, *dropped], as_text, spelling, ids == "drop", is_random)
+        self._ids = Ids(sheet, rows, self.columns, [name])
         super().__init__(*encode(sheet, self.columns, spelling, rows), torch.from_numpy(targets[rows]))
         if split == "train" and len(rows) < size and not val_path:
             _last_sheet[key] = sheet
 
     def origin(self, index: int) -> Row:
-        return {"input": self._file, "row": int(self._rows[index])}
+        return {"input": self._file, "row": int(self._rows[index]), **self._ids[index]}
 
     def facts(self) -> dict[str, Any]:
         return {"columns": self.columns, "classes": self.classes}
@@ -173,6 +177,7 @@ class Rows:
         spelling = _spelling(decimal, missing, dates)
         from runner.data.tables.columns import encode
         from runner.data.tables.files import read_sheet
+        from runner.data.tables.id_columns import Ids, with_same_names
 
         spelt = None if decimal == "comma" else _categorical(columns)
         sheets = [read_sheet(path, list(columns), encoding, header, spelt) for path in paths]
@@ -180,6 +185,9 @@ class Rows:
         values, codes, one_hots = zip(*encoded, strict=True)
         self._values, self._codes, self._one_hot = torch.cat(values), torch.cat(codes), one_hots[0]
         self.origins = [(file, row) for sheet in sheets for file in [str(sheet.path)] for row in sheet.rows.tolist()]
+        self._ids = [Ids(sheet, np.arange(len(sheet.rows)), columns) for sheet in sheets]
+        self._no_ids = with_same_names(self._ids)
+        self._starts = [0, *accumulate(len(sheet.rows) for sheet in sheets)]
 
     @property
     def features(self) -> torch.Tensor:
@@ -192,7 +200,9 @@ class Rows:
         return self._one_hot(self._values[index], self._codes[index])
 
     def origin(self, index: int) -> dict[str, Any]:
-        return dict(zip(("input", "row"), self.origins[index], strict=True))
+        (file, row), index = self.origins[index], index % len(self)
+        part = bisect_right(self._starts, index) - 1
+        return {"input": file, "row": row, **self._no_ids, **self._ids[part][index - self._starts[part]]}
 
 
 def _spelling(decimal: Decimal | None, missing: Marks, dates: Dates) -> "Spelling":

@@ -40,6 +40,7 @@ class TextTable:
     ) -> None:
         require("polars", "tables")
         from runner.data.tables.files import read_sheet
+        from runner.data.tables.id_columns import Ids
         from runner.data.tables.row_split import group_names
         from runner.data.tables.targets import read_labels
 
@@ -78,6 +79,7 @@ class TextTable:
             rows = encoded([texts[index] for index in own], encoder, context)[0]
         self._tokens, self.targets = Ragged(rows), labels[own]
         self._file, self._rows = str(file), sheet.rows[own]
+        self._ids = Ids(sheet, own, (), [text, target])
         self.lengths = self._tokens.lengths
         self._digests = Digests(file_digest(file), digest(self._tokens.digest(), self.targets), len(own) < len(texts))
         sizes = {"vocab_size": encoder.vocab_size, "context": context, "pad_token": encoder.pad}
@@ -91,7 +93,7 @@ class TextTable:
 
     def origin(self, index: int) -> Row:
         text = load_tokenizer(str(self._facts["tokenizer"])).decode(self._tokens[index].tolist())
-        return {"input": self._file, "row": int(self._rows[index]), "text": text}
+        return {"input": self._file, "row": int(self._rows[index]), **self._ids[index], "text": text}
 
     def facts(self) -> dict[str, Any]:
         return self._facts

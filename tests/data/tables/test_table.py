@@ -61,7 +61,6 @@ def test_files_as_spreadsheets_save_them_give_the_clean_result(form):
         (CLEAN.replace("Zürich", '"Zürich'), "row 3.*quotes"),
         (CLEAN.replace("city", "code"), 'two columns are named "code"'),
         (CLEAN.replace(",y", ",yy"), 'no column "y". Did you mean "yy"'),
-        (CLEAN.replace(",y", ",Y"), 'no column "y". Did you mean "Y"'),
         (CLEAN + "1258.5,,Total,67.25\n", 'row 6, column "city".*a total'),
         ('x,y\n"1,234",1\n"2,500",2\n', 'row 2, column "x".*data.decimal'),
         ("x,y\n$12,1\n$13,2\n", 'row 2, column "x"'),
