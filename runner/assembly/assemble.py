@@ -174,7 +174,7 @@ class _Stages:
         if start.is_shared:
             task.run.clock = watched(clock, RunDir(start.directory).length_mark)
         prepare_model(components)
-        task.metrics = make_metrics(components.config, components.facts)
+        task.metrics = make_metrics(components.config, components.facts, components.trial_set)
         if self.blueprint.model.is_given:
             self.on_close(task.release, model)
         return task.run

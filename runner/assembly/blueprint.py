@@ -8,7 +8,7 @@ from typing import Any, Self
 from torch.optim import Optimizer
 
 from runner.assembly import instantiate
-from runner.assembly.data.table_keys import with_table_keys
+from runner.assembly.data.reader_keys import with_reader_keys
 from runner.config.checks import NonNegative, check_value, read_as
 from runner.config.names import builtin_value, is_own, read_settings
 from runner.config.python_objects import GIVEN, argument_for
@@ -126,7 +126,7 @@ def plain_blueprint(config: Config, objects: Mapping[str, object] | None) -> Blu
         settings=read_settings(config),
         task=part("task", config["task"]),
         model=part("model", config["model"]),
-        data={name: part(f"data.{name}", with_table_keys(config, node)) for name, node in sets.items()},
+        data={name: part(f"data.{name}", with_reader_keys(config, node)) for name, node in sets.items()},
         collate=None if data.get("collate") is None else part("data.collate", data["collate"]),
         augment=read_as("data.augment", Augment, data.get("augment") or {}),
         policy=part("lr_policy", config["lr_policy"]),

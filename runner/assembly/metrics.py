@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 ANY_FACTS = {"num_classes": 100, "num_outputs": 1}
 
 
-def make_metrics(config: Mapping[str, Any], facts: Mapping[str, Any]) -> "Metrics | None":
+def make_metrics(config: Mapping[str, Any], facts: Mapping[str, Any], dataset: object = None) -> "Metrics | None":
+    """`dataset` gives the class names if `facts` has none."""
     nodes = {str(name): node for name, node in builtin_value(config, "metrics").items() if node is not None}
     if not nodes:
         return None
@@ -27,7 +28,9 @@ def make_metrics(config: Mapping[str, Any], facts: Mapping[str, Any]) -> "Metric
                 f'metrics.{name}: "/" is reserved as the separator in names such as val/loss. Choose a name without '
                 "one."
             )
-    return Metrics({k: build(f"metrics.{k}", _filled(f"metrics.{k}", node, facts)) for k, node in nodes.items()})
+    built = {k: build(f"metrics.{k}", _filled(f"metrics.{k}", node, facts)) for k, node in nodes.items()}
+    classes = facts.get("classes") or getattr(dataset, "classes", None)
+    return Metrics(built, classes if isinstance(classes, list | tuple) else ())
 
 
 def _filled(key: str, node: Any, facts: Mapping[str, Any]) -> Any:

@@ -317,6 +317,13 @@ KEYS = dict(_declared(Settings)) | {
     "data.label_column": Key(str | None, None, "The column of data.labels with the classes. null finds it.", since=2),
     "data.split_folders": Key(bool, True, "Reads image folders such as train/ as splits, not as classes.", since=2),
     "data.cache": Key(bool | Auto, "auto", "Keeps decoded images on disk. auto: large JPEGs, if they fit.", since=3),
+    "data.pixel_range": Key(
+        list[float] | Auto | None,
+        "auto",
+        "Black and white in 16-bit images, such as [0, 4095]. auto measures a narrow range. null: the format's.",
+        since=5,
+        earlier=None,
+    ),
     "data.seed_generators": Key(bool, True, "Also seeds the generators that a dataset holds.", since=5, earlier=False),
     "data.live": Key(bool, False, "Reads the training set as it is at each step, for data that changes.", since=5),
     "data.collate": Key(dict | str | None, None, "Your function that joins samples into a batch. null stacks them."),

@@ -5,7 +5,7 @@ from typing import Any
 from runner.assembly.experiment import Components, adapt
 from runner.data.images.files import ImageFiles, SmallImageFiles, WholeImages
 from runner.data.images.pipeline import Pipeline
-from runner.data.images.preprocessing import READ, SCALE, Step
+from runner.data.images.preprocessing import READ, SCALE, Step, read_step
 
 _READERS = [f"{kind.__module__}.{kind.__name__}" for kind in (ImageFiles, SmallImageFiles, WholeImages)]
 
@@ -50,7 +50,7 @@ def _image_steps(components: Components) -> list[Step] | None:
     if isinstance(reader, WholeImages):
         return [READ, SCALE]
     return [
-        READ,
+        read_step(reader.pixel_range),
         *([{"op": "grey"}] if reader.channels == 1 else []),
         {"op": "resize", "width": reader.width, "height": reader.height, "interpolation": "bicubic"},
         SCALE,

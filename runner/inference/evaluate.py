@@ -22,6 +22,7 @@ from runner.errors import ConfigError
 from runner.inference.load import Stored, opened
 from runner.inference.scored_data import ScoredData, Split, described
 from runner.protocols import Dataset
+from runner.stats.named_arrays import Axes
 from runner.store.run_dir import RunDir, timestamp
 from runner.system.files import finite
 from runner.tasks.task_module import TaskModule
@@ -37,6 +38,7 @@ class Evaluation:
     step: int  # of the weights
     data: dict[str, Any]  # what it was measured on
     arrays: dict[str, Any] = field(default_factory=dict)  # the metrics that are vectors or matrices
+    array_classes: dict[str, Axes] = field(default_factory=dict)  # the classes of their "rows" and "columns"
 
 
 def score(stored: Stored, data: Dataset | Path | None = None, split: Split = "val") -> Evaluation:
@@ -62,7 +64,7 @@ def score(stored: Stored, data: Dataset | Path | None = None, split: Split = "va
             dataset, about = make_dataset(part, components.facts, model=components.model), {}
         components.val = components.test = dataset
         place(components, group)
-        components.bound_task.metrics = make_metrics(components.config, components.facts)
+        components.bound_task.metrics = make_metrics(components.config, components.facts, dataset)
         # One rank's share of the batch is what is known to fit on a device.
         size = pass_size(components, record.get("world_size", 1))
         validator = build_validator(components, TaskModule(components.model, components.bound_task), group, size, split)
@@ -71,7 +73,8 @@ def score(stored: Stored, data: Dataset | Path | None = None, split: Split = "va
                 about = _of_sets(names, chosen, [each.samples for each in validator.validators])
             run = components.bound_task.run
             assert run
-            return Evaluation(validator(), validator.samples, run.step, about, as_lists(validator.arrays))
+            metrics, arrays = validator(), as_lists(validator.arrays)
+            return Evaluation(metrics, validator.samples, run.step, about, arrays, validator.array_classes)
         finally:
             validator.loader.close()
 
@@ -96,6 +99,7 @@ def save(stored: Stored, evaluation: Evaluation) -> None:
         "samples": evaluation.samples,
         "metrics": finite(evaluation.metrics),
     } | ({"arrays": evaluation.arrays} if evaluation.arrays else {})
+    entry |= {"array_classes": evaluation.array_classes} if evaluation.array_classes else {}
     try:
         with path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(entry) + "\n")

@@ -49,7 +49,7 @@ def whole(node: Node) -> Node:
 
         return node if has_split(place, node["split"], **layout_of(node)) else node | {"split": "all"}
     if kind == MASKS:
-        from runner.data.images.masks import mask_splits
+        from runner.data.images.mask_layouts import mask_splits
 
         return node if place.is_dir() and node["split"] in mask_splits(place) else node | {"split": "all"}
     if kind in BOXES:

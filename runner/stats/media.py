@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from runner.errors import RunError
+from runner.stats.named_arrays import NamedRows
 from runner.stats.pictures import stretched
 from runner.stats.reporter import Tracker
 from runner.tensors.sharded import is_sharded
@@ -33,6 +34,8 @@ def send(tracker: Tracker, step: int, name: str, value: object) -> None:
     content: str | list[Tensor] | list[list[float]] | None
     if isinstance(value, str):
         method, content = "text", value.encode(errors="backslashreplace").decode()
+    elif isinstance(value, NamedRows):
+        method, content = "matrix", value
     elif (content := _images(value)) is not None:
         method = "images"
     elif (content := _rows(value)) is not None:

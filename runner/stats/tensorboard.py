@@ -17,6 +17,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from runner.stats.event_files import read_records
+from runner.stats.named_arrays import headed
 from runner.stats.pictures import arranged, heat_map
 from runner.stats.reporter import RunInfo
 from runner.system.files import atomic
@@ -54,7 +55,8 @@ class TensorBoard:
     def matrix(self, step: int, name: str, rows: list[list[float]]) -> None:
         self._pictures(step, {f"{name}/heat_map": heat_map(rows)})
         if len(rows) * len(rows[0]) <= _MOST_CELLS:
-            self._strings(step, name, [[f"{value:.7g}" for value in row] for row in rows])
+            table = headed([[f"{value:.7g}" for value in row] for row in rows], rows)
+            self._strings(step, name, [[_literal(str(cell)) for cell in row] for row in table])
 
     def text(self, step: int, name: str, text: str) -> None:
         # TensorBoard reads text as Markdown, which leaves a <pre> alone but for the fences of a code block.
@@ -110,6 +112,11 @@ class TensorBoard:
     def _write(self, event: Event) -> None:
         self.records.write(event.SerializeToString())
         self.flush()
+
+
+def _literal(text: str) -> str:
+    """TensorBoard reads a cell as Markdown."""
+    return "".join(letter if letter.isalnum() or letter in " .+-" else f"&#{ord(letter)};" for letter in text)
 
 
 def _rewind(path: Path, step: int) -> None:

@@ -1,6 +1,8 @@
 """MLflow and Weights & Biases. A resumed run continues its entry in either."""
 
+import csv
 import html
+import io
 import logging
 import os
 import queue
@@ -21,6 +23,7 @@ from torch import Tensor
 
 from runner.config.tree import flatten
 from runner.errors import require
+from runner.stats.named_arrays import NamedRows, headed
 from runner.stats.pictures import arranged, heat_map
 from runner.stats.reporter import RunInfo
 from runner.system.files import write_text
@@ -173,8 +176,8 @@ class MLflow(RemoteWithMedia):
             self._send_picture(step, title, picture)
 
     def send_matrix(self, step: int, name: str, rows: list[list[float]]) -> None:
-        lines = "".join(",".join(map(repr, row)) + "\n" for row in rows)
-        self.client.log_text(self.id, lines, f"matrices/{_path(name)}/{step:08}.csv")
+        csv.writer(lines := io.StringIO(), lineterminator="\n").writerows(headed(rows, rows))
+        self.client.log_text(self.id, lines.getvalue(), f"matrices/{_path(name)}/{step:08}.csv")
         self._send_picture(step, f"{name}/heat_map", heat_map(rows))
 
     def send_text(self, step: int, name: str, text: str) -> None:
@@ -224,7 +227,8 @@ class WandB(RemoteWithMedia):
         self.send(step, {name: [self.wandb.Image(_pillow(picture)) for picture in arranged(name, images).values()]})
 
     def send_matrix(self, step: int, name: str, rows: list[list[float]]) -> None:
-        self.send(step, {name: self.wandb.Table(columns=list(map(str, range(len(rows[0])))), data=rows)})
+        columns, *data = headed(rows, rows if isinstance(rows, NamedRows) else NamedRows(rows, {}))
+        self.send(step, {name: self.wandb.Table(columns=columns, data=data)})
         self.send(step, {f"{name}/heat_map": self.wandb.Image(_pillow(heat_map(rows)))})
 
     def send_text(self, step: int, name: str, text: str) -> None:

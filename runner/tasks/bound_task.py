@@ -139,7 +139,7 @@ class WithMetrics(BoundEvaluator):
                 )
             pair, convert = (output.predictions, output.targets), task.members.for_metrics
             predictions, targets = convert(*pair) if convert else pair
-            metrics.update(predictions, targets)
+            metrics.update(predictions, targets, pair)
 
         def compute(states: list[Any]) -> Mapping[str, float]:
             numbers = {k.removeprefix("val/"): v for k, v in own.compute([state for state, _ in states]).items()}

@@ -1,7 +1,7 @@
 """The config's `metrics`: torchmetrics objects, fed on each rank and merged from their states."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,12 +11,14 @@ from torchmetrics import Metric, MetricCollection
 from runner.errors import ConfigError
 from runner.system.devices import CPU
 from runner.system.internals import tree_leaves, tree_map_only
+from runner.tasks.metric_inputs import shaped_for
 
 State = dict[str, dict[str, Any]]  # by the path of each `Metric`, since one may wrap others
 
 
 class Metrics:
-    def __init__(self, metrics: Mapping[str, object]) -> None:
+    def __init__(self, metrics: Mapping[str, object], classes: Sequence[object] = ()) -> None:
+        self.classes = list(map(str, classes))
         self.metrics: dict[str, Metric | MetricCollection] = {}
         for name, metric in metrics.items():
             if not isinstance(metric, Metric | MetricCollection):
@@ -39,13 +41,14 @@ class Metrics:
         stated = {part.higher_is_better for _, part in _parts(metric)} - {None} if metric is not None else set()
         return ("max" if stated.pop() else "min") if len(stated) == 1 else None
 
-    def update(self, predictions: Any, targets: Any) -> None:
+    def update(self, predictions: Any, targets: Any, whole: tuple[Any, Any] | None = None) -> None:
+        """`whole` are the task's logits and labels, before its `for_metrics` made the other two of them."""
         if isinstance(targets, Tensor) and not targets.numel():
             return
         device = next((leaf.device for leaf in tree_leaves(predictions) if isinstance(leaf, Tensor)), CPU)
-        for name, metric in self.metrics.items():
+        for name, metric, pair in self._inputs((predictions, targets), whole):
             # Copies, because a metric may keep or change what it gets.
-            found, true = tree_map_only(Tensor, _own_copy, (predictions, targets))
+            found, true = tree_map_only(Tensor, _own_copy, pair)
             if _wants_one_column(metric, found, true):
                 found = found[:, 1]
             try:
@@ -55,6 +58,39 @@ class Metrics:
                 raise ConfigError(
                     f"metrics.{name} cannot take predictions of {_shape(found)} and targets of {_shape(true)}: {error}"
                 ) from error
+
+    def _inputs(
+        self, rows: tuple[Any, Any], whole: tuple[Any, Any] | None
+    ) -> Iterator[tuple[str, Metric | MetricCollection, tuple[Any, Any]]]:
+        is_tensors = whole and all(isinstance(value, Tensor) for value in (*rows, *whole))
+        is_flattened = whole and is_tensors and rows[0].ndim == 2 < whole[0].ndim == whole[1].ndim + 1
+        for name, metric in self.metrics.items():
+            if not (whole and is_flattened and (shaped := shaped_for(metric, *whole))):
+                yield name, metric, rows
+            elif isinstance(metric, MetricCollection):  # Its members may need different forms.
+                yield from ((name, each, shaped_for(each, *whole) or rows) for each in metric.values(copy_state=False))
+            else:
+                yield name, metric, shaped
+
+    def axes(self, name: str, array: Tensor) -> dict[str, list[str]]:
+        """The classes that the "rows" or the "columns" of a result stand for, if any. A vector is one row."""
+        own, *keys = name.split("/")
+        metric = self.metrics[own]
+        if isinstance(metric, MetricCollection) and keys:
+            metric = dict(metric.items(copy_state=False)).get(keys[0], metric)
+        parts = [part for _, part in _parts(metric)]
+        kinds = " ".join(type(part).__name__ for part in parts)
+        # A curve's points or the samples may be as many as the classes.
+        is_other = any(getattr(part, "multidim_average", None) == "samplewise" for part in parts)
+        if is_other or "Curve" in kinds or "ROC" in kinds.replace("AUROC", ""):
+            return {}
+        classes = self.classes[0 if all(getattr(part, "include_background", True) for part in parts) else 1 :]
+        if not classes or len(array) != len(classes) or ("StatScores" in kinds and array.ndim == 1):
+            return {}
+        if array.ndim == 1:
+            return {"columns": classes}
+        is_square = array.shape[1:] == (len(classes),) and "StatScores" not in kinds
+        return {"rows": classes, "columns": classes} if is_square else {"rows": classes}
 
     def state(self) -> dict[str, State]:
         """Of those that have had samples."""

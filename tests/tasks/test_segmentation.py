@@ -73,9 +73,13 @@ def test_black_and_white_masks_need_their_values(train):
 
 @pytest.mark.parametrize(
     ("mask", "words"),
-    [(None, "no file of the same name"), (("RGB", (48, 32)), "palette or grey"), (("L", (8, 8)), "has the size")],
+    [
+        (None, "no file of the same name"),
+        (("RGB", (48, 32), "red"), "which is none of the"),
+        (("L", (8, 8)), "has the size"),
+    ],
 )
 def test_a_mask_that_does_not_fit_is_named(train, mask, words):
     Image.new(*mask).save("set/masks/3.png") if mask else Path("set/masks/3.png").unlink()
-    train(base=BASE, code=2)
+    train("data.values=[0,1,2]", base=BASE, code=2)
     assert words in train.result.err and "/3." in train.result.err

@@ -8,6 +8,7 @@ from typing import Any
 from runner.assembly.blueprint import Config, Part
 from runner.assembly.data.facts import Facts
 from runner.assembly.data.table_keys import group_column
+from runner.assembly.data.reader_keys import RANGED
 from runner.config.names import NAMES, builtin_value
 from runner.data.digests import spread
 from runner.errors import ConfigError
@@ -34,6 +35,8 @@ def layout_of(node: Config) -> dict[str, Any]:
 
 def check_layout(config: Config, train: Part, facts: Facts) -> None:
     """Refuse a stored run that misread its folders. Call this first, or its data would be reported as changed."""
+    if train.target not in RANGED and isinstance(builtin_value(config, "data.pixel_range"), list):
+        log.warning("data.pixel_range has no effect on training: it is for data=image_folder and data=masks.")
     if train.target != FOLDER:
         for name in _given(config, (*LAYOUT, "cache")):
             log.warning(f"data.{name} has no effect: it is for data=image_folder.")

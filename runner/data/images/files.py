@@ -8,6 +8,7 @@ import torch
 
 from runner.config.checks import Count
 from runner.data.images.pipeline import Pipeline
+from runner.data.images.pixel_range import RangeSetting, given_range
 from runner.data.images.preprocessing import Preprocessing
 from runner.data.images.reading import list_images, read_image, to_tensor
 
@@ -36,9 +37,16 @@ class WholeImages(_Files):
 class ImageFiles(_Files):
     """Prepared like the validation images of `data=image_folder`."""
 
-    def __init__(self, paths: Sequence[Path], size: Count | None = None, reduce_jpegs: bool = False) -> None:
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        size: Count | None = None,
+        reduce_jpegs: bool = False,
+        pixel_range: RangeSetting = None,
+    ) -> None:
         super().__init__(paths)
         self.pipeline = Pipeline(size, reduce_jpegs=reduce_jpegs)
+        self.pipeline.pixel_range = given_range(pixel_range)
 
     def __getitem__(self, index: int) -> torch.Tensor:
         return self.pipeline(self.files[index])
@@ -50,13 +58,14 @@ class ImageFiles(_Files):
 class SmallImageFiles(_Files):
     """Brought to the shape of a data set that is held as arrays."""
 
-    def __init__(self, paths: Sequence[Path], input_shape: Sequence[Count]) -> None:
+    def __init__(self, paths: Sequence[Path], input_shape: Sequence[Count], pixel_range: RangeSetting = None) -> None:
         super().__init__(paths)
         self.channels, self.height, self.width = input_shape
+        self.pixel_range = given_range(pixel_range)
         self.preprocessing: Preprocessing | None = None
 
     def __getitem__(self, index: int) -> torch.Tensor:
-        image = read_image(self.files[index]).convert("L" if self.channels == 1 else "RGB")
+        image = read_image(self.files[index], self.pixel_range).convert("L" if self.channels == 1 else "RGB")
         tensor = to_tensor(image.resize((self.width, self.height)))
         return self.preprocessing.normalise(tensor) if self.preprocessing else tensor
 

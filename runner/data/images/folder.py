@@ -15,6 +15,7 @@ from runner.data.images.checks import check_images
 from runner.data.images.labels import ByClass, labelled_images, labels_file
 from runner.data.images.pipeline import Pipeline
 from runner.data.images.pixel_cache import PixelCache
+from runner.data.images.pixel_range import RangeSetting, given_range, range_facts
 from runner.data.images.preprocessing import Preprocessing
 from runner.data.images.reading import list_images
 from runner.data.images.split_folders import class_splits, split_named, subfolders, warn_about_layout
@@ -50,6 +51,7 @@ class ImageFolder:
         reduce_jpegs: bool = False,
         cache: bool | Auto = "auto",
         split_by: str | int | None = None,
+        pixel_range: RangeSetting = None,
     ) -> None:
         top, groups = check_folder("data.root", root), None
         if labels:
@@ -91,6 +93,8 @@ class ImageFolder:
         steps = transforms.values() if isinstance(transforms, Mapping) else transforms
         self.pipeline = Pipeline(size, [step for step in steps if step is not None], min_crop_area, reduce_jpegs)
         self.pipeline.cache = PixelCache(cache, sum(map(len, found.values()))) if cache else None
+        self._measured = range_facts(self.files, pixel_range, split)
+        self.pipeline.pixel_range = given_range(self._measured.get("pixel_range", pixel_range))
 
     def __len__(self) -> int:
         return len(self.files)
@@ -109,7 +113,7 @@ class ImageFolder:
         return self.pipeline.unfinished(self.files[index]), self.targets[index]
 
     def facts(self) -> dict[str, Any]:
-        return {"classes": self.classes}
+        return {"classes": self.classes, **self._measured}
 
     def content_digests(self) -> Digests:
         source, is_cut = _digest(self._found), self._chosen != self._found

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from runner.data.images.albumentations import applied, is_albumentations, steps_of
-from runner.data.images.preprocessing import READ, SCALE, Preprocessing, Step
-from runner.data.images.reading import read_reduced, to_tensor
+from runner.data.images.preprocessing import SCALE, Preprocessing, Step, read_step
+from runner.data.images.reading import PixelRange, read_reduced, to_tensor
 from runner.errors import ConfigError, require
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class Pipeline:
     # Defaults for a Pipeline that an earlier release pickled.
     reduce_jpegs = False
     cache: "PixelCache | None" = None
+    pixel_range: PixelRange = None
 
     def __init__(
         self,
@@ -95,7 +96,7 @@ class Pipeline:
 
     def steps(self) -> list[Step]:
         """What it does to an image without augmentation, for other programs to repeat."""
-        read = READ | {"draft": side} if (side := self.kept_side()) else READ
+        read = read_step(self.pixel_range) | ({"draft": side} if (side := self.kept_side()) else {})
         return [read, *self._fitting(), SCALE, self.preprocessing.normalising()]
 
     def _decoded(self, path: Path) -> Any:
@@ -103,12 +104,12 @@ class Pipeline:
         side, is_plain = self.kept_side(), not self.transforms and self.min_crop_area is None
 
         def decode() -> tuple[Any, bool]:
-            image, is_reduced = read_reduced(path, side)
+            image, is_reduced = read_reduced(path, side, self.pixel_range)
             return self._fitted(image) if is_plain else image, is_reduced
 
         if self.cache is None or (self.cache.mode == "auto" and not side):
             return decode()[0]
-        return self.cache.read(path, (side, self._fitting() if is_plain else None), decode)
+        return self.cache.read(path, (side, self._fitting() if is_plain else None, *(self.pixel_range or ())), decode)
 
     def _fitted(self, image: Any) -> Any:
         for step in self._fitting():

@@ -13,6 +13,10 @@ READ: Step = {"op": "read", "exif_transpose": True, "background": [255, 255, 255
 SCALE: Step = {"op": "scale", "divisor": 255}
 
 
+def read_step(pixel_range: tuple[float, float] | None) -> Step:
+    return READ | ({"range": list(pixel_range)} if pixel_range else {})
+
+
 @dataclass(frozen=True)
 class Preprocessing:
     size: int

@@ -6,13 +6,16 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from runner.data.limits import check_file
 from runner.errors import ConfigError, require
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 log = logging.getLogger(__name__)
 MAX_PIXELS = 100_000_000
@@ -21,6 +24,8 @@ SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _LITTER = ("thumbs.db", "desktop.ini", "__macosx")
 _ORIENTATION = 0x0112
+PixelRange = tuple[float, float] | None  # the values of a 16-bit or float image that become black and white
+_said: set[str] = set()
 
 
 def is_litter(name: str) -> bool:
@@ -61,11 +66,11 @@ def check_image(path: Path) -> None:
         pass
 
 
-def read_image(path: Path) -> Any:
-    return read_reduced(path, None)[0]
+def read_image(path: Path, pixel_range: PixelRange = None) -> Any:
+    return read_reduced(path, None, pixel_range)[0]
 
 
-def read_reduced(path: Path, side: int | None) -> tuple[Any, bool]:
+def read_reduced(path: Path, side: int | None, pixel_range: PixelRange = None) -> tuple[Any, bool]:
     """The image, and whether it was reduced. A JPEG is decoded at 1/2, 1/4 or 1/8 if both sides keep `side` pixels."""
     pillow, operations = require("PIL.Image", "vision"), require("PIL.ImageOps", "vision")
     with opened_image(path) as stored:
@@ -73,14 +78,38 @@ def read_reduced(path: Path, side: int | None) -> tuple[Any, bool]:
         if side:
             stored.draft(None, (side, side))
         is_reduced, image = stored.size != whole, operations.exif_transpose(stored)
-        if image.mode.startswith("I") or image.mode == "F":  # Converting these would clip them to white.
-            values = np.asarray(image, dtype=np.float64) / (1 if image.mode == "F" else 65535)
-            if not (values.min() >= 0 and values.max() <= 1):
-                raise ValueError("its values are outside 0..65535 for integers, or 0..1 for floats")
-            image = pillow.fromarray((values * 255).round().astype(np.uint8))
+        if is_deep(image):  # Converting it would clip it to white.
+            image = pillow.fromarray(_eight_bits(image, pixel_range, path))
         if image.has_transparency_data:
             image = pillow.alpha_composite(pillow.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image if image.mode == "RGB" else image.convert("RGB"), is_reduced
+
+
+def is_deep(image: "Image") -> bool:
+    """Whether it has more than 8 bits."""
+    return image.mode.startswith("I") or image.mode == "F"
+
+
+def _eight_bits(image: "Image", pixel_range: PixelRange, source: object) -> np.ndarray:
+    low, high = pixel_range or (0, 1 if image.mode == "F" else 65535)
+    values = (np.asarray(image, dtype=np.float64) - low) / (high - low)
+    if pixel_range:
+        values = values.clip(0, 1)
+    if not (values.min() >= 0 and values.max() <= 1):
+        raise ValueError("its values are NaN, or outside 0..65535 for integers, or 0..1 for floats")
+    if not pixel_range and values.min() < values.max() < 2 / 255:
+        say_dark(
+            source,
+            "It uses little of the range of its format. For data=image_folder and data=masks, a new run can set "
+            "data.pixel_range=[low,high]. For other data, convert the images to 8 bits.",
+        )
+    return (values * 255).round().astype(np.uint8)
+
+
+def say_dark(source: object, advice: str) -> None:
+    if advice not in _said:
+        _said.add(advice)
+        log.warning(f"{source} comes out nearly black. {advice}")
 
 
 def to_tensor(image: Any) -> torch.Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 from runner.engine.validation.validator import Validator
 from runner.loader.shared_workers import end_own_workers, share_workers
 from runner.protocols import Loader
+from runner.stats.named_arrays import Axes
 
 
 class NamedSets:
@@ -27,6 +28,10 @@ class NamedSets:
     @property
     def arrays(self) -> dict[str, Tensor]:
         return {name: array for validator in self.validators for name, array in validator.arrays.items()}
+
+    @property
+    def array_classes(self) -> dict[str, Axes]:
+        return {name: axes for validator in self.validators for name, axes in validator.array_classes.items()}
 
     def __call__(self, after_batch: Callable[[], None] = lambda: None) -> dict[str, float]:
         metrics: dict[str, float] = {}

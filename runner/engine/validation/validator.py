@@ -13,6 +13,7 @@ from runner.errors import RunError
 from runner.parallel.gathering import filler_pass, unsplit_pass
 from runner.parallel.group import Group
 from runner.protocols import Batch, Loader, Task
+from runner.stats.named_arrays import Axes, NamedRows
 from runner.system.files import write_text
 from runner.system.seeding import Stream, derive, reseed
 from runner.tasks.bound_task import BoundEvaluator, bound
@@ -62,6 +63,7 @@ class Validator:
         self.position = 0  # The loader's steps go on from one validation to the next, so it can read ahead.
         self.pictures: list[Tensor] = []
         self.arrays: dict[str, Tensor] = {}  # the latest metrics that are more than one number
+        self.array_classes: dict[str, Axes] = {}  # for those of them that are by class
 
     @torch.no_grad()
     def __call__(self, after_batch: Callable[[], None] = lambda: None) -> dict[str, float]:
@@ -91,6 +93,8 @@ class Validator:
         if self.task.metrics:
             metrics = self.group.gather(metrics)[0]  # A metric may draw at random, and the ranks must decide alike.
             self.arrays = {f"{self.split}/{name}": array for name, array in evaluator.arrays.items()}
+            axes = {name: self.task.metrics.axes(name, array) for name, array in evaluator.arrays.items()}
+            self.array_classes = {f"{self.split}/{name}": found for name, found in axes.items() if found}
             self._keep_arrays()
         return metrics
 
@@ -118,7 +122,10 @@ class Validator:
         names = self.group.gather(list(self.arrays) if run.journal.media.has("matrix") else [])[0]
         for name in names:  # Every rank logs, so that all take part when the journal is written.
             array = self.arrays[name] if self.group.leader else torch.zeros(2)
-            run.log(name, array.flatten(1) if array.ndim > 2 else array)
+            array, axes = array.flatten(1) if array.ndim > 2 else array, self.array_classes.get(name)
+            run.log(name, NamedRows(torch.atleast_2d(array).double().tolist(), axes) if axes else array)
         if self.arrays and self.group.leader:
             path = run.directory / ARRAYS / self.split / f"{run.step}.json"
             write_text(path, json.dumps(as_lists(self.arrays)) + "\n")
+            if self.array_classes:  # Beside the steps' files, whose readers expect nothing but arrays in them.
+                write_text(path.parent.with_name(f"{path.parent.name}.classes.json"), json.dumps(self.array_classes))

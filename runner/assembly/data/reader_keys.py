@@ -1,0 +1,24 @@
+"""Arguments that the built-in readers get from outside their own nodes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from runner.assembly.data.table_keys import with_table_keys
+from runner.config.names import builtin_value
+
+RANGED = tuple(
+    f"runner.data.images.{name}"
+    for name in ("folder.ImageFolder", "masks.Masks", "files.ImageFiles", "files.SmallImageFiles")
+)
+
+
+def with_reader_keys(config: Mapping[str, Any], node: Any) -> Any:
+    """`node` is a data set's, or a map of named ones."""
+    if not isinstance(node, dict):
+        return node
+    if "_target_" not in node:
+        return {name: with_reader_keys(config, entry) for name, entry in node.items()}
+    added = {}
+    if node["_target_"] in RANGED and (pixel_range := builtin_value(config, "data.pixel_range")) is not None:
+        added["pixel_range"] = pixel_range
+    return with_table_keys(config, node) | {name: value for name, value in added.items() if name not in node}
