@@ -1,6 +1,6 @@
 # A table, from which one column is predicted. config.yaml has more keys for tables, such as data.missing. [format 1]
 path: ???  # The table's file: CSV, TSV, Parquet, JSON Lines or xlsx. [text]
-target: ???  # The column to predict, or a list of them. [text, or a list]
+target: ???  # The column to predict. For task=multilabel: a column of tags, or a list of columns of 0 and 1. [text, or a list]
 val_path: null  # A second file to validate on. null: a share of the first is held out, chosen by the seed. [text, or null]
 val_share: 0.2  # The share of the rows that is held out for validation, unless val_path is set.
 categorical: []  # Columns to read as categories although they look like numbers.

@@ -2,7 +2,7 @@
 root: ???  # The folder of the dataset. [text]
 size: 128  # Images and masks are stretched to a square with this side, in pixels.
 classes: null  # The class names. null names them by their values in the masks. [a list, or null]
-values: null  # Each class's value in the masks, such as 0 and 255. null: 0, 1, 2 and so on. [a list, or null]
+values: null  # Each class's value in the masks, such as 0 and 255, or its colour. null: 0, 1, 2 and so on. [a list, or null]
 ignore_label: 255  # The value of pixels that have no class, unless `values` lists it.
 flip: true  # Mirrors half of the training images from left to right.
 min_crop_side: 0.7  # Trains on random crops of at least this share of each side.

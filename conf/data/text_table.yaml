@@ -1,7 +1,7 @@
 # A table of texts with their classes. [format 3]
 path: ???  # The table's file: CSV, TSV, Parquet, JSON Lines or xlsx. [text]
 text: text  # The column that has the texts.
-target: label  # The column that has the classes.
+target: label  # The column that has the classes. For task=multilabel: a column of tags, or a list of columns of 0 and 1. [text, or a list]
 val_path: null  # A second file to validate on. null: a share of the first is held out, chosen by the seed. [text, or null]
 val_share: 0.2  # The share of the rows that is held out for validation, unless val_path is set.
 encoding: null  # The file's encoding. null recognises UTF-8, UTF-16 and Windows-1252. [text, or null]

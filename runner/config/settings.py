@@ -314,7 +314,12 @@ KEYS = dict(_declared(Settings)) | {
     "data.check_overlap": Key(bool, True, "Warns of held-out samples that are also in the training set.", since=5),
     "data.labels": Key(TableFile | None, None, "For image folders: a table that gives each image's class.", since=2),
     "data.file_column": Key(str | None, None, "The column of data.labels with file names. null finds it.", since=2),
-    "data.label_column": Key(str | None, None, "The column of data.labels with the classes. null finds it.", since=2),
+    "data.label_column": Key(
+        str | list[str | int] | None,
+        None,
+        "The column of data.labels with the classes, or a list of columns of 0 and 1. null finds it.",
+        since=2,
+    ),
     "data.split_folders": Key(bool, True, "Reads image folders such as train/ as splits, not as classes.", since=2),
     "data.cache": Key(bool | Auto, "auto", "Keeps decoded images on disk. auto: large JPEGs, if they fit.", since=3),
     "data.pixel_range": Key(

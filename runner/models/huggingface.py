@@ -50,6 +50,8 @@ def huggingface_model(
         settings = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     if kind.endswith("Classification") and classes and classes != "auto":
         settings.id2label, settings.label2id = dict(enumerate(classes)), {c: n for n, c in enumerate(classes)}
+        if task == "multilabel":  # so that an exported model's pipeline applies a sigmoid
+            settings.problem_type = "multi_label_classification"
     if pad_token != "auto":  # A decoder classifies by its last token that is not this one.
         settings.get_text_config().pad_token_id = pad_token
     _override(settings, dropout, config or {})
@@ -93,7 +95,7 @@ def positions(model: nn.Module) -> int | None:
 def _kind_for(task: str | None, tokenizer: str) -> str:
     if task == "language_model":
         return "CausalLM"
-    if task == "classification" and tokenizer != "auto":
+    if task in ("classification", "multilabel") and tokenizer != "auto":
         return "SequenceClassification"
     raise ConfigError(
         "model.kind: auto works only with data=corpus, data=instructions and data=text_table. For other data, name "

@@ -79,6 +79,15 @@ def _masks():
         Image.fromarray(values).save(f"set/masks/{index}.png")
 
 
+def _tagged():
+    rng = np.random.default_rng(0)
+    Path("tagged").mkdir()
+    for index in range(35):
+        Image.fromarray(rng.integers(1000, 1400, (4, 4), dtype=np.uint16)).save(f"tagged/{index}.png")
+    rows = "".join(f"{n}.png,{('a', 'b', 'a b', '', 'c a')[n % 5]}\n" for n in range(35))
+    Path("tagged/tags.csv").write_text("image,tags\n" + rows)
+
+
 def _boxes():
     write_rectangles(8, side=32, reach=16, box=(12, 14), empty=0)
 
@@ -179,6 +188,13 @@ FEATURES = {
             4,
             "blocks",
             files=_masks,
+        ),
+        Feature(
+            "tagged_scans",
+            "task=multilabel data=image_folder data.root=tagged data.labels=tags.csv data.size=4 model=cnn "
+            "model.channels=[4] model.hidden=8",
+            3,
+            files=_tagged,
         ),
         Feature(
             "detection",

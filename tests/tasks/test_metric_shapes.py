@@ -99,7 +99,7 @@ class Matrices:
 
 
 def test_class_names_reach_the_logger_and_the_files(train, cli, workspace):
-    write_folder()
+    write_folder("photos")
     options = ["data=image_folder", "data.root=photos", "data.size=4", "trainer.epochs=1", "loader.batch_size=4"]
     options += ["+metrics.c={_target_:torchmetrics.ConfusionMatrix,task:multiclass,num_classes:auto}", "logger=none"]
     run = train(f"++logger._target_={__name__}.Matrices", base=[*options, "loader.num_workers=0", "trainer.device=cpu"])

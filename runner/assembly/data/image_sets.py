@@ -7,8 +7,8 @@ from typing import Any
 
 from runner.assembly.blueprint import Config, Part
 from runner.assembly.data.facts import Facts
-from runner.assembly.data.table_keys import group_column
 from runner.assembly.data.reader_keys import RANGED
+from runner.assembly.data.table_keys import group_column
 from runner.config.names import NAMES, builtin_value
 from runner.data.digests import spread
 from runner.errors import ConfigError
@@ -30,7 +30,7 @@ def with_layout(config: Config, part: Part) -> Part:
 
 
 def layout_of(node: Config) -> dict[str, Any]:
-    return {name: node[name] for name in (*LAYOUT, "split_by") if name in node}
+    return {name: node[name] for name in (*LAYOUT, "split_by", "multilabel") if name in node}
 
 
 def check_layout(config: Config, train: Part, facts: Facts) -> None:
@@ -63,7 +63,7 @@ def check_layout(config: Config, train: Part, facts: Facts) -> None:
 
 def check_classes(train: Part, facts: Facts) -> None:
     """A task that makes no use of classes, as a generator's, may have just one."""
-    if train.target != FOLDER or len(facts["classes"]) > 1:
+    if train.target != FOLDER or len(facts["classes"]) > 1 or facts.get("task") == "multilabel":
         return
     from runner.data.images.folder import one_class_advice
 

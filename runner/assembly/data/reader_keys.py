@@ -5,11 +5,13 @@ from typing import Any
 
 from runner.assembly.data.table_keys import with_table_keys
 from runner.config.names import builtin_value
+from runner.config.python_objects import GIVEN
 
 RANGED = tuple(
     f"runner.data.images.{name}"
     for name in ("folder.ImageFolder", "masks.Masks", "files.ImageFiles", "files.SmallImageFiles")
 )
+_TAGGED = (RANGED[0], "runner.data.text.text_table.TextTable", "runner.data.tables.table.Table")
 
 
 def with_reader_keys(config: Mapping[str, Any], node: Any) -> Any:
@@ -21,4 +23,8 @@ def with_reader_keys(config: Mapping[str, Any], node: Any) -> Any:
     added = {}
     if node["_target_"] in RANGED and (pixel_range := builtin_value(config, "data.pixel_range")) is not None:
         added["pixel_range"] = pixel_range
+    task = config.get("task")
+    name = str(task.get("_target_") or task.get(GIVEN)) if isinstance(task, dict) else ""
+    if node["_target_"] in _TAGGED and name.rpartition(".")[2] == "Multilabel":
+        added["multilabel"] = True
     return with_table_keys(config, node) | {name: value for name, value in added.items() if name not in node}

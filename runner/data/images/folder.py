@@ -12,7 +12,7 @@ import torch
 from runner.config.checks import Auto, Count, Fraction, Share, Whole
 from runner.data.digests import Digests, digest, files_digest
 from runner.data.images.checks import check_images
-from runner.data.images.labels import ByClass, labelled_images, labels_file
+from runner.data.images.labels import ByClass, LabelColumn, Listing, labelled_images, labels_file
 from runner.data.images.pipeline import Pipeline
 from runner.data.images.pixel_cache import PixelCache
 from runner.data.images.pixel_range import RangeSetting, given_range, range_facts
@@ -46,18 +46,23 @@ class ImageFolder:
         verify: bool = True,
         labels: str | None = None,
         file_column: str | None = None,
-        label_column: str | None = None,
+        label_column: LabelColumn = None,
         split_folders: bool = True,
         reduce_jpegs: bool = False,
         cache: bool | Auto = "auto",
         split_by: str | int | None = None,
         pixel_range: RangeSetting = None,
+        multilabel: bool = False,
     ) -> None:
-        top, groups = check_folder("data.root", root), None
+        top, listing = check_folder("data.root", root), Listing()
         if labels:
             if not split_folders:
                 raise ConfigError("data.split_folders is for folders of classes. With data.labels, leave it out.")
-            folder, found, is_shared, groups = _listed(top, split, labels, file_column, label_column, split_by)
+            listing = labelled_images(
+                top, labels, file_column, label_column, split == "train", split_by, multilabel, classes
+            )
+            folder = labels_file(top, labels)
+            found, is_shared = _listed(top, split, folder, listing)
         elif file_column or label_column:
             raise ConfigError("data.file_column and data.label_column name columns of data.labels. Set that too.")
         elif split_by is not None:
@@ -65,9 +70,10 @@ class ImageFolder:
         else:
             folder, is_shared = _folder_of(top, split, split_folders)
             found = _images_by_class(folder)
-        self.classes = list(found if classes is None else classes)
+        groups = listing.groups
+        self.classes = list(found if classes is None or listing.tags else classes)
         self.files: list[Path] = []
-        self.targets: list[int] = []
+        self.targets: list[Any] = []  # a class number, or an array with a 0 or 1 for each class
         self._found, self._chosen = found, dict(found)
         numbers = {name: number for number, name in enumerate(self.classes)}
         if split_by is not None and is_shared and split != "all":
@@ -88,6 +94,12 @@ class ImageFolder:
             self.files += files
             self.targets += [label] * len(files)
         self.groups = groups and [groups[file] for file in self.files]
+        self._tags: tuple[np.ndarray, ...] = ()  # for the digests: all of the table's, and this split's
+        if listing.tags:
+            rows, self.classes = listing.tags.encoded(classes)
+            every = {file: rows[listing.rows[file]].max(0) for file in found[""]}
+            own = np.array([every[file] for file in self.files], np.float32)
+            self.targets, self._tags = list(own), (np.array(list(every.values())), own)
         if verify:
             check_images(self.files)
         steps = transforms.values() if isinstance(transforms, Mapping) else transforms
@@ -113,11 +125,14 @@ class ImageFolder:
         return self.pipeline.unfinished(self.files[index]), self.targets[index]
 
     def facts(self) -> dict[str, Any]:
-        return {"classes": self.classes, **self._measured}
+        return {"classes": self.classes, **self._measured} | ({"task": "multilabel"} if self._tags else {})
 
     def content_digests(self) -> Digests:
         source, is_cut = _digest(self._found), self._chosen != self._found
-        return Digests(source, _digest(self._chosen) if is_cut else source, is_cut)
+        items = _digest(self._chosen) if is_cut else source
+        if self._tags:
+            source, items = digest(source, self._tags[0]), digest(items, self._tags[1])
+        return Digests(source, items, is_cut)
 
     def use_preprocessing(self, preprocessing: Preprocessing) -> None:
         self.pipeline = copy.copy(self.pipeline)  # A shallow copy of this data set must not share the change.
@@ -147,9 +162,11 @@ def _digest(by_class: dict[str, list[Path]]) -> str:
     return digest(list(by_class), files_digest(list(by_class.values())))
 
 
-def _listing(root: Path, labels: str, columns: Mapping[str, str | None]) -> Mapping[str, ByClass]:
+def _listing(root: Path, labels: str, columns: Mapping[str, Any]) -> Mapping[str, ByClass]:
     file_column, label_column, split_by = map(columns.get, ("file_column", "label_column", "split_by"))
-    return labelled_images(root, labels, file_column, label_column, split_by=split_by)
+    return labelled_images(
+        root, labels, file_column, label_column, split_by=split_by, multilabel=bool(columns.get("multilabel"))
+    )
 
 
 def has_split(
@@ -201,22 +218,18 @@ def one_class_advice(root: Path, name: str, labels: str | None) -> str:
     return f'data.root: {folder} has one class only, "{name}", so every score would be perfect. {fix}'
 
 
-def _listed(
-    root: Path, split: FolderSplit, labels: str, file_column: str | None, label_column: str | None, by: str | int | None
-) -> tuple[Path, ByClass, bool, dict[Path, str] | None]:
-    """The CSV file, the images of `split` by class, whether those must still be split by the seed, and their groups."""
-    path = labels_file(root, labels)
-    sides = labelled_images(root, labels, file_column, label_column, split == "train", by)
+def _listed(root: Path, split: FolderSplit, path: Path, sides: Listing) -> tuple[ByClass, bool]:
+    """The images of `split` by class, and whether those must still be split by the seed."""
     if split in ("val", "test") and split in sides:
-        return path, sides[split], False, sides.groups
+        return sides[split], False
     if split == "all" and len(sides) == 1:
-        return path, next(iter(sides.values())), True, sides.groups
+        return next(iter(sides.values())), True
     if split == "test" or "train" not in sides:
         side = "test" if split == "test" else "training"
         raise ConfigError(
             f"data.labels: {path} lists no {side} images in {root}. Name another file, or another data.root."
         )
-    return path, sides["train"], "val" not in sides, sides.groups
+    return sides["train"], "val" not in sides
 
 
 def _folder_of(root: Path, split: FolderSplit, split_folders: bool = True) -> tuple[Path, bool]:

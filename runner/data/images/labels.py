@@ -15,8 +15,10 @@ from runner.errors import ConfigError, require
 
 if TYPE_CHECKING:
     from runner.data.tables.sheet import Sheet
+    from runner.data.tables.tags import Tags
 
 log = logging.getLogger(__name__)
+LabelColumn = str | Sequence[str | int] | None
 ByClass = dict[str, list[Path]]
 _USUAL = ("label", "labels", "class", "category", "target")
 _WHOLE = re.compile(r"(-?\d+)(?:[.,]0+)?")
@@ -28,6 +30,9 @@ class Listing(dict[str, ByClass]):
     """The images by split and class."""
 
     groups: dict[Path, str] | None = None  # each image's, if the table has the column of data.split_by
+    # With several classes for an image, all images are under the class "". These give the classes, and each one's rows.
+    tags: "Tags | None" = None
+    rows: dict[Path, list[int]]
 
 
 def labels_file(root: Path, labels: str) -> Path:
@@ -45,56 +50,74 @@ def labelled_images(
     root: Path,
     labels: str,
     file_column: str | None = None,
-    label_column: str | None = None,
+    label_column: LabelColumn = None,
     announce: bool = False,
     split_by: str | int | None = None,
+    multilabel: bool = False,
+    known: Sequence[str] | None = None,
 ) -> Listing:
     """The images by split and class. One in no split's folder is for "train". The order of rows does not matter."""
     path = labels_file(root, labels)
     require("polars", "tables")
     from runner.data.tables.files import read_sheet
     from runner.data.tables.row_split import group_names
+    from runner.data.tables.tags import column_names, is_flags, read_tags
 
     by = "" if split_by is None else str(split_by)
-    sheet = read_sheet(path, [name for name in (file_column, label_column, announce and by) if name])
+    named = column_names("data.label_column", label_column) if label_column else []
+    sheet = read_sheet(path, [name for name in (file_column, *named, announce and by) if name])
     sheet.columns = {name: sheet.text(name) for name in sheet.columns}
     images = _Images(root, split_named(path.stem))
-    file_column = file_column or _file_column(sheet, images, label_column)
+    file_column = file_column or _file_column(sheet, images, named)
+    if multilabel and not label_column and not any(name.lower() in _USUAL for name in sheet.columns):
+        label_column = [name for name in sheet.columns if name not in (file_column, by) and is_flags(sheet, name)]
     label_column = label_column or _label_column(sheet, file_column, by)
-    if by == label_column:
+    named = column_names("data.label_column", label_column)
+    if by in named:
         raise ConfigError(
             f'data.split_by: "{by}" has the classes, so none would be on both sides. Name another column.'
         )
-    if file_column == label_column:
+    if file_column in named:
         raise ConfigError(f'data.file_column and data.label_column are both "{file_column}". Name two columns.')
     if images.named(file_column):
         raise ConfigError(f'{path} has no header: "{file_column}" is an image. Add a first row such as id,label.')
-    files, names = images.listed(sheet, file_column), _class_names(sheet, label_column)
+    files, found = images.listed(sheet, file_column), Listing()
+    if multilabel or not isinstance(label_column, str):
+        found.rows = {}
+        for index, file in enumerate(files):
+            found.rows.setdefault(file, []).append(index)
+        # A table with a row for each of an image's classes has whole names in its cells.
+        is_long = len({*zip(files, sheet.columns[named[0]], strict=True)}) > len(found.rows)
+        found.tags = read_tags(sheet, label_column, known, whole=is_long)
+    names = [""] * len(files) if found.tags else _class_names(sheet, named[0])
     first: dict[Path, int] = {}
     for index, file in enumerate(files):
         if names[other := first.setdefault(file, index)] != names[index]:
             raise ConfigError(
-                f'{sheet.where(index, label_column)}: {file} is "{names[index]}" here and "{names[other]}" in row '
-                f"{sheet.rows[other]}. An image has one class: remove a row."
+                f'{sheet.where(index, named[0])}: {file} is "{names[index]}" here and "{names[other]}" in row '
+                f"{sheet.rows[other]}. Remove a row, or use task=multilabel for several classes."
             )
     classes = sorted(set(names))
     if all(map(_WHOLE.fullmatch, classes)):
         classes.sort(key=int)
-    found = Listing()
     if by and (groups := group_names(sheet, by, required=announce)) is not None:
         found.groups = _by_image(sheet, by, files, groups.tolist())
     place = {name: number for number, name in enumerate(classes)}
     for file in sorted(first, key=lambda file: (place[names[first[file]]], file)):
         found.setdefault(images.splits[file], {}).setdefault(names[first[file]], []).append(file)
     if announce:
-        unread = [name for name in sheet.columns if name not in (file_column, label_column, by)]
+        unread = [name for name in sheet.columns if name not in (file_column, *named, by)]
         rest = f" It ignores {', '.join(unread[:10])}." if unread else ""
-        log.info(f'data.labels reads images from "{file_column}" and classes from "{label_column}" of {path}.{rest}')
-        if repeats := len(files) - len(first):
+        shown = ", ".join(f'"{name}"' for name in named[:10]) + ", ..." * (len(named) > 10)
+        log.info(f'data.labels reads images from "{file_column}" and classes from {shown} of {path}.{rest}')
+        if not found.tags and (repeats := len(files) - len(first)):
             log.warning(f"{path}: {repeats} rows repeat an earlier one, and are skipped.")
         if lost := [file for file, split in images.splits.items() if split in found and file not in first]:
             log.warning(f"{len(lost)} images have no row in {path} and are skipped, such as {lost[0]}.")
-        _warn_about_classes(sheet, label_column, names)
+        if found.tags:
+            found.tags.announce()
+        else:
+            _warn_about_classes(sheet, named[0], names)
     return found
 
 
@@ -162,12 +185,12 @@ class _Images:
         return [file for (file,) in found]
 
 
-def _file_column(sheet: "Sheet", images: _Images, label_column: str | None) -> str:
+def _file_column(sheet: "Sheet", images: _Images, label_columns: list[str]) -> str:
     # Distinct cells, since the labels 0 and 1 also name 0.jpg and 1.jpg.
     hits = {
         name: sum(bool(images.named(cell)) for cell in set(cells))
         for name, cells in sheet.columns.items()
-        if name != label_column
+        if name not in label_columns
     }
     if not any(hits.values()):
         shown = ", ".join(f'"{cells[0]}"' for cells in list(sheet.columns.values())[:5])
@@ -189,7 +212,7 @@ def _label_column(sheet: "Sheet", file_column: str, by: str) -> str:
     if len(chosen) != 1:
         raise ConfigError(
             f"{sheet.path}: name the column that has each image's class in data.label_column. "
-            f"It has {', '.join(others[:20])}."
+            f"It has {', '.join(others[:20])}. For a column of 0 and 1 for each class, use task=multilabel."
         )
     return chosen[0]
 
@@ -219,7 +242,7 @@ def _warn_about_classes(sheet: "Sheet", column: str, names: Sequence[str]) -> No
         if (other := spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)) != name:
             doubt = f'"{name}" and "{other}" are two classes. If they are one, spell them alike.'
         elif len(words) > 1 and all(word in classes for word in words):
-            doubt = f'"{name}" is read as a class of its own. data.labels supports only one class for each image.'
+            doubt = f'"{name}" is read as a class of its own. For several classes in an image, use task=multilabel.'
         elif name.casefold() in ("na", "n/a", "#n/a", "nan", "null", "?", "-"):
             doubt = f'"{name}" is read as a class. If it marks a missing label, remove its rows.'
         else:

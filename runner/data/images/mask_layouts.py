@@ -3,8 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator
-from itertools import product
-from os.path import commonprefix
+from itertools import product, takewhile
 from pathlib import Path
 
 from runner.data.images.reading import list_images
@@ -100,13 +99,13 @@ def _by_name(folder: Path, files: list[Path] | None = None) -> Named:
 def _shortened(files: Named) -> Iterator[Named]:
     """The files as they are named, and without the words that all names begin or end with."""
     names = [path.name for path in files]
-    # Digits belong to the ids, even where all ids share them. Dropping them could pair unrelated files.
-    start = re.split(r"\d", commonprefix(names))[0]
-    end = re.split(r"\d", commonprefix([name[::-1] for name in names]))[0]
-    for first, last in product(_cuts(start), _cuts(end)):
+    for first, last in product(_cuts(names), _cuts([name[::-1] for name in names])):
         if all(len(name) > first + last for name in names):
             yield {path.parent / path.name[first : len(path.name) - last]: file for path, file in files.items()}
 
 
-def _cuts(shared: str) -> list[int]:
+def _cuts(names: list[str]) -> list[int]:
+    # Digits belong to the ids, even where all ids share them. Dropping them could pair unrelated files.
+    letters = zip(min(names), max(names), strict=False)
+    shared = "".join(one for one, _ in takewhile(lambda two: two[0] == two[1] and not two[0].isdigit(), letters))
     return sorted({0, len(shared), *(match.end() for match in re.finditer(r"[-_. ]", shared))})

@@ -85,10 +85,10 @@ class Masks:
         self._values = np.array(sorted({*labels, *seen}))
         self._labels = np.array([labels.get(value, IGNORED) for value in self._values.tolist()], np.int64)
         if absent := [self.classes[label] for value, label in labels.items() if value not in seen]:
-            if split == "train" and len(labels) - len(absent) < 2 and ignored in seen.keys() - labels.keys():
-                # All that is scored would be of one class, and so every score would be perfect.
-                if len(values_in(self._found, self._as_colours).keys() & labels.keys()) < 2:
-                    raise mask_values.not_class_numbers(seen, ignored)
+            # Where all that is scored is of one class, every score is perfect.
+            is_perfect = len(labels) - len(absent) < 2 and ignored in seen.keys() - labels.keys()
+            if split == "train" and is_perfect and len(values_in(self._found, self._as_colours).keys() & labels) < 2:
+                raise mask_values.not_class_numbers(seen, ignored)
             mask_values.say_absent(split, absent, seen.keys() - labels.keys(), ignored)
 
     def __len__(self) -> int:

@@ -41,7 +41,7 @@ class Table(Packed):
     def __init__(
         self,
         path: str,
-        target: str | int,
+        target: str | int | Sequence[str | int],
         split: Portion | Literal["test"],
         target_kind: Literal["class", "number"] | None = None,
         val_path: str | None = None,
@@ -65,6 +65,7 @@ class Table(Packed):
         split_as: Literal["time", "group"] | None = None,
         exact_targets: bool = False,
         stratify_groups: bool = False,
+        multilabel: bool = False,
     ) -> None:
         spelling = _spelling(decimal, missing, dates)
         from runner.data.tables import cell_warnings, cells
@@ -73,12 +74,15 @@ class Table(Packed):
         from runner.data.tables.files import MAX_MIB, read_sheet
         from runner.data.tables.id_columns import Ids
         from runner.data.tables.row_split import RowSplit, group_names, group_numbers
+        from runner.data.tables.tags import column_names, read_tags
         from runner.data.tables.targets import needs_double, read_labels
 
-        name, is_apart = str(target), bool(val_path and split == "val")
+        names, self._is_tagged = column_names("data.target", target), multilabel or not isinstance(target, str | int)
+        name, is_apart = names[0], bool(val_path and split == "val")
         file = Path(val_path if val_path and is_apart else path).expanduser()
         as_text, dropped = list(map(str, categorical)), list(map(str, drop))
-        _keep_inputs(columns or {}, name, as_text, dropped)
+        for each in names:
+            _keep_inputs(columns or {}, each, as_text, dropped)
         if split_as and split_by is None:
             raise ConfigError("data.split_as needs data.split_by, the column to split by.")
         is_cut = split != "all" and not is_apart
@@ -86,8 +90,8 @@ class Table(Packed):
 
         check_file(file, MAX_MIB, "a table")
         source = file_digest(file)
-        wanted = [name, *(by if is_cut else ()), *(columns or [*as_text, *dropped])]
-        spelt = {*as_text, *by, *_categorical(columns or {}), *([] if target_kind == "number" else [name])}
+        wanted = [*names, *(by if is_cut else ()), *(columns or [*as_text, *dropped])]
+        spelt = {*as_text, *by, *_categorical(columns or {}), *([] if target_kind == "number" else names)}
         key = (file, source, name, encoding, decimal, header is False)
         sheet = _last_sheet.pop(key, None)
         _last_sheet.clear()
@@ -96,7 +100,15 @@ class Table(Packed):
         cell_warnings.refuse_total(sheet)
 
         self.classes, labels = classes, None
-        if target_kind == "class" or (not target_kind and not cells.is_numeric(sheet.columns[name], spelling.missing)):
+        if self._is_tagged:
+            tags = read_tags(sheet, target, classes)
+            targets, self.classes = tags.encoded(classes)
+            is_absent = np.zeros(len(targets), bool)
+            if split == "train":
+                tags.announce()
+        elif target_kind == "class" or (
+            not target_kind and not cells.is_numeric(sheet.columns[name], spelling.missing)
+        ):
             labels, self.classes = read_labels(sheet, name, classes, spelling.missing)
             targets, is_absent = labels, labels < 0
         else:
@@ -109,7 +121,7 @@ class Table(Packed):
                 cell_warnings.warn_about_extremes(sheet, name, targets)
         rows = _with_target(sheet, name, is_absent, missing_target, announce=split == "train" or not is_cut)
         size = len(rows)
-        if labels is None:
+        if labels is None and not self._is_tagged:
             targets = targets.astype(np.float64 if exact_targets and needs_double(targets[rows]) else np.float32)
 
         is_time = split_as == "time" or (
@@ -145,8 +157,8 @@ class Table(Packed):
         self._digests = Digests(source, digest(source, name, rows), len(rows) < size)
         self._file, self._rows = str(file), sheet.rows[rows]
         is_random = len(rows) < size and not by
-        self.columns = columns or fit(sheet, rows, [name, *dropped], as_text, spelling, ids == "drop", is_random)
-        self._ids = Ids(sheet, rows, self.columns, [name])
+        self.columns = columns or fit(sheet, rows, [*names, *dropped], as_text, spelling, ids == "drop", is_random)
+        self._ids = Ids(sheet, rows, self.columns, names)
         super().__init__(*encode(sheet, self.columns, spelling, rows), torch.from_numpy(targets[rows]))
         if split == "train" and len(rows) < size and not val_path:
             _last_sheet[key] = sheet
@@ -155,7 +167,7 @@ class Table(Packed):
         return {"input": self._file, "row": int(self._rows[index]), **self._ids[index]}
 
     def facts(self) -> dict[str, Any]:
-        return {"columns": self.columns, "classes": self.classes}
+        return {"columns": self.columns, "classes": self.classes} | ({"task": "multilabel"} if self._is_tagged else {})
 
     def content_digests(self) -> Digests:
         return self._digests

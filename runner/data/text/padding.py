@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -24,8 +25,10 @@ class PadTexts:
 
     def __call__(self, items: list[dict[str, Any]]) -> dict[str, Tensor]:
         tokens = [torch.as_tensor(item["input_ids"]).long() for item in items]
+        labels = [item.get("label", IGNORED) for item in items]
+        is_tagged = isinstance(labels[0], np.ndarray) and labels[0].ndim == 1  # a 0 or 1 for each class
         return {
             "input_ids": pad_sequence(tokens, batch_first=True, padding_value=self.pad),
             "attention_mask": pad_sequence([torch.ones_like(row) for row in tokens], batch_first=True),
-            "label": torch.tensor([int(item.get("label", IGNORED)) for item in items]),
+            "label": torch.from_numpy(np.stack(labels)) if is_tagged else torch.tensor(list(map(int, labels))),
         }

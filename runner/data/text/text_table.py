@@ -28,7 +28,7 @@ class TextTable:
         path: str,
         split: Portion,
         text: str | int = "text",
-        target: str | int = "label",
+        target: str | int | Sequence[str | int] = "label",
         tokenizer: str = BYTES,
         context: Count = 256,
         val_path: str | None = None,
@@ -37,29 +37,39 @@ class TextTable:
         encoding: str | None = None,
         classes: Sequence[str] | None = None,
         split_by: str | int | None = None,
+        multilabel: bool = False,
     ) -> None:
         require("polars", "tables")
         from runner.data.tables.files import read_sheet
         from runner.data.tables.id_columns import Ids
         from runner.data.tables.row_split import group_names
+        from runner.data.tables.tags import column_names, read_tags
         from runner.data.tables.targets import read_labels
 
-        text, target = str(text), str(target)
-        if text == target:
+        text, names = str(text), column_names("data.target", target)
+        multilabel = multilabel or not isinstance(target, str | int)
+        if text in names:
             raise ConfigError(f'data.text and data.target are both "{text}". Name two columns.')
         file = Path(val_path if val_path and split == "val" else path).expanduser()
         by = [] if split_by is None else [str(split_by)]
-        if target in by:
-            raise ConfigError(f'data.split_by and data.target are both "{target}". Name a column of groups.')
+        if by and by[0] in names:
+            raise ConfigError(f'data.split_by and data.target are both "{by[0]}". Name a column of groups.')
         needs_groups = split == "train" or (split == "val" and not val_path)
-        sheet = read_sheet(file, [text, target, *(by if needs_groups else ())], encoding)
+        sheet = read_sheet(file, [text, *names, *(by if needs_groups else ())], encoding)
         groups = group_names(sheet, by[0], required=needs_groups) if by else None
-        labels, self.classes = read_labels(sheet, target, classes, ())
+        self.classes: Sequence[str]
+        if multilabel:
+            tags = read_tags(sheet, target, classes)
+            labels, self.classes = tags.encoded(classes)
+            if split == "train":
+                tags.announce()
+        else:
+            labels, self.classes = read_labels(sheet, names[0], classes, ())
         if (labels < 0).any():
             raise ConfigError(
-                f"{sheet.where(int(labels.argmin()), target)} has no class. Fill it in, or remove the row."
+                f"{sheet.where(int(labels.argmin()), names[0])} has no class. Fill it in, or remove the row."
             )
-        if len(self.classes) < 2:
+        if len(self.classes) < 2 and not multilabel:
             raise ConfigError(f'data.target: "{target}" has one class, "{self.classes[0]}". Name another column.')
         texts, encoder = sheet.text(text).to_list(), load_tokenizer(tokenizer)
         if not any(texts):
@@ -83,13 +93,15 @@ class TextTable:
         self.lengths = self._tokens.lengths
         self._digests = Digests(file_digest(file), digest(self._tokens.digest(), self.targets), len(own) < len(texts))
         sizes = {"vocab_size": encoder.vocab_size, "context": context, "pad_token": encoder.pad}
-        self._facts = {"task": "classification", "classes": self.classes, "tokenizer": tokenizer, **sizes}
+        task = "multilabel" if multilabel else "classification"
+        self._facts = {"task": task, "classes": self.classes, "tokenizer": tokenizer, **sizes}
 
     def __len__(self) -> int:
         return len(self._tokens)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return {"input_ids": self._tokens[index], "label": int(self.targets[index])}
+        label = self.targets[index]
+        return {"input_ids": self._tokens[index], "label": label if label.ndim else int(label)}
 
     def origin(self, index: int) -> Row:
         text = load_tokenizer(str(self._facts["tokenizer"])).decode(self._tokens[index].tolist())

@@ -66,7 +66,8 @@ def test_validation_predict_and_export_use_the_range_of_training(train, cli):
     logits = runner.load(run).model(torch.full((1, 3, 8, 8), 51 / 255)).detach()[0]
     row = json.loads(cli("predict", run, "other/a/0.png", "--json").out.splitlines()[0])
     assert row["probability"] == pytest.approx(float(logits.softmax(0).max()), abs=1e-5)
-    assert cli("eval", run, "--data", "other").json()["val/loss"] == pytest.approx(-logits.log_softmax(0)[0], abs=1e-5)
+    loss = -float(logits.log_softmax(0)[0])
+    assert cli("eval", run, "--data", "other").json()["val/loss"] == pytest.approx(loss, abs=1e-5)
     assert cli("eval", run).json()["val/loss"] == pytest.approx(record(run)["metrics"]["val/loss"])
 
 
@@ -78,6 +79,5 @@ def test_an_export_states_the_range(train, cli, data):
             Path("scans", folder).mkdir(parents=True, exist_ok=True)
             Image.fromarray(values).save(f"scans/{folder}/{index}.png")
     run = train(*data, "data.pixel_range=[1000,2000]", base=BASE[len(data) > 1 :])
-    cli("export", run, "-o", "out/model.pt2")
-    (file,) = Path("out").glob("*.json")
-    assert json.loads(file.read_text())["image"][0]["range"] == [1000, 2000]
+    cli("export", run, "-o", "out")
+    assert json.loads(Path("out/model.json").read_text())["image"][0]["range"] == [1000, 2000]
