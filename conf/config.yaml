@@ -114,7 +114,7 @@ data:
   fold: null  # The fold to validate on, from 0. The others are trained on.
   labels: null  # For image folders: a table that gives each image's class.
   file_column: null  # The column of data.labels with file names. null finds it.
-  label_column: null  # The column of data.labels with the classes. null finds it.
+  label_column: null  # The column of data.labels with the classes, or a list of columns of 0 and 1. null finds it.
   split_folders: true  # Reads image folders such as train/ as splits, not as classes.
   cache: auto  # Keeps decoded images on disk. auto: large JPEGs, if they fit.
   collate: null  # Your function that joins samples into a batch. null stacks them.
@@ -126,6 +126,7 @@ data:
   live: false  # Reads the training set as it is at each step, for data that changes.
   keep_groups: true  # Keeps each of a dataset's `groups` in one fold.
   check_overlap: true  # Warns of held-out samples that are also in the training set.
+  pixel_range: auto  # Black and white in 16-bit images, such as [0, 4095]. auto measures a narrow range. null: the format's.
 
 optimizer:
   no_decay: false  # Spares biases and norm layers from weight decay.
