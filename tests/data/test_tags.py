@@ -84,7 +84,10 @@ def test_a_run_scores_as_scikit_learn_does(train, cli):
     found = record(run)["metrics"]
     assert len(val) == 4 and found["val/micro_f1"] == pytest.approx(f1_score(true, logits > 0, average="micro"))
     assert found["val/loss"] == pytest.approx(float(torch.nn.BCEWithLogitsLoss()(logits, true)), abs=1e-5)
-    assert cli("eval", run, "--data", "t.csv").json()["samples"] == 20
+    Path("more.csv").write_text("image,scab,rust\n00.png,0,1\n01.png,1,0\n02.png,1,1\n")
+    logits = runner.load(run).model(torch.stack([val.pipeline(Path(f"leaves/0{n}.png")) for n in range(3)])).detach()
+    loss = float(torch.nn.BCEWithLogitsLoss()(logits, torch.tensor(TRUE[:3]).float()))
+    assert cli("eval", run, "--data", "more.csv").json()["val/loss"] == pytest.approx(loss, abs=1e-5)
 
 
 @pytest.mark.slow
