@@ -81,7 +81,8 @@ def _records(path: Path, wanted: Sequence[str], encoding: str | None) -> tuple[l
 
 def _workbook(path: Path, wanted: Sequence[str], header: bool | None) -> tuple[list[str], Sheet]:
     """The first sheet that has the `wanted` columns, or else the first that has them in another letter case."""
-    excel, refusals, fitting = require("fastexcel", "tables"), [], []
+    excel, refusals = require("fastexcel", "tables"), []
+    fitting: list[tuple[str, list[str], int]] = []  # each sheet's title, names and rows above the data
     try:
         with tried(path) as try_sheet:
             book = excel.read_excel(path)

@@ -28,7 +28,7 @@ def respelt(names: Sequence[str], wanted: Iterable[str]) -> list[str]:
             places.setdefault(folded(name), []).append(place)
     claims = Counter(map(folded, absent))
     for name in absent:
-        if len(fitting := places.get(folded(name), ())) == claims[folded(name)] == 1:
+        if len(fitting := places.get(folded(name), [])) == claims[folded(name)] == 1:
             result[fitting[0]] = name
     return result
 
