@@ -89,7 +89,7 @@ class TextTable:
             rows = encoded([texts[index] for index in own], encoder, context)[0]
         self._tokens, self.targets = Ragged(rows), labels[own]
         self._file, self._rows = str(file), sheet.rows[own]
-        self._ids = Ids(sheet, own, (), [text, target])
+        self._ids = Ids(sheet, own, (), [text, *names])
         self.lengths = self._tokens.lengths
         self._digests = Digests(file_digest(file), digest(self._tokens.digest(), self.targets), len(own) < len(texts))
         sizes = {"vocab_size": encoder.vocab_size, "context": context, "pad_token": encoder.pad}
