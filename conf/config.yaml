@@ -167,6 +167,7 @@ hydra:
         runner eval RUN [overrides]       validation metrics of a run's model
         runner predict RUN INPUT...       apply a run's model to new files
         runner export RUN                 write inference files
+        runner average RUN... -o DIR      a run with the mean of their weights
         runner status [DIR...]            running, stalled and finished runs
         runner compare DIR...             rank runs and sweeps
         runner report DIR... [-o FILE]    the same as one HTML page

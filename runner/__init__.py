@@ -8,7 +8,7 @@ from runner.errors import ConfigError, RunError
 from runner.system.version import VERSION
 
 if TYPE_CHECKING:
-    from runner.api import load, resume, train
+    from runner.api import average, load, resume, train
     from runner.api.audit import check, diff, replay, verify
     from runner.api.result import Result
     from runner.engine.run import Run
@@ -23,6 +23,7 @@ __all__ = [
     "Run",
     "RunError",
     "SmoothedValue",
+    "average",
     "check",
     "diff",
     "load",
@@ -35,7 +36,7 @@ __all__ = [
 __version__ = VERSION
 
 _HOMES = {
-    **dict.fromkeys(("load", "resume", "train"), "runner.api"),
+    **dict.fromkeys(("average", "load", "resume", "train"), "runner.api"),
     **dict.fromkeys(("check", "diff", "replay", "verify"), "runner.api.audit"),
     "Output": "runner.protocols",
     "Result": "runner.api.result",

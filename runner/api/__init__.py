@@ -1,4 +1,4 @@
-"""The Python API: `runner.train`, `runner.resume` and `runner.load`."""
+"""The Python API: `runner.train`, `runner.resume`, `runner.load` and `runner.average`."""
 
 import copy
 import os
@@ -20,6 +20,7 @@ from runner.config.python_objects import GivenCallbacks, by_key
 from runner.config.resume import is_open_to_nodes
 from runner.config.spec import CodeChoice, RunSpec
 from runner.errors import ConfigError, Diverged, RunError
+from runner.inference.load import Stored
 from runner.launch.announce import how_to_resume
 from runner.launch.repair import repair
 from runner.launch.start import launch
@@ -146,6 +147,34 @@ def load(
     check_given(run.read()["config"], objects)
     check_code(code, objects)
     return Result(run.path, objects, best, code)
+
+
+@python_advice()
+def average(
+    *runs: Directory,
+    directory: Directory,
+    last: int | None = None,
+    best: bool = False,
+    batches: int | None = None,
+    model: nn.Module | None = None,
+    train: Data | None = None,
+    val: Data | dict[str, Data] | None = None,
+    test: Data | None = None,
+    task: Task | None = None,
+    collate: Collate | None = None,
+    code: CodeChoice | None = None,
+) -> Result:
+    """Make a finished run in `directory` with the mean weights of `runs`. It needs the objects that they were given."""
+    from runner.inference.averaging.average import write_average
+
+    objects = by_key(None, model=model, train=train, val=val, test=test, task=task, collate=collate)
+    check_code(code, objects)
+    for run in runs:
+        check_given(RunDir(os.fspath(run)).read()["config"], objects)
+    with as_guest(objects):
+        stored = [Stored(os.fspath(run), best=best, objects=objects, code=code) for run in runs]
+        made = write_average(stored, Path(directory), last, batches)
+    return Result(made.path, objects, code=code)
 
 
 def _run(spec: RunSpec) -> Result:

@@ -14,6 +14,10 @@ _ARGUMENTS = {
     "--data FILE": "dataset=FILE",
     "--data PATH": "dataset=PATH",
     "--data": "dataset=",
+    "--batches": "batches",
+    "--last": "last",
+    "--masks": "masks=",
+    "--probabilities": "probabilities=True",
     "--split": "split=",
 }
 # A command in backticks is matched so that it stays as it is. So does a flag's name inside a path.

@@ -1,12 +1,14 @@
 """`Result`: a run's metrics and model, for use from Python."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from torch import nn
+import numpy as np
+from torch import Tensor, nn
 
 from runner.api.advice import python_advice
 from runner.api.guest import as_guest, weights_kept
@@ -14,13 +16,18 @@ from runner.checkpoint.weights import no_best_weights
 from runner.config.spec import CodeChoice
 from runner.errors import ConfigError
 from runner.inference.evaluate import score
-from runner.inference.load import Stored, load_model
+from runner.inference.image_inputs import Preprocess, image_reader
+from runner.inference.load import Stored, load_model, opened
+from runner.inference.masks import Masks
 from runner.inference.predict import Inputs, predict
 from runner.inference.scored_data import Split
 from runner.protocols import Dataset, Row
 from runner.report.runs import StoredRun
 from runner.store.losses import read_losses
 from runner.store.run_dir import RunDir
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 
 class Result:
@@ -59,6 +66,7 @@ class Result:
 
     def steps(self) -> list[Row]:
         """Every step's own loss, unsmoothed, as rows with `iter` and `loss`."""
+        self._run.require_steps("losses to give")
         if not self._run.losses.exists() and self._run.read()["step"]:
             raise ConfigError(
                 f"{self.directory} has no losses.bin, which runs have from format 5 on. history() has its log lines."
@@ -79,14 +87,33 @@ class Result:
         max_new_tokens: int | None = None,
         temperature: float | None = None,
         seed: int | None = None,
+        probabilities: bool = False,
+        masks: str | os.PathLike[str] | None = None,
     ) -> list[Row]:
-        """The rows of `runner predict`: for paths, texts, or a tensor, list or data set of the model's inputs.
+        """The rows of `runner predict`: for paths, PIL images, texts, or a tensor, list or data set of inputs.
 
         The other arguments are that command's flags.
         """
         sampling = {"max_new_tokens": max_new_tokens, "temperature": temperature, "seed": seed}
         with self._weights_loaded():
-            return predict(self._stored, inputs, text, field, **sampling)
+            folder = None if masks is None else Masks(Path(masks))
+            return predict(self._stored, inputs, text, field, probabilities=probabilities, masks=folder, **sampling)
+
+    def predict_masks(self, inputs: Inputs) -> list[np.ndarray]:
+        """For segmentation: each image's class numbers, of shape (H, W) and at the image's own size."""
+        with self._weights_loaded():
+            predict(self._stored, inputs, masks=(masks := Masks()))
+        return masks.arrays
+
+    def preprocess(self, image: "str | os.PathLike[str] | Image") -> Tensor:
+        """The model's input for an image file or a PIL image, as in validation. It has no batch dimension."""
+        with python_advice():
+            return self._preprocess(image)
+
+    @cached_property
+    def _preprocess(self) -> Preprocess:
+        with self._weights_loaded(), opened(self._stored) as (components, _):
+            return Preprocess(image_reader(components))
 
     @contextmanager
     def _weights_loaded(self) -> Iterator[None]:

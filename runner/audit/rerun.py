@@ -80,6 +80,7 @@ class Past:
         if under_torchrun():
             raise ConfigError("This command starts its own processes. Run it without torchrun.")
         self.run, self.overrides, self.objects = RunDir(Path(directory)), list(overrides), dict(objects or {})
+        self.run.require_steps("steps to take again")
         self.record = self.run.read()
         if "total_steps" not in self.record:
             raise ConfigError(f"{self.run.path} has taken no step yet.")

@@ -86,19 +86,27 @@ def no_best_weights(run: RunDir) -> ConfigError:
 
 
 def run_weights(run: RunDir, best: bool = False) -> Weights:
+    return weights_and_step(run, best)[0]
+
+
+def weights_and_step(run: RunDir, best: bool = False, checkpoint: Path | None = None) -> tuple[Weights, int]:
+    """The final or the `best` weights, or those of a `checkpoint`, with the number of updates that they have had."""
+    record = run.read()
     if best:
         if not run.best.exists():
             raise no_best_weights(run)
         # After a kill, best.pt may be one that run.json has not heard of.
-        named = run.read()["best"]
-        return checkpoint_weights(read_checkpoint((file_of(run, named["step"]) if named else None) or run.best))
-    if run.read()["status"] == "finished" and run.weights.exists():
-        return read_safetensors(run.weights)
+        checkpoint = (file_of(run, named["step"]) if (named := record["best"]) else None) or run.best
+    if checkpoint:
+        chosen = read_checkpoint(checkpoint)
+        return checkpoint_weights(chosen), chosen["step"]
+    if record["status"] == "finished" and run.weights.exists():
+        return read_safetensors(run.weights), record["step"]
     content, _ = newest_checkpoint(run)
     if content is None:
         raise ConfigError(f"{run.path} has neither final weights nor a readable checkpoint. Resume it first.")
     log.warning(f"{run.path} has no final weights: using its checkpoint of step {content['step']}.")
-    return checkpoint_weights(content)
+    return checkpoint_weights(content), content["step"]
 
 
 def read_safetensors(path: Path) -> Weights:

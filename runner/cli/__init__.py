@@ -26,6 +26,7 @@ COMMANDS = {  # each with the name of its module
     "eval": "evaluate",
     "predict": "predict",
     "export": "export",
+    "average": "average",
     "compare": "compare",
     "report": "report",
     "help": "help",

@@ -38,7 +38,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--accept-data", action="store_true", help="continue although the data has changed")
     options = parser.parse_intermixed_args(arguments)
     parent = RunDir(options.run)
-    parent.read()  # A wrong path need not wait for torch.
+    parent.require_steps("checkpoint to branch from")  # A wrong path need not wait for torch.
     if under_torchrun():
         raise ConfigError(f"Every rank would make a branch of its own. {_LATER} under torchrun.")
     if options.accept_data and (options.multirun or options.no_start):

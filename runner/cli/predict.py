@@ -1,13 +1,16 @@
-"""Apply a run's model to new files or texts, and write one CSV row for each result."""
+"""Apply a run's model to new files or texts, and write one CSV row for each result.
+
+For a sweep, it is the mean over the repeats of its best setting.
+"""
 
 import json
 import os
 from pathlib import Path
 
 from runner.cli.arguments import check_suffix, stored_run_parser
+from runner.cli.repeats import runs_named
 from runner.errors import ConfigError
 from runner.report.spreadsheet import csv_text
-from runner.store.run_dir import RunDir
 from runner.system.files import finite, write_text
 from runner.system.terminal import printable
 
@@ -27,6 +30,8 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--seed", type=int, metavar="N", help="the seed for sampling at a temperature above 0; default: 0"
     )
+    parser.add_argument("--probabilities", action="store_true", help="add every class's probability, as p_<class>")
+    parser.add_argument("--masks", type=Path, metavar="DIR", help="write each image's mask there, at its own size")
     parser.add_argument("--json", action="store_true", help="write JSON lines, not CSV")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="the file to write; default: standard output")
     options = parser.parse_intermixed_args(arguments)
@@ -34,7 +39,7 @@ def main(arguments: list[str]) -> int:
     check_suffix(options.output, (".jsonl", ".json", ".ndjson") if options.json else (".csv",), advice)
     overrides = [word for word in options.inputs if "=" in word and not os.path.exists(word)]
     paths = [Path(word).absolute() for word in options.inputs if word not in overrides]
-    RunDir(options.run).read()
+    runs = runs_named(options.run, options.code)
     for path in paths:
         if not path.exists():
             raise ConfigError(f"{path} does not exist.")
@@ -43,11 +48,13 @@ def main(arguments: list[str]) -> int:
     if not (paths or options.text):
         raise ConfigError("There is no INPUT among the arguments. Name a file or a folder, or give --text.")
     from runner.inference.load import Stored
+    from runner.inference.masks import Masks
     from runner.inference.predict import predict
 
-    stored = Stored(options.run, overrides, options.best, code=options.code)
+    stored = [Stored(run, overrides, options.best, code=code) for run, code in runs]
     sampling = {name: getattr(options, name) for name in ("max_new_tokens", "temperature", "seed")}
-    rows = predict(stored, paths or None, options.text, options.field, **sampling)
+    asked = {"probabilities": options.probabilities, "masks": options.masks and Masks(options.masks)}
+    rows = predict(stored, paths or None, options.text, options.field, **asked, **sampling)
     if options.json:
         text = "".join(json.dumps(finite(row)) + "\n" for row in rows)
     else:

@@ -10,7 +10,7 @@ from runner.config.spec import RunSpec
 from runner.config.tree import override_key, under
 from runner.errors import ConfigError
 from runner.store.record import RunRecord
-from runner.store.run_dir import RunDir, is_locked
+from runner.store.run_dir import RunDir, is_locked, refuse_average
 
 # The keys that a resume cannot change, with the reason.
 _FIXED = {
@@ -39,6 +39,7 @@ _LENGTH = ("trainer.epochs", "trainer.max_steps", "trainer.max_tokens", "early_s
 
 def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch: bool = False) -> RunSpec | None:
     """None if the run is finished and no override extends it. A `branch` may also change the seed and the policy."""
+    refuse_average(directory, record, "checkpoint to resume")
     stored = RunSpec.from_record(directory, record)
     spec = amend(stored, overrides)
     changed, when = changes(stored, spec), "in a branch" if branch else "on resume"

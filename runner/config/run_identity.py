@@ -55,6 +55,10 @@ def caveats(record: Record, best: bool = False) -> list[str]:
     cut = [split for split, entry in known.get("splits", {}).items() if under(split, "val") and entry["is_cut"]]
     if recut := [change["step"] for change in known.get("changes", ()) if change["split"] in cut and change["step"]]:
         found.append(f"its validation split was made again at step {recut[0]}, and may hold samples that it trained on")
+    if seen := record.get("average", {}).get("trained_on"):
+        found.append(
+            f"a run in this average may have trained on its {' and '.join(seen)} samples, so they score too well"
+        )
     if skipped := record.get("skipped_steps"):
         found.append(f"the guard skipped {skipped} of its {record['step']} steps")
     if best and (kept := record.get("best")):

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from runner.assembly.experiment import Components, adapt
-from runner.data.images.files import ImageFiles, SmallImageFiles, WholeImages
+from runner.assembly.experiment import Components
+from runner.data.images.files import ImageFiles, SmallImageFiles
 from runner.data.images.pipeline import Pipeline
 from runner.data.images.preprocessing import READ, SCALE, Step, read_step
-
-_READERS = [f"{kind.__module__}.{kind.__name__}" for kind in (ImageFiles, SmallImageFiles, WholeImages)]
+from runner.inference.image_inputs import has_builtin_reader, image_reader
 
 
 def describe(components: Components) -> dict[str, Any]:
@@ -37,17 +36,15 @@ def class_names(components: Components) -> list[str] | None:
 
 def _image_steps(components: Components) -> list[Step] | None:
     """What `predict` does to an image file; for data given from Python, what validation does."""
-    part = components.blueprint.data.get("predict")
-    if part is None:
+    if "predict" not in components.blueprint.data:
         pipeline = getattr(components.val, "pipeline", None)
         return pipeline.steps() if isinstance(pipeline, Pipeline) and not pipeline.transforms else None
-    if not isinstance(part.node, dict) or part.name not in _READERS:
+    if not has_builtin_reader(components):
         return None
-    reader = part.make(components.facts, [])
-    adapt(reader, components.model)
+    reader = image_reader(components)([])
     if isinstance(reader, ImageFiles):
         return reader.pipeline.steps()
-    if isinstance(reader, WholeImages):
+    if not isinstance(reader, SmallImageFiles):
         return [READ, SCALE]
     return [
         read_step(reader.pixel_range),

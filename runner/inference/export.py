@@ -1,6 +1,7 @@
 """Writing a stored run's model as files for inference."""
 
 import json
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +14,11 @@ from runner.inference.description import describe
 from runner.inference.exporter import Exporter
 from runner.inference.load import Stored, opened
 from runner.inference.model_calls import Call
+from runner.store.exports import described, exports_of, note_export
+from runner.store.run_dir import RunDir
 from runner.system.files import atomic
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -30,11 +35,12 @@ def with_calls(stored: Stored) -> Iterator[tuple[Components, list[Call | None]]]
 
 def export(stored: Stored, folder: Path, program: bool = False, onnx: bool = False) -> dict[Path, str]:
     """The files written, each with what its check found."""
-    stem, written = "best" if stored.best else "model", {}
+    stem, written, run = "best" if stored.best else "model", {}, RunDir(stored.directory)
     with with_calls(stored) as (components, calls):
         merge = components.adapter.merge if components.adapter else None
         exporter = Exporter(components.model, components.bound_task, components.folds(), calls, merge)
         description, beside = exporter.signature() | describe(components), folder / f"{stem}.json"
+        step = step_of(components)
         for wanted, suffix, write in (
             (True, "safetensors", exporter.safetensors),
             (program, "pt2", exporter.program),
@@ -43,8 +49,18 @@ def export(stored: Stored, folder: Path, program: bool = False, onnx: bool = Fal
             if wanted:
                 path = folder / f"{stem}.{suffix}"
                 written[path] = write(path)
+                note_export(run, [path], step, stored.best)
                 with atomic(beside) as temporary:  # After each file, since the next may fail.
-                    content = {"format": 1, "files": exporter.files, **description}
+                    content = {"format": 1, "step": step, "files": exporter.files, **description}
                     temporary.write_text(json.dumps(content, indent=1) + "\n")
+        others = [each for each in exports_of(run) if each.path.with_suffix(".json") == beside]
+        if stale := [each for each in others if each.path not in written and each.step != step]:
+            log.warning(f"Left from an earlier export, and not of step {step}: {described(stale)}. Export them again.")
     stated = [name for name in ("inputs", "classes", "image", "columns", "alphabet") if description[name]]
-    return written | {beside: f"describes {', '.join(stated) or 'only the files'}"}
+    return written | {beside: f"describes {', '.join(stated) or 'only the files'}; the weights are of step {step}"}
+
+
+def step_of(components: Components) -> int:
+    """How many updates the loaded weights have had."""
+    assert components.bound_task.run
+    return components.bound_task.run.step

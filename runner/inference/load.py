@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from runner.assembly.blueprint import read_blueprint
 from runner.assembly.experiment import Components, create, prepare_model
 from runner.assembly.first_weights import for_stored_run
 from runner.checkpoint.changes import Changes
-from runner.checkpoint.weights import folded, run_weights, size_empty_buffers
+from runner.checkpoint.weights import folded, size_empty_buffers, weights_and_step
 from runner.config.amend import amend, changes
 from runner.config.clock import Clock
 from runner.config.names import builtin_value
@@ -24,6 +25,7 @@ from runner.config.spec import CodeChoice, RunSpec
 from runner.config.tree import under
 from runner.engine.run import Run
 from runner.errors import ConfigError
+from runner.inference.image_inputs import preprocessing_as_run
 from runner.inference.task_state import restore_state
 from runner.optim.values import read_values
 from runner.parallel.group import Group
@@ -48,6 +50,7 @@ class Stored:
     best: bool = False
     objects: Mapping[str, object] = field(default_factory=dict)
     code: CodeChoice | None = None
+    checkpoint: Path | None = None  # in place of the final weights
 
 
 def stored_spec(run: RunDir, overrides: list[str]) -> tuple[RunSpec, RunRecord]:
@@ -71,17 +74,23 @@ def opened(stored: Stored, splits: Sequence[str] = ()) -> Iterator[tuple[Compone
     with (
         logging_to_console(to_stderr=True),
         configured_for(spec.settings.trainer, threads),
-        rebuilt(run, spec, record, stored.best, splits, group) as components,
+        rebuilt(run, spec, record, stored.best, splits, group, stored.checkpoint) as components,
     ):
         yield components, group
 
 
 @contextmanager
 def rebuilt(
-    run: RunDir, spec: RunSpec, record: RunRecord, best: bool, splits: Sequence[str], group: Group
+    run: RunDir,
+    spec: RunSpec,
+    record: RunRecord,
+    best: bool,
+    splits: Sequence[str],
+    group: Group,
+    checkpoint: Path | None = None,
 ) -> Iterator[Components]:
     """The run's model with its weights, in eval mode. Inside, what users' code prints goes to stderr."""
-    weights = run_weights(run, best)
+    weights, step = weights_and_step(run, best, checkpoint)
     for caveat in caveats(record, best):
         log.warning(f"{run.path}: {caveat}.")
     if notice := code_notice(record, spec.home, spec.code == "stored", '--stored-code (in Python, code="stored")'):
@@ -91,7 +100,6 @@ def rebuilt(
     with spec.surroundings(needs=(*needs, *with_base)), redirect_stdout(sys.stderr):
         components = create(read_blueprint(spec.config, spec.objects), record["facts"], splits)
         task, clock = components.bound_task, Clock(record["total_steps"], record["steps_per_epoch"])
-        step = record["best"]["step"] if best and record["best"] else record["step"]
         values = read_values(builtin_value(spec.config, "schedules"), clock, step - 1)
         task.run = Run(components.model, None, clock, group, run.path, step, values=values)
         with traceless_trials(components, [components.task]):
@@ -116,6 +124,8 @@ def load_model(stored: Stored) -> nn.Module:
     """The model as model.safetensors has it: on its own, with no task to scale its outputs."""
     with opened(stored) as (components, _):
         fold_target_scaling(components)
+        if not components.blueprint.model.is_given and (used := preprocessing_as_run(components)):
+            vars(components.model)["preprocessing"] = used
         return components.model
 
 

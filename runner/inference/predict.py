@@ -1,9 +1,11 @@
 """Applying a stored run's model to new files, to texts, or to inputs in memory."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Union
 
 import numpy as np
 import torch
@@ -14,7 +16,10 @@ from runner.assembly.placing import pass_size
 from runner.config.checks import read_as
 from runner.errors import ConfigError
 from runner.inference.batching import InMemory, can_stack, through_collate
+from runner.inference.image_inputs import as_files, has_builtin_reader, image_reader, is_image
 from runner.inference.load import Stored, opened
+from runner.inference.masks import Masks
+from runner.inference.results import Results
 from runner.introspection.members import read
 from runner.loader.order import Order
 from runner.loader.source import Source
@@ -23,17 +28,33 @@ from runner.store.run_dir import RunDir
 from runner.system.devices import to_device
 from runner.tasks.language_model import LanguageModel
 
-Inputs = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Dataset | torch.Tensor
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Inputs = Union[str, os.PathLike[str], Sequence[str | os.PathLike[str]], Dataset, torch.Tensor, "Image"]
+_Apply = Callable[[Dataset, InputMembers, int], list[Row]]
+
+
+class _Request(NamedTuple):
+    here: Path  # An opened run works in its own directory.
+    inputs: Inputs | None
+    names: list[str | os.PathLike[str]] | None  # None: the inputs are in memory
+    typed: list[str]
+    field: str | None
+    sampling: dict[str, float | None]
 
 
 def predict(
-    stored: Stored,
+    stored: Stored | Sequence[Stored],
     inputs: Inputs | None = None,
     text: str | Sequence[str] | None = None,
     field: str | None = None,
+    *,
+    probabilities: bool = False,
+    masks: Masks | None = None,
     **sampling: float | None,
 ) -> list[Row]:
-    """A row for each result. An input may have several, as an image has boxes, or none."""
+    """A row for each result. An input may have several, as an image has boxes, or none. Several runs give a mean."""
     sampling = {name: value for name, value in sampling.items() if value is not None}
     typed = [] if text is None else [text] if isinstance(text, str) else list(text)
     if inputs is None and not typed:
@@ -43,42 +64,75 @@ def predict(
     names = [] if inputs is None else _names(inputs)
     if names is None and typed:
         raise ConfigError("predict: text= can be combined with files, but not with other inputs. Make two calls.")
-    here = Path.cwd()  # An opened run works in its own directory.
-    ranks = RunDir(stored.directory).read().get("world_size", 1)
-    with opened(stored) as (components, group), torch.no_grad():
-        # One rank's share of the batch is what is known to fit on a device.
-        size = components.settings.loader.val_batch_size or pass_size(components, ranks)
-        if components.settings.trainer.accumulate == "auto":
-            from runner.assembly.fitting import known_to_fit
+    request = _Request(Path.cwd(), inputs, names, typed, field, sampling)
+    runs, rows, size = [stored] if isinstance(stored, Stored) else stored, [], 0
+    with closing(Results([run.directory for run in runs], probabilities, masks)) as results:
+        for run in runs:
+            ranks = RunDir(run.directory).read().get("world_size", 1)
+            with opened(run) as (components, group), torch.no_grad():
+                results.check(components, _generates(components))
+                size = size or _batch_size(components, ranks)  # The runs' batches must match.
+                rows = _turn(components, group.device, results, request, size)
+    return rows
 
-            size = known_to_fit(components, size)
-        if _generates(components):
-            from runner.inference.generation import Sampling, generate
 
-            if names is None:
-                raise ConfigError("predict: a language model takes prompts. Give strings, or files of them.")
-            paths, texts = _paths_and_texts(here, names, typed, field)
-            return generate(components, group.device, paths, texts, field, read_as("predict", Sampling, sampling))
-        if components.bound_task.members.predict is None:
-            raise ConfigError(
-                "The task has no predict method. Add predict(model, inputs) to it, or from Python call result.model "
-                "yourself."
-            )
-        if sampling:
-            raise ConfigError(f"predict: {min(sampling)} is for runner's own generation of text. Leave it out.")
-        if names is not None and components.blueprint.data["train"].target == TEXT_TABLE:
-            from runner.inference.texts import ToClassify
+def _turn(components: Components, device: torch.device, results: Results, request: _Request, size: int) -> list[Row]:
+    """One run's work. The rows come with the last run's."""
+    here, inputs, names, typed, field, sampling = request
+    apply = partial(_applied, components, device, results)
+    if _generates(components):
+        from runner.inference.generation import Sampling, generate
 
-            dataset = ToClassify(components, *_paths_and_texts(here, names, typed, field), field)
-            return _applied(components, group.device, dataset, read(InputMembers, dataset), size)
-        if field is not None:
-            raise ConfigError("predict: field is for files of texts, and this run reads none. Leave it out.")
-        if typed and (names or components.collate is None):
-            raise ConfigError(
-                "predict: this run has no tokenizer, so a text needs data.collate and no files beside it."
-            )
-        items = _files(components, here, names) if names else InMemory(typed or inputs)
-        return _on_items(components, group.device, items, size)
+        if names is None:
+            raise ConfigError("predict: a language model takes prompts. Give strings, or files of them.")
+        paths, texts = _paths_and_texts(here, names, typed, field)
+        options = read_as("predict", Sampling, sampling)
+        return generate(components, device, paths, texts, field, options)
+    if components.bound_task.members.predict is None:
+        raise ConfigError(
+            "The task has no predict method. Add predict(model, inputs) to it, or from Python call "
+            "result.model yourself."
+        )
+    if sampling:
+        raise ConfigError(f"predict: {min(sampling)} is for runner's own generation of text. Leave it out.")
+    if names is not None and components.blueprint.data["train"].target == TEXT_TABLE:
+        from runner.inference.texts import ToClassify
+
+        dataset = ToClassify(components, *_paths_and_texts(here, names, typed, field), field)
+        return apply(dataset, read(InputMembers, dataset), size)
+    if field is not None:
+        raise ConfigError("predict: field is for files of texts, and this run reads none. Leave it out.")
+    if typed and (names or components.collate is None):
+        raise ConfigError("predict: this run has no tokenizer, so a text needs data.collate and no files beside it.")
+    if images := _images(components, inputs):
+        with as_files(images) as files:
+            results.given = files
+            rows = _on_items(components, apply, image_reader(components)(files), size)
+        numbers = {str(file): number for number, file in enumerate(files)}
+        return [row | {"input": numbers[row["input"]]} if row.get("input") in numbers else row for row in rows]
+    results.given = paths = [here / Path(name).expanduser() for name in names or ()]
+    return _on_items(components, apply, _files(components, paths) if names else InMemory(typed or inputs), size)
+
+
+def _batch_size(components: Components, ranks: int) -> int:
+    """One rank's share of the batch is what is known to fit on a device."""
+    size = components.settings.loader.val_batch_size or pass_size(components, ranks)
+    if components.settings.trainer.accumulate == "auto":
+        from runner.assembly.fitting import known_to_fit
+
+        return known_to_fit(components, size)
+    return size
+
+
+def _images(components: Components, inputs: Inputs | None) -> "list[Image]":
+    """The inputs, if they are PIL images. With the user's own data and collate function, those go to the function."""
+    entries = inputs if isinstance(inputs, list | tuple) else [inputs]
+    images = [entry for entry in entries if is_image(entry)]
+    if components.blueprint.collate and not has_builtin_reader(components):
+        return []
+    if images and len(images) < len(entries):
+        raise ConfigError("predict: PIL images cannot be combined with other inputs. Make two calls.")
+    return images
 
 
 def _generates(components: Components) -> bool:
@@ -106,12 +160,13 @@ def _paths_and_texts(
     return paths, texts + typed
 
 
-def _files(components: Components, here: Path, names: list[str | os.PathLike[str]]) -> Dataset:
-    paths = [here / Path(name).expanduser() for name in names]
+def _files(components: Components, paths: list[Path]) -> Dataset:
     for path in paths:
         if not path.exists():
             raise ConfigError(f"{path} does not exist.")
     if "predict" not in components.blueprint.data:
+        with suppress(ConfigError):
+            return image_reader(components)(paths)
         raise ConfigError(
             "data.predict, which reads new files, is not defined for this run. Give it a `_target_` that takes the "
             "list of paths and returns a data set of inputs."
@@ -119,30 +174,26 @@ def _files(components: Components, here: Path, names: list[str | os.PathLike[str
     return make_dataset(components.blueprint.data["predict"], components.facts, paths, model=components.model)
 
 
-def _on_items(components: Components, device: torch.device, dataset: Dataset, size: int) -> list[Row]:
+def _on_items(components: Components, apply: _Apply, dataset: Dataset, size: int) -> list[Row]:
     """One tensor is a batch already, and a reader of files may have a collate function of its own."""
     members = read(InputMembers, dataset)
     items = dataset.inputs if isinstance(dataset, InMemory) else dataset
     is_ready = isinstance(items, torch.Tensor | np.ndarray) or (items is dataset and members.collate is not None)
     if components.collate and not is_ready and (collated := through_collate(components, items, can_stack(dataset))):
-        return _applied(components, device, items, InputMembers(members.origin, collated), size=1)
-    return _applied(components, device, dataset, members, size)
+        return apply(items, InputMembers(members.origin, collated), 1)
+    return apply(dataset, members, size)
 
 
 def _applied(
-    components: Components, device: torch.device, dataset: Dataset, members: InputMembers, size: int
+    components: Components, device: torch.device, results: Results, dataset: Dataset, members: InputMembers, size: int
 ) -> list[Row]:
-    task, model = components.bound_task, components.model.to(device)
-    task.to(device)
-    assert task.members.predict
+    components.model.to(device)
+    components.bound_task.to(device)
     order = Order(len(dataset), size, shuffle=False)
     source = Source(dataset, order, members.collate, seeded_as=components.seeded_as("predict"))
-    apply = task.with_run(task.members.predict)
-    results: list[Row | list[Row]] = []
-    for step in range(order.steps_per_epoch):
-        results += apply(model, to_device(source[step].parts[0][0], device))
+    batches = (to_device(source[step].parts[0][0], device) for step in range(order.steps_per_epoch))
     return [
         (members.origin(index) if members.origin else {"input": index}) | found
-        for index, result in enumerate(results)
+        for index, result in enumerate(results.of(components, dataset, members, batches))
         for found in (result or [{}] if isinstance(result, list) else [result])
     ]

@@ -22,12 +22,13 @@ from runner.data.text.chat import Plain
 from runner.data.text.tokenizers import HuggingFace, load_tokenizer
 from runner.errors import ConfigError, RunError, first_line, require
 from runner.inference.description import class_names
-from runner.inference.export import with_calls
+from runner.inference.export import step_of, with_calls
 from runner.inference.exporter import TOLERANCE, adapter_tolerance, compared
 from runner.inference.load import Stored, fold_target_scaling
 from runner.inference.model_calls import Call, plain, tensors_in, without_labels
 from runner.models.huggingface import quiet_transformers
 from runner.models.lora import Attached
+from runner.store.exports import note_export
 from runner.store.run_dir import RunDir
 from runner.system.files import write_error, write_json
 
@@ -51,7 +52,8 @@ def export_folder(stored: Stored, folder: Path, merge: bool = False) -> dict[Pat
         expected, tolerance = _outputs(model, calls), adapter_tolerance(model) if adapter else TOLERANCE
         components.bound_task.release(model)
         _complete_config(model, components)
-        with _in_place_of(folder) as scratch, quiet_transformers():  # It would report the head as missing.
+        step = step_of(components)
+        with _in_place_of(folder, step) as scratch, quiet_transformers():  # It would report the head as missing.
             options: dict[str, Any] = {"dtype": model.dtype, "use_kernels": False}
             if adapter and not merge:
                 _write_adapter(adapter, components, run_weights(RunDir(stored.directory), stored.best), scratch)
@@ -75,7 +77,8 @@ def export_folder(stored: Stored, folder: Path, merge: bool = False) -> dict[Pat
                 raise RunError(
                     failure + first_line(error) + (f"\n{_MERGE}" if adapter and not merge else "")
                 ) from error
-    return {folder: f"{what}; outputs within {worst:.2g} of the model's"}
+    note_export(RunDir(stored.directory), [folder], step, stored.best)
+    return {folder: f"{what}; outputs within {worst:.2g} of the model's; the weights are of step {step}"}
 
 
 def _checked_model(components: Components, merge: bool) -> "PreTrainedModel":
@@ -166,7 +169,7 @@ def _earlier_files(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def _in_place_of(folder: Path) -> Iterator[Path]:
+def _in_place_of(folder: Path, step: int) -> Iterator[Path]:
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(".partial", f".{folder.name}.", folder.parent) as name:
@@ -183,6 +186,6 @@ def _in_place_of(folder: Path) -> Iterator[Path]:
                 if path.is_file():  # safetensors leaves its files readable by their owner alone.
                     shutil.copymode(folder / _LISTING, path)
                 shutil.move(path, folder / path.name)
-            write_json(folder / _LISTING, {"files": [path.name for path in new]})
+            write_json(folder / _LISTING, {"step": step, "files": [path.name for path in new]})
     except (OSError, SafetensorError) as error:
         raise write_error(folder, error if isinstance(error, OSError) else OSError(str(error))) from error

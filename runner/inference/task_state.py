@@ -16,17 +16,14 @@ from runner.introspection.members import methods
 from runner.parallel.group import Group
 from runner.protocols import Stateful
 from runner.store.run_dir import RunDir
-from runner.tensors.copies import load_on_device
+from runner.tensors.copies import ON_HOST, load_on_device
 
 log = logging.getLogger(__name__)
 
 
 def restore_state(components: Components, run: RunDir, best: bool, group: Group) -> None:
     """Call it after `prepare`, as a resume does. No checkpoint is read for a task and a model without such state."""
-    task = components.task
-    has_state = "load_state_dict" in methods(Stateful, task) and (not isinstance(task, nn.Module) or task.state_dict())
-    found = run.read().get("attributes")
-    names = [name for name in (found["saved"] + found["unsaved"] if found else ()) if under(name, "model", "task")]
+    task, (has_state, names) = components.task, _expected(components, run)
     if not (has_state or names):
         return
     content = _checkpoint(run, best) or {"state": {}}
@@ -46,6 +43,22 @@ def restore_state(components: Components, run: RunDir, best: bool, group: Group)
             f"{run.checkpoints} has no checkpoint of these weights, so {listed(names)} keep their initial values. "
             "Results that depend on them are not the run's."
         )
+
+
+def state_beside_weights(components: Components, run: RunDir, best: bool) -> dict[str, Any] | None:
+    """What `restore_state` reads of a checkpoint, for another run to start from. None if it reads nothing."""
+    if not (any(_expected(components, run)) and (content := _checkpoint(run, best))):
+        return None
+    state = {name: part for name, part in content["state"].items() if name in ("task", ATTRIBUTES)}
+    return {name: content[name] for name in ("format", ON_HOST) if name in content} | {"state": state}
+
+
+def _expected(components: Components, run: RunDir) -> tuple[bool, list[str]]:
+    """Whether the task has a state, and the attributes of the task and the model that have changed."""
+    task, found = components.task, run.read().get("attributes")
+    has_state = "load_state_dict" in methods(Stateful, task) and (not isinstance(task, nn.Module) or task.state_dict())
+    names = [name for name in (found["saved"] + found["unsaved"] if found else ()) if under(name, "model", "task")]
+    return bool(has_state), names
 
 
 def _checkpoint(run: RunDir, best: bool) -> dict[str, Any] | None:

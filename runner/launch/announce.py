@@ -15,6 +15,7 @@ from runner.engine.debug.modes import SMOKE_STEPS
 from runner.engine.trainer import Trainer
 from runner.launch.ownership import versions
 from runner.optim.schedule import rate_at
+from runner.store.exports import described, exports_of
 from runner.store.provenance.copies import code_notice, last_code
 from runner.store.record import RunRecord
 from runner.store.run_dir import RunDir, resume_command
@@ -110,6 +111,11 @@ def _explain_resume(spec: RunSpec, before: RunRecord, now: RunRecord, trainer: T
     if spec.resume_overrides:
         log.info(f"Overrides from here on: {' '.join(masked_words(spec.resume_overrides, spec.secret_values()))}")
     _explain_code(spec, before, now)
+    if stale := [each for each in exports_of(RunDir(trainer.run.directory)) if step < total and each.step != total]:
+        log.warning(
+            f"The run trains on, and its exports keep their earlier weights: {described(stale)}. "
+            "When it has finished, run `runner export` again."
+        )
     if before["total_steps"] != total:
         log.warning(
             f"The length changes from {before['total_steps']} to {total} steps, and schedules follow the new length."

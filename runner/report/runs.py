@@ -15,6 +15,7 @@ from runner.config.options import comparable
 from runner.config.secrets import masked
 from runner.config.tree import flatten, override_key, select, under
 from runner.errors import ConfigError
+from runner.store.record import AveragedWeights
 from runner.store.run_dir import SWEEP_FILE, RunDir, is_locked, read_record
 from runner.store.sweep_record import StoredSweep
 
@@ -194,6 +195,8 @@ def _add_origins(runs: list[StoredRun], configs: list[dict[str, Any]]) -> None:
     columns = {}
     if any(histories := [run_identity.history(run.record) for run in runs]):
         columns["changed on the way"] = histories
+    if any(averaged := [run.record.get("average", {}).get("of") for run in runs]):
+        columns["average of"] = [of and _averaged(of) for of in averaged]
     codes, data = ([find(run.record) for run in runs] for find in (run_identity.code, run_identity.data))
     if len(set(codes) - {None}) > 1:
         columns["code hash"] = _filled(codes, settings)
@@ -202,6 +205,14 @@ def _add_origins(runs: list[StoredRun], configs: list[dict[str, Any]]) -> None:
     for name, values in columns.items():
         for config, value in zip(configs, values, strict=True):
             config[name] = value
+
+
+def _averaged(weights: list[AveragedWeights]) -> str:
+    steps: dict[str, list[str]] = {}
+    for each in weights:
+        steps.setdefault(each["directory"], []).append(str(each["step"]))
+    root = os.path.commonpath([os.path.dirname(directory) for directory in steps])
+    return " ".join(f"{os.path.relpath(directory, root)}@{','.join(own)}" for directory, own in steps.items())
 
 
 def _known_by(values: list[str | None], groups: list[str]) -> dict[str, set[str]]:

@@ -79,6 +79,19 @@ class Shared(TypedDict):
     step: int
 
 
+class AveragedWeights(TypedDict):
+    directory: str
+    step: int
+
+
+class Average(TypedDict):
+    """What `runner average` made the run from."""
+
+    of: list[AveragedWeights]
+    ancestors: list[str]  # the runs and files that those weights descend from
+    trained_on: list[str]  # the splits with samples that one of those runs may have trained on
+
+
 class Fingerprint(TypedDict):
     samples: int | None  # None: a stream with no length
     items: str  # a digest of the split
@@ -164,3 +177,4 @@ class RunRecord(Shape, total=False):
     history: list[Stretch]  # absent if all steps had the present setup
     parent: Parent
     shared: Shared
+    average: Average

@@ -174,6 +174,14 @@ def _still_running(directory: Path) -> ConfigError:
     return ConfigError(f"{directory} is still running in another process. Wait for it, or stop it first.")
 
 
+def refuse_average(directory: str | Path, record: RunRecord, lacks: str) -> None:
+    if average := record.get("average"):
+        raise ConfigError(
+            f"{directory} holds the mean of other runs' weights and took no steps itself, so it has no {lacks}.\n"
+            f"Use one of its runs, such as {average['of'][0]['directory']}, or train from it with init_from={directory}"
+        )
+
+
 class RunDir:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).absolute()
@@ -201,6 +209,9 @@ class RunDir:
                 + (inside or "Give the directory that training printed.")
             )
         return cast(RunRecord, read_record(self.record_file))
+
+    def require_steps(self, lacks: str) -> None:
+        refuse_average(self.path, self.read(), lacks)
 
     def status(self) -> str:
         try:

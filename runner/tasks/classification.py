@@ -73,7 +73,13 @@ class Classification:
         return Means(self.__score)
 
     def predict(self, model: nn.Module, inputs: Tensor) -> list[dict[str, Any]]:
-        probabilities, labels = forward(model, unlabelled(inputs, model)).float().softmax(1).max(1)
+        return self._predicted_rows(self._predicted_values(model, inputs))
+
+    def _predicted_values(self, model: nn.Module, inputs: Tensor) -> Tensor:
+        return forward(model, unlabelled(inputs, model)).float().softmax(1)
+
+    def _predicted_rows(self, values: Tensor) -> list[dict[str, Any]]:
+        probabilities, labels = values.max(1)
         return [
             {"class": self.classes[label] if self.classes else label, "probability": probability}
             for label, probability in zip(labels.tolist(), probabilities.tolist(), strict=True)

@@ -45,13 +45,19 @@ class Multilabel:
         return logits.float().sigmoid(), (targets > 0.5).long()
 
     def predict(self, model: nn.Module, inputs: Tensor) -> list[list[dict[str, Any]]]:
+        return self._predicted_rows(self._predicted_values(model, inputs))
+
+    def _predicted_values(self, model: nn.Module, inputs: Tensor) -> Tensor:
+        return forward(model, unlabelled(inputs, model)).float().sigmoid()
+
+    def _predicted_rows(self, values: Tensor) -> list[list[dict[str, Any]]]:
         return [
             [
                 {"class": self.classes[label] if self.classes else label, "probability": probability}
                 for label, probability in enumerate(row)
                 if probability > self.threshold
             ]
-            for row in forward(model, unlabelled(inputs, model)).float().sigmoid().tolist()
+            for row in values.tolist()
         ]
 
     def _score(self, model: nn.Module, batch: Any) -> tuple[Output, Tensor]:

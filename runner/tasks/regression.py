@@ -77,9 +77,14 @@ class Regression(nn.Module):
         return Errors(self)
 
     def predict(self, model: nn.Module, inputs: Tensor) -> list[dict[str, Any]]:
+        return self._predicted_rows(self._predicted_values(model, inputs))
+
+    def _predicted_values(self, model: nn.Module, inputs: Tensor) -> Tensor:
         values = self.infer(model, unlabelled(inputs, model))
-        table = values.reshape(len(inputs if isinstance(inputs, Tensor) else values), -1)
-        rows = self.unshifted(table).tolist()
+        return self.unshifted(values.reshape(len(inputs if isinstance(inputs, Tensor) else values), -1))
+
+    def _predicted_rows(self, values: Tensor) -> list[dict[str, Any]]:
+        rows = values.tolist()
         return [{"value": row[0]} if len(row) == 1 else {f"value_{i}": v for i, v in enumerate(row)} for row in rows]
 
 

@@ -47,13 +47,19 @@ class Segmentation:
 
     def predict(self, model: nn.Module, inputs: Tensor) -> list[list[dict[str, Any]]]:
         """The share of each image that each class covers."""
+        return self._predicted_rows(forward(model, unlabelled(inputs, model)))
+
+    def _predicted_values(self, model: nn.Module, inputs: Tensor) -> Tensor:
+        return forward(model, unlabelled(inputs, model)).float().softmax(1)
+
+    def _predicted_rows(self, scores: Tensor) -> list[list[dict[str, Any]]]:
         return [
             [
                 {"class": self.classes[label] if self.classes else label, "share": pixels / mask.numel()}
                 for label, pixels in enumerate(mask.flatten().bincount().tolist())
                 if pixels
             ]
-            for mask in forward(model, unlabelled(inputs, model)).argmax(1)
+            for mask in scores.argmax(1)
         ]
 
     def _aligned(self, model: nn.Module, batch: Any) -> tuple[Tensor, Tensor]:

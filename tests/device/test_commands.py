@@ -5,6 +5,8 @@ import torch
 from safetensors.torch import load_file
 
 from runner.cli import COMMANDS
+from runner.inference.load import Stored
+from runner.inference.predict import predict
 from tests.device.cases import QUIET, RECIPES, SIX_STEPS, assert_agree, assert_trained_alike, predicted, slow_but
 from tests.support.parts import Net, blobs
 from tests.support.runs import EVERYTHING, TINY, assert_close, assert_same_run, callback, record, weights
@@ -145,6 +147,22 @@ def test_export_writes_hugging_face_folders_of_an_adapter(train, cli, device):
     down, up = (adapter[f"base_model.model.{layer}.lora_{side}.weight"] for side in "AB")
     assert up.any()
     torch.testing.assert_close(merged[f"{layer}.weight"], base[f"{layer}.weight"] + 2 * (up @ down).T)
+
+
+def test_average_gives_the_cpus_weights_statistics_and_scores(train, cli, device):
+    run = train("+model.batch_norm=true")
+    found = cli("average", run, "--last=2", "-o", "there", f"trainer.device={device}").json()
+    assert_agree([found], [cli("average", run, "--last=2", "-o", "here").json()], device)
+    assert_close(weights("there"), weights("here"), 1e-4)
+
+
+def test_predict_gives_the_cpus_probabilities_for_several_runs(train, device):
+    runs, images = [train(f"seed={seed}") for seed in (0, 1)], blobs(5)[0]
+    found, expected = (
+        predict([Stored(str(run), [f"trainer.device={kind}"]) for run in runs], images, probabilities=True)
+        for kind in (device, "cpu")
+    )
+    assert found == [pytest.approx(row, abs=1e-3) for row in expected]
 
 
 def test_status_shows_a_stopped_run(train, cli, here):

@@ -1,0 +1,1 @@
+"""`runner average`: a run with the mean of other runs' weights."""
