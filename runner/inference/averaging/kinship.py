@@ -16,7 +16,6 @@ from runner.checkpoint.best_files import file_of
 from runner.checkpoint.changes import fingerprints
 from runner.checkpoint.files import read_checkpoint
 from runner.checkpoint.init_from import initialise
-from runner.config.names import builtin_value
 from runner.config.python_objects import GIVEN
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError, listed
@@ -63,7 +62,7 @@ def ancestors(directory: str | Path, seen: frozenset[str] = frozenset()) -> set[
         found.update(record["average"]["ancestors"] if "average" in record else ())
         if (parent := record.get("parent")) and parent["step"]:
             found |= ancestors(parent["directory"], seen | found)
-        if source := builtin_value(record["config"], "init_from"):
+        if source := record["config"].get("init_from"):
             file = Path(record["provenance"]["working_dir"], Path(source).expanduser()).resolve()
             holder = file.parent.parent if file.parent.name == "checkpoints" else file.parent
             is_in_run = not file.is_dir() and RunDir(holder).exists()
