@@ -150,7 +150,7 @@ def test_export_writes_hugging_face_folders_of_an_adapter(train, cli, device):
 
 
 def test_average_gives_the_cpus_weights_statistics_and_scores(train, cli, device):
-    run = train("+model.batch_norm=true")
+    run = train("+model.batch_norm=true", "checkpoint.every_steps=5")
     found = cli("average", run, "--last=2", "-o", "there", f"trainer.device={device}").json()
     assert_agree([found], [cli("average", run, "--last=2", "-o", "here").json()], device)
     assert_close(weights("there"), weights("here"), 1e-4)

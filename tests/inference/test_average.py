@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from torch.optim.swa_utils import AveragedModel, update_bn
 
 import runner
+from runner.checkpoint.weight_sources import read_weights
 from runner.loader.order import Order
 from tests.support.parts import Blobs, Net, blobs
 from tests.support.runs import assert_close, record, weights
@@ -22,9 +23,7 @@ def mean_of(*states):
 
 @pytest.mark.parametrize("more", ["ema.decay=0.5", pytest.param("checkpoint.sharded=true", marks=pytest.mark.slow)])
 def test_the_last_checkpoints_give_what_swa_utils_gives(train, cli, more):
-    from runner.checkpoint.weight_sources import read_weights
-
-    run, net = train(NORM, more), Net(batch_norm=True)
+    run, net = train(NORM, more, "checkpoint.every_steps=5"), Net(batch_norm=True)
     found = cli("average", run, "--last=3", "-o", "mean").json()
     swa = AveragedModel(net)
     for path in (run / "checkpoints").glob("*iter*.pt"):
@@ -56,7 +55,7 @@ def test_an_average_is_a_finished_run_without_steps(train, cli):
 
 
 def test_only_runs_with_one_start_are_averaged(train, cli):
-    first, second = train(), train("seed=1")
+    first, second = train("checkpoint.every_steps=5"), train("seed=1")
     assert "share no start" in cli("average", first, second, "-o", "no", code=2).err
     assert "two sets of weights" in cli("average", first, "-o", "no", code=2).err
     assert "checkpoint.keep=9" in cli("average", first, "--last=9", "-o", "no", code=2).err
@@ -96,7 +95,9 @@ def test_adapters_are_merged_before_the_mean(train, cli):
 
 def test_python_averages_a_run_of_given_objects():
     given = {"model": Net(batch_norm=True), "train": Blobs(50), "val": Blobs(21, 1)}
-    runner.train("trainer.epochs=2", "loader.batch_size=25", "logger=none", directory="run", **given)
+    runner.train(
+        "trainer.epochs=2", "loader.batch_size=25", "checkpoint.every_steps=2", "logger=none", directory="run", **given
+    )
     result = runner.average("run", last=2, directory="mean", **given)
     assert result.metrics == result.evaluate()
     hidden = result.model.backbone[1](blobs(50)[0].flatten(1))

@@ -128,11 +128,11 @@ def _sources(runs: list[Stored], last: int | None) -> list[Stored]:
         raise ConfigError(f"{twice[0]} is named twice. Name each run once.")
     sources = [] if last else list(runs)
     for run in runs if last else ():
-        files = RunDir(run.directory).checkpoint_files()[:last]
+        files = [(step, path) for step, path in RunDir(run.directory).checkpoint_files() if step][:last]
         if last and len(files) < last:
             raise ConfigError(
                 f"--last {last}: {run.directory} has kept {len(files)} checkpoint(s). Ask for fewer, or train with "
-                f"checkpoint.keep={last}."
+                f"checkpoint.keep={last} and a checkpoint.every_steps that saves as many."
             )
         sources += [replace(run, checkpoint=path) for _, path in files]
     if len(sources) < 2:

@@ -32,6 +32,7 @@ _MEANINGS = {
     "alphabet": "another alphabet",
     "vocab_size": "another vocabulary",
     "tokenizer": "another tokenizer",
+    "pixel_range": "another range of pixel values",
     "target_fold": "another scaling of its targets",
     "box_fold": "another scaling of its boxes",
 }
