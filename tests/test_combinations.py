@@ -14,7 +14,12 @@ FEW = [
     draw(1010, "plain three_ranks five_passes"),
     draw(1011, "endless balanced", without="ranks"),
 ]
-MANY = [*map(draw, range(299)), draw(299, "plain compiled sgd", without="ranks freezer front")]
+MANY = [
+    *map(draw, range(297)),
+    draw(297, "text_table"),
+    draw(298, "groups group_folds"),
+    draw(299, "plain compiled sgd", without="ranks freezer front"),
+]
 
 
 @pytest.mark.parametrize("case", FEW, ids=str)
