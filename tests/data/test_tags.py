@@ -73,6 +73,13 @@ def test_bad_cells_are_named_and_changed_ones_are_noticed():
     assert ImageFolder("leaves", "train", labels="t.csv", multilabel=True).content_digests().items != before.items
 
 
+@pytest.mark.parametrize("other", ["RUST", "rust."])
+def test_two_spellings_of_a_tag_are_pointed_out(caplog, other):
+    write("tags", ["rust", "scab", f"{other} scab", ""])
+    ImageFolder("leaves", "train", labels="t.csv", multilabel=True)
+    assert f'"{other}"' in caplog.text and "spell them alike" in caplog.text
+
+
 def test_a_run_scores_as_scikit_learn_does(train, cli):
     write("rust,scab", ["1,0", "0,1", "1,1", "0,0"])
     train("data.label_column=[rust,scab]", base=IMAGES, code=2)

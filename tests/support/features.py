@@ -190,13 +190,6 @@ FEATURES = {
             files=_masks,
         ),
         Feature(
-            "tagged_scans",
-            "task=multilabel data=image_folder data.root=tagged data.labels=tags.csv data.size=4 model=cnn "
-            "model.channels=[4] model.hidden=8",
-            3,
-            files=_tagged,
-        ),
-        Feature(
             "detection",
             f"task=detection data=voc data.root=voc ~model loader.batch_size=3 "
             f"+model={_node('tests.support.stored.detector', 'num_classes:auto')}",
@@ -233,6 +226,13 @@ FEATURES = {
             3,
             "blocks classes shapes huggingface",
             files=lambda: (save_bert(), reviews(count=40)),
+        ),
+        Feature(
+            "tagged_scans",
+            "task=multilabel data=image_folder data.root=tagged data.labels=tags.csv data.size=4 model=cnn "
+            "model.channels=[4] model.hidden=8",
+            3,
+            files=_tagged,
         ),
     ],
     "lightning": [

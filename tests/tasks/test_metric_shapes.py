@@ -11,6 +11,8 @@ from torchmetrics.text import Perplexity
 import runner
 from runner.data.images.folder import ImageFolder
 from runner.stats.named_arrays import NamedRows, arrays_text, headed
+from runner.stats.reporter import RunInfo
+from runner.stats.tensorboard import TensorBoard
 from runner.tasks.bound_task import bound
 from runner.tasks.language_model import LanguageModel
 from runner.tasks.metrics import Metrics
@@ -89,6 +91,14 @@ def test_arrays_are_shown_under_their_names():
         ["val/long:", "99", "values,", "which", "are", "in", "evaluations.jsonl"],
     ]
     assert headed([[1.0]], [[1.0]]) == [[1.0]] and headed([[1.0]], NamedRows([], {"rows": ["x"]}))[1] == ["x", 1.0]
+
+
+def test_tensorboard_shows_the_names_as_text(tmp_path):
+    board = TensorBoard(RunInfo(tmp_path, {}, 0))
+    board.matrix(0, "c", NamedRows([[1.5, 2.0]], {"columns": ["cat", "*b*"]}))
+    board.close("finished")
+    content = next((tmp_path / "tensorboard").iterdir()).read_bytes()
+    assert b"cat" in content and b"&#42;b&#42;" in content and b"1.5" in content
 
 
 class Matrices:

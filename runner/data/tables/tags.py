@@ -31,7 +31,7 @@ class Tags:
             log.warning(f'{self.sheet.path}: no row has the class "{unused[0]}", so the model cannot learn it.')
         spellings: dict[str, str] = {}
         for name in self.classes:
-            if (other := spellings.setdefault(name.casefold(), name)) != name:
+            if (other := spellings.setdefault(name.casefold().rstrip("."), name)) != name:
                 log.warning(
                     f'{self.sheet.path}: "{name}" and "{other}" are two classes. If they are one, spell them alike.'
                 )

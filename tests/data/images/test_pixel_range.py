@@ -10,7 +10,7 @@ import runner
 from runner.assembly.data.reader_keys import with_reader_keys
 from runner.data.images import reading
 from runner.data.images.folder import ImageFolder
-from tests.support.runs import record
+from tests.support.runs import record, weights
 
 pytestmark = pytest.mark.usefixtures("workspace")
 BASE = ["model=cnn", "model.channels=[4]", "data.root=scans", "data.size=8", "loader.batch_size=4", "logger=none"]
@@ -69,6 +69,16 @@ def test_validation_predict_and_export_use_the_range_of_training(train, cli):
     loss = -float(logits.log_softmax(0)[0])
     assert cli("eval", run, "--data", "other").json()["val/loss"] == pytest.approx(loss, abs=1e-5)
     assert cli("eval", run).json()["val/loss"] == pytest.approx(record(run)["metrics"]["val/loss"])
+
+
+def test_a_resume_keeps_the_range(train, cli):
+    write(lambda x: np.uint16(x + 1000))
+    whole, run = (
+        train("data=image_folder", base=BASE),
+        train("data=image_folder", "trainer.stop_at=2", base=BASE, code=75),
+    )
+    cli("resume", run)
+    assert all(torch.equal(value, weights(whole)[name]) for name, value in weights(run).items())
 
 
 @pytest.mark.slow
