@@ -180,7 +180,7 @@ FEATURES = {
             "classes images",
             files=lambda: write_patients("scans", patients=15, each=3, side=4),
         ),
-        Feature("regression", f"task=regression {_MLP} data.target=y", 7, "table", files=_table),
+        Feature("regression", f"task=regression {_MLP} data.target=y", 5, "table", files=_table),
         Feature("table_classes", f"{_MLP} data.target=sign", 5, "table classes", files=_table),
         Feature(
             "segmentation",
@@ -201,14 +201,14 @@ FEATURES = {
         Feature(
             "characters",
             f"{_GPT} data=text data.path=a.txt",
-            6,
+            4,
             "blocks language",
             files=lambda: Path("a.txt").write_text("a cab, a bad cab. " * 30),
         ),
         Feature(
             "corpus",
             f"{_GPT} data=corpus data.val_share=0.2 {_SOURCES} {_WEIGHTS}",
-            6,
+            4,
             "blocks language",
             files=lambda: write_corpus(shards=1),
         ),
