@@ -110,3 +110,25 @@ def test_an_export_names_its_step_and_a_resume_says_that_it_is_left_behind(train
     assert json.loads(Path("deployed/model.json").read_text())["step"] == 15
     cli("resume", run, "trainer.epochs=4")
     assert "deployed/model.safetensors (step 15)" in (run / "train.log").read_text()
+
+
+class Counting:
+    steps = 0
+
+    def __call__(self, model, batch):
+        self.steps += model.training
+        return runner.Output({"loss": F.cross_entropy(model(batch[0]), batch[1])}, {"steps": float(self.steps)})
+
+    def state_dict(self):
+        return {"steps": self.steps}
+
+    def load_state_dict(self, state):
+        self.steps = state["steps"]
+
+
+def test_a_tasks_state_is_kept_and_a_stream_gives_the_statistics(train, cli):
+    own = ["~task", f"+task._target_={__name__}.Counting", "data.train._target_=tests.support.parts.Stream"]
+    run = train(*own, NORM, "trainer.max_steps=10", "checkpoint.every_steps=5")
+    result = cli("average", run, "--last=2", "-o", "mean")
+    assert result.json()["val/steps"] == 10
+    assert "on 48 training samples" in result.err

@@ -123,3 +123,12 @@ def test_a_sweep_predicts_the_mean_of_its_best_settings_folds(spawn, cli):
     result = cli("predict", "sweep", "rows.csv", "--json")
     assert [row["value"] for row in rows_of(result)] == pytest.approx(np.mean(each, 0))
     assert "the mean of sweep/1, sweep/3" in result.err
+
+
+def test_a_folder_given_from_python_says_how_to_prepare_images():
+    write_folder("photos")
+    sets = {split: ImageFolder("photos", split, size=4) for split in ("train", "val")}
+    result = runner.train(*QUICK, "trainer.max_steps=1", model=Pretrained(), directory="run", **sets)
+    (val := sets["val"]).use_preprocessing(Pretrained.preprocessing)
+    assert torch.equal(result.preprocess(val.files[0]), val[0][0])
+    assert result.predict(val.files[0])[0]["class"] in ("dark", "light")
