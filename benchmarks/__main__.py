@@ -9,6 +9,7 @@ from benchmarks import (
     loops,
     photos,
     records,
+    samples,
     saving,
     streams,
     sweeps,
@@ -19,7 +20,7 @@ from benchmarks import (
 _LOOPS = (loops.mlp, loops.cnn, loops.ddp, loops.slices, text.gpt, photos.finetune, saving.saving)
 _INPUT = (items.items, photos.photos, photos.reduction)
 ON_ANY_DEVICE = {suite.__name__: suite for suite in (*_LOOPS, *_INPUT)}
-_DATA = (loading.loading, tables.tables, streams.streams, copies.copies)
+_DATA = (loading.loading, tables.tables, streams.streams, copies.copies, samples.suspects, samples.rows)
 _COMMANDS = (commands.sweep, commands.checking, commands.length, sweeps.pruning, sweeps.sharing, fsdp.fsdp)
 ON_THE_HOST = {suite.__name__: suite for suite in (*_DATA, *_COMMANDS, records.losses, records.replays)}
 

@@ -46,9 +46,9 @@ def _resume(folder: Path, repeats: int) -> None:
     sources = [_source(folder, "a", "0[0-4]"), _source(folder, "b", "0[5-9]"), "data.context=8", "loader.batch_size=2"]
     for steps in (100, 100_000):
         run = folder / f"resume{steps}"
-        _command(folder, *_TINY, *sources, "log.period=1000", f"trainer.max_steps={steps}", f"hydra.run.dir={run}")
+        measured(folder, *_TINY, *sources, "log.period=1000", f"trainer.max_steps={steps}", f"hydra.run.dir={run}")
         copies = (shutil.copytree(run, f"{run}-{copy}") for copy in range(repeats))
-        best = min(_command(folder, "resume", str(copy), f"trainer.max_steps={steps + 1}")[0] for copy in copies)
+        best = min(measured(folder, "resume", str(copy), f"trainer.max_steps={steps + 1}")[0] for copy in copies)
         print(f"A resume at step {steps:,}, for one more step: {best:.1f} s", flush=True)
 
 
@@ -58,7 +58,7 @@ def _memory(folder: Path) -> None:
         shutil.rmtree(folder / "cache")
         for cache in ("cold", "warm"):
             run = [*_TINY, _source(folder, "a", pattern), "trainer.max_steps=2000"]
-            seconds, peak = _command(folder, *run, f"hydra.run.dir={tempfile.mkdtemp(dir=folder)}")
+            seconds, peak = measured(folder, *run, f"hydra.run.dir={tempfile.mkdtemp(dir=folder)}")
             print(f"| {size} | {cache} | {seconds:.1f} | {peak:.0f} |", flush=True)
 
 
@@ -122,7 +122,7 @@ def _source(folder: Path, name: str, pattern: str) -> str:
     return f'data.sources.{name}.files="{folder}/shards/{pattern}.jsonl"'
 
 
-def _command(folder: Path, *arguments: str) -> tuple[float, float]:
+def measured(folder: Path, *arguments: str) -> tuple[float, float]:
     """Its seconds, and its peak memory in MiB."""
     began, environment = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
     process = subprocess.Popen([sys.executable, "-m", "runner", *arguments], stdout=subprocess.DEVNULL, env=environment)

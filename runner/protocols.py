@@ -68,6 +68,7 @@ class TaskMembers:
     folds: "Callable[[], Sequence[TargetScaling]]" = list  # target scalings, folded into the exported weights
     infer: Callable[..., Any] | None = None  # with `folds`: the model's output in the target's units
     for_metrics: Callable[[Any, Any], tuple[Any, Any]] | None = None  # converts an Output's predictions and targets
+    score_samples: Callable[[Output], Mapping[str, Any]] | None = None  # columns for `eval --samples`, with `loss`
 
 
 @dataclass(frozen=True)

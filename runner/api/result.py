@@ -78,6 +78,18 @@ class Result:
         with self._weights_loaded():
             return score(self._stored, Path(dataset) if isinstance(dataset, str) else dataset, split).metrics
 
+    def samples(self, dataset: Dataset | str | Path | None = None, split: Split = "val") -> list[Row]:
+        """The rows of `runner eval --samples`, ready for `pandas.DataFrame`. The arguments are those of `evaluate`."""
+        from runner.inference.samples.gathering import Gathering
+        from runner.inference.samples.rows import as_rows
+
+        rows: list[Row] = []
+        gathering = Gathering(lambda columns: rows.extend(as_rows(columns)))
+        with self._weights_loaded():
+            score(self._stored, Path(dataset) if isinstance(dataset, str) else dataset, split, gathering)
+        gathering.summaries()
+        return rows
+
     def predict(
         self,
         inputs: Inputs | None = None,

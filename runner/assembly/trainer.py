@@ -212,21 +212,21 @@ def build_validator(
     if split == "val" and components.val_sets:
         sets = components.val_sets.items()
         return NamedSets(
-            [_validator(components, data, task_module, group, size, f"val/{name}", batches) for name, data in sets]
+            [validator_for(components, data, task_module, group, size, f"val/{name}", batches) for name, data in sets]
         )
-    return _validator(
+    return validator_for(
         components, components.test if split == "test" else components.val, task_module, group, size, split, batches
     )
 
 
-def _validator(
+def validator_for(
     components: Components,
     dataset: Any,
     task_module: TaskModule,
     group: Group,
     size: int | None,
     split: str,
-    batches: int | None,
+    batches: int | None = None,
 ) -> Validator:
     settings = components.settings
     is_split = settings.loader.split_val

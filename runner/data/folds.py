@@ -119,6 +119,9 @@ def unaugmented(dataset: Any) -> Any:
     if isinstance(dataset, Subset):
         dataset = copy.copy(dataset)
         dataset.dataset = unaugmented(dataset.dataset)
+    elif isinstance(dataset, View):
+        dataset = copy.copy(dataset)
+        dataset.reader = unaugmented(dataset.reader)
     elif isinstance(dataset, ConcatDataset):
         dataset = copy.copy(dataset)
         dataset.datasets = list(map(unaugmented, dataset.datasets))

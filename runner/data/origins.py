@@ -1,6 +1,7 @@
 """Saying where a sample of a dataset comes from."""
 
 from bisect import bisect_right
+from collections.abc import Callable
 from typing import Any
 
 from torch.utils.data import ConcatDataset, Subset
@@ -12,16 +13,27 @@ from runner.protocols import InputMembers, Row
 
 def origin_of(dataset: Any, index: int) -> Row:
     """Such as its file, row or text. Empty for a dataset that does not say."""
+    return dict(origins(dataset)(index))
+
+
+def origins(dataset: Any) -> Callable[[int], Row]:
+    """`origin_of`, for many samples of one dataset."""
     if callable(origin := read(InputMembers, dataset).origin):
-        return dict(origin(index))
+        return origin
     if isinstance(dataset, Subset | View):
-        return origin_of(dataset.whole if isinstance(dataset, View) else dataset.dataset, int(dataset.indices[index]))
+        of_whole = origins(dataset.whole if isinstance(dataset, View) else dataset.dataset)
+        return lambda index: of_whole(int(dataset.indices[index]))
     if isinstance(dataset, ConcatDataset):
-        part = bisect_right(dataset.cumulative_sizes, index)
-        return origin_of(dataset.datasets[part], index - [0, *dataset.cumulative_sizes][part])
+        of_parts, starts = list(map(origins, dataset.datasets)), [0, *dataset.cumulative_sizes]
+
+        def of_part(index: int) -> Row:
+            part = bisect_right(starts, index) - 1
+            return of_parts[part](index - starts[part])
+
+        return of_part
     if any(kind.__module__ == "torchvision.datasets.folder" for kind in type(dataset).__mro__):
-        return {"input": str(dataset.samples[index][0])}
-    return {}
+        return lambda index: {"input": str(dataset.samples[index][0])}
+    return lambda index: {}
 
 
 def sample_name(dataset: Any, index: int) -> str:

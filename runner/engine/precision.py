@@ -13,3 +13,8 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[obj
 
 def new_scaler(device: torch.device, precision: str) -> torch.amp.GradScaler | None:
     return torch.amp.GradScaler(device.type) if precision == "fp16" else None
+
+
+def rounding_of(precision: str) -> float:
+    """By what share two ways to compute one loss may differ."""
+    return 3e-2 if precision in (*HALF, "tf32") else 1e-3

@@ -2,12 +2,15 @@
 
 import json
 import logging
-from dataclasses import dataclass, field
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from runner.assembly.blueprint import Part, read_blueprint
-from runner.assembly.data.splits import set_names
+from runner.assembly.data.splits import chosen_fold, set_names
 from runner.assembly.experiment import make_dataset
 from runner.assembly.metrics import make_metrics
 from runner.assembly.placing import pass_size, place
@@ -15,17 +18,24 @@ from runner.assembly.trainer import build_validator
 from runner.config.python_objects import GIVEN
 from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
+from runner.config.tree import flatten
 from runner.data.digests import digest
 from runner.engine.validation.named_sets import NamedSets
 from runner.engine.validation.validator import as_lists
 from runner.errors import ConfigError
 from runner.inference.load import Stored, opened
 from runner.inference.scored_data import ScoredData, Split, described
+from runner.inference.training_data import training_data
 from runner.protocols import Dataset
 from runner.stats.named_arrays import Axes
+from runner.store.evidence import EVIDENCE_FILE, EvidenceRecord, Summary
+from runner.store.provenance.copies import latest_copy
 from runner.store.run_dir import RunDir, timestamp
-from runner.system.files import finite
+from runner.system.files import finite, write_json
 from runner.tasks.task_module import TaskModule
+
+if TYPE_CHECKING:
+    from runner.inference.samples.gathering import Gathering
 
 log = logging.getLogger(__name__)
 RESULTS_FILE = "evaluations.jsonl"
@@ -39,19 +49,35 @@ class Evaluation:
     data: dict[str, Any]  # what it was measured on
     arrays: dict[str, Any] = field(default_factory=dict)  # the metrics that are vectors or matrices
     array_classes: dict[str, Axes] = field(default_factory=dict)  # the classes of their "rows" and "columns"
+    files: set[Path] = field(default_factory=set)  # that the run's config names as its data
+
+    @property
+    def subject(self) -> str:
+        if folds := self.data.get("folds"):
+            return f"each of {len(folds)} folds with the run that held it out"
+        part = "all" if self.data["part"] == "all" else f"the {self.data['part']} split"
+        return f"{part} of {self.data['path'] or 'the data'}"
 
 
-def score(stored: Stored, data: Dataset | Path | None = None, split: Split = "val") -> Evaluation:
-    """Score a data set, the files at a path, or the run's own `split`."""
-    if split not in ("val", "test"):
-        raise ConfigError(f'split: {split!r} is not a split to score. Give "val" or "test".')
+def score(
+    stored: Stored, data: Dataset | Path | None = None, split: Split = "val", gathering: "Gathering | None" = None
+) -> Evaluation:
+    """Score a data set, the files at a path, or the run's own `split`. `gathering` gets the samples' scores."""
+    if split not in get_args(Split):
+        raise ConfigError(f'split: {split!r} is not a split to score. Give "train", "val" or "test".')
+    if split == "train" and data is not None:
+        raise ConfigError(
+            "--split train scores the run's own training data, and other data is scored whole. Leave one out."
+        )
     if isinstance(data, Path) and not (data := data.expanduser().absolute()).exists():
         raise ConfigError(f"--data: {data} does not exist.")
     record = RunDir(stored.directory).read()
-    with opened(stored) as (components, group):
+    with opened(stored, ("train",) if split == "train" else ()) as (components, group):
         names = set_names(components.blueprint) if split == "val" else []
         about: dict[str, Any]
-        if data is None or isinstance(data, Path):
+        if split == "train":
+            dataset, about = training_data(components, record)
+        elif data is None or isinstance(data, Path):
             trained = read_blueprint(RunSpec.from_record(stored.directory, record).config, stored.objects)
             # Other data is read as the first set is, and takes no set's name.
             keys = [f"val.{name}" for name in names[: 1 if data else None]] or [split]
@@ -73,10 +99,30 @@ def score(stored: Stored, data: Dataset | Path | None = None, split: Split = "va
                 about = _of_sets(names, chosen, [each.samples for each in validator.validators])
             run = components.bound_task.run
             assert run
-            metrics, arrays = validator(), as_lists(validator.arrays)
-            return Evaluation(metrics, validator.samples, run.step, about, arrays, validator.array_classes)
+            fold = chosen_fold(components.config) if split == "val" and about.get("same_as_in_training") else None
+            monitored = (record.get("monitor") or {}).get("metric")
+            metrics = gathering.score(components, validator, monitored, fold and fold[1]) if gathering else validator()
+            named = [*flatten(components.config["data"]).values(), about.get("path")]
+            files = {Path(value).expanduser().resolve() for value in named if isinstance(value, str) and "." in value}
+            arrays = as_lists(validator.arrays), validator.array_classes
+            return Evaluation(metrics, validator.samples, run.step, about, *arrays, files=files)
         finally:
             validator.loader.close()
+
+
+def score_folds(sweep: Stored, runs: Sequence[str], gathering: "Gathering") -> Evaluation:
+    """Score each run's own fold. The metrics are the means over the folds, as in `runner compare`."""
+    found = []
+    for run in runs:
+        code = sweep.code or ("stored" if latest_copy(Path(run)) else None)
+        found.append(score(replace(sweep, directory=run, code=code), gathering=gathering))
+        if not found[-1].data["same_as_in_training"]:
+            raise ConfigError(
+                f"The data is not what {run} has held out, so it has no fold. Restore it, or score that run."
+            )
+    metrics = {name: statistics.fmean(each.metrics.get(name, math.nan) for each in found) for name in found[0].metrics}
+    about = found[0].data | {"fingerprint": digest([each.data["fingerprint"] for each in found]), "folds": list(runs)}
+    return Evaluation(metrics, sum(each.samples for each in found), found[0].step, about, files=found[0].files)
 
 
 def _of_sets(names: list[str], chosen: list[tuple[Dataset, dict[str, Any]]], sizes: list[int]) -> dict[str, Any]:
@@ -86,7 +132,7 @@ def _of_sets(names: list[str], chosen: list[tuple[Dataset, dict[str, Any]]], siz
     return described(None, "val", is_same, digest([said["fingerprint"] for said in sets.values()])) | {"sets": sets}
 
 
-def save(stored: Stored, evaluation: Evaluation) -> None:
+def save(stored: Stored, evaluation: Evaluation, summaries: Sequence[Summary] = ()) -> None:
     """Add a line to the run's results. Appending, unlike run.json, is safe while the run trains."""
     path = RunDir(stored.directory).path / RESULTS_FILE
     entry = {
@@ -100,8 +146,14 @@ def save(stored: Stored, evaluation: Evaluation) -> None:
         "metrics": finite(evaluation.metrics),
     } | ({"arrays": evaluation.arrays} if evaluation.arrays else {})
     entry |= {"array_classes": evaluation.array_classes} if evaluation.array_classes else {}
+    entry |= {"intervals": [each["interval"] for each in summaries if each["interval"]]}
+    weights = "best" if stored.best else "last"
+    steps = "" if "folds" in evaluation.data else f", after {evaluation.step:,} steps"
+    scored = f"{evaluation.samples:,} samples, {evaluation.subject}, with the {weights} weights{steps}."
+    evidence: EvidenceRecord = {"scored": scored, "sets": list(summaries)}
     try:
         with path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(entry) + "\n")
+        write_json(path.with_name(EVIDENCE_FILE), evidence)
     except OSError as error:
         log.warning(f"The result is not saved: cannot write {path}: {error.strerror}.")

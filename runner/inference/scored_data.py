@@ -23,7 +23,7 @@ from runner.store.record import Fingerprint, RunRecord
 from runner.system.seeding import seed_everything
 
 log = logging.getLogger(__name__)
-Split = Literal["val", "test"]
+Split = Literal["train", "val", "test"]
 
 
 def described(path: Path | None, part: str, is_same: bool | None, fingerprint: str) -> dict[str, Any]:

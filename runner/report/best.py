@@ -24,3 +24,23 @@ def best_setting(directory: str | Path) -> Row:
         setting = " ".join(f"{key}={text(value)}" for key, value in winner.config.items())
         log.info(f"The best of {len(board.rows)} settings by {board.title} is {setting}.")
     return winner
+
+
+def fold_runs(directory: str | Path) -> list[str]:
+    """A run of the best setting for each fold."""
+    runs = best_setting(directory).counted
+    if runs[0].fold is None:
+        raise ConfigError(
+            f"{directory} is no sweep over folds, so it cannot be scored out of fold. Name one of its runs, such as "
+            f"{runs[0].path}, or train with --multirun data.folds=5 'data.fold=range(5)'."
+        )
+    folds = runs[0].record["config"]["data"]["folds"]
+    by_fold = {run.fold: run.path for run in reversed(runs)}
+    if missing := [str(fold) for fold in range(folds) if fold not in by_fold]:
+        raise ConfigError(
+            f"{directory} has no finished run of data.fold={','.join(missing)}, so those samples have no score. "
+            "Finish the sweep with runner resume, or name one of its runs."
+        )
+    if len(runs) > folds:
+        log.info(f"Each fold is scored by the first of its repeats: {len(runs) - folds} further runs are not used.")
+    return [by_fold[fold] for fold in range(folds)]

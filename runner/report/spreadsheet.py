@@ -15,12 +15,12 @@ def csv_text(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     lines = []
     for row in (columns, *rows):
         line = io.StringIO()
-        csv.writer(line).writerow(map(_cell, row))  # With its own "\r\n", it quotes cells that hold either.
+        csv.writer(line).writerow(map(as_cell, row))  # With its own "\r\n", it quotes cells that hold either.
         lines.append(line.getvalue().removesuffix("\r\n") + "\n")
     return "".join(lines)
 
 
-def _cell(value: object) -> object:
+def as_cell(value: object) -> object:
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False)
     return "'" + value if isinstance(value, str) and _FORMULA.match(value) else value

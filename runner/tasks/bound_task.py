@@ -126,7 +126,7 @@ class WithMetrics(BoundEvaluator):
         self.source = own.source
         may_lack = not isinstance(own, WithMeans) and not type(own.source).__module__.startswith("runner.tasks.")
 
-        def update(model: nn.Module, batch: Any, samples: int) -> None:
+        def update(model: nn.Module, batch: Any, samples: int) -> Output:
             spare = copy.deepcopy(batch) if may_lack else None
             output: Any = own.update(model, batch, samples)
             if may_lack and not _has_predictions(output):
@@ -140,6 +140,7 @@ class WithMetrics(BoundEvaluator):
             pair, convert = (output.predictions, output.targets), task.members.for_metrics
             predictions, targets = convert(*pair) if convert else pair
             metrics.update(predictions, targets, pair)
+            return output
 
         def compute(states: list[Any]) -> Mapping[str, float]:
             numbers = {k.removeprefix("val/"): v for k, v in own.compute([state for state, _ in states]).items()}

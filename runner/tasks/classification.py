@@ -13,6 +13,7 @@ from runner.tasks.conventions import IGNORED, forward, pair, precise, require_ta
 from runner.tasks.labels import ClassWeights, CrossEntropy, check_labels, cross_entropy, labelled, training_targets
 from runner.tasks.means import Means
 from runner.tasks.mixing import check_mixable, mixed, mixed_labels
+from runner.tasks.sample_scores import Scores, of_classes
 
 if TYPE_CHECKING:
     from runner.assembly.data.facts import Facts
@@ -71,6 +72,9 @@ class Classification:
 
     def evaluator(self) -> Means:
         return Means(self.__score)
+
+    def score_samples(self, output: Output) -> Scores:
+        return of_classes(output.predictions, output.targets)
 
     def predict(self, model: nn.Module, inputs: Tensor) -> list[dict[str, Any]]:
         return self._predicted_rows(self._predicted_values(model, inputs))

@@ -11,6 +11,7 @@ from runner.protocols import Output
 from runner.tasks import box_targets
 from runner.tasks.conventions import require_task
 from runner.tasks.mean_ap import MeanAP
+from runner.tasks.sample_scores import Scores, of_boxes
 from runner.tasks.target_scaling import TargetScaling
 
 
@@ -48,6 +49,9 @@ class Detection:
 
     def evaluator(self) -> MeanAP:
         return MeanAP(self.classes, self.plain_cocoeval)
+
+    def score_samples(self, output: Output) -> Scores:
+        return of_boxes(output.predictions, len(self.classes or ()), self.min_score)
 
     def folds(self) -> list[TargetScaling]:
         return [self.scaling] if self.scaling else []

@@ -13,6 +13,7 @@ from runner.protocols import Output
 from runner.tasks.conventions import IGNORED, forward, pair, require_task, target_name
 from runner.tasks.labels import labelled
 from runner.tasks.means import Means
+from runner.tasks.sample_scores import Scores, of_tokens
 
 
 class LanguageModel:
@@ -44,6 +45,9 @@ class LanguageModel:
 
     def for_metrics(self, logits: Tensor, following: Tensor) -> tuple[Tensor, Tensor]:
         return labelled(logits.flatten(0, 1), following.flatten().long())
+
+    def score_samples(self, output: Output) -> Scores:
+        return of_tokens(output.predictions, output.targets)
 
     def evaluator(self) -> Means:
         return Perplexity(self)

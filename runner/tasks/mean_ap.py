@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from runner.errors import require
+from runner.protocols import Output
 
 _PICTURES = 4
 _PICTURE_SIDE = 640
@@ -27,12 +28,13 @@ class MeanAP:
         self.images: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self.pictures: list[Tensor] = []
 
-    def update(self, model: nn.Module, batch: Any, samples: int) -> None:
+    def update(self, model: nn.Module, batch: Any, samples: int) -> Output:
         images, targets = batch
         for image, target, found in zip(images, targets, model(images), strict=True):
             self.images.append((_arrays(target), _arrays(found)))
             if len(self.pictures) < _PICTURES:
                 self.pictures.append(self._draw(image, target, found))
+        return Output({}, predictions=self.images[-len(images) :])
 
     def state(self) -> Any:
         return self.images

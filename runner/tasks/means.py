@@ -1,8 +1,9 @@
 """A task's `Output` as named values, and their means over a validation."""
 
 import math
+import statistics
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -11,6 +12,8 @@ from runner.errors import RunError
 from runner.protocols import Output
 
 RESERVED = frozenset(("iter", "lr", "time", "eta", "mb_qsize", "mem"))
+DRAWS = 3  # of a batch's loss, which show whether the task is random
+COUPLED = "the task couples its samples: their losses alone do not give the batch's"
 
 
 def measure(output: Output) -> tuple[Tensor, dict[str, Any]]:
@@ -34,6 +37,13 @@ def measure(output: Output) -> tuple[Tensor, dict[str, Any]]:
         total = sum(others, total)
         values["loss"] = total.detach()
     return total, values
+
+
+def adds_up(alone: float, together: Sequence[float], rounding: float) -> bool:
+    """Whether the mean of single samples' losses is their batch's loss, of which `together` has several draws."""
+    if not all(map(math.isfinite, [alone, *together])):
+        return not (math.isfinite(alone) or math.isfinite(together[0]))
+    return abs(alone - statistics.fmean(together)) <= rounding * abs(alone) + 1e-6 + 6 * statistics.stdev(together)
 
 
 class Means:

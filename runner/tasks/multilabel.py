@@ -13,6 +13,7 @@ from runner.config.checks import Share
 from runner.errors import ConfigError
 from runner.protocols import Output
 from runner.tasks.conventions import forward, pair, precise, require_task, unlabelled
+from runner.tasks.sample_scores import Scores, of_tags
 from runner.tasks.tallies import Tallies
 
 if TYPE_CHECKING:
@@ -39,10 +40,13 @@ class Multilabel:
         return Output({"loss": F.binary_cross_entropy_with_logits(logits.float(), targets.float())})
 
     def evaluator(self) -> Tallies:
-        return Tallies(self._score, _f1)
+        return Tallies(self._score, f1_scores)
 
     def for_metrics(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return logits.float().sigmoid(), (targets > 0.5).long()
+
+    def score_samples(self, output: Output) -> Scores:
+        return of_tags(output.predictions, output.targets, self.threshold)
 
     def predict(self, model: nn.Module, inputs: Tensor) -> list[list[dict[str, Any]]]:
         return self._predicted_rows(self._predicted_values(model, inputs))
@@ -69,7 +73,7 @@ class Multilabel:
         return Output({"loss": loss}, predictions=logits, targets=targets), counts
 
 
-def _f1(hits: np.ndarray, found: np.ndarray, true: np.ndarray) -> Mapping[str, float]:
+def f1_scores(hits: np.ndarray, found: np.ndarray, true: np.ndarray) -> Mapping[str, float]:
     both = found + true
     if not both.any():
         return {"macro_f1": math.nan, "micro_f1": math.nan}

@@ -14,8 +14,9 @@ from runner.errors import RunError
 from runner.introspection.layer_summary import untouched
 from runner.protocols import Output
 from runner.system.devices import device_of, to_device
-from runner.tasks.conventions import forward, pair, require_task, unlabelled
+from runner.tasks.conventions import forward, pair, precise, require_task, unlabelled
 from runner.tasks.labels import training_targets
+from runner.tasks.sample_scores import Scores, of_values
 from runner.tasks.target_scaling import TargetScaling, loses_differences
 
 log = logging.getLogger(__name__)
@@ -69,6 +70,11 @@ class Regression(nn.Module):
     def for_metrics(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         values = self.unshifted(outputs.float() * self.std + self.mean)
         return values.squeeze(1), targets.to(values.dtype).squeeze(1)
+
+    def score_samples(self, output: Output) -> Scores:
+        outputs, targets = precise(output.predictions), output.targets
+        losses = self.loss(outputs, (precise(self.shifted(targets)) - self.mean) / self.std, reduction="none")
+        return of_values(losses, self.unshifted(outputs.float() * self.std + self.mean), targets)
 
     def folds(self) -> list[TargetScaling]:
         return [self.scaling] if self.scaling else []

@@ -15,6 +15,7 @@ from runner.protocols import Output
 from runner.system.progress import counted
 from runner.tasks.conventions import IGNORED, forward, pair, precise, require_task, unlabelled
 from runner.tasks.labels import ClassWeights, CrossEntropy, check_labels, labelled
+from runner.tasks.sample_scores import Scores, of_positions
 from runner.tasks.tallies import Tallies
 
 if TYPE_CHECKING:
@@ -43,7 +44,10 @@ class Segmentation:
         return self.criterion(*self._aligned(model, batch))
 
     def evaluator(self) -> Tallies:
-        return Tallies(self._score, _miou)
+        return Tallies(self._score, overlap_scores)
+
+    def score_samples(self, output: Output) -> Scores:
+        return of_positions(output.predictions, output.targets)
 
     def predict(self, model: nn.Module, inputs: Tensor) -> list[list[dict[str, Any]]]:
         """The share of each image that each class covers."""
@@ -94,7 +98,7 @@ def _masks(masks: Tensor) -> Tensor:
     return masks.long()
 
 
-def _miou(hits: np.ndarray, found: np.ndarray, true: np.ndarray) -> Mapping[str, float]:
+def overlap_scores(hits: np.ndarray, found: np.ndarray, true: np.ndarray) -> Mapping[str, float]:
     union = found + true - hits
     if not union.any():
         return {"miou": math.nan, "accuracy": math.nan}

@@ -1,8 +1,6 @@
 """Losses from forward passes beside training: of a whole batch, and of each of its samples alone."""
 
 import copy
-import math
-import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -13,18 +11,18 @@ from torch import Tensor, nn
 
 from runner.audit.states import flat
 from runner.engine.passes import with_few_samples
-from runner.engine.precision import HALF, autocast
+from runner.engine.precision import autocast, rounding_of
 from runner.engine.step import Step
 from runner.errors import brief
 from runner.introspection.layer_summary import untouched
 from runner.protocols import Batch
 from runner.system.internals import is_batch_norm
 from runner.system.seeding import mix, reseed
+from runner.tasks.means import COUPLED, DRAWS, adds_up
 from runner.tensors.sharded import is_sharded
 
 Term = tuple[float, float]  # a mean loss, and what it is the mean over
 _DROPOUT = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout)
-_DRAWS = 3  # of a batch's loss, which show whether the task is random
 
 
 @dataclass
@@ -73,7 +71,7 @@ class Losses:
             else:
                 if agree:
                     return Singles([loss if count else 0.0 for loss, count in terms[: len(singles)]], largest=largest)
-                reasons.insert(0, "the task couples its samples: their losses alone do not give the batch's")
+                reasons.insert(0, COUPLED)
         return Singles(None, reasons[0], largest)
 
     def _singles(self, batch: Batch, singles: list[tuple[Any, int]], is_training: bool) -> tuple[list[Term], bool]:
@@ -81,13 +79,9 @@ class Losses:
         with self._beside():
             for layer in self.model.modules():
                 layer.training = is_training and not (is_batch_norm(layer) or isinstance(layer, _DROPOUT))
-            together = [self._mean(self._terms(batch.parts, seed)) for seed in range(_DRAWS)]
+            together = [self._mean(self._terms(batch.parts, seed)) for seed in range(DRAWS)]
             terms = self._terms(singles, 0)
-        alone = self._mean(terms)
-        if not all(map(math.isfinite, [alone, *together])):
-            return terms, not (math.isfinite(alone) or math.isfinite(together[0]))
-        rounding = (3e-2 if self.step.passes.precision in (*HALF, "tf32") else 1e-3) * abs(alone) + 1e-6
-        return terms, abs(alone - statistics.fmean(together)) <= rounding + 6 * statistics.stdev(together)
+        return terms, adds_up(self._mean(terms), together, rounding_of(self.step.passes.precision))
 
     @contextmanager
     def _beside(self) -> Iterator[None]:

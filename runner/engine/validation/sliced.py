@@ -31,7 +31,7 @@ class SlicedValidator(Validator):
                 memory.rewind()
                 reseed(derive(self.seed, Stream.VALIDATION, number, index), group.device)
                 with autocast(group.device, self.precision), slice_pass():
-                    self.task_module(part, evaluator, samples)
+                    self._show(self.task_module(part, evaluator, samples), samples)
                 if number == 0:
                     memory.keep()
             memory.share()()

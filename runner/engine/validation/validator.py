@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 from torch import Tensor
@@ -40,7 +40,17 @@ def as_lists(arrays: Mapping[str, Tensor]) -> dict[str, Any]:
     return json.loads(json.dumps({k: array.tolist() for k, array in arrays.items()}), parse_constant=lambda _: None)
 
 
+class OutputWatcher(Protocol):
+    """Sees what the evaluator makes of each pass, in the order of the samples."""
+
+    def begin(self) -> None: ...
+
+    def note(self, output: object, samples: int) -> None: ...
+
+
 class Validator:
+    watcher: OutputWatcher | None = None
+
     def __init__(
         self,
         task_module: TaskModule,
@@ -82,6 +92,8 @@ class Validator:
         start, self.position = self.position, self.position + self.batches
 
         def collect() -> tuple[BoundEvaluator, list[object]]:
+            if self.watcher:
+                self.watcher.begin()
             return self._collect(self.loader.batches(start, self.position), after_batch)
 
         if self.fitting:
@@ -109,11 +121,17 @@ class Validator:
                 for part, samples in batch.parts:
                     with autocast(self.group.device, self.precision), nullcontext() if samples else filler_pass():
                         # A filler keeps a sharded model's ranks in step, and its result is thrown away.
-                        self.task_module(part, evaluator if samples else self.task.evaluator(), samples)
+                        own = evaluator if samples else self.task.evaluator()
+                        self._show(self.task_module(part, own, samples), samples)
             after_batch()
             if self.fitting:
                 self.fitting.require_fit()
         return evaluator, self.group.gather(evaluator.state())
+
+    def _show(self, output: object, samples: int) -> None:
+        if self.watcher and samples:
+            with torch.autocast(self.group.device.type, enabled=False):
+                self.watcher.note(output, samples)
 
     def _keep_arrays(self) -> None:
         run = self.task.run

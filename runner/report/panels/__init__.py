@@ -14,13 +14,15 @@ class Panel:
     note: str
     figure: dict[str, Any] | None = None  # Plotly's, ready for JSON, with its labels escaped
     pictures: list[tuple[str, str]] = field(default_factory=list)  # each one's caption and data URI
+    table: tuple[list[str], list[list[object]]] | None = None  # the columns' names, and the rows
 
 
 def panels(board: Leaderboard) -> list[Panel]:
     """Those that apply to these runs."""
     # Each of these imports `Panel` from here.
-    from runner.report.panels import coordinates, freezing, images, importance, pruning, tree
+    from runner.report.panels import coordinates, evidence, freezing, images, importance, pruning, tree
     from runner.report.panels.study import Study
 
     study = Study(board)
-    return [panel for kind in (importance, coordinates, pruning, tree, freezing, images) for panel in kind.draw(study)]
+    kinds = (evidence, importance, coordinates, pruning, tree, freezing, images)
+    return [panel for kind in kinds for panel in kind.draw(study)]

@@ -1,0 +1,1 @@
+"""Evidence sample by sample: rows, classes, an interval, and the worst and suspect samples."""
