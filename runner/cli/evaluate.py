@@ -4,9 +4,11 @@ import json
 import sys
 from argparse import Namespace
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from runner.cli.arguments import stored_run_parser
+from runner.cli.repeats import code_for_job
 from runner.errors import ConfigError
 from runner.report.best import fold_runs, is_sweep
 from runner.report.row_file import row_file
@@ -36,7 +38,8 @@ def main(arguments: list[str]) -> int:
         if is_folds:
             with logging_to_console(to_stderr=True):
                 runs = fold_runs(options.run)
-            result = score_folds(stored, runs, gathering)
+            folds = [replace(stored, directory=run, code=code_for_job(run, options.code)) for run in runs]
+            result = score_folds(folds, gathering)
         else:
             result = score(stored, options.data, options.split, gathering)
         if options.samples and options.samples.exists() and options.samples.resolve() in result.files:

@@ -23,4 +23,8 @@ def runs_named(directory: str, code: CodeChoice | None) -> list[tuple[str, CodeC
     lines = [f"Using {'the mean of ' if len(paths) > 1 else ''}{', '.join(paths)}."]
     lines += [f"{run.path} is left out: it is {run.status}, with no final score." for run in setting.unranked]
     print(printable("\n".join(lines)), file=sys.stderr)
-    return [(path, code or ("stored" if latest_copy(Path(path)) else None)) for path in paths]
+    return [(path, code_for_job(path, code)) for path in paths]
+
+
+def code_for_job(path: str, code: CodeChoice | None) -> CodeChoice | None:
+    return code or ("stored" if latest_copy(Path(path)) else None)

@@ -5,7 +5,7 @@ import logging
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -29,7 +29,6 @@ from runner.inference.training_data import training_data
 from runner.protocols import Dataset
 from runner.stats.named_arrays import Axes
 from runner.store.evidence import EVIDENCE_FILE, EvidenceRecord, Summary
-from runner.store.provenance.copies import latest_copy
 from runner.store.run_dir import RunDir, timestamp
 from runner.system.files import finite, write_json
 from runner.tasks.task_module import TaskModule
@@ -100,7 +99,7 @@ def score(
             run = components.bound_task.run
             assert run
             fold = chosen_fold(components.config) if split == "val" and about.get("same_as_in_training") else None
-            monitored = (record.get("monitor") or {}).get("metric")
+            monitored = monitor["metric"] if (monitor := record.get("monitor")) else None
             metrics = gathering.score(components, validator, monitored, fold and fold[1]) if gathering else validator()
             named = [*flatten(components.config["data"]).values(), about.get("path")]
             files = {Path(value).expanduser().resolve() for value in named if isinstance(value, str) and "." in value}
@@ -110,18 +109,20 @@ def score(
             validator.loader.close()
 
 
-def score_folds(sweep: Stored, runs: Sequence[str], gathering: "Gathering") -> Evaluation:
+def score_folds(runs: Sequence[Stored], gathering: "Gathering") -> Evaluation:
     """Score each run's own fold. The metrics are the means over the folds, as in `runner compare`."""
     found = []
     for run in runs:
-        code = sweep.code or ("stored" if latest_copy(Path(run)) else None)
-        found.append(score(replace(sweep, directory=run, code=code), gathering=gathering))
+        found.append(score(run, gathering=gathering))
         if not found[-1].data["same_as_in_training"]:
             raise ConfigError(
-                f"The data is not what {run} has held out, so it has no fold. Restore it, or score that run."
+                f"The data is not what {run.directory} has held out. Restore it, or score that run alone."
             )
     metrics = {name: statistics.fmean(each.metrics.get(name, math.nan) for each in found) for name in found[0].metrics}
-    about = found[0].data | {"fingerprint": digest([each.data["fingerprint"] for each in found]), "folds": list(runs)}
+    about = found[0].data | {
+        "fingerprint": digest([each.data["fingerprint"] for each in found]),
+        "folds": [run.directory for run in runs],
+    }
     return Evaluation(metrics, sum(each.samples for each in found), found[0].step, about, files=found[0].files)
 
 
@@ -135,7 +136,7 @@ def _of_sets(names: list[str], chosen: list[tuple[Dataset, dict[str, Any]]], siz
 def save(stored: Stored, evaluation: Evaluation, summaries: Sequence[Summary] = ()) -> None:
     """Add a line to the run's results. Appending, unlike run.json, is safe while the run trains."""
     path = RunDir(stored.directory).path / RESULTS_FILE
-    entry = {
+    entry: dict[str, object] = {
         "time": timestamp(),
         "weights": "best" if stored.best else "last",
         "step": evaluation.step,

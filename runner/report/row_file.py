@@ -50,7 +50,7 @@ class _Writer:
         else:
             from pyarrow.parquet import ParquetWriter
 
-            table = frame.cast(dict(self.schema)).to_arrow()
+            table = frame.cast(self.schema).to_arrow()
             self.parquet = self.parquet or self.stack.enter_context(ParquetWriter(self.file, table.schema))
             self.parquet.write_table(table)
 

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from runner.inference.load import Stored
 from runner.inference.predict import predict
 from tests.device.cases import QUIET, RECIPES, SIX_STEPS, assert_agree, assert_trained_alike, predicted, slow_but
 from tests.support.parts import Net, blobs
-from tests.support.runs import EVERYTHING, TINY, assert_close, assert_same_run, callback, record, weights
+from tests.support.runs import EVERYTHING, PARTS, TINY, assert_close, assert_same_run, callback, record, weights
 from tests.support.samples import write_table
 
 
@@ -109,6 +110,15 @@ def test_eval_scores_the_best_weights_of_a_cpus_run_on_other_data(train, cli, de
     write_table("other.csv", scale=100, seed=1)
     command = ["eval", run, "--best", "--data=other.csv"]
     assert_agree([cli(*command, f"trainer.device={device}").json()], [cli(*command).json()], device)
+
+
+@pytest.mark.parametrize("recipe", ["table", "text", None])
+def test_eval_gives_the_cpus_rows(train, cli, device, recipe):
+    run = train(base=RECIPES[recipe]().on("cpu")) if recipe else train("~task", f"+task._target_={PARTS}.only_nonzero")
+    for name in (device, "cpu"):
+        cli("eval", run, f"trainer.device={name}", f"--samples={name}.jsonl")
+    found, expected = (list(map(json.loads, Path(f"{n}.jsonl").read_text().splitlines())) for n in (device, "cpu"))
+    assert_agree(found, expected, device)
 
 
 def test_predict_draws_the_cpus_text_at_a_temperature(train, cli, device):

@@ -257,7 +257,7 @@ def test_a_validation_that_runs_out_of_memory_gives_each_row_once():
 def test_a_sweep_over_folds_scores_each_sample_once_and_finds_flipped_labels(cli, spawn):
     flipped = sorted(random.Random(0).sample(range(150), 8))
     data = *named("train", 150, 0, flipped), "data.val=null", "data.folds=3", "data.fold=0,1,2"
-    spawn("--multirun", *TINY, *data, "optimizer.lr=0.03", "hydra.sweep.dir=sweep").wait(0)
+    spawn("--multirun", *TINY, *data, "optimizer.lr=0.01", "trainer.epochs=12", "hydra.sweep.dir=sweep").wait(0)
     said = cli("eval", "sweep", "--samples", "rows.csv")
     rows = pl.read_csv("rows.csv").sort("index")
     assert rows["index"].to_list() == list(range(150)) and rows["file"][7] == "blob7.png"

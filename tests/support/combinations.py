@@ -190,6 +190,15 @@ class Check:
             else:
                 found = json.loads(self.cli("eval", "whole", "--split", split).out.splitlines()[-1])
             assert expected and {k: found[k] for k in expected} == pytest.approx(expected, rel=rounding, abs=rounding)
+        if self.case.seed % 2:
+            self.rows_give_the_loss()
+
+    def rows_give_the_loss(self):
+        rows, metrics = runner.load("whole").samples(), record("whole")["metrics"]
+        assert rows and len({(row.get("set"), row["index"]) for row in rows}) == len(rows)
+        if "val/loss" in metrics:
+            mean = sum(row["loss"] * row["count"] for row in rows) / sum(row["count"] for row in rows)
+            assert mean == pytest.approx(metrics["val/loss"], rel=self.tolerance, abs=self.tolerance)
 
     def resumes_to_the_same_bits(self):
         how, ran, later = self.case.name("stop"), record("whole"), self.case.words("on_resume")

@@ -89,8 +89,8 @@ class Evidence:
             rows = list(as_rows(self.scored.columns(self._worst)))
             pictures = _pictures(self.scored, self._worst[POSITION].tolist())
             for at, (row, badness) in enumerate(zip(rows, _badness(self._worst), strict=True)):
-                own = {name: column[at : at + 1] for name, column in self._worst.items()}
-                self.candidates.append(_Candidate(badness, {"row": _brief(row), "picture": pictures.get(at)}, own))
+                alone = {name: column[at : at + 1] for name, column in self._worst.items()}
+                self.candidates.append(_Candidate(badness, {"row": _brief(row), "picture": pictures.get(at)}, alone))
         if self._first:  # An earlier fold has chosen the headline.
             self.around = None
             return
@@ -115,7 +115,7 @@ class Evidence:
         """Call it once, after the last set. Rows that have waited for `suspect` are written now."""
         suspects = None
         for columns in self.suspects.marked() if self.suspects else ():
-            suspects = (suspects or 0) + int(np.sum(columns["suspect"]))
+            suspects = (suspects or 0) + int(np.asarray(columns["suspect"]).sum())
             if self.sink:
                 self.sink(columns)
         ranked = sorted(self.candidates, key=lambda each: -each.badness)[:_CANDIDATES]

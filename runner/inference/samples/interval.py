@@ -70,14 +70,16 @@ class Buckets:
 def _metrics(sums: Sums) -> dict[str, float]:
     """All that the sums can give. Only those that an evaluator has reported, with the same value, are used."""
     count = sums["count"]
-    found = {name: total / count for name, total in sums.items() if not total.ndim}
+    found: dict[str, float | np.ndarray] = {name: total / count for name, total in sums.items() if not total.ndim}
     if "loss" in found:
         found["perplexity"] = np.exp(found["loss"])
     if ERRORS in sums:
         squared, absolute = sums[ERRORS] / count
         found |= {"rmse": np.sqrt(squared).mean(), "mae": absolute.mean()}
-    tallied = {**f1_scores(*sums[TALLIES]), **overlap_scores(*sums[TALLIES])} if TALLIES in sums else {}
-    return {name: float(value) for name, value in {**tallied, **found}.items()}
+    tallied: dict[str, float] = (
+        {**f1_scores(*sums[TALLIES]), **overlap_scores(*sums[TALLIES])} if TALLIES in sums else {}
+    )
+    return {name: float(value) for name, value in [*tallied.items(), *found.items()]}
 
 
 def _wilson(share: float, size: float) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""Labels that are probably wrong, by confident learning (Northcutt, Jiang and Chuang, 2021)."""
+"""Labels that are probably wrong, from probabilities that were predicted out of fold."""
 
 import pickle
 from collections.abc import Iterator
@@ -7,6 +7,8 @@ from tempfile import TemporaryFile
 import numpy as np
 
 from runner.inference.samples.rows import Columns
+
+_UNLIKELY, _SURE = 0.1, 0.8
 
 
 class Suspects:
@@ -31,7 +33,12 @@ class Suspects:
                 yield columns | {"suspect": self.among(labels, probabilities)}
 
     def among(self, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-        """The model predicts another class, and is as sure of it as it is on average for the samples of that class."""
+        """The model predicts another class, and finds the label unlikely or is sure of that class.
+
+        Both are judged beside the probability that a class usually gets as a label, since some classes are hard.
+        """
         usual = np.divide(self._sums, self._counts, out=np.ones_like(self._sums), where=self._counts > 0)
-        predicted = probabilities.argmax(1)
-        return (labels >= 0) & (predicted != labels) & (probabilities.max(1) >= usual[predicted])
+        predicted, known = probabilities.argmax(1), labels.clip(0, len(usual) - 1)
+        is_unlikely = probabilities[np.arange(len(labels)), known] < _UNLIKELY * usual[known]
+        is_sure = probabilities.max(1) >= np.maximum(usual[predicted], _SURE)
+        return (labels == known) & (predicted != labels) & (is_unlikely | is_sure)

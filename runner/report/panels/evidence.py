@@ -46,7 +46,8 @@ def _of_set(summary: Summary, scored: str) -> Iterator[Panel]:
     if summary["suspect"]:
         note = (
             f"{summary['suspects']:,} of {summary['samples']:,} labels are probably wrong: a model that has not "
-            "trained on the sample is sure of another class. These have the highest loss, and eval --samples lists all."
+            "trained on the sample finds another class far more likely. These have the highest loss, and "
+            "eval --samples lists all."
         )
         yield _samples(f"Suspect labels{of}", note, summary["suspect"])
     if summary["worst"]:
