@@ -34,7 +34,8 @@ class Named(Blobs):
 
     def __init__(self, size, seed=0, flipped=(), **_):
         super().__init__(size, seed)
-        self.images = self.images + 3 * (self.labels[:, None, None, None] - 1) * bool(flipped)
+        if flipped:  # Each class has a bright row of its own, so that a model can be sure.
+            self.images = self.images / 4 + 2 * F.one_hot(self.labels, 4)[:, None, :, None]
         self.labels[list(flipped)] = (self.labels[list(flipped)] + 1) % 3
 
     def origin(self, index):
