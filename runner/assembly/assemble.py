@@ -38,6 +38,7 @@ from runner.checkpoint.changes import Base
 from runner.checkpoint.init_from import warn_of_frozen
 from runner.config.clock import Clock
 from runner.config.names import builtin_value
+from runner.config.run_identity import LEAKS
 from runner.engine.debug.anomaly import watch_for_nan
 from runner.engine.debug.modes import breakpoints_off
 from runner.engine.run import Run
@@ -128,7 +129,9 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
         cleanup.callback(trainer.close)
         warn_about_setup(experiment, trainer.callbacks.named, group.size)
         if start.step == 0 and group.leader and not blueprint.settings.debug.mode:
-            warn_of_leaks(experiment, experiment.train, dict(held_out_sets(experiment)))
+            experiment.facts.known.pop(LEAKS, None)
+            if leaking := warn_of_leaks(experiment, experiment.train, dict(held_out_sets(experiment))):
+                experiment.facts.known[LEAKS] = leaking
         if blueprint.settings.debug.mode == "anomaly":
             # Under fp16, a gradient that overflows is how the loss scale is found.
             backward = blueprint.settings.trainer.precision != "fp16"

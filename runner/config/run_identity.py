@@ -15,6 +15,7 @@ _HARMLESS = ("log", "logger", "checkpoint", "sweep", "launcher", "loader.num_wor
 _OF_SPEED = ("data.cache", "trainer.max_minutes", "trainer.stop_at", "trainer.profile", "trainer.threads")
 _RANKS = ("launcher.nproc", "launcher.nnodes")  # They decide the batches that norm layers see.
 _PLACES = ("data.root", "data.path", "data.val_path", "data.test_path")
+LEAKS = "leaking_sets"  # a fact: the held-out sets that have copies or groups of training samples
 _HASH_DIGITS = 8
 _MOST_PARENTS = 50
 
@@ -59,6 +60,8 @@ def caveats(record: Record, best: bool = False) -> list[str]:
         found.append(
             f"a run in this average may have trained on its {' and '.join(seen)} samples, so they score too well"
         )
+    if leaking := record.get("facts", {}).get(LEAKS):
+        found.append(f"its {leaking[0]} overlaps with its training set and scores too well, as its train.log explains")
     if skipped := record.get("skipped_steps"):
         found.append(f"the guard skipped {skipped} of its {record['step']} steps")
     if best and (kept := record.get("best")):

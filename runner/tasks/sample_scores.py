@@ -39,7 +39,11 @@ def of_positions(logits: Tensor, labels: Tensor) -> Scores:
     scores["accuracy"] = precise((found == true).sum(1)) / count.clamp(min=1)
     if classes <= _MOST_CLASSES:
         cells = (torch.arange(len(true), device=true.device)[:, None] * classes + true) * classes + found
-        scores[CONFUSION] = cells[kept].bincount(minlength=len(true) * classes**2).view(-1, classes, classes)
+        confusion = cells[kept].bincount(minlength=len(true) * classes**2).view(-1, classes, classes)
+        hits = confusion.diagonal(0, 1, 2)
+        union = confusion.sum(1) + confusion.sum(2) - hits
+        scores["iou"] = precise(hits / union.clamp(min=1)).sum(1) / (union > 0).sum(1).clamp(min=1)
+        scores[CONFUSION] = confusion
     return scores
 
 

@@ -74,6 +74,7 @@ def test_training_and_eval_count_the_copies_and_name_one(train, cli):
     run = train(base=PHOTOS)
     (line,) = [line for line in said(train.result).splitlines() if "also in the training set" in line]
     assert "data.val: 1 of its 21 samples" in line and "val/light/copy.bmp" in line and "train/light/3.bmp" in line
+    assert "data.val overlaps with its training set" in said(cli("compare", run))
     assert "also in" not in said(cli("eval", run, "--data", "new"))
     shutil.copytree("photos/train/dark", "new/dark", dirs_exist_ok=True)
     assert "10 of its 20 samples are also in the training set" in said(cli("eval", run, "--data", "new"))

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 import torch
 from scipy import stats
-from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
+from sklearn.metrics import confusion_matrix, jaccard_score, precision_recall_fscore_support
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import TensorDataset
@@ -182,6 +182,8 @@ def test_several_labels_are_joined_and_pixels_are_counted():
     data = TensorDataset(images, masks)
     result = runner.train(*QUICK, "task=segmentation", model=nn.Conv2d(1, 2, 1), train=data, val=data)
     rows = result.samples()
+    kept, found = masks[0] != 255, result.model(images[:1]).argmax(1)[0]
+    assert rows[0]["iou"] == pytest.approx(jaccard_score(masks[0][kept], found[kept], average="macro"))
     assert [row["count"] for row in rows] == (masks != 255).flatten(1).sum(1).tolist()
     assert mean_loss(rows) == pytest.approx(result.metrics["val/loss"], rel=1e-6)
 
@@ -209,6 +211,7 @@ def test_the_interval_is_by_groups_where_there_are_any(train, cli):
     run = train("~data.val", val)
     assert "from resampling its 25 groups" in cli("eval", run).err
     found = evidence(run)["interval"]
+    assert runner.load(run).samples()[17]["group"] == "patient 2"
     wilson = stats.binomtest(round(25 * found["value"]), 25).proportion_ci(method="wilson")
     assert (found["low"], found["high"]) == pytest.approx(wilson, abs=0.02)
 

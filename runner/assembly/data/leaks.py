@@ -27,34 +27,36 @@ def held_out_sets(components: Components) -> Iterator[tuple[str, Dataset]]:
         yield "data.test", components.test
 
 
-def warn_of_leaks(components: Components, train: Dataset, held_out: Mapping[str, Dataset]) -> None:
+def warn_of_leaks(components: Components, train: Dataset, held_out: Mapping[str, Dataset]) -> list[str]:
+    """Returns the sets that have copies or groups of training samples."""
+    config, leaking = components.config, list[str]()
     if is_live(train) or not held_out:
-        return
-    config = components.config
+        return leaking
     if builtin_value(config, "data.keep_groups") and (groups := groups_of(train)) is not None:
-        for name, dataset in held_out.items():
-            _warn_of_groups(name, groups_of(dataset), groups, builtin_value(config, "data.split_by"))
-    if not builtin_value(config, "data.check_overlap"):
-        return
-    for name, found in builtin_overlaps(train, held_out).items():
+        column = builtin_value(config, "data.split_by")
+        leaking += [name for name, each in held_out.items() if _warn_of_groups(name, groups_of(each), groups, column)]
+    overlaps = builtin_overlaps(train, held_out) if builtin_value(config, "data.check_overlap") else {}
+    for name, found in overlaps.items():
         if found.is_telling:
             index, original = found.pairs[0]
+            leaking.append(name)
             log.warning(
                 f"{name}: {len(found.pairs):,} of its {found.read:,} samples are also in the training set, which "
                 f"flatters its scores. Its sample {sample_name(held_out[name], index)} has the same input as training "
                 f"sample {sample_name(train, original)}. Remove the copies, or set data.check_overlap=false to skip "
                 "this search."
             )
+    return list(dict.fromkeys(leaking))
 
 
-def _warn_of_groups(name: str, held: np.ndarray | None, train: np.ndarray, column: str | int | None) -> None:
+def _warn_of_groups(name: str, held: np.ndarray | None, train: np.ndarray, column: str | int | None) -> bool:
     if held is None:
         if column is not None and under(name, "data.val"):  # A test set or new data often comes from elsewhere.
             log.warning(
                 f'{name} does not have a value of "{column}" for each sample, so it may share groups with the training '
                 "set. Give it that column."
             )
-        return
+        return False
     known = set(train.tolist())
     if shared := [group for group in held.tolist() if group in known]:
         other = "" if column is not None else " If `groups` means something else, set data.keep_groups=false."
@@ -63,3 +65,4 @@ def _warn_of_groups(name: str, held: np.ndarray | None, train: np.ndarray, colum
             f"such as {shared[0]!r}. Its scores do not show how the model does on new groups. Put each group on one "
             f"side only, or use data.folds.{other}"
         )
+    return bool(shared)

@@ -15,7 +15,8 @@ log = logging.getLogger(__name__)
 Pair = tuple[Path, Path]
 Named = dict[Path, Path]  # files by their path in the folder, without the extension
 _IMAGES = ("images", "image", "imgs", "img", "jpegimages")
-_MASKS = ("masks", "mask", "segmentationclass", "labels", "label", "annotations", "gt", "ground_truth")
+# In DRIVE, mask/ is only the camera's field of view.
+_MASKS = ("masks", "1st_manual", "mask", "segmentationclass", "labels", "label", "annotations", "gt", "ground_truth")
 _BESIDE = re.compile(r".+[-_.](mask|label|seg|gt)", re.IGNORECASE)  # a mask in the folder of its image
 _MAX_MIB = 64
 
@@ -61,6 +62,11 @@ def _listed(root: Path, path: Path) -> list[Pair]:
 
 def _pairs(folder: Path, announce: bool) -> list[Pair]:
     of_images, of_masks = _child(folder, _IMAGES), _child(folder, _MASKS)
+    if of_images and of_masks and announce and not _is_voc(folder):
+        if others := [each.name for each in subfolders(folder) if each not in (of_images, of_masks)]:
+            log.info(f"The masks are those in {of_masks}. Not read: {', '.join(others)}. To use one, name it masks.")
+    elif not of_masks and (beside := folder.parent / f"{folder.name}_masks").is_dir():
+        of_images, of_masks = folder, beside
     if of_images and of_masks:
         images, masks = _by_name(of_images), _by_name(of_masks)
     else:

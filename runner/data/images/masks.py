@@ -81,6 +81,8 @@ class Masks:
                 raise ConfigError(
                     f"{mask} has the value {mask_values.shown(value, self._as_colours)}, which is none of the "
                     f"{len(numbers)} classes. Correct the mask, or set data.classes, data.values or data.ignore_label."
+                    + " In a palette image the value is a colour's index, so you may not need data.values."
+                    * (values is not None and not self._as_colours and 0 < value < len(numbers))
                 )
         self._values = np.array(sorted({*labels, *seen}))
         self._labels = np.array([labels.get(value, IGNORED) for value in self._values.tolist()], np.int64)

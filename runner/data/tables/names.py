@@ -9,7 +9,7 @@ ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx|nr|no|key)\.?$|^id[\W_]|^unnam
 # What the rows of `predict`, `eval --samples` and `replay` have of their own.
 _OURS = re.compile(
     r"(?is)index|input|row|text|loss|count|label|prediction|class|probability|value|fold|suspect|prompt|stop|max_value"
-    r"|p_.*"
+    r"|set|group|p_.*"
 )
 
 

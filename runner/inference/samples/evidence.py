@@ -7,12 +7,13 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 from torch import Tensor
 
 from runner.assembly.data.facts import is_stream
-from runner.data.groups import groups_of
+from runner.data.images.reading import read_image
 from runner.errors import ConfigError
 from runner.inference.samples.interval import Buckets
 from runner.inference.samples.rows import Columns, ScoredSet, as_rows, counts, has_one_label, predictions
@@ -29,7 +30,8 @@ log = logging.getLogger(__name__)
 Sink = Callable[[Columns], None]
 _CANDIDATES, _SHOWN = 48, 16  # of the worst samples
 _MOST_CONFUSED = 100  # classes
-_SIDE, _LONGEST = 128, 400  # of a picture and of a text
+_SIDE, _LONGEST = 160, 400  # of a picture and of a text
+_PHOTOS = (".jpg", ".jpeg")
 
 
 @dataclass
@@ -54,9 +56,8 @@ class Evidence:
         self.samples = self.groups = 0
 
     def begin(self, scored: ScoredSet) -> None:
-        groups = None if is_stream(scored.dataset) else groups_of(scored.dataset)
         self.scored, self._worst, self._first = scored, Chunk(), self.samples
-        self._codes = None if groups is None else np.unique(groups, return_inverse=True)[1]
+        self._codes = None if scored.groups is None else np.unique(scored.groups, return_inverse=True)[1]
         self.groups += 0 if self._codes is None else int(self._codes.max()) + 1
 
     def add(self, chunk: Chunk) -> None:
@@ -213,13 +214,14 @@ def _worst_of(chunk: Chunk) -> Chunk:
 def _brief(row: Row) -> Row:
     """With the probability of the predicted class alone, and as JSON can hold it."""
     kept = {name: value for name, value in row.items() if not name.startswith("p_")}
-    kept |= {"probability": row[name]} if (name := f"p_{row.get('prediction')}") in row else {}
+    if (name := f"p_{row.get('prediction')}") in row:
+        kept = {"label": row.get("label"), "prediction": row["prediction"], "its probability": row[name]} | kept
     plain = {k: v if isinstance(v, int | float | None) else str(v) for k, v in kept.items()}
     return finite({k: v[:_LONGEST] if isinstance(v, str) and k != "input" else v for k, v in plain.items()})
 
 
 def _pictures(scored: ScoredSet, positions: list[int]) -> dict[int, str]:
-    """The inputs as the model has seen them, if they are images and Pillow is installed."""
+    """If the inputs are images and Pillow is installed. A photo's own file shows more than what the model has seen."""
     found = {}
     for at, position in enumerate(positions if find_spec("PIL") and not is_stream(scored.dataset) else ()):
         first = next(iter(tree_leaves(scored.dataset[position])), None)
@@ -227,8 +229,11 @@ def _pictures(scored: ScoredSet, positions: list[int]) -> dict[int, str]:
             break
         from PIL import Image
 
-        pixels = (stretched(first.detach().cpu()) * 255).round().byte().expand(3, -1, -1).permute(1, 2, 0)
-        image = Image.fromarray(pixels.numpy())
+        if (path := Path(str(scored.origin(position).get("input")))).suffix.lower() in _PHOTOS and path.is_file():
+            image = read_image(path)
+        else:
+            pixels = (stretched(first.detach().cpu()) * 255).round().byte().expand(3, -1, -1).permute(1, 2, 0)
+            image = Image.fromarray(pixels.numpy())
         image.thumbnail((_SIDE, _SIDE))
         image.save(file := io.BytesIO(), kind := "jpeg" if max(image.size) > _SIDE // 2 else "png")
         found[at] = f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -9,12 +9,13 @@ import numpy as np
 
 from runner.assembly.data.facts import is_stream
 from runner.data.folds import View
+from runner.data.groups import groups_of
 from runner.data.origins import origins
 from runner.inference.samples.watching import POSITION, Chunk
 from runner.protocols import Dataset, Row
 
 Columns = dict[str, np.ndarray | list[object]]
-_OURS = ("index", "set", "loss", "count", "label", "prediction", "fold", "suspect")
+_OURS = ("index", "set", "group", "loss", "count", "label", "prediction", "fold", "suspect")
 
 
 @dataclass
@@ -29,6 +30,10 @@ class ScoredSet:
     def origin(self) -> Callable[[int], Row]:
         return origins(None if is_stream(self.dataset) else self.dataset)
 
+    @cached_property
+    def groups(self) -> np.ndarray | None:
+        return None if is_stream(self.dataset) else groups_of(self.dataset)
+
     def class_names(self, count: int) -> list[str]:
         return list(map(str, self.classes if self.classes and len(self.classes) == count else range(count)))
 
@@ -39,6 +44,7 @@ class ScoredSet:
         rows = list(map(self.origin, positions.tolist())) if self.origin_names else []
         for name in self.origin_names:
             found[f"origin_{name}" if name in _OURS or name in chunk else name] = [row.get(name) for row in rows]
+        found |= {} if self.groups is None else {"group": self.groups[positions].tolist()}
         found["loss"] = chunk.get("loss", np.full(size, None))
         found["count"] = counts(chunk)
         if "probabilities" in chunk:

@@ -89,7 +89,7 @@ def _samples(title: str, note: str, samples: list[Shown]) -> Panel:
         {k: float(f"{v:.4g}") if isinstance(v, float) and abs(v) < 1000 else v for k, v in row.items()} for row in rows
     ]
     if all(_PICTURE.fullmatch(each["picture"] or "") for each in samples):
-        captions = [", ".join(f"{name} {shown(value)}" for name, value in row.items()) for row in rows]
+        captions = ["\n".join(f"{name}: {shown(value)}" for name, value in row.items()) for row in rows]
         return Panel(
             title, note, pictures=[(text, str(each["picture"])) for text, each in zip(captions, samples, strict=True)]
         )

@@ -43,11 +43,21 @@ def with_palette(values):
         ("JPEGImages/{}.jpg", "SegmentationClass/{}.png"),
         ("{}.tif", "{}_mask.tif"),
         ("train/image/{}.png", "train/label/{}.png"),
+        ("train/{}.jpg", "train_masks/{}_mask.png"),
     ],
 )
 def test_each_image_finds_its_mask(image, mask):
     write(f"set/{image}", f"set/{mask}")
     assert (read() == LABELS).all()
+
+
+def test_the_labels_of_drive_are_not_its_field_of_view(caplog):
+    write("set/images/{}_training.png", "set/1st_manual/{}_manual.png")
+    Path("set/mask").mkdir()
+    assert (read() == LABELS).all()
+    with caplog.at_level("INFO", "runner"):
+        read("train")
+    assert "1st_manual. Not read: mask." in caplog.text
 
 
 def test_names_that_differ_in_their_numbers_are_not_paired():
