@@ -18,6 +18,7 @@ from runner.audit.session import RESULT, Job, Leg, RerunSession, Watcher
 from runner.checkpoint.best_files import carry_shards, duplicate, saved_steps
 from runner.checkpoint.shards.folders import folder_of, index_of
 from runner.config.amend import amend
+from runner.config.history import history_until
 from runner.config.names import builtin_value, is_own
 from runner.config.python_objects import GIVEN, name_of
 from runner.config.spec import RunSpec
@@ -25,7 +26,6 @@ from runner.config.tree import ABSENT, override_key, put, select, under
 from runner.errors import ConfigError, RunError
 from runner.launch.outcome import Outcome
 from runner.launch.start import launch
-from runner.store.history import history_until
 from runner.store.losses import read_losses
 from runner.store.provenance.copies import latest_copy
 from runner.store.record import Setup

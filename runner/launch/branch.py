@@ -15,6 +15,7 @@ import yaml
 from runner.checkpoint.best_files import carry_best, carry_shards, file_of
 from runner.checkpoint.files import newest_checkpoint, read_checkpoint, write_checkpoint
 from runner.config.amend import amend, changes
+from runner.config.history import history_to_store, history_until
 from runner.config.names import builtin_value
 from runner.config.python_objects import GIVEN
 from runner.config.resume import require_stop_ahead, resume_spec
@@ -25,7 +26,6 @@ from runner.config.tree import escaped, override_key, under
 from runner.engine.validation.monitor import Monitor
 from runner.errors import ConfigError
 from runner.stats.reporter import rewind_logs
-from runner.store.history import history_until
 from runner.store.provenance.copies import Copy, latest_copy
 from runner.store.record import Parent, RunRecord
 from runner.store.run_dir import FORMAT, RunDir, locked, refuse_occupied
@@ -85,7 +85,7 @@ class Fork:
             "parent": self._as_parent(spec),
             "history": [  # The branch has one copy of the code.
                 {"until": each["until"], "setup": each["setup"] | {"code": None}}
-                for each in history_until(self.record, self.step)
+                for each in history_to_store(self.record, self.step)
             ],
             "status": "interrupted",
             "step": self.step,

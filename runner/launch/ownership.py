@@ -12,10 +12,10 @@ import hydra
 import numpy
 import torch
 
+from runner.config.history import history_to_store, setup_of
 from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
-from runner.store.history import history_until, setup_of
 from runner.store.provenance.copies import Copy, digest, latest_copy, name_of, write_copy
 from runner.store.provenance.importer import active_importer
 from runner.store.provenance.snapshot import git, snapshot
@@ -88,7 +88,7 @@ def record_start(run: RunDir, spec: RunSpec, devices: list[str], **facts: Unpack
         "choices": spec.choices,
     }
     record.pop("history", None)
-    if history := history_until(before, facts["step"], then=setup_of({**record, **facts})):
+    if history := history_to_store(before, facts["step"], then=setup_of({**record, **facts})):
         record["history"] = history
     run.write({**record, **facts, "format": FORMAT, "status": "running", "error": None, "ended": None})
 

@@ -86,6 +86,7 @@ def test_a_secret_typed_in_clear_stays_only_where_a_resume_needs_it(train, cli, 
     assert Path("got").read_text().startswith(f"{VALUE}2") and VALUE not in Path("shown").read_text()
     assert {name for name in holders(run) if not name.endswith(".pt")} == {"run.json", "config.yaml"}
     assert VALUE not in str({key: value for key, value in record(run).items() if key != "config"})
+    assert "as the run recorded" in cli("replay", run, "--step", 3).out
     assert VALUE not in cli("compare", run, train("+api_key=another-one")).out
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from runner.audit.rerun import Past
+from runner.config.history import history_until
 from runner.config.names import as_stored, with_defaults
 from runner.config.secrets import masked
 from runner.config.tree import flatten
-from runner.store.history import history_until
 from runner.store.record import Code, Machine, Setup
 
 Facts = Mapping[str, object]

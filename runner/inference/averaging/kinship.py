@@ -16,11 +16,11 @@ from runner.checkpoint.best_files import file_of
 from runner.checkpoint.changes import fingerprints
 from runner.checkpoint.files import read_checkpoint
 from runner.checkpoint.init_from import initialise
+from runner.config.history import history_until
 from runner.config.python_objects import GIVEN
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError, listed
 from runner.inference.load import Stored
-from runner.store.history import history_until
 from runner.store.record import RunRecord
 from runner.store.run_dir import RunDir
 
