@@ -1,7 +1,7 @@
 """How a run was set up at each step. A resume or a branch may change that, and a replay must follow."""
 
 from runner.config.secrets import masked
-from runner.config.tree import mapped, select
+from runner.config.tree import flatten, mapped
 from runner.store.provenance.copies import last_code
 from runner.store.record import RunRecord, Setup, Stretch
 from runner.store.redaction import MASK
@@ -24,7 +24,9 @@ def history_until(record: RunRecord, step: int) -> list[Stretch]:
     """The stretches of the steps before `step`. Secrets that were typed in clear are those of the latest config."""
 
     def unmasked(key: str, value: object) -> object:
-        return select(record["config"], key, value) if isinstance(value, str) and MASK in value else value
+        return (
+            flatten(record["config"], lists=True).get(key, value) if isinstance(value, str) and MASK in value else value
+        )
 
     kept: list[Stretch] = []
     for stretch in [*record.get("history", ()), Stretch(until=step, setup=setup_of(record))]:
