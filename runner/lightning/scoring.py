@@ -85,6 +85,20 @@ class Scoring:
                 self.trainer.call(f"on_{self.kind}_{hook}")
 
 
+class Alone(Scoring):
+    """One batch by itself, without the hooks of an epoch, for `eval --samples`."""
+
+    def values(self, model: nn.Module, batch: Any) -> dict[str, float]:
+        with without_trace(model, True):
+            self.update(model, batch, 1)
+            values = self.compute([])
+            self.logged.reset_metrics()
+        return dict(values)
+
+    def _call(self, *hooks: str) -> None:
+        pass
+
+
 class Trial(Scoring):
     """The one batch that runner tries before training. It is Lightning's sanity check, and leaves no trace."""
 

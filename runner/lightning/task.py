@@ -11,7 +11,7 @@ from runner.errors import ConfigError, RunError
 from runner.lightning.fit import Fit
 from runner.lightning.kinds import check_module
 from runner.lightning.logged import Logged
-from runner.lightning.scoring import Scoring, Trial, training_step_alone
+from runner.lightning.scoring import Alone, Scoring, Trial, training_step_alone
 from runner.lightning.steps import call_step, loss_in
 from runner.lightning.trainer import Trainer
 from runner.parallel.gathering import in_filler
@@ -61,6 +61,13 @@ class Lightning:
         scoring = Scoring(trainer, self._scored, run.split)
         scoring.begin()
         return scoring
+
+    def _as_validated(self, model: nn.Module, batch: Any, run: Run) -> Output:
+        """The loss of `validation_step`, which need not be that of `training_step`."""
+        values = Alone(self.trainer, Logged(self.trainer.lightning_module), run.split or "val").values(model, batch)
+        if "loss" not in values:
+            return self(model, batch, run)
+        return Output({"loss": torch.tensor(values.pop("loss"), dtype=torch.float64)}, values)
 
     def predict(self, model: nn.Module, inputs: Any) -> list[Row]:
         """A row for each input, with what `predict_step` or else `forward` returns."""

@@ -186,7 +186,7 @@ for seed, extra in ((3, []), (4, ["trainer.parallel=fsdp", "optimizer=adamw"])):
 """
 
 
-@pytest.mark.parametrize("outside", [False, True])
+@pytest.mark.parametrize("outside", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_script_without_a_main_guard_trains_twice_on_two_ranks(train, outside):
     Path("script.py").write_text(SCRIPT)
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]

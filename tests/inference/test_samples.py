@@ -294,3 +294,12 @@ def test_a_table_keeps_its_rows_and_its_file(train, cli):
     assert sorted(indices) == list(range(40))
     assert "the run's own data" in cli("eval", run, "--samples", "table.csv", code=2).err
     assert Path("table.csv").read_text() == text
+
+
+def test_a_lightning_module_is_scored_by_its_validation_step():
+    from tests.support.lightning_modules import LitNet
+
+    result = trained(model=LitNet())
+    images, labels = blobs(30, 1)
+    expected = F.cross_entropy(result.model(images), labels, reduction="none").tolist()
+    assert [row["loss"] for row in result.samples()] == pytest.approx(expected, rel=1e-5)

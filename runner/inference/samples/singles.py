@@ -28,6 +28,8 @@ _TRIED = 16  # samples, to see whether their losses give their batch's
 class Singles:
     def __init__(self, components: Components, dataset: Dataset, whole: Validator) -> None:
         settings, self.whole = components.settings, whole
+        validated = getattr(whole.task.source, "_as_validated", None)  # of a LightningModule
+        self._task = whole.task.with_run(validated) if validated else whole.task.call
         self.components = copy.copy(components)
         self.components.val, self.components.settings = (
             dataset,
@@ -78,7 +80,7 @@ class Singles:
         whole = self.whole
         reseed(derive(whole.seed, Stream.VALIDATION, 0, number), whole.group.device)
         with autocast(whole.group.device, whole.precision):
-            return whole.task.call(self.components.model, batch)
+            return self._task(self.components.model, batch)
 
     @staticmethod
     def _term(output: Output) -> tuple[float, float]:
