@@ -49,14 +49,15 @@ def test_find_lr_gives_the_cpus_losses(cli, device, name):
     assert_agree([dict(enumerate(found["loss"]))], [dict(enumerate(expected["loss"]))], device)
 
 
-def test_replay_repeats_the_step_and_finds_what_the_cpu_finds(train, cli, here):
+def test_replay_repeats_the_step_and_finds_what_the_cpu_finds(train, cli, here, device):
     found, expected = (
-        cli("replay", train("log.layers=true", base=base), "--step=7", "--json").json() for base in (here, TINY)
+        cli("replay", train("log.layers=true", "logger=tensorboard", base=base), "--step=7", "--json").json()
+        for base in (here, TINY)
     )
     assert found["loss"] == found["recorded_loss"]
     assert [layer.pop("name") for layer in found["layers"]] == [layer.pop("name") for layer in expected["layers"]]
     for name in ("samples", "layers"):
-        assert found[name] == [pytest.approx(row, rel=1e-2, abs=1e-4) for row in expected[name]]
+        assert_agree(found[name], expected[name], device)
 
 
 def test_diff_finds_the_update_at_which_runs_part(train, cli, here):
