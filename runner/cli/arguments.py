@@ -1,6 +1,7 @@
 """Arguments that several commands share."""
 
 import argparse
+import os
 import re
 from pathlib import Path
 
@@ -18,6 +19,11 @@ def check_suffix(output: Path | None, suitable: tuple[str, ...], advice: str) ->
     """Refuse a file name that promises another format than the one that would be written."""
     if output and (suffix := output.suffix.lower()) not in suitable and _FORMATS.fullmatch(suffix):
         raise ConfigError(f"-o: {output} would not be a {suffix} file. {advice}")
+
+
+def overrides_among(words: list[str]) -> list[str]:
+    """Of words that may also be paths. A file's name can have an = in it too."""
+    return [word for word in words if "=" in word and not os.path.exists(word)]
 
 
 def parser_for(command: str, description: str | None) -> argparse.ArgumentParser:

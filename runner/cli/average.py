@@ -1,10 +1,9 @@
 """Make a finished run from the mean of several runs' weights, or of a run's last checkpoints, and score it."""
 
 import json
-import os
 from pathlib import Path
 
-from runner.cli.arguments import add_code_flags, parser_for
+from runner.cli.arguments import add_code_flags, overrides_among, parser_for
 from runner.cli.repeats import runs_named
 from runner.system.files import finite
 
@@ -23,7 +22,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", required=True, help="the new run's directory")
     add_code_flags(parser)
     options = parser.parse_intermixed_args(arguments)
-    overrides = [word for word in options.runs if "=" in word and not os.path.exists(word)]
+    overrides = overrides_among(options.runs)
     runs = [run for word in options.runs if word not in overrides for run in runs_named(word, options.code)]
     from runner.inference.averaging.average import write_average
     from runner.inference.load import Stored

@@ -4,10 +4,9 @@ For a sweep, it is the mean over the repeats of its best setting.
 """
 
 import json
-import os
 from pathlib import Path
 
-from runner.cli.arguments import check_suffix, stored_run_parser
+from runner.cli.arguments import check_suffix, overrides_among, stored_run_parser
 from runner.cli.repeats import runs_named
 from runner.errors import ConfigError
 from runner.report.spreadsheet import csv_text
@@ -37,7 +36,7 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     advice = "predict writes CSV (.csv), or with --json it writes JSON lines (.jsonl or .json)."
     check_suffix(options.output, (".jsonl", ".json", ".ndjson") if options.json else (".csv",), advice)
-    overrides = [word for word in options.inputs if "=" in word and not os.path.exists(word)]
+    overrides = overrides_among(options.inputs)
     paths = [Path(word).absolute() for word in options.inputs if word not in overrides]
     runs = runs_named(options.run, options.code)
     for path in paths:

@@ -4,17 +4,17 @@ import sys
 from pathlib import Path
 
 from runner.config.spec import CodeChoice
+from runner.report.best import best_setting, is_sweep
 from runner.store.provenance.copies import latest_copy
-from runner.store.run_dir import SWEEP_FILE, RunDir
+from runner.store.run_dir import RunDir
 from runner.system.terminal import printable
 
 
 def runs_named(directory: str, code: CodeChoice | None) -> list[tuple[str, CodeChoice | None]]:
     """A run, or the finished repeats of a sweep's best setting. Each comes with the code to use for it."""
-    if not Path(directory, SWEEP_FILE).is_file():
+    if not is_sweep(directory):
         RunDir(directory).read()  # A wrong path need not wait for torch.
         return [(directory, code)]
-    from runner.report.best import best_setting
     from runner.stats.console import logging_to_console
 
     with logging_to_console(to_stderr=True):

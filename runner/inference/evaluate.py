@@ -136,9 +136,10 @@ def _of_sets(names: list[str], chosen: list[tuple[Dataset, dict[str, Any]]], siz
 def save(stored: Stored, evaluation: Evaluation, summaries: Sequence[Summary] = ()) -> None:
     """Add a line to the run's results. Appending, unlike run.json, is safe while the run trains."""
     path = RunDir(stored.directory).path / RESULTS_FILE
+    weights = "best" if stored.best else "last"
     entry: dict[str, object] = {
         "time": timestamp(),
-        "weights": "best" if stored.best else "last",
+        "weights": weights,
         "step": evaluation.step,
         "code": stored.code or "current",
         "overrides": masked_words(stored.overrides, {}),
@@ -148,7 +149,6 @@ def save(stored: Stored, evaluation: Evaluation, summaries: Sequence[Summary] = 
     } | ({"arrays": evaluation.arrays} if evaluation.arrays else {})
     entry |= {"array_classes": evaluation.array_classes} if evaluation.array_classes else {}
     entry |= {"intervals": [each["interval"] for each in summaries if each["interval"]]}
-    weights = "best" if stored.best else "last"
     steps = "" if "folds" in evaluation.data else f", after {evaluation.step:,} steps"
     scored = f"{evaluation.samples:,} samples, {evaluation.subject}, with the {weights} weights{steps}."
     evidence: EvidenceRecord = {"scored": scored, "sets": list(summaries)}
