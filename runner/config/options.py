@@ -25,6 +25,7 @@ _CURVES = tuple(f"runner.optim.lr_policy.{name}" for name in ("Cosine", "Linear"
 _SPLIT = ("val_share", "seed")
 _COCO = ("runner.data.detection.coco.COCO",)
 _IMAGES = ("runner.data.images.folder.ImageFolder", "runner.data.images.files.ImageFiles")
+_CORPUS = ("runner.data.text.corpus.Corpus", "runner.data.text.corpus.HeldOut")
 _LABEL_ARGUMENTS = {"class_weights": None, "mixup": 0.0, "cutmix": 0.0, "ignore_label": None, "check_targets": True}
 _GAINED = (
     _Gains(("task",), ("runner.tasks.classification.Classification",), _LABEL_ARGUMENTS),
@@ -37,6 +38,8 @@ _GAINED = (
     _Gains((*_SETS, "data.predict"), _IMAGES, {"reduce_jpegs": _LINKED}),
     _Gains(("data.train",), _TABLE, {"header": None, "dates": "numbers", "ids": "drop", "exact_targets": True}),
     _Gains(("data.val",), _TABLE, {"exact_targets": _LINKED}),
+    _Gains(_SETS, _CORPUS, dict.fromkeys(("bos", "mask_documents"), _LINKED)),
+    _Gains(("data",), _CORPUS, {"bos": "auto", "mask_documents": False}),
 )
 
 
@@ -55,7 +58,9 @@ def comparable(flat: Mapping[str, object]) -> dict[str, object]:
     """A flat config with gained arguments filled in, so that an old run equals a new one of the same command."""
     filled = dict(flat)
     for gains in _GAINED:
-        for key in (key for key in gains.keys if flat.get(f"{key}._target_") in gains.targets):
+        for key in gains.keys:
+            if flat.get("data.train._target_" if key == "data" else f"{key}._target_") not in gains.targets:
+                continue
             for name, value in gains.arguments.items():
                 if value is _LINKED:
                     filled.pop(f"{key}.{name}", None)

@@ -7,7 +7,7 @@ from runner.config.amend import amend, changes
 from runner.config.ignored import ignored_settings
 from runner.config.names import builtin_value, is_own
 from runner.config.spec import RunSpec
-from runner.config.tree import override_key, under
+from runner.config.tree import override_key, select, under
 from runner.errors import ConfigError
 from runner.store.record import RunRecord
 from runner.store.run_dir import RunDir, is_locked, refuse_average
@@ -56,6 +56,10 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch:
     for name in set(str(spec.settings.monitor.metric).split("/")) & builtin_value(stored.config, "metrics").keys():
         if any(under(key, f"metrics.{name}") for key in changed):
             refuse(f"metrics.{name} cannot change", "the best checkpoint so far was chosen by it")
+    if str(select(stored.config, "data.train._target_", None)).endswith("corpus.Corpus"):
+        for key in ("data.bos", "data.mask_documents"):
+            if key in changed and changed[key][0] is not None:  # An older run has no such key.
+                refuse(f"{key} cannot change", "it decides what the model sees, and which tokens are scored")
     # optimizer=muon also sets `updates`, which `amend` does not take from an option.
     was_muon, is_muon = (each.choices.get("optimizer") == "muon" for each in (stored, spec))
     if _updates(spec) != _updates(stored) or was_muon != is_muon:

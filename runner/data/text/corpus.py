@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -25,6 +25,7 @@ from runner.tasks.conventions import IGNORED
 log = logging.getLogger(__name__)
 _BLOCK_TOKENS = 2**18
 _BLOCKS_REMEMBERED = 4096
+Item = tuple[Tensor, Tensor] | dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,43 @@ class SourceConfig:
     separator: str | None = LINE
 
 
+@dataclass(frozen=True)
+class _Borders:
+    """What marks the border between two documents, and what a window makes of it."""
+
+    start: int | None
+    end: int
+    is_masked: bool
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer, bos: bool | Literal["auto"], is_masked: bool) -> "_Borders":
+        if bos is True and tokenizer.start is None:
+            raise ConfigError("data.bos=true, but data.tokenizer puts no start token before a text. Use data.bos=auto.")
+        return cls(tokenizer.start if bos else None, tokenizer.end, is_masked)
+
+    def item(self, run: np.ndarray, context: int) -> Item:
+        """The window of a run of tokens, the last of which is only a target. A short one is padded."""
+        size, places = len(run) - 1, np.arange(context)
+        tokens, following = np.zeros(context, np.int64), np.full(context, IGNORED, np.int64)
+        tokens[:size], following[:size] = run[:-1], run[1:]
+        if self.is_masked or self.start is not None:
+            is_last = tokens == self.end
+            if self.start is not None:
+                is_last &= following == self.start  # OPT starts and ends a text with the same token.
+            following[is_last] = IGNORED
+        if not self.is_masked:
+            return torch.from_numpy(tokens), torch.from_numpy(following)
+        positions = places - np.maximum.accumulate(places * np.roll(is_last, 1))
+        fields = {"input_ids": tokens, "position_ids": positions, "targets": following}
+        return {name: torch.from_numpy(values) for name, values in fields.items()}
+
+    def facts(self) -> dict[str, int]:
+        return ({} if self.start is None else {"bos": self.start}) | ({"packed": True} if self.is_masked else {})
+
+    def digest(self, *parts: object) -> str:
+        return digest(*parts, "masked") if self.is_masked else digest(*parts)
+
+
 class Corpus:
     """The windows of every source, one source after another. An item is `context` tokens and the one after each.
 
@@ -42,13 +80,20 @@ class Corpus:
     """
 
     def __init__(
-        self, sources: Mapping[str, Any], tokenizer: str = "bytes", context: Count = 256, val_share: Fraction = 0.01
+        self,
+        sources: Mapping[str, Any],
+        tokenizer: str = "bytes",
+        context: Count = 256,
+        val_share: Fraction = 0.01,
+        bos: bool | Literal["auto"] = False,
+        mask_documents: bool = False,
     ) -> None:
         self.tokens_per_sample, self.block = context, max(_BLOCK_TOKENS // context, 1)
         self.entries, loaded = read_sources(sources), load_tokenizer(tokenizer)
         self.stated = {"task": "language_model", "vocab_size": loaded.vocab_size, "context": context}
-        self.stated["tokenizer"] = tokenizer
-        sides = [_tokenise(name, entry, loaded, val_share, True) for name, entry in self.entries.items()]
+        self.borders = _Borders.of(loaded, bos, mask_documents)
+        self.stated |= {"tokenizer": tokenizer, **self.borders.facts()}
+        sides = [_tokenise(*source, loaded, self.borders.start, val_share, True) for source in self.entries.items()]
         self.streams, self.held_out = [each["train"] for each in sides], [each["val"].documents for each in sides]
         for name, stream in zip(self.entries, self.streams, strict=True):
             if len(stream) <= context:
@@ -62,7 +107,10 @@ class Corpus:
     def __len__(self) -> int:
         return self.starts[-1]
 
-    def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
+    def __getitem__(self, index: int) -> Item:
+        return self.borders.item(self._run(index), self.tokens_per_sample)
+
+    def _run(self, index: int) -> np.ndarray:
         source = bisect_right(self.starts, range(len(self))[index]) - 1
         stream, window, context = self.streams[source], index % len(self) - self.starts[source], self.tokens_per_sample
         if (block := (source, window // self.block)) not in self._fetched:
@@ -71,10 +119,10 @@ class Corpus:
             self._fetched.add(block)
             first = block[1] * self.block * context
             stream.read_ahead(first, min(first + self.block * context, len(stream)))
-        return _pair(stream.read(window * context, (window + 1) * context + 1))
+        return stream.read(window * context, (window + 1) * context + 1)
 
     def origin(self, index: int) -> Row:
-        source, tokens = list(self.entries)[bisect_right(self.starts, index) - 1], self[index][0].tolist()
+        source, tokens = list(self.entries)[bisect_right(self.starts, index) - 1], self._run(index)[:-1].tolist()
         return {"source": source, "text": load_tokenizer(str(self.stated["tokenizer"])).decode(tokens)}
 
     def mixed_sources(self) -> list[MixedSource]:
@@ -85,7 +133,9 @@ class Corpus:
         ]
 
     def content_digests(self) -> Digests:
-        items = digest(list(self.entries), [stream.digest for stream in self.streams], self.tokens_per_sample)
+        items = self.borders.digest(
+            list(self.entries), [stream.digest for stream in self.streams], self.tokens_per_sample
+        )
         return Digests(items, items)
 
     def facts(self) -> dict[str, Any]:
@@ -106,9 +156,12 @@ class HeldOut:
         context: Count = 256,
         val_share: Share = 0.01,
         max_tokens: Count | None = None,
+        bos: bool | Literal["auto"] = False,
+        mask_documents: bool = False,
     ) -> None:
-        self.tokens_per_sample = context
-        sides = _tokenise(source, read_sources(sources)[source], load_tokenizer(tokenizer), val_share)
+        self.tokens_per_sample, loaded = context, load_tokenizer(tokenizer)
+        self.borders = _Borders.of(loaded, bos, mask_documents)
+        sides = _tokenise(source, read_sources(sources)[source], loaded, self.borders.start, val_share)
         self.stream = sides["val"]
         if len(self.stream) < 2:
             raise ConfigError(
@@ -122,15 +175,16 @@ class HeldOut:
     def __len__(self) -> int:
         return self.size
 
-    def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
+    def __getitem__(self, index: int) -> Item:
         context = self.tokens_per_sample
         start = range(self.size)[index] * self.windows // self.size * context
-        tokens, following = _pair(self.stream.read(start, min(start + context + 1, len(self.stream))))
-        lacking = (0, context - len(tokens))
-        return torch.nn.functional.pad(tokens, lacking), torch.nn.functional.pad(following, lacking, value=IGNORED)
+        return self.borders.item(self.stream.read(start, min(start + context + 1, len(self.stream))), context)
 
     def content_digests(self) -> Digests:
-        return Digests(self.stream.digest, digest(self.stream.digest, self.tokens_per_sample, self.size))
+        return Digests(self.stream.digest, self.borders.digest(self.stream.digest, self.tokens_per_sample, self.size))
+
+    def facts(self) -> dict[str, int]:
+        return self.borders.facts()
 
 
 def read_sources(sources: Mapping[str, Any]) -> dict[str, SourceConfig]:
@@ -152,15 +206,10 @@ def read_sources(sources: Mapping[str, Any]) -> dict[str, SourceConfig]:
 
 
 def _tokenise(
-    name: str, entry: SourceConfig, tokenizer: Tokenizer, val_share: float, announce: bool = False
+    name: str, entry: SourceConfig, tokenizer: Tokenizer, start: int | None, val_share: float, announce: bool = False
 ) -> dict[str, Tokens]:
     key = f"data.sources.{name}"
     files = find_files(entry.files, f"{key}.files")
     if announce and entry.separator == LINE and any(kind_of(path) == "text" for path in files):
         log.info(f"{key}: each line of plain text is a document. With {key}.separator=null, each file is one.")
-    return tokenised(files, TokenSettings(key, entry.field, entry.separator, val_share, tokenizer))
-
-
-def _pair(tokens: np.ndarray) -> tuple[Tensor, Tensor]:
-    # Two copies, since a task or a collate function may mask one in place.
-    return torch.from_numpy(tokens[:-1].astype(np.int64)), torch.from_numpy(tokens[1:].astype(np.int64))
+    return tokenised(files, TokenSettings(key, entry.field, entry.separator, val_share, tokenizer, start))

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, chain
+from itertools import accumulate
 from pathlib import Path
 from typing import TypeVar
 
@@ -37,6 +37,7 @@ class TokenSettings:
     separator: str | None
     val_share: float
     tokenizer: Tokenizer
+    start: int | None = None  # the token before each document
 
     @property
     def dtype(self) -> np.dtype:
@@ -92,23 +93,25 @@ class Tokens:
 def tokenised(files: Sequence[Path], reading: TokenSettings) -> dict[str, Tokens]:
     """By side. Only files that the cache lacks are read."""
     settings = (_VERSION, reading.field, reading.separator, float(reading.val_share), reading.tokenizer.digest)
+    starts = () if reading.start is None else (reading.start,)
     ticker, folders = Ticker(), []
     parts = list(_grouped(files, os.path.getsize, _PART_BYTES))
     for number, part in enumerate(parts, 1):
         what = f"Tokenising {reading.key}, part {number:,} of {len(parts):,}"
         build = partial(_write, part, reading, ticker, what)
-        folders.append(cached("tokens", [*settings, *map(stamp, part)], build))
+        folders.append(cached("tokens", [*settings, *starts, *map(stamp, part)], build))
     return {side: Tokens(folders, side, reading.dtype) for side in SIDES}
 
 
 def _write(files: Sequence[Path], reading: TokenSettings, ticker: Ticker, what: str, folder: Path) -> None:
     documents, end = dict.fromkeys(SIDES, 0), (reading.tokenizer.end,)
+    start = () if reading.start is None else (reading.start,)
     paths = {side: folder / f"{side}.bin" for side in SIDES}
     with paths["train"].open("wb") as train, paths["val"].open("wb") as val:
         found = (text for path in files for text in _documents(path, reading))
         for texts in _grouped(found, lambda document: len(document[0]), _BATCH_CHARACTERS):
             for (_, is_held), tokens in zip(texts, reading.tokenizer.encode_many([t for t, _ in texts]), strict=True):
-                (val if is_held else train).write(np.fromiter(chain(tokens, end), reading.dtype, len(tokens) + 1).data)
+                (val if is_held else train).write(np.array([*start, *tokens, *end], reading.dtype).data)
                 documents[SIDES[is_held]] += 1
             ticker.say(f"{what}: {sum(documents.values()):,} documents.")
     notes = {

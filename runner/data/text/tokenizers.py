@@ -25,6 +25,10 @@ class Tokenizer(Protocol):
     def digest(self) -> str:
         """Of its content, wherever that lies."""
 
+    @property
+    def start(self) -> int | None:
+        """The token that it puts before every text, if it does."""
+
     def encode_many(self, texts: list[str]) -> list[list[int]]:
         """No special token is added, and one that a text spells out stays text."""
 
@@ -38,7 +42,7 @@ class Bytes:
     """The bytes of UTF-8, and an end token."""
 
     vocab_size, end, pad = 257, 256, 256
-    digest = BYTES
+    digest, start = BYTES, None
 
     def encode_many(self, texts: list[str]) -> list[list[int]]:
         return [list(text.encode()) for text in texts]
@@ -71,6 +75,13 @@ class HuggingFace:
         content = json.loads(self.own.backend_tokenizer.to_str())
         content |= {"truncation": None, "padding": None}  # Each call changes these.
         return digest(json.dumps(content, sort_keys=True), self.end)
+
+    @cached_property
+    def start(self) -> int | None:
+        # GPT-2's names a start token and never adds it, so only a trial tells.
+        (framed,), (plain,) = self.encode_framed(["a 1"]), self.encode_many(["a 1"])
+        is_added = framed[:1] != plain[:1] and framed[0] in (self.own.bos_token_id, self.own.cls_token_id)
+        return framed[0] if is_added else None
 
     def encode_many(self, texts: list[str]) -> list[list[int]]:
         return self._encode(texts, add_special_tokens=False, split_special_tokens=True)
