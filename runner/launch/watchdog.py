@@ -19,6 +19,7 @@ _INTERRUPT = signal.SIGVTALRM  # Neither schedulers nor users' own timeouts send
 _WRITE_STACKS = signal.SIGURG  # A process that has no handler for it ignores it.
 _GRACE_SECONDS = 5
 _QUIET_SECONDS = 60
+_STACK_POLLS = 20  # how often to look for a process's stacks, in one second
 
 
 class Watchdog:
@@ -86,14 +87,24 @@ class Watchdog:
                 self._end(wait)
 
     def _all_stacks(self) -> str:
+        """All processes share the file's offset, so they write in turn, and reading leaves the offset alone."""
         start = self._stacks.tell()
-        for process in (multiprocessing.current_process(), *multiprocessing.active_children()):
+        self._stacks.write(f"Process {os.getpid()}:\n".encode())
+        faulthandler.dump_traceback(self._stacks)
+        for process in multiprocessing.active_children():
+            self._stacks.write(f"Process {process.pid}:\n".encode())
             with suppress(OSError):
-                self._stacks.write(f"Process {process.pid}:\n".encode())
-                os.kill(process.pid or os.getpid(), _WRITE_STACKS)
-            self._done.wait(self.tick / 20)
-        self._stacks.seek(start)
-        return self._stacks.read().decode(errors="replace")
+                self._await_stacks(process.pid or os.getpid())
+        return os.pread(self._stacks.fileno(), self._stacks.tell() - start, start).decode(errors="replace")
+
+    def _await_stacks(self, pid: int) -> None:
+        """Until the process has stopped writing. One that was not forked from this one writes nothing."""
+        start = size = self._stacks.tell()
+        os.kill(pid, _WRITE_STACKS)
+        for _ in range(_STACK_POLLS):
+            if self._done.wait(0.05) or start < size == self._stacks.tell():
+                return
+            size = self._stacks.tell()
 
     def _end(self, wait: Wait) -> None:
         self._hung = wait
