@@ -27,10 +27,11 @@ from runner.assembly.first_weights import (
     lazy_names,
 )
 from runner.assembly.metrics import make_metrics
-from runner.assembly.placing import REDUCES_EACH_PASS, build_parallel, place, trial_size
+from runner.assembly.placing import REDUCES_EACH_PASS, build_parallel, pass_size, place, trial_size
 from runner.assembly.trainer import build_trainer
 from runner.assembly.trials.cudnn import choose_benchmark
 from runner.assembly.trials.flops import make_throughput
+from runner.assembly.trials.language import try_language_model
 from runner.assembly.trials.preview import Preview
 from runner.assembly.trials.probe import Probe, make_monitor
 from runner.assembly.updates import plan_updates, read_updates
@@ -245,6 +246,8 @@ class _Stages:
 
     def try_out(self, experiment: Experiment, probe: Probe) -> Monitor | None:
         """Run one batch, to fail now rather than at the first validation, and to learn which metrics there are."""
+        for task in (experiment.bound_task, *(update.task for update in experiment.updates if update.task)):
+            try_language_model(probe, task, pass_size(experiment, self.group.size))
         # Under `debug`, a failure is left for a real step, where a breakpoint can look at it.
         probe.try_out(strict=self.trains and not self.settings.debug.mode)
         check_adapter(experiment, probe)

@@ -30,6 +30,7 @@ _LABEL_ARGUMENTS = {"class_weights": None, "mixup": 0.0, "cutmix": 0.0, "ignore_
 _GAINED = (
     _Gains(("task",), ("runner.tasks.classification.Classification",), _LABEL_ARGUMENTS),
     _Gains(("task",), ("runner.tasks.detection.Detection",), {"plain_cocoeval": False}),
+    _Gains(("task",), ("runner.tasks.language_model.LanguageModel",), {"chunked": "auto"}),
     _Gains(("lr_policy",), _CURVES, {"warmup_first": False}),
     _Gains(("model",), ("runner.models.zoo.timm_model",), {"crop_mode": "weights"}),
     _Gains(("model",), ("runner.models.faster_rcnn.faster_rcnn",), {"freeze_norm": False}),

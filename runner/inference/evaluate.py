@@ -15,6 +15,7 @@ from runner.assembly.experiment import make_dataset
 from runner.assembly.metrics import make_metrics
 from runner.assembly.placing import pass_size, place
 from runner.assembly.trainer import build_validator
+from runner.assembly.trials.language import try_language_model
 from runner.config.python_objects import GIVEN
 from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
@@ -88,10 +89,11 @@ def score(
             part = Part("dataset", {GIVEN: "dataset"}, {"dataset": data})
             dataset, about = make_dataset(part, components.facts, model=components.model), {}
         components.val = components.test = dataset
-        place(components, group)
+        probe = place(components, group)
         components.bound_task.metrics = make_metrics(components.config, components.facts, dataset)
         # One rank's share of the batch is what is known to fit on a device.
         size = pass_size(components, record.get("world_size", 1))
+        try_language_model(probe, components.bound_task, size)
         validator = build_validator(components, TaskModule(components.model, components.bound_task), group, size, split)
         try:
             if isinstance(validator, NamedSets):

@@ -19,9 +19,9 @@ class Block(nn.Module):
         )
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, visible: Tensor | None = None) -> Tensor:
         query, key, value = self.qkv(self.attention_norm(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        attended = F.scaled_dot_product_attention(query, key, value, is_causal=True)
+        attended = F.scaled_dot_product_attention(query, key, value, visible, is_causal=visible is None)
         x = x + self.dropout(self.out(attended.transpose(1, 2).flatten(2)))
         return x + self.dropout(self.mlp(x))
 
@@ -48,6 +48,14 @@ class GPT(nn.Module):
             if isinstance(layer, nn.Linear | nn.Embedding):
                 nn.init.normal_(layer.weight, std=0.02)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        x = self.tokens(tokens) + self.positions(torch.arange(tokens.shape[1], device=tokens.device))
-        return self.head(self.norm(self.blocks(x)))
+    def forward(self, tokens: Tensor, position_ids: Tensor | None = None) -> Tensor:
+        """Where `position_ids` go back to 0, a document begins that does not see the earlier ones."""
+        places = torch.arange(tokens.shape[1], device=tokens.device)
+        if position_ids is None:
+            return self.head(self.norm(self.blocks(self.tokens(tokens) + self.positions(places))))
+        back = places[:, None] - places
+        visible = (back >= 0) & (back <= position_ids[:, None, :, None])
+        x = self.tokens(tokens) + self.positions(position_ids)
+        for block in self.blocks:
+            x = block(x, visible)
+        return self.head(self.norm(x))

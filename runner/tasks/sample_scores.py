@@ -50,6 +50,10 @@ def of_positions(logits: Tensor, labels: Tensor) -> Scores:
 def of_tokens(logits: Tensor, following: Tensor) -> Scores:
     pairs = zip(logits, following.long(), strict=True)  # One at a time, since all the logits are large.
     totals = torch.stack([F.cross_entropy(own.float(), targets, reduction="sum") for own, targets in pairs])
+    return of_token_losses(totals, following)
+
+
+def of_token_losses(totals: Tensor, following: Tensor) -> Scores:
     count = (following != IGNORED).sum(1)
     return {"loss": precise(totals) / count.clamp(min=1), "count": count}
 

@@ -368,6 +368,7 @@ FEATURES = {
         Feature("mixup", "task.mixup=0.4 task.label_smoothing=0.1", 12, needs="classes", never="huggingface"),
         Feature("class_weights", "task.class_weights=balanced", 12, needs="classes", never="endless"),
     ],
+    "chunked": [Feature("chunked", "task.chunked=true", 40, needs="language")],
     "validation": [
         Feature(
             "named_sets",

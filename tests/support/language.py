@@ -39,15 +39,26 @@ def save_tokenizer(folder, template=None, merges=(("Ċ", "Ċ"), ("i", "s"))):
     return tokenizer
 
 
-def save_gpt2(folder="gpt2", template=None, dtype=torch.float32):
+def save_gpt2(folder="gpt2", template=None, dtype=torch.float32, positions=64):
     from transformers import GPT2Config, GPT2LMHeadModel
 
     end = save_tokenizer(folder, template).eos_token_id
     torch.manual_seed(0)
-    sizes = {"vocab_size": 261, "n_positions": 64, "n_embd": 16, "n_layer": 1, "n_head": 2}
+    sizes = {"vocab_size": 261, "n_positions": positions, "n_embd": 16, "n_layer": 1, "n_head": 2}
     model = GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=end, eos_token_id=end, initializer_range=0.5))
     model.to(dtype).save_pretrained(folder)
     return model.eval()
+
+
+def causal_model(kind="llama", **settings):
+    """Any of transformers' causal models, with large weights, so that a mistake shows in the loss."""
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    sizes = {"vocab_size": 261, "hidden_size": 16, "num_hidden_layers": 2, "intermediate_size": 16, "head_dim": 8}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "initializer_range": 0.5}
+    ends = {"bos_token_id": 258, "eos_token_id": 258, "pad_token_id": None}
+    torch.manual_seed(0)
+    return AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **sizes | ends | settings))
 
 
 def save_bert(folder="bert"):

@@ -55,7 +55,7 @@ class Probe:
     def run(self) -> BoundEvaluator:
         evaluator = self.task.evaluator(alone=True)
         with self.task.state_kept(), self._as_a_pass():
-            self._pass(lambda: evaluator.update(self.model, *self.sample))
+            self.in_a_pass(lambda: evaluator.update(self.model, *self.sample))
         return evaluator
 
     def try_out(self, strict: bool = True) -> None:
@@ -76,7 +76,7 @@ class Probe:
         if task.wants_run and (trainer.accumulate != 1 or trainer.slices):
             try:
                 with untouched(self.model), torch.enable_grad(), task.state_kept(), self._as_a_pass():
-                    self._pass(lambda: task(self.model, self.sample[0]))
+                    self.in_a_pass(lambda: task(self.model, self.sample[0]))
             except ConfigError:
                 raise
             except Exception:  # A task need not work in eval mode.
@@ -114,7 +114,7 @@ class Probe:
         own = [name for name in self._names or () if not (metrics and metrics.gives(name.removeprefix("val/")))]
         return own[0] if own and "val/loss" not in own else "val/loss"
 
-    def _pass(self, work: Callable[[], T]) -> T:
+    def in_a_pass(self, work: Callable[[], T]) -> T:
         return self.sharded.trial(work) if self.sharded else work()
 
     def _as_a_pass(self) -> AbstractContextManager[None]:
@@ -153,7 +153,7 @@ class Probe:
             return False  # A LightningModule has chosen its metrics, and a second pass would be of no use to it.
         try:
             with untouched(self.model), self.task.state_kept(), self._precision():
-                output = self._pass(lambda: self.task(self.model, self.sample[0]))
+                output = self.in_a_pass(lambda: self.task(self.model, self.sample[0]))
                 self._means = [f"val/{name}" for name in measure(output)[1]]
         except RunError:  # As with torchvision's detectors, which then give boxes.
             log.info("There is no val/loss: the task gives no loss in eval mode.")

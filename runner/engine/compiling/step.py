@@ -172,6 +172,7 @@ def _obstacle(objectives: Sequence[Objective], passes: Passes, trainer: TrainerS
         "some gradients are sparse": sparse_layers(model),
         "batch norm is synchronised": is_ddp and any(isinstance(m, torch.nn.SyncBatchNorm) for m in model.modules()),
         "the task takes `run`, which changes with every step": first.task.wants_run,
+        "task.chunked picks out the scored positions": getattr(first.task.source, "chunked_head", None),
         "trainer.activation_checkpointing recomputes": trainer.activation_checkpointing is not None,
     }
     return next((reason for reason, applies in obstacles.items() if applies), None)
