@@ -127,6 +127,7 @@ data:
   keep_groups: true  # Keeps each of a dataset's `groups` in one fold.
   check_overlap: true  # Warns of held-out samples that are also in the training set.
   pixel_range: auto  # Black and white in 16-bit images, such as [0, 4095]. auto measures a narrow range. null: the format's.
+  extra_fields: true  # Instructions: reads system, history, tools and all fields of a message.
 
 optimizer:
   no_decay: false  # Spares biases and norm layers from weight decay.

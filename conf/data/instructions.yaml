@@ -1,9 +1,10 @@
 # Prompts with answers, or chats, to fine-tune a language model on the answers. [format 2]
-path: ???  # A JSON Lines file, whose records have a prompt and an answer, or "messages" with a role and a content each. [text]
+path: ???  # A JSON Lines, JSON or Parquet file, or a table. Each record has a prompt and an answer, or a chat. [text]
 val_path: null  # A second file to validate on. null: a share of the first is held out, chosen by the seed. [text, or null]
 val_share: 0.1  # The share of the rows that is held out for validation, unless val_path is set.
-prompt: prompt  # The field that has the prompt, or a list of fields such as instruction and input. [text, or a list]
-answer: answer  # The field that has the answer.
+prompt: prompt  # The field that has the prompt, or a list of fields to join. The default also finds instruction with input, and question. [text, or a list]
+answer: answer  # The field that has the answer. The default also finds completion, output and response.
+encoding: null  # A CSV or TSV file's encoding. null recognises UTF-8, UTF-16 and Windows-1252. [text, or null]
 tokenizer: ${oc.select:model.name,bytes}  # bytes, or a Hugging Face name or folder. By default it is the model's, if the model has a name. [text]
 template: auto  # How prompts and answers are joined. auto: by the tokenizer's chat template, if it has one. [auto or plain]
 context: 512  # The most tokens in one sample. A longer one loses its end.
@@ -20,6 +21,7 @@ train:  # The training set.
   tokenizer: ${data.tokenizer}
   template: ${data.template}
   context: ${data.context}
+  encoding: ${data.encoding}
 val:  # The validation set.
   _target_: runner.data.text.instructions.Instructions
   split: val  # The part of the data that this set reads.
@@ -32,3 +34,4 @@ val:  # The validation set.
   tokenizer: ${data.tokenizer}
   template: ${data.template}
   context: ${data.context}
+  encoding: ${data.encoding}

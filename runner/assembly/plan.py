@@ -57,6 +57,17 @@ class Plan:
     def sources(self) -> list[SourcePlan]:
         return source_plans(self.experiment.order, self.experiment.train, self.experiment.clock)
 
+    def example(self) -> list[tuple[bool, int, str]]:
+        """Of instructions: the first example in runs of tokens, each with whether it is scored, its size and text."""
+        facts, target = self.experiment.facts.known, self.experiment.blueprint.data["train"].node.get("_target_")
+        if "chat_template" not in facts or not str(target).startswith("runner.data."):
+            return []
+        from runner.data.text.chat import scored_runs
+        from runner.data.text.tokenizers import load_tokenizer
+
+        tokens, following = self.experiment.train[0][:2]
+        return scored_runs(load_tokenizer(facts["tokenizer"]), tokens.tolist(), following.tolist())
+
     def as_json(self) -> dict[str, Any]:
         clock, stages = self.experiment.clock, self.experiment.stages
         counts = {stage.step: count_elements(self.experiment.model, stage)[0] for stage in stages}

@@ -38,6 +38,12 @@ def show(plan: Plan, names: bool) -> None:
             mixed.append((s["name"], *(f"{size:,}" for size in sizes), f"{s['share']:.1%}", s["repeats"]))
         columns = ["source", "documents", "held out", "tokens", "trained on", "share", "repeats"]
         section("Sources", table(columns, mixed))
+    if example := plan.example():
+        runs = [
+            ("yes" if scored else "no", size, text.replace("\n", "\\n\n").removesuffix("\n"))
+            for scored, size, text in example
+        ]
+        section("The first training example, as the model sees it", table(["scored", "tokens", "text"], runs))
     section("Layers", str(plan.summary))
     follows = read(PolicyMembers, experiment.policy).observe
     reacts = ["This policy reacts to validation results, so the real curve may differ."] if follows else []

@@ -25,6 +25,7 @@ _FIXED = {
     ("data.keep_groups",): "it decides which samples the model has trained on",
     ("data.split_by", "data.split_as"): "it decides which rows the model has trained on",
     ("data.pixel_range",): "the model has learnt from images that were scaled by it",
+    ("data.extra_fields",): "it decides the tokens of the instructions",
     ("data.seed_generators",): "it decides which random numbers each sample gets",
     ("lr_policy.metric", "lr_policy.mode"): "the policy's best value so far was measured by it",
     ("monitor", "trainer.val_batches"): "the best checkpoint so far was chosen by it",

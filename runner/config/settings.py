@@ -330,6 +330,9 @@ KEYS = dict(_declared(Settings)) | {
         earlier=None,
     ),
     "data.seed_generators": Key(bool, True, "Also seeds the generators that a dataset holds.", since=5, earlier=False),
+    "data.extra_fields": Key(
+        bool, True, "Instructions: reads system, history, tools and all fields of a message.", since=5, earlier=False
+    ),
     "data.live": Key(bool, False, "Reads the training set as it is at each step, for data that changes.", since=5),
     "data.collate": Key(dict | str | None, None, "Your function that joins samples into a batch. null stacks them."),
     "data.augment.flip": Key(bool, False, "Mirrors half of the training images from left to right."),

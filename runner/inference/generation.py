@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from runner.assembly.experiment import Components
 from runner.config.checks import Count, NonNegative, Whole
 from runner.data.digests import digest
-from runner.data.text.chat import chat_format
+from runner.data.text.chat import chat_format, start_tokens
+from runner.data.text.conversations import Layout, Message
 from runner.errors import ConfigError, RunError
 from runner.inference.texts import Text, read_texts, setting, tokenizer_of
 from runner.models.huggingface import positions
@@ -49,18 +50,21 @@ class _Characters:
 
 
 class _Tokens:
-    def __init__(self, components: Components) -> None:
+    def __init__(self, components: Components, is_pretrained: bool) -> None:
         self.tokenizer, template = tokenizer_of(components), components.facts.get("chat_template")
         self.chat = chat_format(self.tokenizer, template) if template else None
         self.size, self.stops = self.tokenizer.vocab_size, self.chat.stops if self.chat else {self.tokenizer.end}
+        self.start = [] if (start := components.facts.get("bos")) is None else [start]
+        if "bos" not in components.facts and is_pretrained and not setting(components, "tokenizer"):
+            self.start = start_tokens(self.tokenizer)  # A dataset of the user's own says nothing of it.
 
     def encode(self, text: Text) -> list[int]:
         content = text.content
         if self.chat:
-            return self.chat.prompt(
-                text.place, [{"role": "user", "content": content}] if isinstance(content, str) else content
-            )
-        return self.tokenizer.encode_many([str(content)])[0] or [self.tokenizer.end]  # A document begins after that.
+            messages: list[Message] = [{"role": "user", "content": content}] if isinstance(content, str) else content
+            return self.chat.prompt(text.place, messages, text.tools)
+        # Without a start token, a document begins after the end of the last.
+        return self.start + self.tokenizer.encode_many([str(content)])[0] or [self.tokenizer.end]
 
     def decode(self, prompt: list[int], new: list[int]) -> str:
         # Decoded alone, a continuation may lose the space before its first word.
@@ -82,14 +86,17 @@ def generate(
             'predict: the run does not know its tokenizer. Have the training set\'s facts() name it as "tokenizer", '
             "or give the task a predict method."
         )
-    codec = _Characters(facts["alphabet"]) if "alphabet" in facts else _Tokens(components)
+    is_transformers = hasattr(model, "generation_config")
+    is_pretrained = is_transformers and components.blueprint.model.node.get("pretrained", True)
+    codec = _Characters(facts["alphabet"]) if "alphabet" in facts else _Tokens(components, is_pretrained)
     fields = field or setting(components, "prompt") or "prompt"
     fields = [fields] if isinstance(fields, str) else fields
-    texts = read_texts(paths, typed, fields, setting(components, "encoding"), "chat_template" in facts)
+    layout = Layout(fields, setting(components, "answer") or "answer", setting(components, "extra_fields") is not False)
+    texts = read_texts(
+        paths, typed, fields, setting(components, "encoding"), layout if "chat_template" in facts else None
+    )
     prompts = [codec.encode(text) for text in texts]
-    is_transformers = hasattr(model, "generation_config")
     # Positions that training never reached are only known to weights that came with them.
-    is_pretrained = is_transformers and components.blueprint.model.node.get("pretrained", True)
     window = (positions(model) if is_pretrained else None) or facts.get("context")
     if long := [text.place for text, prompt in zip(texts, prompts, strict=True) if window and len(prompt) > window]:
         log.warning(f"The model sees only the last {window} tokens, and {len(long)} prompts have more: {long[0]}.")

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 
 from runner.assembly.experiment import Components
-from runner.data.shards.records import read_records
+from runner.data.shards.kinds import Record, kind_of
 from runner.data.tables.names import id_names, output_name, respelt
-from runner.data.text.conversations import Message, checked_text, conversation
+from runner.data.text.conversations import Layout, Message, Tools, checked_text
+from runner.data.text.instruction_files import SHEETS, instruction_records, instruction_sheet, sheet_records
 from runner.data.text.text_table import encoded, warn_of_truncation
 from runner.data.text.tokenizers import Tokenizer, load_tokenizer
 from runner.data.text_files import read_text
@@ -21,7 +22,7 @@ from runner.protocols import Row
 from runner.tasks.conventions import IGNORED
 
 _RECORDS = (".jsonl", ".ndjson")
-_TABLES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods")
+_TABLES = (*SHEETS, ".parquet", ".pq")
 _MAX_MIB = 1024
 
 
@@ -29,6 +30,7 @@ class Text(NamedTuple):
     origin: Row
     place: str  # for messages
     content: str | list[Message]
+    tools: Tools = None
 
 
 def paths_and_texts(here: Path, entries: Sequence[str | os.PathLike[str]]) -> tuple[list[Path], list[str]]:
@@ -40,6 +42,8 @@ def paths_and_texts(here: Path, entries: Sequence[str | os.PathLike[str]]) -> tu
                 hint = " If it is a text, give it as text=." if isinstance(entry, str) else ""
                 raise ConfigError(f"{path} does not exist.{hint}")
             paths.append(path)
+        elif os.path.isfile(here / entry) and kind_of(Path(entry)) == "json":
+            paths.append(here / entry)
         elif os.path.isfile(here / entry):
             raise ConfigError(
                 f"predict: is {entry!r} a text, or the file of that name? Give it as text=, or as a Path."
@@ -50,14 +54,21 @@ def paths_and_texts(here: Path, entries: Sequence[str | os.PathLike[str]]) -> tu
 
 
 def read_texts(
-    paths: Sequence[Path], typed: Sequence[str], fields: Sequence[str], encoding: str | None, is_chat: bool = False
+    paths: Sequence[Path],
+    typed: Sequence[str],
+    fields: Sequence[str],
+    encoding: str | None,
+    chats: Layout | None = None,
 ) -> list[Text]:
-    """Those of the files, then the typed ones. `fields` names the column; further ones are joined to it."""
+    """Those of the files, then the typed ones. `fields` names the column; further ones are joined to it.
+
+    With `chats`, the files are read as instructions are.
+    """
     texts = []
     for path in paths:
         found = [
-            Text({"input": str(path), "row": row, **ids}, f"{path}, row {row}", content)
-            for row, ids, content in _contents(path, fields, encoding, is_chat)
+            Text({"input": str(path), "row": row, **ids}, f"{path}, row {row}", content, tools)
+            for row, ids, content, tools in _contents(path, fields, encoding, chats)
         ]
         if not found:
             raise ConfigError(f"{path} has no text.")
@@ -105,37 +116,44 @@ class ToClassify:
 
 
 def _contents(
-    path: Path, fields: Sequence[str], encoding: str | None, is_chat: bool
-) -> Iterator[tuple[int, Row, str | list[Message]]]:
+    path: Path, fields: Sequence[str], encoding: str | None, chats: Layout | None
+) -> Iterator[tuple[int, Row, str | list[Message], Tools]]:
     suffix = path.suffix.lower()
-    if suffix in _RECORDS:
-        for place, record in read_records(path):
+    if kind_of(path) == "json" or (chats and kind_of(path) == "parquet"):
+        for place, record in instruction_records(path, Layout(fields)):
             row, where = int(place.rpartition(" ")[2]), f"{path}, {place}"
             record = dict(zip(respelt(list(record), fields), record.values(), strict=True))
             names = id_names(
                 name for name in record if name not in fields and isinstance(record[name], str | int | float)
             )
             ids: Row = {output_name(name, names): str(record[name]) for name in names}
-            if is_chat:
-                messages = conversation(where, record, fields, None)
-                yield row, ids, messages if record.get("messages") else messages[0]["content"]
+            if chats:
+                yield row, ids, *_asked(chats, where, record)
             elif absent := [field for field in fields if field not in record]:
                 raise ConfigError(f'{where} has no field "{absent[0]}". {suggestion(absent[0], record)}')
             else:
-                yield row, ids, checked_text(f'{where}: "{fields[0]}"', record[fields[0]])
+                yield row, ids, checked_text(f'{where}: "{fields[0]}"', record[fields[0]]), None
     elif suffix in _TABLES:
         require("polars", "tables")
         from runner.data.tables.files import read_sheet
         from runner.data.tables.id_columns import Ids
 
-        sheet = read_sheet(path, fields[:1], encoding)
+        sheet = instruction_sheet(path, chats, encoding) if chats else read_sheet(path, fields[:1], encoding)
         sheet.columns = dict(zip(respelt(list(sheet.columns), fields), sheet.columns.values(), strict=True))
-        kept = Ids(sheet, np.arange(len(sheet.rows)), (), fields)
-        columns = [sheet.text(name) for name in fields if name in sheet.columns]
-        for index, (row, *cells) in enumerate(zip(sheet.rows.tolist(), *columns, strict=True)):
-            yield row, kept[index], "\n\n".join(filter(None, cells))
+        kept = Ids(sheet, np.arange(len(sheet.rows)), (), chats.names() if chats else fields)
+        for index, (place, record) in enumerate(sheet_records(sheet)):
+            joined = "\n\n".join(str(record[name]) for name in fields if record.get(name))
+            content, tools = _asked(chats, f"{path}, {place}", record) if chats else (joined, None)
+            yield int(sheet.rows[index]), kept[index], content, tools
     elif suffix in (".txt", ""):
         lines = enumerate(read_text(path, _MAX_MIB, encoding).split("\n"), 1)
-        yield from ((row, {}, line) for row, line in lines if line.strip())
+        yield from ((row, {}, line, None) for row, line in lines if line.strip())
     else:
-        raise ConfigError(f"{path}: texts are read from .txt (one on each line), .jsonl, {', '.join(_TABLES)}.")
+        raise ConfigError(f"{path}: texts are read from .txt (one on each line), .jsonl, .json, {', '.join(_TABLES)}.")
+
+
+def _asked(chats: Layout, where: str, record: Record) -> tuple[str | list[Message], Tools]:
+    """A lone prompt is given as its text, which is how the output shows it."""
+    (first, *later), tools, _ = chats.read(where, record, asks=True)
+    is_lone = not later and first == {"role": "user", "content": str(first.get("content"))}
+    return str(first["content"]) if is_lone and not record.get("messages") else [first, *later], tools

@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -7,6 +8,8 @@ from torch import nn
 
 import runner
 from runner.errors import ConfigError
+from runner.inference.generation import _Tokens
+from runner.inference.texts import Text
 from tests.support.language import (
     CAUSAL,
     CHAT,
@@ -143,3 +146,20 @@ def test_a_collate_function_that_needs_real_targets_is_left_out_with_a_warning(c
     result = runner.train(*QUICK, "trainer.epochs=1", model=nn.Linear(2, 2), train=items, collate=stacked)
     assert [row["probability"] for row in result.predict(list(x))] == probabilities(result.model, x[:, None])
     assert "predict leaves out data.collate" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("facts", "target", "is_pretrained", "starts"),
+    [
+        ({"bos": 2}, "runner.data.text.corpus.Corpus", False, True),
+        ({}, "runner.data.text.corpus.Corpus", True, False),
+        ({}, "own.Texts", True, True),
+        ({}, "own.Texts", False, False),
+        ({"bos": None}, "own.Texts", True, False),
+    ],
+)
+def test_a_prompt_begins_with_the_start_token_that_the_model_knows(facts, target, is_pretrained, starts):
+    save_bert()  # Its tokenizer puts the token 2 before a text.
+    data = {"train": SimpleNamespace(node={"_target_": target, "tokenizer": "bert"})}
+    components = SimpleNamespace(facts={"tokenizer": "bert", **facts}, blueprint=SimpleNamespace(data=data))
+    assert _Tokens(components, is_pretrained).encode(Text({}, "", "good film")) == [2] * starts + [5, 8]

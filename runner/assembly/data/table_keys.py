@@ -9,7 +9,8 @@ from runner.config.tree import flatten
 from runner.errors import ConfigError
 
 _TAKEN = {"runner.data.tables.table.Table": TABLE_KEYS, "runner.data.tables.table.Rows": ("header", "missing", "dates")}
-_TEXTS = ("runner.data.text.text_table.TextTable", "runner.data.text.instructions.Instructions")
+_INSTRUCTIONS = "runner.data.text.instructions.Instructions"
+_TEXTS = ("runner.data.text.text_table.TextTable", _INSTRUCTIONS)
 _IMAGES = "runner.data.images.folder.ImageFolder"
 
 
@@ -22,6 +23,8 @@ def with_table_keys(config: Mapping[str, Any], node: Any) -> Any:
     values = {name: builtin_value(config, f"data.{name}") for name in _TAKEN.get(str(node["_target_"]), ())}
     if node["_target_"] in _TEXTS:
         values = group_column(config)
+    if node["_target_"] == _INSTRUCTIONS and not builtin_value(config, "data.extra_fields"):
+        values = values | {"extra_fields": False}
     return node | {name: value for name, value in values.items() if value is not None}
 
 

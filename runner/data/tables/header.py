@@ -13,6 +13,10 @@ ROWS_SEARCHED = 100
 Head = list[list[str]]
 
 
+class MissingColumn(ConfigError):
+    """For a caller that has other names to try."""
+
+
 def best_row(head: Head, wanted: Sequence[str], header: bool | None) -> tuple[tuple[int, ...], int]:
     """The score and index of the row that has the `wanted` names. Rows above it are a title."""
     if header is False:
@@ -51,7 +55,7 @@ def require_columns(path: Path, names: Sequence[str], wanted: Sequence[str], hin
         if name not in found:
             if len(alike := [other for other in names if folded(other) == folded(name)]) > 1:
                 raise ConfigError(f'{path}: "{name}" may be the column "{alike[0]}" or "{alike[1]}". Spell it as one.')
-            raise ConfigError(f'{path} has no column "{name}". {suggestion(name, filter(None, names))}{hint}')
+            raise MissingColumn(f'{path} has no column "{name}". {suggestion(name, filter(None, names))}{hint}')
 
 
 def _is_data(row: list[str], below: Head, wanted: Sequence[str]) -> bool:

@@ -12,19 +12,20 @@ from runner.config.checks import Count, Fraction, Whole
 from runner.data.digests import Digests, digest, file_digest
 from runner.data.images.arrays import Portion
 from runner.data.limits import check_file
-from runner.data.shards.records import read_records
 from runner.data.splitting import Shares, split_indices
-from runner.data.text.chat import Plain, Template, chat_format
-from runner.data.text.conversations import Message, conversation
+from runner.data.tables.names import id_names
+from runner.data.text.chat import Plain, Template, Templated, chat_format
+from runner.data.text.conversations import Layout
+from runner.data.text.instruction_files import MAX_MIB
+from runner.data.text.instruction_tokens import Notes, Reading, Tokenised
 from runner.data.text.ragged import Ragged
 from runner.data.text.tokenizers import BYTES, load_tokenizer
 from runner.errors import ConfigError
 from runner.protocols import Row
-from runner.system.progress import counted
 from runner.tasks.conventions import IGNORED
 
 log = logging.getLogger(__name__)
-MAX_MIB = 1024
+_NAMED = 20  # unused fields, at most
 
 
 class Instructions:
@@ -43,34 +44,41 @@ class Instructions:
         answer: str = "answer",
         template: Template = "auto",
         split_by: str | int | None = None,
+        encoding: str | None = None,
+        extra_fields: bool = True,
     ) -> None:
         file = Path(val_path if val_path and split == "val" else path).expanduser()
         check_file(file, MAX_MIB, "a file of instructions")
         is_cut = split != "all" and not val_path
-        records, groups = _read(file, prompt, answer, split_by, required=is_cut or split == "train")
+        if not prompt:
+            raise ConfigError("data.prompt is empty. Name the field of the prompts.")
+        layout = Layout((prompt,) if isinstance(prompt, str) else tuple(prompt), answer, extra_fields)
+        column = None if split_by is None else str(split_by)
+        reading = Reading(layout, encoding, column, column is not None and (is_cut or split == "train"))
+        encoder, content = load_tokenizer(tokenizer), file_digest(file)
+        chat = chat_format(encoder, template)
+        examples = Tokenised(file, content, reading, chat)
+        records, groups = examples.notes["places"], examples.notes["groups"]
+        groups = groups if len(groups) == len(records) else []
         if groups and is_cut:
             indices = Shares(split, val_share, seed=seed).by_group(np.array(groups), f'data.split_by: "{split_by}"')
         else:
             indices = split_indices(len(records), val_share, seed, split if is_cut else "all")
         own, kept = set(indices.tolist()), []
-        encoder = load_tokenizer(tokenizer)
-        chat = chat_format(encoder, template)
         # Only the training set warns, and it does so for the whole file.
-        announce = split == "train" or len(own) == len(records)
+        if announce := split == "train" or len(own) == len(records):
+            _name_unused(file, examples.notes, chat, layout)
         self._places: list[str] = []
         tokens, following, cut, lost = [], [], list[str](), list[str]()
-        for index in counted(len(records), f"Tokenising {file.name}"):
-            place, messages = records[index]
-            for example in chat.examples(place, messages) if announce or index in own else ():
-                row = np.array(example.tokens[: context + 1], np.int32)
-                scored = np.array(example.scored[1 : context + 1])
-                if len(example.tokens) > len(row):
-                    (cut if scored.any() else lost).append(place)
-                if index in own and scored.any():
-                    self._places.append(place)
-                    kept.append(index)
-                    tokens.append(row[:-1])
-                    following.append(np.where(scored, row[1:], IGNORED))
+        for index, whole, is_scored in examples:
+            place, row, scored = f"{file}, {records[index]}", whole[: context + 1], is_scored[1 : context + 1]
+            if len(whole) > len(row):
+                (cut if scored.any() else lost).append(place)
+            if index in own and scored.any():
+                self._places.append(place)
+                kept.append(index)
+                tokens.append(row[:-1].copy())
+                following.append(np.where(scored, row[1:], IGNORED))
         if own and not tokens:
             raise ConfigError(
                 f"data.context: no answer starts within the first {context} tokens, in the {split} part of {file}. "
@@ -87,7 +95,7 @@ class Instructions:
         self.groups = [groups[index] for index in kept] if groups else chats
         self.lengths = self._tokens.lengths
         items = digest(self._tokens.digest(), self._following.digest())
-        self._digests = Digests(file_digest(file), items, len(own) < len(records))
+        self._digests = Digests(content, items, len(own) < len(records))
         self._facts = {"tokenizer": tokenizer, "vocab_size": encoder.vocab_size, "context": context}
         self._facts["chat_template"] = "plain" if isinstance(chat, Plain) else "auto"
 
@@ -108,24 +116,16 @@ class Instructions:
         return self._digests
 
 
-def _read(
-    file: Path, prompt: str | Sequence[str], answer: str, split_by: str | int | None, required: bool
-) -> tuple[list[tuple[str, list[Message]]], list[str] | None]:
-    """The records, and the group of each if all have one."""
-    if not prompt:
-        raise ConfigError("data.prompt is empty. Name the field of the prompts.")
-    records, unseen = [], set() if isinstance(prompt, str) else set(prompt[1:])
-    groups = []
-    for place, record in read_records(file):
-        where = f"{file}, {place}"
-        records.append((where, conversation(where, record, prompt, answer)))
-        unseen.difference_update(record)
-        if split_by is not None and (group := record.get(str(split_by))) not in (None, ""):
-            groups.append(str(group))
-        elif split_by is not None and required:
-            raise ConfigError(f'{where}: data.split_by needs a value in "{split_by}". Its fields: {", ".join(record)}.')
-    if not records:
-        raise ConfigError(f"{file} has no records.")
-    if unseen:
-        raise ConfigError(f'data.prompt: no record of {file} has a field "{min(unseen)}". Leave it out.')
-    return records, groups if len(groups) == len(records) else None
+def _name_unused(file: Path, notes: Notes, form: Plain | Templated, layout: Layout) -> None:
+    plain = "the plain format, which has only roles and contents,"
+    writer = plain if isinstance(form, Plain) else "the tokenizer's chat template"
+    cure = "To train on one, list it in data.prompt" + (
+        "." if layout.extra_fields else ", or set data.extra_fields=true."
+    )
+    for names, why in (
+        (notes["unread"], f"these fields are not used: %s. {cure}"),
+        (notes["unwritten"], f'{writer} leaves out %s. To train on that, use another template or put it in "content".'),
+    ):
+        if names:
+            listed = ", ".join(f'"{name}"' for name in names[:_NAMED]) + (" and more" if names[_NAMED:] else "")
+            log.log(logging.INFO if id_names(names) == names else logging.WARNING, f"{file}: {why % listed}")

@@ -99,7 +99,7 @@ def test_several_fields_make_a_prompt():
 @pytest.mark.parametrize(
     ("bad", "words"),
     [
-        ({"prompt": "a", "completion": "b"}, "data.answer"),
+        ({"prompt": "a", "reply": "b"}, "data.answer"),
         ({"prompt": "a", "answer": None}, "is null"),
         ({"prompt": "a", "answer": " "}, "is empty"),
         ({"prompt": "\ud83d", "answer": "b"}, "invalid Unicode character"),
