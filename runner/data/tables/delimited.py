@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -12,11 +13,13 @@ import numpy as np
 import polars as pl
 
 from runner.data.tables.cells import CODE, marks
-from runner.data.tables.header import ROWS_SEARCHED, best_row, read_header
+from runner.data.tables.header import ROWS_SEARCHED, Head, best_row, read_header
 from runner.data.tables.names import id_names, respelt
+from runner.data.tables.quotes import has_merged_rows, with_quotes_as_text
 from runner.data.tables.sheet import Sheet, is_filled
 from runner.errors import ConfigError
 
+log = logging.getLogger(__name__)
 _DELIMITERS = ",;\t|"
 
 
@@ -24,11 +27,43 @@ def read_delimited(
     path: Path, data: bytes, wanted: Sequence[str], header: bool | None, as_text: Collection[str] | None
 ) -> tuple[list[str], Sheet]:
     """The names, and a sheet whose columns go by their place. `as_text`: None for all."""
-    start = data[: csv.field_size_limit()]
-    heads = {delimiter: list(islice(_rows(start, delimiter), ROWS_SEARCHED)) for delimiter in _DELIMITERS}
-    delimiter = max(heads, key=lambda each: best_row(heads[each], wanted, header)[0])
-    names, above = read_header(path, heads[delimiter], wanted, header)
-    sample = [cells for cells in heads[delimiter][above:] if len(cells) >= len(names)]
+    delimiter = max(_DELIMITERS, key=lambda each: _score(_head(data, each), each, wanted, header))
+    try:
+        names, sheet = _read(path, data, delimiter, wanted, header, as_text)
+        if not has_merged_rows(data, sheet, _needed(names)):
+            return names, sheet
+        refusal = None
+    except ConfigError as error:
+        if delimiter != "\t" or b'"' not in data:
+            raise
+        refusal = None if isinstance(error.__cause__, csv.Error) and b'""' not in data else error
+    try:
+        found = _read(path, with_quotes_as_text(data), delimiter, wanted, header, as_text)
+    except ConfigError as error:
+        raise refusal or error from None
+    log.info(f"{path}: its quotation marks do not enclose cells, so they are read as text, and each line as a row.")
+    return found
+
+
+def _head(data: bytes, delimiter: str) -> Head:
+    return list(islice(_rows(data[: csv.field_size_limit()], delimiter), ROWS_SEARCHED))
+
+
+def _score(head: Head, delimiter: str, wanted: Sequence[str], header: bool | None) -> tuple[int, ...]:
+    """After the names, a tab in every line decides: the texts between tabs may have any number of commas."""
+    named, *rest = best_row(head, wanted, header)[0]
+    rows = list(filter(any, head[:-1] or head))  # The last one may be cut off.
+    is_padding = all(cells[0].endswith(tuple(_DELIMITERS)) for cells in rows)
+    is_unclosed = len(head) == 1 and "\t" in "".join(head[0])  # A quotation mark has made one cell of them all.
+    return named, delimiter == "\t" and not is_padding and (is_unclosed or all(len(cells) > 1 for cells in rows)), *rest
+
+
+def _read(
+    path: Path, data: bytes, delimiter: str, wanted: Sequence[str], header: bool | None, as_text: Collection[str] | None
+) -> tuple[list[str], Sheet]:
+    head = _head(data, delimiter)
+    names, above = read_header(path, head, wanted, header)
+    sample = [cells for cells in head[above:] if len(cells) >= len(names)]
     kinds = [
         None if as_text is None or name in as_text else _kind([cells[place] for cells in sample])
         for place, name in enumerate(respelt(names, wanted))
@@ -37,7 +72,7 @@ def read_delimited(
     pointed = [place for place in map(names.index, id_names(names)) if kinds[place] == pl.Float64]
     kinds = [None if place in pointed else kind for place, kind in enumerate(kinds)]
     columns = None
-    has_inches = any('"' in cell for cells in heads[delimiter][:above] for cell in cells)  # Polars would skip too far.
+    has_inches = any('"' in cell for cells in head[:above] for cell in cells)  # Polars would skip too far.
     if not (has_inches or _has_loose_quotes(data, delimiter)):
         with suppress(pl.exceptions.PolarsError):
             columns = _columns(data, delimiter, above, kinds)

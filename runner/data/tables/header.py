@@ -43,7 +43,8 @@ def read_header(path: Path, head: Head, wanted: Sequence[str], header: bool | No
             f"{path} has no header row: row {index + 1} looks like data. Add one, or set data.header=false, which "
             f"names the columns 1 to {len(names)}. If that row does hold the names, set data.header=true."
         )
-    require_columns(path, names, wanted)
+    is_numbered = all(map(str.isdecimal, wanted))
+    require_columns(path, names, wanted, " If it has no header row, set data.header=false." * is_numbered)
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise ConfigError(f'{path}, row {index + 1}: two columns are named "{twice[0]}". Rename one.')
     return names, index + 1
