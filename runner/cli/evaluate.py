@@ -34,7 +34,8 @@ def main(arguments: list[str]) -> int:
         from runner.stats.console import logging_to_console
         from runner.stats.named_arrays import arrays_text
 
-        stored, gathering = Stored(options.run, options.overrides, options.best, code=options.code), Gathering(sink)
+        stored = Stored(options.run, options.overrides, options.best, code=options.code)
+        gathering = Gathering(sink, options.samples)
         if is_folds:
             with logging_to_console(to_stderr=True):
                 runs = fold_runs(options.run)
@@ -42,8 +43,6 @@ def main(arguments: list[str]) -> int:
             result = score_folds(folds, gathering)
         else:
             result = score(stored, options.data, options.split, gathering)
-        if options.samples and options.samples.exists() and options.samples.resolve() in result.files:
-            raise ConfigError(f"--samples: {options.samples} is the run's own data. Choose another name.")
         summaries = gathering.summaries()
     words = [printable(f"Scored {result.subject}: {result.samples} samples."), *filter(None, map(_findings, summaries))]
     words += filter(None, [arrays_text(result.arrays, result.array_classes)])

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import os
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,7 +24,7 @@ from runner.config.tree import flatten
 from runner.data.digests import digest
 from runner.engine.validation.named_sets import NamedSets
 from runner.engine.validation.validator import as_lists
-from runner.errors import ConfigError
+from runner.errors import ConfigError, RunError, first_line
 from runner.inference.load import Stored, opened
 from runner.inference.scored_data import ScoredData, Split, described
 from runner.inference.training_data import training_data
@@ -49,7 +50,6 @@ class Evaluation:
     data: dict[str, Any]  # what it was measured on
     arrays: dict[str, Any] = field(default_factory=dict)  # the metrics that are vectors or matrices
     array_classes: dict[str, Axes] = field(default_factory=dict)  # the classes of their "rows" and "columns"
-    files: set[Path] = field(default_factory=set)  # that the run's config names as its data
 
     @property
     def subject(self) -> str:
@@ -73,6 +73,9 @@ def score(
         raise ConfigError(f"--data: {data} does not exist.")
     record = RunDir(stored.directory).read()
     with opened(stored, ("train",) if split == "train" else ()) as (components, group):
+        if gathering and gathering.file:
+            named = [*flatten(components.config["data"]).values(), *flatten(record["config"]["data"]).values(), data]
+            _refuse_to_overwrite(gathering.file, named)
         names = set_names(components.blueprint) if split == "val" else []
         about: dict[str, Any]
         if split == "train":
@@ -103,12 +106,16 @@ def score(
             fold = chosen_fold(components.config) if split == "val" and about.get("same_as_in_training") else None
             monitored = monitor["metric"] if (monitor := record.get("monitor")) else None
             metrics = gathering.score(components, validator, monitored, fold and fold[1]) if gathering else validator()
-            named = [*flatten(components.config["data"]).values(), about.get("path")]
-            files = {Path(value).expanduser().resolve() for value in named if isinstance(value, str) and "." in value}
             arrays = as_lists(validator.arrays), validator.array_classes
-            return Evaluation(metrics, validator.samples, run.step, about, *arrays, files=files)
+            return Evaluation(metrics, validator.samples, run.step, about, *arrays)
         finally:
             validator.loader.close()
+
+
+def _refuse_to_overwrite(file: Path, named: Sequence[object]) -> None:
+    paths = [os.path.expanduser(value) for value in named if isinstance(value, str | Path)]
+    if file.exists() and any(os.path.exists(path) and file.samefile(path) for path in paths):
+        raise ConfigError(f"--samples: {file} is the run's own data, or the data to score. Choose another name.")
 
 
 def score_folds(runs: Sequence[Stored], gathering: "Gathering") -> Evaluation:
@@ -125,7 +132,7 @@ def score_folds(runs: Sequence[Stored], gathering: "Gathering") -> Evaluation:
         "fingerprint": digest([each.data["fingerprint"] for each in found]),
         "folds": [run.directory for run in runs],
     }
-    return Evaluation(metrics, sum(each.samples for each in found), found[0].step, about, files=found[0].files)
+    return Evaluation(metrics, sum(each.samples for each in found), found[0].step, about)
 
 
 def _of_sets(names: list[str], chosen: list[tuple[Dataset, dict[str, Any]]], sizes: list[int]) -> dict[str, Any]:
@@ -160,3 +167,5 @@ def save(stored: Stored, evaluation: Evaluation, summaries: Sequence[Summary] = 
         write_json(path.with_name(EVIDENCE_FILE), evidence)
     except OSError as error:
         log.warning(f"The result is not saved: cannot write {path}: {error.strerror}.")
+    except RunError as error:
+        log.warning(f"The evidence for the report is not saved. {first_line(error)}")

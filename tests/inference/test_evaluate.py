@@ -114,6 +114,15 @@ def test_a_coco_file_finds_its_images(file, images):
         assert len(COCO(node["root"], node["images"], node["annotations"])) == 1
 
 
+def test_evidence_that_cannot_be_saved_is_a_warning(train, cli):
+    run = train()
+    (run / "evidence.json").unlink(missing_ok=True)
+    (run / "evidence.json").mkdir()
+    result = cli("eval", run)
+    assert "not saved" in result.err and "evidence.json" in result.err
+    assert json.loads((run / "evaluations.jsonl").read_text())["samples"] == result.json()["samples"]
+
+
 def test_ones_own_test_split_and_a_result_that_cannot_be_saved(train, cli):
     run = train("data.test={_target_:tests.support.parts.Blobs,size:7,seed:2}")
     (run / "evaluations.jsonl").mkdir()  # Permissions would not stop root.

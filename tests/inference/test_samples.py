@@ -282,7 +282,7 @@ def test_a_sweep_over_folds_scores_each_sample_once_and_finds_flipped_labels(cli
     assert "no finished run of data.fold=1" in cli("eval", "sweep", code=2).err
 
 
-def test_a_table_keeps_its_rows_and_its_file(train, cli):
+def test_a_table_keeps_its_rows_and_its_file(train, cli, monkeypatch):
     lines = [f"{index % 7},{index % 5},{'yes' if index % 7 > 3 else 'no'}" for index in range(40)]
     Path("table.csv").write_text(text := "\n".join(["a,b,answer", *lines]))
     table = "data=csv", "data.path=table.csv", "data.target=answer", "model=mlp", *QUICK
@@ -292,7 +292,10 @@ def test_a_table_keeps_its_rows_and_its_file(train, cli):
         assert all(row["row"] == row["index"] + 2 and row["label"] == lines[row["index"]].split(",")[2] for row in rows)
         indices += [row["index"] for row in rows]
     assert sorted(indices) == list(range(40))
-    assert "the run's own data" in cli("eval", run, "--samples", "table.csv", code=2).err
+    monkeypatch.setattr("runner.inference.evaluate.build_validator", lambda *_: pytest.fail("It began to score."))
+    Path("new.csv").write_text(text)
+    for file, *more in (["table.csv"], ["table.csv", "data.path=new.csv"], ["new.csv", "--data", "new.csv"]):
+        assert "the run's own data" in cli("eval", run, "--samples", file, *more, code=2).err
     assert Path("table.csv").read_text() == text
 
 

@@ -6,11 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx|nr|no|key)\.?$|^id[\W_]|^unnamed: 0$|^row$)|[a-z](Id|ID)$")
-# What the rows of `predict`, `eval --samples` and `replay` have of their own.
-_OURS = re.compile(
-    r"(?is)index|input|row|text|loss|count|label|prediction|class|probability|value|fold|suspect|prompt|stop|max_value"
-    r"|set|group|p_.*"
-)
+# What the rows of `eval --samples` have of their own; then also those of `predict` and `replay`.
+SAMPLE_COLUMNS = ("index", "set", "group", "loss", "count", "label", "prediction", "fold", "suspect")
+_OURS = re.compile("(?is)input|row|text|class|probability|value|prompt|stop|max_value|p_.*|" + "|".join(SAMPLE_COLUMNS))
 
 
 def folded(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from runner.assembly.experiment import Components
@@ -21,8 +22,8 @@ log = logging.getLogger(__name__)
 class Gathering:
     """One evaluation, or one for each fold of a sweep. With a `sink`, that gets a row for each sample."""
 
-    def __init__(self, sink: Sink | None = None) -> None:
-        self.sink = sink
+    def __init__(self, sink: Sink | None = None, file: Path | None = None) -> None:
+        self.sink, self.file = sink, file and file.expanduser().absolute()  # that the sink will replace
         self.evidence: dict[str, Evidence] = {}  # by split
 
     def score(

@@ -11,11 +11,11 @@ from runner.assembly.data.facts import is_stream
 from runner.data.folds import View
 from runner.data.groups import groups_of
 from runner.data.origins import origins
+from runner.data.tables.names import SAMPLE_COLUMNS
 from runner.inference.samples.watching import POSITION, Chunk
 from runner.protocols import Dataset, Row
 
 Columns = dict[str, np.ndarray | list[object]]
-_OURS = ("index", "set", "group", "loss", "count", "label", "prediction", "fold", "suspect")
 
 
 @dataclass
@@ -43,7 +43,9 @@ class ScoredSet:
         found["index"] = self._indices(positions)
         rows = list(map(self.origin, positions.tolist())) if self.origin_names else []
         for name in self.origin_names:
-            found[f"origin_{name}" if name in _OURS or name in chunk else name] = [row.get(name) for row in rows]
+            found[f"origin_{name}" if name in SAMPLE_COLUMNS or name in chunk else name] = [
+                row.get(name) for row in rows
+            ]
         found |= {} if self.groups is None else {"group": self.groups[positions].tolist()}
         found["loss"] = chunk.get("loss", np.full(size, None))
         found["count"] = counts(chunk)
