@@ -19,6 +19,7 @@ from runner.assembly.experiment import Components
 from runner.checkpoint.changes import Changes
 from runner.checkpoint.weights import run_weights, write_weights
 from runner.data.text.chat import Plain
+from runner.data.text.padding import PadTexts
 from runner.data.text.tokenizers import HuggingFace, load_tokenizer
 from runner.errors import ConfigError, RunError, first_line, require
 from runner.inference.description import class_names
@@ -147,6 +148,15 @@ def _write_tokenizer(components: Components, folder: Path) -> str:
     if not isinstance(tokenizer := load_tokenizer(name), HuggingFace):
         return "; no tokenizer, as its tokens are bytes"
     tokenizer.save(folder)
+    if isinstance(components.collate, PadTexts):  # It must make the batches that the classifier was trained on.
+        as_trained = {
+            "pad_token": tokenizer.own.convert_ids_to_tokens(components.collate.pad),
+            "padding_side": "right",
+            "model_max_length": components.facts.get("context", tokenizer.own.model_max_length),
+            "model_input_names": ["input_ids", "attention_mask"],
+            "split_special_tokens": True,
+        }
+        type(tokenizer.own).from_pretrained(folder, **as_trained).save_pretrained(folder)
     if components.facts.known.get("chat_template") == "plain":
         (folder / "chat_template.jinja").write_text(Plain(tokenizer).as_jinja(), encoding="utf-8")
         return ", with its tokenizer and the chat template that its prompts need"
