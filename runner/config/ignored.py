@@ -8,7 +8,7 @@ from pathlib import Path
 from runner.config.checks import describe
 from runner.config.composition.explain import GLOBAL_PACKAGE
 from runner.config.composition.sources import PROJECT_FILE
-from runner.config.names import NAMES, OWN, builtin_value, is_own
+from runner.config.names import NAMES, OWN, builtin_value, is_own, table_keys
 from runner.config.options import CONF, is_newer
 from runner.config.settings import COMPONENTS, NEW_GROUPS, SECTIONS, TABLE_KEYS
 from runner.config.spec import RunSpec
@@ -47,11 +47,12 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
     if builtin_value(config, "data.folds"):
         unread = [key for key in typed if under(key, "data.val", "data.val_share") and select(config, key, None)]
         reasons |= dict.fromkeys(unread, "data.folds validates on a fold of the training data.")
-    if select(config, "data.train._target_", None) != "runner.data.tables.table.Table":
-        unread = [key for name in TABLE_KEYS if builtin_value(config, key := f"data.{name}") is not None]
-        if builtin_value(config, "data.keep_groups"):  # It is then honoured or refused.
-            unread = [key for key in unread if key not in ("data.split_by", "data.split_as")]
-        reasons |= {key: "it is for tables (data=csv)." for key in unread if not _linked(spec, key)}
+    taken = table_keys(config, select(config, "data.train._target_", None))
+    if builtin_value(config, "data.keep_groups"):  # These are then honoured or refused.
+        taken += ["split_by", "split_as"]
+    unread = [f"data.{name}" for name in TABLE_KEYS if name not in taken]
+    unread = [key for key in unread if builtin_value(config, key) is not None and not _linked(spec, key)]
+    reasons |= dict.fromkeys(unread, "it is for tables (data=csv).")
     if "trainer.epochs" in typed and (length := spec.settings.trainer.length_key) != "trainer.epochs":
         reasons["trainer.epochs"] = f"{length} sets the length. Change that, or set it to null."
     if spec.settings.trainer.slices and spec.settings.trainer.find_unused_parameters:

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from runner.config.checks import check_value, read_as
-from runner.config.settings import COMPONENTS, KEYS, SECTIONS, Settings
+from runner.config.settings import COMPONENTS, KEYS, SECTIONS, TABLE_KEYS, Settings
 from runner.config.tree import ABSENT, flatten, put, select, under
 from runner.errors import ConfigError
 
@@ -58,6 +58,18 @@ def builtin_value(config: Mapping[str, Any], key: str) -> Any:
     if isinstance(default, dict) and isinstance(value, dict) and "_target_" not in value:
         value = default | value
     return value if key == name else select(value, key.removeprefix(f"{name}."), None)
+
+
+def table_keys(config: Mapping[str, Any], target: object) -> list[str]:
+    """Those of `TABLE_KEYS` that the dataset `target` is given. A run from before data.keep_groups gave texts none."""
+    if target == "runner.data.tables.table.Table":
+        return list(TABLE_KEYS)
+    if target == "runner.data.tables.table.Rows":
+        return ["header", "missing", "dates"]
+    grouping = ["split_by"] if builtin_value(config, "data.keep_groups") else []
+    if target == "runner.data.text.text_table.TextTable" and "keep_groups" in config["data"]:
+        return ["header", "dates", "split_as", *grouping]
+    return grouping if target == "runner.data.text.instructions.Instructions" else []
 
 
 def is_own(config: Mapping[str, Any], key: str) -> bool:

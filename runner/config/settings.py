@@ -283,7 +283,7 @@ def _map_of(section: Any) -> object:
     return Annotated[dict, rule]
 
 
-# Under `data`, for data=csv. null leaves the choice to the dataset's own node.
+# Under `data`, for data=csv, and some for data=text_table. null leaves the choice to the dataset's own node.
 TABLE_KEYS = {
     "header": Key(bool | None, None, "Whether a table's first row names its columns. null: it must look so.", since=2),
     "missing": Key(Marks | None, None, "More values that mean a missing cell, such as [-999, unknown].", since=2),

@@ -59,6 +59,7 @@ def read_texts(
     fields: Sequence[str],
     encoding: str | None,
     chats: Layout | None = None,
+    header: bool = True,
 ) -> list[Text]:
     """Those of the files, then the typed ones. `fields` names the column; further ones are joined to it.
 
@@ -68,7 +69,7 @@ def read_texts(
     for path in paths:
         found = [
             Text({"input": str(path), "row": row, **ids}, f"{path}, row {row}", content, tools)
-            for row, ids, content, tools in _contents(path, fields, encoding, chats)
+            for row, ids, content, tools in _contents(path, fields, encoding, chats, header)
         ]
         if not found:
             raise ConfigError(f"{path} has no text.")
@@ -96,9 +97,9 @@ class ToClassify:
     """Items like those of `data=text_table`, so that the run's collate function takes them."""
 
     def __init__(self, components: Components, paths: Sequence[Path], typed: Sequence[str], field: str | None) -> None:
-        self.texts = read_texts(
-            paths, typed, [field or str(setting(components, "text"))], setting(components, "encoding")
-        )
+        field = field or str(setting(components, "text"))
+        header = setting(components, "header") is not False or not field.isdecimal()
+        self.texts = read_texts(paths, typed, [field], setting(components, "encoding"), header=header)
         as_cells = [unicodedata.normalize("NFC", str(text.content)).strip() for text in self.texts]
         self.collate, context = components.collate, setting(components, "context") or components.facts["context"]
         self._rows, cut = encoded(as_cells, tokenizer_of(components), context)
@@ -116,7 +117,7 @@ class ToClassify:
 
 
 def _contents(
-    path: Path, fields: Sequence[str], encoding: str | None, chats: Layout | None
+    path: Path, fields: Sequence[str], encoding: str | None, chats: Layout | None, header: bool
 ) -> Iterator[tuple[int, Row, str | list[Message], Tools]]:
     suffix = path.suffix.lower()
     if kind_of(path) == "json" or (chats and kind_of(path) == "parquet"):
@@ -138,7 +139,7 @@ def _contents(
         from runner.data.tables.files import read_sheet
         from runner.data.tables.id_columns import Ids
 
-        sheet = instruction_sheet(path, chats, encoding) if chats else read_sheet(path, fields[:1], encoding)
+        sheet = instruction_sheet(path, chats, encoding) if chats else read_sheet(path, fields[:1], encoding, header)
         sheet.columns = dict(zip(respelt(list(sheet.columns), fields), sheet.columns.values(), strict=True))
         kept = Ids(sheet, np.arange(len(sheet.rows)), (), chats.names() if chats else fields)
         for index, (place, record) in enumerate(sheet_records(sheet)):

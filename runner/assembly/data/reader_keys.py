@@ -1,16 +1,19 @@
-"""Arguments that the built-in readers get from outside their own nodes."""
+"""Arguments that the built-in readers get from outside their own nodes.
+
+YAML cannot interpolate these keys, as a user may own the same names.
+"""
 
 from collections.abc import Mapping
 from typing import Any
 
-from runner.assembly.data.table_keys import with_table_keys
-from runner.config.names import builtin_value
+from runner.config.names import builtin_value, table_keys
 from runner.config.python_objects import GIVEN
 
 RANGED = tuple(
     f"runner.data.images.{name}"
     for name in ("folder.ImageFolder", "masks.Masks", "files.ImageFiles", "files.SmallImageFiles")
 )
+_INSTRUCTIONS = "runner.data.text.instructions.Instructions"
 _TAGGED = (RANGED[0], "runner.data.text.text_table.TextTable", "runner.data.tables.table.Table")
 
 
@@ -27,4 +30,7 @@ def with_reader_keys(config: Mapping[str, Any], node: Any) -> Any:
     name = str(task.get("_target_") or task.get(GIVEN)) if isinstance(task, dict) else ""
     if node["_target_"] in _TAGGED and name.rpartition(".")[2] == "Multilabel":
         added["multilabel"] = True
-    return with_table_keys(config, node) | {name: value for name, value in added.items() if name not in node}
+    if node["_target_"] == _INSTRUCTIONS and not builtin_value(config, "data.extra_fields"):
+        node = node | {"extra_fields": False}
+    values = {name: builtin_value(config, f"data.{name}") for name in table_keys(config, node["_target_"])}
+    return added | node | {name: value for name, value in values.items() if value is not None}

@@ -78,7 +78,7 @@ def split_parts(blueprint: Blueprint) -> dict[str, Part]:
     vals, tests = ({split: with_layout(config, part) for split, part in parts.items()} for parts in (vals, tests))
     if share := builtin_value(config, "data.test_share"):
         for split, part in vals.items():
-            if part.target == TABLE and part.node.get("path") == train.node.get("path"):
+            if part.target in (TABLE, TEXT_TABLE) and part.node.get("path") == train.node.get("path"):
                 vals[split] = part.with_arguments(test_share=share)
     if (chosen := chosen_fold(config)) is not None:
         train, vals = _with_fold(train, vals, *chosen, builtin_value(config, "data.keep_groups"))
@@ -159,11 +159,12 @@ def _with_test(config: Config, train: Part, test: Part | None) -> tuple[Part, di
         raise ConfigError(f"{keys[0]} and {keys[1]} both give the test set. Set one to null.")
     if not (path or share):
         return train, {"test": test} if test else {}
-    if train.target != TABLE:
-        raise ConfigError(f"{keys[0]} is for tables (data=csv). For other data, give data.test a `_target_` node.")
+    if train.target not in (TABLE, TEXT_TABLE):
+        raise ConfigError(f"{keys[0]} is for tables (data=csv or text_table). Give data.test a `_target_` node.")
     train = train.with_arguments(test_share=share) if share else train
     where = {"split": "test"} if share else {"split": "all", "path": path}
-    return train, {"test": Part("data.test", train.node | _AS_TRAINED | where | {"val_path": None}, {})}
+    as_trained = _AS_TRAINED if train.target == TABLE else {"classes": "auto"}
+    return train, {"test": Part("data.test", train.node | as_trained | where | {"val_path": None}, {})}
 
 
 def _refuse_without_data(blueprint: Blueprint) -> None:
@@ -199,7 +200,7 @@ def _with_fold(
     if kind in SPLITTING:  # No share is held out beside the fold, so the seed has no say.
         train = train.with_arguments(val_share=0, **({} if kind == TEXT else {"seed": 0}))
     if kind in ROWS and train.node.get("val_path"):
-        fix = "Give it as data.test_path." if kind == TABLE else "Leave one out."
+        fix = "Give it as data.test_path." if kind in (TABLE, TEXT_TABLE) else "Leave one out."
         raise ConfigError(f"data.val_path would be ignored: data.folds validates on a fold. {fix}")
     if kind != TABLE:
         rest = FoldPart(train.key, train.node, train.objects, folds, fold, keeps_groups)

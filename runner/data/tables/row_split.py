@@ -1,6 +1,7 @@
 """Which of a table's rows a split has: at random, by group or by time."""
 
 import logging
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -32,14 +33,29 @@ def group_numbers(sheet: Sheet, name: str, rows: np.ndarray) -> np.ndarray:
     return sheet.text(name).rank("dense").to_numpy()[rows]
 
 
+def refuse_unused_time(split: str, val_path: str | None, test_share: float) -> None:
+    if val_path and not test_share and split == "train":
+        raise ConfigError("data.split_by would be ignored: data.val_path is the validation set. Leave one out.")
+
+
 def _refuse_empty(sheet: Sheet, name: str, empty: np.ndarray) -> None:
     if len(empty):
         raise ConfigError(f"{sheet.where(empty[0], name)}: data.split_by needs a value. Fill it in, or remove the row.")
 
 
 class RowSplit(Shares):
-    def by_time(self, sheet: Sheet, name: str, rows: np.ndarray, spelling: Spelling) -> np.ndarray:
-        """The positions in `rows` of this split. Rows with the same time in the column `name` stay together."""
+    def choose(
+        self, sheet: Sheet, rows: np.ndarray, by: Sequence[str], time: Spelling | None, labels: np.ndarray | None
+    ) -> np.ndarray:
+        """The positions in `rows` of this split. `by` has the column to split by, if any, and `time` how to read it."""
+        if time:
+            return self._by_time(sheet, by[0], rows, time)
+        if by:
+            return self.by_group(group_numbers(sheet, by[0], rows), f'data.split_by: "{by[0]}"', labels)
+        return self.at_random(len(rows), labels)
+
+    def _by_time(self, sheet: Sheet, name: str, rows: np.ndarray, spelling: Spelling) -> np.ndarray:
+        """Rows with the same time in the column `name` stay together."""
         if is_dates(sheet.columns[name], spelling.missing):
             keys = read_dates(sheet, name, spelling.dates, spelling.missing)[0][rows]
         else:

@@ -73,7 +73,7 @@ class Table(Packed):
         from runner.data.tables.dates import is_dates
         from runner.data.tables.files import MAX_MIB, read_sheet
         from runner.data.tables.id_columns import Ids
-        from runner.data.tables.row_split import RowSplit, group_names, group_numbers
+        from runner.data.tables.row_split import RowSplit, group_names, group_numbers, refuse_unused_time
         from runner.data.tables.tags import column_names, read_tags
         from runner.data.tables.targets import needs_double, read_labels
 
@@ -127,22 +127,16 @@ class Table(Packed):
         is_time = split_as == "time" or (
             not split_as and any(is_dates(sheet.columns[n], spelling.missing) for n in by if n in sheet.columns)
         )
-        if is_time and val_path and not test_share and split == "train":
-            raise ConfigError("data.split_by would be ignored: data.val_path is the validation set. Leave one out.")
+        if is_time:
+            refuse_unused_time(split, val_path, test_share)
         self.groups = group_names(sheet, by[0], rows, is_cut) if by and not is_time else None
         if is_cut:
             cut = RowSplit(split, 0 if val_path else val_share, test_share, seed, folds, fold)
             # Folds are cut in the order of the classes' names.
             ranks = None if labels is None else np.argsort(np.argsort(self.classes or []))[labels[rows]]
-            numbers = None if self.groups is None else group_numbers(sheet, by[0], rows)
-            if is_time:
-                chosen = cut.by_time(sheet, by[0], rows, spelling)
-            elif numbers is None:
-                chosen = cut.at_random(size, ranks)
-            else:
-                chosen = cut.by_group(
-                    numbers, f'data.split_by: "{by[0]}"', ranks if folds and stratify_groups else None
-                )
+            strata = None if by and not (folds and stratify_groups) else ranks
+            chosen = cut.choose(sheet, rows, by, spelling if is_time else None, strata)
+            if self.groups is not None:
                 dropped += [] if by[0] in as_text else by
                 if split == "train":
                     stay = "are a group" if val_path and not test_share else "stay together"
@@ -151,9 +145,9 @@ class Table(Packed):
                         f'data.split_by: rows with the same "{by[0]}" {stay}.'
                         f"{unseen * (by[0] in dropped)} If it is a time, set data.split_as=time."
                     )
-            rows, self.groups = rows[chosen], None if self.groups is None else self.groups[chosen]
             if folds and split != "test":
-                self.fold_indices = cut.among_folds(chosen, size, numbers)
+                self.fold_indices = cut.among_folds(chosen, size, group_numbers(sheet, by[0], rows) if by else None)
+            rows, self.groups = rows[chosen], None if self.groups is None else self.groups[chosen]
         self._digests = Digests(source, digest(source, name, rows), len(rows) < size)
         self._file, self._rows = str(file), sheet.rows[rows]
         is_random = len(rows) < size and not by

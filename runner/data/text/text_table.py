@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from runner.config.checks import Count, Fraction, Whole
+from runner.config.settings import Dates
 from runner.data.digests import Digests, digest, file_digest
 from runner.data.images.arrays import Portion
-from runner.data.splitting import Shares, split_indices
 from runner.data.text.ragged import Ragged
 from runner.data.text.tokenizers import BYTES, Tokenizer, load_tokenizer
 from runner.errors import ConfigError, require
@@ -26,7 +26,7 @@ class TextTable:
     def __init__(
         self,
         path: str,
-        split: Portion,
+        split: Portion | Literal["test"],
         text: str | int = "text",
         target: str | int | Sequence[str | int] = "label",
         tokenizer: str = BYTES,
@@ -38,11 +38,17 @@ class TextTable:
         classes: Sequence[str] | None = None,
         split_by: str | int | None = None,
         multilabel: bool = False,
+        header: bool | None = True,
+        test_share: Fraction = 0,
+        split_as: Literal["time", "group"] | None = None,
+        dates: Dates = "numbers",
     ) -> None:
         require("polars", "tables")
+        from runner.data.tables.columns import Spelling
+        from runner.data.tables.dates import is_dates
         from runner.data.tables.files import read_sheet
         from runner.data.tables.id_columns import Ids
-        from runner.data.tables.row_split import group_names
+        from runner.data.tables.row_split import RowSplit, group_names, refuse_unused_time
         from runner.data.tables.tags import column_names, read_tags
         from runner.data.tables.targets import read_labels
 
@@ -54,9 +60,13 @@ class TextTable:
         by = [] if split_by is None else [str(split_by)]
         if by and by[0] in names:
             raise ConfigError(f'data.split_by and data.target are both "{by[0]}". Name a column of groups.')
-        needs_groups = split == "train" or (split == "val" and not val_path)
-        sheet = read_sheet(file, [text, *names, *(by if needs_groups else ())], encoding)
-        groups = group_names(sheet, by[0], required=needs_groups) if by else None
+        is_cut = split != "all" and not (val_path and split == "val")
+        if time := Spelling(None, (), dates) if by and split_as == "time" else None:
+            refuse_unused_time(split, val_path, test_share)
+        sheet = read_sheet(file, [text, *names, *(by if is_cut else ())], encoding, header)
+        groups = group_names(sheet, by[0], required=is_cut) if by and not time else None
+        if by and split == "train" and not split_as and is_dates(sheet.columns[by[0]], ()):
+            log.info(f'data.split_by: each "{by[0]}" is a group. To hold out the latest rows, set data.split_as=time.')
         self.classes: Sequence[str]
         if multilabel:
             tags = read_tags(sheet, target, classes)
@@ -74,9 +84,9 @@ class TextTable:
         texts, encoder = sheet.text(text).to_list(), load_tokenizer(tokenizer)
         if not any(texts):
             raise ConfigError(f'data.text: column "{text}" of {file} is empty. Name another.')
-        own = split_indices(len(texts), val_share, seed, "all" if val_path else split)
-        if groups is not None and not val_path and split != "all":
-            own = Shares(split, val_share, seed=seed).by_group(groups, f'data.split_by: "{by[0]}"', labels)
+        own = np.arange(len(texts))
+        if is_cut:
+            own = RowSplit(split, 0 if val_path else val_share, test_share, seed).choose(sheet, own, by, time, labels)
         self.groups = None if groups is None else groups[own]
         if split == "train" or len(own) == len(texts):  # Only the training set warns, for the whole file.
             rows, cut = encoded(texts, encoder, context)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.assembly.data.table_keys import with_table_keys
+from runner.assembly.data.reader_keys import with_reader_keys
 from runner.data.text.chat import Plain, chat_format
 from runner.data.text.conversations import Layout
 from runner.data.text.instructions import Instructions
@@ -194,7 +194,7 @@ def test_tokens_are_cached_until_the_file_the_template_or_a_special_token_change
 
 
 def test_a_stored_run_keeps_the_tokens_it_had_without_the_extra_fields(caplog):
-    node = with_table_keys({"data": {}}, {"_target_": "runner.data.text.instructions.Instructions"})
+    node = with_reader_keys({"data": {}}, {"_target_": "runner.data.text.instructions.Instructions"})
     del node["_target_"]
     assert text(read({"prompt": "Q", "answer": "A", "system": "S", "history": [["P", "B"]]}, **node)[0]) == PAIR
     assert text(read({"messages": [m | {"weight": 0} for m in chat("Q", "A")]}, **node)[1]) == "A$"
