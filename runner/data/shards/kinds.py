@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import tarfile
 import zlib
@@ -23,6 +24,8 @@ _KINDS: dict[str, Kind] = {
 # These may pass for text, and their records would come out wrong.
 _OTHERS = (".csv", ".tsv", ".pdf")
 Record = dict[str, object]
+RECORD_BYTES = 2**28  # text8 is one line of 100 MB.
+_DEPTH = 100  # Python copies and pickles by recursion, which ends at a few hundred levels.
 
 
 class RawRecord(NamedTuple):
@@ -76,7 +79,7 @@ def opened(path: Path) -> IO[bytes]:
 def reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, RecursionError) as error:
         raise unreadable(path, error) from error
 
 
@@ -87,3 +90,23 @@ def unreadable(path: Path, error: Exception) -> ConfigError:
         f"Cannot read {path}: {str(error).rstrip('.')}. It is damaged, cut short, or not what its name says. "
         "Copy it again, or leave it out."
     )
+
+
+def too_large(path: Path, place: str, cure: str = "Split it, or remove it.") -> ConfigError:
+    return ConfigError(f"{path}, {place}: a record may have at most {RECORD_BYTES / 2**20:g} MiB. {cure}")
+
+
+def parse_json(raw: bytes | str) -> object:
+    """Raises ValueError, also for nesting that is too deep."""
+    try:
+        value = json.loads(raw)
+        if sum(map(raw.count, "[{" if isinstance(raw, str) else b"[{")) <= _DEPTH:  # type: ignore[arg-type]
+            return value
+        level = [value]
+        for _ in range(_DEPTH + 1):
+            if not (nested := [each for each in level if isinstance(each, (dict, list))]):
+                return value
+            level = [inner for each in nested for inner in (each.values() if isinstance(each, dict) else each)]
+    except RecursionError:
+        pass
+    raise ValueError(f"it is nested more than {_DEPTH} levels deep")

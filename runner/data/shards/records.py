@@ -59,7 +59,7 @@ def read_records(
 def raw_records(path: Path, kind: Kind, file: IO[bytes], separator: str | None, before: int = 0) -> Iterator[RawRecord]:
     if kind == "tar":
         return tars.raw_records(path, file)
-    return lines.raw_records(file, separator if kind == "text" else LINE, before)
+    return lines.raw_records(path, file, separator if kind == "text" else LINE, before)
 
 
 def parsed(path: Path, kind: Kind, entry: RawRecord, fields: Sequence[str] | None) -> tuple[str, Record]:
