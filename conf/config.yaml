@@ -172,6 +172,7 @@ hydra:
         runner status [DIR...]            running, stalled and finished runs
         runner compare DIR...             rank runs and sweeps
         runner report DIR... [-o FILE]    the same as one HTML page
+        runner cache [NAME...] [--remove] list or remove cached tokens, images and downloads
         runner help KEY                   explain a key, or search the keys for a word
 
       Each command has its own --help, and `runner --version` shows the version.

@@ -29,6 +29,7 @@ COMMANDS = {  # each with the name of its module
     "average": "average",
     "compare": "compare",
     "report": "report",
+    "cache": "cache",
     "help": "help",
 }
 

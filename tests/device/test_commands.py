@@ -21,7 +21,7 @@ def here(device):
 
 def test_every_command_has_a_case():
     tests = [name for name in globals() if name.startswith("test_")]
-    commands = COMMANDS.keys() - {"help"}  # It loads no model.
+    commands = COMMANDS.keys() - {"help", "cache"}  # These load no model.
     assert [c for c in commands if not any(name.startswith(f"test_{c.replace('-', '_')}_") for name in tests)] == []
 
 

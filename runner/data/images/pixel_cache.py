@@ -1,7 +1,7 @@
 """Decoded images on disk, a memory-mapped file for each, for all ranks, workers and jobs on a machine.
 
-It fills as images are first read. A file is named by its source's stamp and by what was done to it, so splits, folds
-and seeds share it, and a changed image is decoded anew.
+It fills as images are first read. A file is named by its source's path and by what was done to it, so splits, folds
+and seeds share it. An image whose stamp has changed is decoded anew, and replaces the file.
 """
 
 import logging
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 log = logging.getLogger(__name__)
-_TRAILER = struct.Struct("<IIQ")  # width, height, and the sum of the pixels' 64-bit words
+_TRAILER = struct.Struct("<IIQ")  # width, height, and the sum of the pixels' 64-bit words and the source's stamp
 _SHARE = 0.1  # of the free space that `auto` may take
 
 
@@ -38,16 +38,17 @@ class PixelCache:
 
     def read(self, path: Path, treatment: object, decode: Callable[[], tuple["Image", bool]]) -> "Image":
         try:
-            name = digest((stamp(path), treatment, self.version))
+            stamped = stamp(path)
         except OSError:  # The decoder says what is wrong with the file.
             return decode()[0]
+        name, mark = digest((stamped[0], treatment, self.version)), int(digest(stamped), 16)
         entry = self.root / name[:2] / name[2:]
-        if (image := _load(entry)) is not None:
+        if (image := _load(entry, mark)) is not None:
             return image
         image, is_reduced = decode()
         if self.is_writable and (self.mode is True or is_reduced):
             try:
-                self._store(entry, image)
+                self._store(entry, image, mark)
             except OSError as error:
                 self.is_writable = False
                 log.warning(
@@ -56,7 +57,7 @@ class PixelCache:
                 )
         return image
 
-    def _store(self, entry: Path, image: "Image") -> None:
+    def _store(self, entry: Path, image: "Image", mark: int) -> None:
         entry.parent.mkdir(parents=True, exist_ok=True)
         pixels = image.tobytes()
         if self.mode == "auto" and self.images * len(pixels) > _SHARE * shutil.disk_usage(self.root).free:
@@ -65,13 +66,13 @@ class PixelCache:
         temporary = entry.with_suffix(f".{os.getpid()}.partial")
         try:
             with temporary.open("wb") as file:
-                file.writelines([pixels, _TRAILER.pack(*image.size, _sum(pixels, len(pixels)))])
+                file.writelines([pixels, _TRAILER.pack(*image.size, _sum(pixels, len(pixels), mark))])
             temporary.replace(entry)
         finally:
             temporary.unlink(missing_ok=True)
 
 
-def _load(entry: Path) -> "Image | None":
+def _load(entry: Path, mark: int) -> "Image | None":
     from PIL import Image
 
     with (
@@ -80,10 +81,11 @@ def _load(entry: Path) -> "Image | None":
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
     ):
         width, height, total = _TRAILER.unpack(content[-_TRAILER.size :])
-        if 0 < (size := 3 * width * height) == len(content) - _TRAILER.size and _sum(content, size) == total:
+        if 0 < (size := 3 * width * height) == len(content) - _TRAILER.size and _sum(content, size, mark) == total:
             return Image.frombytes("RGB", (width, height), content)  # type: ignore[arg-type]
     return None
 
 
-def _sum(pixels: bytes | mmap.mmap, size: int) -> int:
-    return int(np.frombuffer(pixels, np.uint64, size // 8).sum())
+def _sum(pixels: bytes | mmap.mmap, size: int, mark: int) -> int:
+    words, rest = np.frombuffer(pixels, np.uint64, size // 8), pixels[size // 8 * 8 : size]
+    return (int(words.sum()) + int.from_bytes(rest) + mark) % 2**64

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from runner.data.cache import cached, stamp
+from runner.data.cache import cached_from, discard
 from runner.data.digests import digest, file_digest
 from runner.data.shards import parquet, tars
 from runner.data.shards.kinds import Record, is_compressed, kind_of, opened, reading
@@ -40,14 +40,10 @@ class Index:
         self._ticker, self._indexed = Ticker(), 0  # records that this process has indexed
         tables, digests = [], []
         for group in _groups(files):
-            first, stamps = len(self._copies), list(map(stamp, group))
-            identity = (_LAYOUT, BLOCK_BYTES, BLOCK_RECORDS, stamps, fields, separator)
-            folder = cached("shards", identity, partial(self._build, group, stamps, first))
-            try:
-                tables.append(np.load(folder / "blocks.npy"))
-                digests += json.loads((folder / "digests.json").read_text())
-            except (OSError, ValueError, EOFError) as error:
-                raise ConfigError(f"The index in {folder} is damaged ({error}). Delete that folder.") from error
+            first, settings = len(self._copies), (_LAYOUT, BLOCK_BYTES, BLOCK_RECORDS, fields, separator)
+            folder = cached_from("shards", group, settings, partial(self._build, group, first), ["copies"])
+            tables.append(np.load(folder / "blocks.npy"))
+            digests += json.loads((folder / "digests.json").read_text())
             tables[-1]["file"] += first
             self._copies += [folder / "copies"] * len(group)
         self.blocks = np.concatenate(tables)
@@ -61,8 +57,10 @@ class Index:
             stream.seek(offset)
             data = stream.read(size)
         if zlib.crc32(data) != crc:
-            cure = "Restore it" if stored == path else f"Delete {stored.parent}"
-            raise ConfigError(f"{stored} has changed since it was indexed. {cure}, and start or resume the run again.")
+            if stored != path:
+                discard(stored.parent)
+            cure = "Restore it, and start" if stored == path else "To have it made anew, start"
+            raise ConfigError(f"{stored} has changed since it was indexed. {cure} or resume the run again.")
         if kind == "parquet":
             batch = parquet.unpacked(data)
             return lambda row: (f"row {before + row + 1}", parquet.rows(path, batch.slice(row, 1), before + row)[0])
@@ -71,7 +69,7 @@ class Index:
         found = list(raw_records(path, kind, content, self.separator, before))
         return lambda number: parsed(path, kind, found[number], self.fields)
 
-    def _build(self, group: list[Path], stamps: Sequence[object], first: int, folder: Path) -> None:
+    def _build(self, group: list[Path], first: int, folder: Path) -> None:
         tables, digests = [], []
         with (folder / "copies").open("wb") as copies:
             for file, path in enumerate(group):
@@ -89,8 +87,6 @@ class Index:
                     self._indexed += records
                     where = f"file {first + file + 1:,} of {len(self.files):,}"
                     self._ticker.say(f"Indexing shards: {where}, {self._indexed:,} records so far.")
-                if stamp(path) != stamps[file]:
-                    raise ConfigError(f"{path} changed while it was indexed. Start again once it is written.")
                 tables.append(np.array(rows, _BLOCK))
                 digests.append(file_digest(path) if is_parquet else content.hexdigest())
         np.save(folder / "blocks.npy", np.concatenate(tables))

@@ -7,13 +7,13 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from runner.data.cache import cached, stamp
+from runner.data.cache import cached_from, discard
 from runner.data.digests import digest, file_digest
 from runner.data.shards.records import read_records
 from runner.data.text.tokenizers import Tokenizer
@@ -21,7 +21,8 @@ from runner.errors import ConfigError, RunError
 from runner.system.progress import Ticker
 from runner.system.seeding import mix
 
-_VERSION = 1  # of what is in the cache
+_VERSION = 2  # of what is in the cache
+_PAGE = 2**12  # bytes. A file of tokens ends with the CRC of each page, so a read verifies only what it needs.
 _PART_BYTES = 2**24  # Smaller files share an entry of the cache.
 _BATCH_CHARACTERS = 2**19  # A Hugging Face tokenizer spreads each batch over the cores.
 T = TypeVar("T")
@@ -59,47 +60,61 @@ class Tokens:
 
     def read(self, start: int, stop: int) -> np.ndarray:
         # Not mapped into memory, where every page that was ever read would count as the process's own.
-        data = b"".join(os.pread(*run) for run in self._runs(start, stop))
-        if len(data) != (stop - start) * self.dtype.itemsize:
-            raise self._lost()
-        return np.frombuffer(data, self.dtype)
+        return np.frombuffer(b"".join(self._verified(*run) for run in self._runs(start, stop)), self.dtype)
 
     def read_ahead(self, start: int, stop: int) -> None:
         """Have the system fetch a block in one go, since its windows are about to be read in random order."""
         if hasattr(os, "posix_fadvise"):
-            for file, size, offset in self._runs(start, stop):
+            for _, file, size, offset in self._runs(start, stop):
                 os.posix_fadvise(file, offset, size, os.POSIX_FADV_WILLNEED)
 
-    def _runs(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-        """An open file, a size and an offset for each part that holds some of these tokens."""
+    def _verified(self, part: int, file: int, size: int, offset: int) -> bytes:
+        total = (self.starts[part + 1] - self.starts[part]) * self.dtype.itemsize
+        first, stop = offset // _PAGE, -(-(offset + size) // _PAGE)
+        pages = os.pread(file, min(stop * _PAGE, total) - first * _PAGE, first * _PAGE)
+        stored = os.pread(file, 4 * (stop - first), total + 4 * first)
+        if len(stored) != 4 * (stop - first) or stored != _checksums(pages):
+            raise self._lost(part)
+        return pages[offset % _PAGE : offset % _PAGE + size]
+
+    def _runs(self, start: int, stop: int) -> Iterator[tuple[int, int, int, int]]:
+        """Each part that holds some of these tokens, with its open file, and their size and offset in that."""
         while start < stop:
             part = bisect_right(self.starts, start) - 1
             end, width = min(stop, self.starts[part + 1]), self.dtype.itemsize
             try:
                 file = os.open(self.paths[part], os.O_RDONLY)
             except FileNotFoundError:
-                raise self._lost() from None
+                raise self._lost(part) from None
             try:
-                yield file, (end - start) * width, (start - self.starts[part]) * width
+                yield part, file, (end - start) * width, (start - self.starts[part]) * width
             finally:
                 os.close(file)
             start = end
 
-    def _lost(self) -> RunError:
-        folder = Path(self.paths[0]).parents[1]
-        return RunError(f"The tokens in {folder} have been removed or cut short. Remove that folder, and resume.")
+    def _lost(self, part: int) -> RunError:
+        discard(Path(self.paths[part]).parent)
+        return RunError(
+            f"The cached tokens in {self.paths[part]} are damaged or have been removed. "
+            "Start or resume the run again, and runner makes them anew."
+        )
+
+
+def _checksums(pages: bytes) -> bytes:
+    return b"".join([zlib.crc32(pages[at : at + _PAGE]).to_bytes(4) for at in range(0, len(pages), _PAGE)])
 
 
 def tokenised(files: Sequence[Path], reading: TokenSettings) -> dict[str, Tokens]:
     """By side. Only files that the cache lacks are read."""
     settings = (_VERSION, reading.field, reading.separator, float(reading.val_share), reading.tokenizer.digest)
-    starts = () if reading.start is None else (reading.start,)
     ticker, folders = Ticker(), []
     parts = list(_grouped(files, os.path.getsize, _PART_BYTES))
     for number, part in enumerate(parts, 1):
         what = f"Tokenising {reading.key}, part {number:,} of {len(parts):,}"
         build = partial(_write, part, reading, ticker, what)
-        folders.append(cached("tokens", [*settings, *starts, *map(stamp, part)], build))
+        folders.append(
+            cached_from("tokens", part, [*settings, reading.start], build, [f"{side}.bin" for side in SIDES])
+        )
     return {side: Tokens(folders, side, reading.dtype) for side in SIDES}
 
 
@@ -111,7 +126,8 @@ def _write(files: Sequence[Path], reading: TokenSettings, ticker: Ticker, what: 
         found = (text for path in files for text in _documents(path, reading))
         for texts in _grouped(found, lambda document: len(document[0]), _BATCH_CHARACTERS):
             for (_, is_held), tokens in zip(texts, reading.tokenizer.encode_many([t for t, _ in texts]), strict=True):
-                (val if is_held else train).write(np.array([*start, *tokens, *end], reading.dtype).data)
+                framed = np.fromiter(chain(start, tokens, end), reading.dtype, len(start) + len(tokens) + 1)
+                (val if is_held else train).write(framed.data)
                 documents[SIDES[is_held]] += 1
             ticker.say(f"{what}: {sum(documents.values()):,} documents.")
     notes = {
@@ -120,6 +136,9 @@ def _write(files: Sequence[Path], reading: TokenSettings, ticker: Ticker, what: 
         for side, path in paths.items()
     }
     (folder / "counts.json").write_text(json.dumps(notes))
+    for path in paths.values():
+        with path.open("r+b") as file:
+            file.write(b"".join(map(_checksums, iter(partial(file.read, 256 * _PAGE), b""))))
 
 
 def _documents(path: Path, reading: TokenSettings) -> Iterator[tuple[str, bool]]:

@@ -263,7 +263,7 @@ c.cached("k", [1], lambda folder: ((folder / "half").touch(), os.kill(os.getpid(
     assert subprocess.run([sys.executable, "-c", code]).returncode == -9
     assert list(cache_dir("k").glob("*/half"))
     folder = cached("k", [identity], lambda folder: (folder / "whole").touch())
-    assert list(cache_dir("k").glob("*/*")) == [folder / "whole"]
+    assert sorted(cache_dir("k").glob("*/*")) == [folder / "manifest.json", folder / "whole"]
 
 
 def test_a_cache_that_cannot_be_written_says_how_to_move_it(monkeypatch):
