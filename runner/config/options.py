@@ -26,6 +26,7 @@ _SPLIT = ("val_share", "seed")
 _COCO = ("runner.data.detection.coco.COCO",)
 _IMAGES = ("runner.data.images.folder.ImageFolder", "runner.data.images.files.ImageFiles")
 _CORPUS = ("runner.data.text.corpus.Corpus", "runner.data.text.corpus.HeldOut")
+_INSTRUCTIONS = ("runner.data.text.instructions.Instructions",)
 _LABEL_ARGUMENTS = {"class_weights": None, "mixup": 0.0, "cutmix": 0.0, "ignore_label": None, "check_targets": True}
 _GAINED = (
     _Gains(("task",), ("runner.tasks.classification.Classification",), _LABEL_ARGUMENTS),
@@ -39,6 +40,8 @@ _GAINED = (
     _Gains((*_SETS, "data.predict"), _IMAGES, {"reduce_jpegs": _LINKED}),
     _Gains(("data.train",), _TABLE, {"header": None, "dates": "numbers", "ids": "drop", "exact_targets": True}),
     _Gains(("data.val",), _TABLE, {"exact_targets": _LINKED}),
+    _Gains(_SETS, _INSTRUCTIONS, {"encoding": _LINKED}),
+    _Gains(("data",), _INSTRUCTIONS, {"encoding": None}),
     _Gains(_SETS, _CORPUS, dict.fromkeys(("bos", "mask_documents"), _LINKED)),
     _Gains(("data",), _CORPUS, {"bos": "auto", "mask_documents": False}),
 )

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from runner.assembly.experiment import Components
 from runner.config.checks import Count, NonNegative, Whole
 from runner.data.digests import digest
-from runner.data.text.chat import chat_format, start_tokens
+from runner.data.text.chat import chat_format
 from runner.data.text.conversations import Layout, Message
 from runner.errors import ConfigError, RunError
 from runner.inference.texts import Text, read_texts, setting, tokenizer_of
@@ -54,9 +54,9 @@ class _Tokens:
         self.tokenizer, template = tokenizer_of(components), components.facts.get("chat_template")
         self.chat = chat_format(self.tokenizer, template) if template else None
         self.size, self.stops = self.tokenizer.vocab_size, self.chat.stops if self.chat else {self.tokenizer.end}
-        self.start = [] if (start := components.facts.get("bos")) is None else [start]
-        if "bos" not in components.facts and is_pretrained and not setting(components, "tokenizer"):
-            self.start = start_tokens(self.tokenizer)  # A dataset of the user's own says nothing of it.
+        is_unknown = is_pretrained and not setting(components, "tokenizer")  # The dataset is the user's own.
+        start = components.facts.get("bos", self.tokenizer.start if is_unknown else None)
+        self.start = [] if start is None else [start]
 
     def encode(self, text: Text) -> list[int]:
         content = text.content

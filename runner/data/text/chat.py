@@ -44,7 +44,8 @@ class Plain:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer, self.stops = tokenizer, {tokenizer.end}
-        self._start = start_tokens(tokenizer)
+        first = tokenizer.encode_framed(["a"])[0][0]
+        self._start = [first] if isinstance(tokenizer, HuggingFace) and first in tokenizer.special else []
 
     def as_jinja(self) -> str:
         """The same form as a chat template of transformers."""
@@ -204,12 +205,6 @@ def chat_format(tokenizer: Tokenizer, template: Template) -> Plain | Templated:
     if template == "auto" and isinstance(tokenizer, HuggingFace) and tokenizer.own.chat_template:
         return Templated(tokenizer)
     return Plain(tokenizer)
-
-
-def start_tokens(tokenizer: Tokenizer) -> list[int]:
-    """The one that the tokenizer puts before a text, as Llama's and Gemma's do, or none."""
-    first = tokenizer.encode_framed(["a"])[0][0]
-    return [first] if isinstance(tokenizer, HuggingFace) and first in tokenizer.special else []
 
 
 def scored_runs(tokenizer: Tokenizer, tokens: list[int], following: list[int]) -> list[tuple[bool, int, str]]:

@@ -119,9 +119,8 @@ class Instructions:
 def _name_unused(file: Path, notes: Notes, form: Plain | Templated, layout: Layout) -> None:
     plain = "the plain format, which has only roles and contents,"
     writer = plain if isinstance(form, Plain) else "the tokenizer's chat template"
-    cure = "To train on one, list it in data.prompt" + (
-        "." if layout.extra_fields else ", or set data.extra_fields=true."
-    )
+    cure = "To train on one, name it in data.prompt or move it into a message."
+    cure += "" if layout.extra_fields else " A new run with data.extra_fields=true reads more of them."
     for names, why in (
         (notes["unread"], f"these fields are not used: %s. {cure}"),
         (notes["unwritten"], f'{writer} leaves out %s. To train on that, use another template or put it in "content".'),
