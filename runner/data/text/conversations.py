@@ -88,6 +88,8 @@ class Layout:
         else:
             given = [first, *(name for name in others if name in rest)]
             parts = [checked_text(f'{place}: "{name}"', record[name]) for name in given]
+            if not any(parts) and first != self.prompt[0]:
+                raise ConfigError(f'{place} has no prompt: "{first}" is empty. Fill it in, or remove the record.')
             messages = [{"role": "user", "content": "\n\n".join(filter(None, parts))}]
             for name in given:
                 rest.pop(name, None)
@@ -131,9 +133,9 @@ def checked_text(place: str, value: object) -> str:
 
 
 def _choice(place: str, record: Mapping[str, object], choices: Sequence[Sequence[str]], key: str) -> Sequence[str]:
-    """The first whose leading field is in the record. A table has every field in every row, but leaves some null."""
+    """The first whose leading field is in the record."""
     if found := [names for names in choices if names[0] in record]:
-        return next((names for names in found if record[names[0]] is not None), found[0])
+        return found[0]
     raise ConfigError(
         f'{place} has no field "{choices[0][0]}", and no "messages". Its fields: {", ".join(record) or "none"}. '
         f"Name the right one with {key}."

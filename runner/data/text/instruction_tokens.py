@@ -44,7 +44,7 @@ class Tokenised:
     def __init__(self, file: Path, content: str, reading: Reading, form: Plain | Templated) -> None:
         """`content` is the file's digest."""
         identity = ["instructions", _VERSION, content, file.suffixes, reading, form.identity()]
-        self._folder = cached("tokens", identity, partial(_write, file, reading, form))
+        self._folder = cached("tokens", identity, partial(_write, file, reading, form), source=str(file.absolute()))
         self.notes: Notes = json.loads((self._folder / "notes.json").read_bytes())
 
     def __iter__(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:

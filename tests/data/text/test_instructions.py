@@ -102,6 +102,8 @@ def test_each_kind_of_file_gives_the_same_example(name):
         ("a.json", '[{"prompt": "a", "answer": "b"}, 3]', "record 2 is a int"),
         ("a.json", '[{"prompt": "a",\n]', "not JSON.*line 2"),
         ("a.json", "[" * 100_000, "not JSON"),
+        ("a.json", '[{"instruction": null, "input": "a", "output": "b"}]', '"instruction" is null'),
+        ("a.json", '[{"input": "", "output": "b"}]', "record 1 has no prompt"),
         ("a.json", "[]", "no records"),
         ("a.csv", "ask,reply\na,b\n", 'no column "prompt".*data.prompt'),
         ("a.csv", "prompt,answer\na,b\nc,\n", 'row 3: "answer" is empty'),
