@@ -140,6 +140,7 @@ loader:  # How samples are put into batches.
   shuffle: true  # Reads the training set in a new random order in each epoch.
   drop_last: false  # Leaves out an epoch's last batch if it is smaller than the others.
   split_val: true  # Divides validation among the ranks. false: each reads all of it, in order.
+  ramp: null  # Changes the batch size at these steps. batch_size holds before the first.
 
 hydra:
   job:

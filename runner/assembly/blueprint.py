@@ -145,7 +145,8 @@ def plain_blueprint(config: Config, objects: Mapping[str, object] | None) -> Blu
 
 
 def loader_node(config: Config) -> Config:
-    return {name: value for name, value in config["loader"].items() if name not in SECTIONS["loader"]}
+    builtin = [name for name in SECTIONS["loader"] if not is_own(config, f"loader.{name}")]
+    return {name: value for name, value in config["loader"].items() if name not in builtin}
 
 
 def optimizer_node(config: Config) -> Config:

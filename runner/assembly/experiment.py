@@ -261,13 +261,7 @@ def adapt(dataset: object, model: nn.Module | None) -> None:
 
 def make_clock(settings: Settings, samples: int, dataset: object = None) -> Clock:
     loader = settings.loader
-    order = Order(samples, loader.batch_size, drop_last=loader.drop_last)
-    if order.steps_per_epoch == 0:
-        raise ConfigError(
-            f"loader.batch_size: {loader.batch_size} is more than the {samples} training samples, "
-            "so loader.drop_last leaves no batch. Lower it, or set loader.drop_last=false."
-        )
-    return clock_for(settings, order, dataset)
+    return clock_for(settings, Order(samples, loader.batch_size, drop_last=loader.drop_last), dataset)
 
 
 def make_policy(part: Part, lr: float | None, clock: Clock) -> Policy:

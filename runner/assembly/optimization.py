@@ -98,6 +98,7 @@ def build_optimization(
         )
     else:
         step = Step(objectives, passes, settings.seed, trainer.clip_grad_norm, guard)
+    step.ramp = order.ramp
     average = _average(experiment, [rates.optimizer for rates in schedule.each if has_modes(rates.optimizer)])
     optimizers = {rates.name: rates.optimizer for rates in schedule.each if rates.name}
     return Optimization(optimizers, schedule, step, average, parts | {"guard": guard, "ema": average})

@@ -16,10 +16,10 @@ from runner.tasks.task_module import TaskModule
 REDUCES_EACH_PASS = "fsdp_reduces_each_pass"  # a fact, which runs of earlier releases lack
 
 
-def pass_size(components: Components, ranks: int) -> int:
-    """The samples in one forward pass of one rank."""
-    trainer = components.settings.trainer
-    return math.ceil(components.settings.loader.batch_size / (trainer.slices or ranks * trainer.passes))
+def pass_size(components: Components, ranks: int, batch_size: int | None = None) -> int:
+    """The samples in one forward pass of one rank: of a batch of that size, or else of the config's largest."""
+    trainer, largest = components.settings.trainer, max(components.settings.loader.sizes.values())
+    return math.ceil((batch_size or largest) / (trainer.slices or ranks * trainer.passes))
 
 
 def trial_size(components: Components, ranks: int, deferred: bool = False) -> int:

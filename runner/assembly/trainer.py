@@ -14,7 +14,8 @@ from torch.utils.data import IterableDataset
 from runner.assembly.attributes import watch_attributes
 from runner.assembly.blueprint import Part
 from runner.assembly.data.facts import is_live, is_stream
-from runner.assembly.data.length import token_counter
+from runner.assembly.data.length import tally_for
+from runner.assembly.data.ramp import batch_sizes
 from runner.assembly.data.sampling import order_for
 from runner.assembly.data.stale import StaleCheck
 from runner.assembly.experiment import Components, Experiment
@@ -96,10 +97,8 @@ def build_trainer(
             check(run, f"callbacks.{name}")
 
     totals = [f"{update.name}/loss" for update in experiment.updates if update.task]
-    tokens = token_counter(order, experiment.train)
-    stats = TrainingStats(
-        experiment.clock.total_steps, settings.log.window, group, totals, tokens, throughput, not live
-    )
+    tally = tally_for(order, experiment.train, experiment.facts)
+    stats = TrainingStats(experiment.clock.total_steps, settings.log.window, group, totals, tally, throughput, not live)
     checklist, objects = Checklist(group), _users_objects(experiment, callbacks, group)
     users, attributes = _with_state(objects), None
     if settings.checkpoint.attributes:
@@ -232,11 +231,11 @@ def validator_for(
     is_split = settings.loader.split_val
     slices, readers = (settings.trainer.slices, group) if is_split else (None, Group(device=group.device))
     total = (settings.loader.val_batch_size or size or pass_size(components, readers.size)) * (slices or readers.size)
+    first = batch_sizes(components)[0]  # Scores must stay comparable when the batch size changes.
     if components.bound_task.wants_run and not (settings.loader.val_batch_size or slices):
-        total = pass_size(
-            components, 1
-        )  # A loss over gathered rows depends on the batch, so the ranks must not shape it.
-    limit = batches * (settings.loader.val_batch_size or settings.loader.batch_size) if batches else None
+        # A loss over gathered rows depends on the batch, so the ranks must not shape it.
+        total = pass_size(components, 1, first)
+    limit = batches * (settings.loader.val_batch_size or first) if batches else None
     order = Order(0, total, settings.seed, False, rank=readers.rank, ranks=readers.size, slices=slices)
     if isinstance(dataset, IterableDataset):
         from runner.assembly.data.iterable import scored_end, scoring_loader
@@ -283,7 +282,9 @@ def _fitted(
         return make(order.accumulate), None
     from runner.assembly.fitting import make_fitting
 
-    fitting = make_fitting(components, split, make, math.ceil(order.batch_size / order.ranks), group)
+    # Not the sizes of earlier processes: a replay of their steps must cut the passes as they did.
+    largest = max(components.settings.loader.sizes.values()) if order.ramp else order.batch_size
+    fitting = make_fitting(components, split, make, math.ceil(largest / order.ranks), group)
     return fitting.loader, fitting
 
 

@@ -28,6 +28,8 @@ def show(plan: Plan, names: bool) -> None:
 
     epochs = clock.total_steps / clock.steps_per_epoch
     length = f"{clock.total_steps:,} steps: {epochs:g} epochs of {clock.steps_per_epoch:,}"
+    if experiment.order and experiment.order.ramp:  # Its epochs differ in length.
+        length = f"{clock.total_steps:,} steps"
     section("Steps", f"{length}, with {order_for(experiment, Group()).describe()}")
     if counts := class_counts(experiment):
         section("Classes", table(["class", *counts.sizes], _class_rows(counts, names)))

@@ -120,6 +120,6 @@ def _set(config: DictConfig, override: Override, is_known: bool) -> None:
             parent, _, name = key.rpartition(".")
             del OmegaConf.select(config, parent)[name]
         else:
-            OmegaConf.update(config, key, override.value(), merge=True)
+            OmegaConf.update(config, key, override.value(), merge=key != "loader.ramp")  # A ramp is given whole.
     except (OmegaConfBaseException, ValueError, TypeError) as error:
         raise ConfigError(f"{key}: cannot apply {override.input_line}: {error}") from error

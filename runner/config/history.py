@@ -1,6 +1,9 @@
 """How a run was set up at each step. A resume or a branch may change that, and a replay must follow."""
 
+from runner.config.batches import Ramp
+from runner.config.names import builtin_value
 from runner.config.secrets import masked
+from runner.config.settings import LoaderSettings
 from runner.config.tree import flatten, mapped
 from runner.store.provenance.copies import last_code
 from runner.store.record import RunRecord, Setup, Stretch
@@ -40,6 +43,17 @@ def history_to_store(record: RunRecord, step: int, then: Setup | None = None) ->
     """Without secrets, and without a last stretch that goes on as the setup `then`."""
     kept = [Stretch(until=each["until"], setup=_masked(each["setup"])) for each in history_until(record, step)]
     return kept[:-1] if kept and then and kept[-1]["setup"] == _masked(then) else kept
+
+
+def batch_sizes_until(record: RunRecord, step: int) -> list[tuple[int, int]]:
+    """Pairs of a step before `step` and the batch size from then on."""
+    found, first = [], 0
+    for stretch in history_until(record, step):
+        config, until = stretch["setup"]["config"], stretch["until"]
+        sizes = LoaderSettings(config["loader"]["batch_size"], ramp=builtin_value(config, "loader.ramp")).sizes
+        found += [(first, Ramp(sizes).size(first)), *(pair for pair in sizes.items() if first < pair[0] < until)]
+        first = until
+    return found
 
 
 def _masked(setup: Setup) -> Setup:

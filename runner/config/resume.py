@@ -18,7 +18,7 @@ _FIXED = {
     ("optimizer._target_", "optimizer.amsgrad", "optimizer.centered"): "the saved optimizer state would not fit",
     ("lr_policy._target_",): "the run keeps its kind of policy, though its settings can change",
     ("data.live",): "it decides which samples each step has",
-    ("seed", "loader.batch_size", "loader.shuffle", "loader.drop_last"): "it decides which samples each step has",
+    ("seed", "loader.shuffle", "loader.drop_last"): "it decides which samples each step has",
     ("data.module._target_", "data.module.batch_size"): "it decides which samples each step has",
     ("data.train._target_", "data.train.split", "data.target"): "the run would continue on other data",
     ("data.folds", "data.fold", "data.test_share"): "it decides which samples the model has trained on",
@@ -54,6 +54,20 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch:
         is_free = is_own(spec.config, key) or key in spec.links or (branch and key in _FREE_IN_A_BRANCH)
         if reason and not (is_free or base_has_moved):
             refuse(f"{key} cannot change from {old!r} to {new!r}", reason)
+    if (
+        spec.settings.loader.sizes != stored.settings.loader.sizes
+        and spec.settings.trainer.length_key == "trainer.epochs"
+    ):
+        raise ConfigError(
+            f"{spec.settings.loader.size_key} cannot change {when} while the run's length is in epochs: it decides "
+            "which samples each step has, and so how many steps an epoch has.\n"
+            f"Also give trainer.max_steps or trainer.max_tokens, or start a new run with init_from={directory}"
+        )
+    if "loader.batch_size" in changed and spec.settings.loader.ramp:
+        raise ConfigError(
+            f"loader.batch_size cannot change {when}: loader.ramp sets the batch size. Change that, or also give "
+            "loader.ramp=null."
+        )
     for name in set(str(spec.settings.monitor.metric).split("/")) & builtin_value(stored.config, "metrics").keys():
         if any(under(key, f"metrics.{name}") for key in changed):
             refuse(f"metrics.{name} cannot change", "the best checkpoint so far was chosen by it")

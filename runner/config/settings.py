@@ -8,9 +8,10 @@ The keys of a group's option are declared in its YAML file. `runner.config.refer
 import copy
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from typing import Annotated, Any, Literal
 
+from runner.config.batches import Ramp
 from runner.config.checks import Auto, Count, Fraction, Mode, Positive, Range, Whole, fits
 from runner.config.tree import ABSENT
 from runner.errors import ConfigError
@@ -40,6 +41,11 @@ def _is_node_range(text: str) -> bool:
     return ends is not None and 1 <= int(ends[1]) <= int(ends[2])
 
 
+def _is_ramp(given: dict[object, object]) -> bool:
+    """A step is text once it has been through JSON."""
+    return all(re.fullmatch("[0-9]+", str(step)) and fits(size, Count) for step, size in given.items())
+
+
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl")
 _LORA = ("runner.models.lora.Lora", "runner.adapters.lora.Lora")
 Dates = Literal["numbers", "day_first", "month_first", "text"]
@@ -56,6 +62,7 @@ Adapter = Annotated[dict, Range("of adapter=lora", lambda n: n == {"_target_": N
 Renames = Annotated[dict, _entries("of named rules, each with regex and replacement", "regex")]
 Updates = Annotated[dict, _entries("of named entries, each with `params`", "params")]
 Schedules = Annotated[dict, _entries("of entries with `phases`", "phases", "sets")]
+Sizes = Annotated[dict, Range("from steps to batch sizes, such as {0: 64, 1000: 256}", _is_ramp)]
 Metrics = Annotated[dict, _entries("of named entries, each with `_target_`", "_target_")]
 
 
@@ -208,6 +215,18 @@ class LoaderSettings:
     shuffle: bool = key(True, "Reads the training set in a new random order in each epoch.")
     drop_last: bool = key(False, "Leaves out an epoch's last batch if it is smaller than the others.")
     split_val: bool = key(True, "Divides validation among the ranks. false: each reads all of it, in order.", since=5)
+    ramp: Sizes | None = key(None, "Changes the batch size at these steps. batch_size holds before the first.", since=5)
+
+    @property
+    def sizes(self) -> dict[int, int]:
+        """The batch size from each step on, in the order of the steps."""
+        ramp = {int(step): size for step, size in (self.ramp or {}).items()}
+        return dict(sorted(({0: self.batch_size} | ramp).items()))
+
+    @property
+    def size_key(self) -> str:
+        """The key that sets the batch size, to name in messages."""
+        return "loader.ramp" if self.ramp else "loader.batch_size"
 
 
 @dataclass(frozen=True)
@@ -257,6 +276,11 @@ class Settings:
     guard: GuardSettings = key(GuardSettings(), "Skipping steps whose loss or gradient looks wrong.", since=2)
     init_rename: Renames = key({}, "Renames the weights of init_from: <name>: {regex: ..., replacement: ...}.", since=2)
     adapter: Adapter = key({"_target_": None}, "Trains small added layers in place of the model's weights.", since=3)
+
+    def without_ramp(self, step: int) -> "Settings":
+        """With the batch size of `step` throughout."""
+        size = Ramp(self.loader.sizes).size(step)
+        return replace(self, loader=replace(self.loader, batch_size=size, ramp=None))
 
     @property
     def needs_base(self) -> bool:

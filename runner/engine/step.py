@@ -8,7 +8,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from runner.engine.guard import Guard
+from runner.config.batches import Ramp
+from runner.engine.guard import WINDOW, Guard
 from runner.engine.objective import Objective, Update
 from runner.engine.passes import Passes
 from runner.optim.optimizer import needs_closure
@@ -50,6 +51,7 @@ class Step:
         self.expects_edits = False  # Users' code may change the optimizers' options between steps.
         self.watchers: list[Callable[[int, Batch], AbstractContextManager[None]]] = []  # each around every step
         self.on_gradients: list[Callable[[Objective], None]] = []  # They get them before callbacks and clipping.
+        self.ramp: Ramp | None = None  # if the batch size changes
         self.number = 0
         self.norms: list[Tensor] = []  # of the latest step's gradients before clipping, where those were computed
         self.is_logged: Callable[[int], bool] = lambda step: False  # whether a log line may need that step's norm
@@ -64,6 +66,8 @@ class Step:
     def __call__(self, step: int, batch: Batch) -> list[Measured]:
         """Seed the step's randomness, and make its updates."""
         self.number = step
+        if self.ramp:
+            self.follow(self.ramp)
         if self.passes.slices:
             self.passes.slices.begin(step)
         else:
@@ -76,6 +80,11 @@ class Step:
             for watcher in self.watchers:
                 stack.enter_context(watcher(step, batch))
             return self.update(batch)
+
+    def follow(self, ramp: Ramp) -> None:
+        """Get ready for this step's batch size."""
+        if self.guard:  # While it remembers the losses of larger batches, those of smaller ones may scatter more.
+            self.guard.batch_size = max(ramp.size(self.number), ramp.size(max(self.number - WINDOW, 0)))
 
     def eagerly(self) -> AbstractContextManager[object]:
         """Inside, no compiled code runs, so that hooks on the layers see all passes."""

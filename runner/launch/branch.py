@@ -15,6 +15,7 @@ import yaml
 from runner.checkpoint.best_files import carry_best, carry_shards, file_of
 from runner.checkpoint.files import newest_checkpoint, read_checkpoint, write_checkpoint
 from runner.config.amend import amend, changes
+from runner.config.batches import BATCH_SIZES
 from runner.config.history import history_to_store, history_until
 from runner.config.names import builtin_value
 from runner.config.python_objects import GIVEN
@@ -33,6 +34,7 @@ from runner.system.files import finite, write_text
 
 log = logging.getLogger(__name__)
 _STOP = "trainer.stop_at"
+_SIZES = ("loader.batch_size", "loader.ramp")
 
 
 class Fork:
@@ -47,6 +49,7 @@ class Fork:
 
     def spec(self, overrides: list[str], directory: str) -> RunSpec:
         """The branch's spec, checked. Nothing is written yet."""
+        overrides = [*self._later_sizes(overrides), *overrides]
         spec = self._amended(overrides)
         require_stop_ahead(spec, self.step)
         spec.require_secrets()
@@ -63,6 +66,13 @@ class Fork:
             overrides=[*spec.overrides, *overrides],
             hydra_files={name: yaml.safe_dump(content, sort_keys=False) for name, content in files.items()},
         )
+
+    def _later_sizes(self, overrides: list[str]) -> list[str]:
+        """A ramp that changes the batch size where a later resume of the run did, unless `overrides` set it."""
+        sizes = self.record.get("facts", {}).get(BATCH_SIZES, ())
+        if len(sizes) < 2 or _sets_sizes(overrides) or not _sets_sizes(self.later):
+            return []
+        return ["loader.ramp={" + ",".join(f"{step}:{size}" for step, size in sizes) + "}"]
 
     def _amended(self, overrides: list[str]) -> RunSpec:
         spec = resume_spec(str(self.parent.path), {**self.record, "status": "interrupted"}, overrides, branch=True)
@@ -129,7 +139,8 @@ class Fork:
         return {"directory": str(self.parent.path), "step": self.step, "overrides": [*self._inherited(own), *own]}
 
     def _inherited(self, overrides: list[str]) -> list[str]:
-        return [later for later in self.later if override_key(later) not in map(override_key, overrides)]
+        replaced = [*map(override_key, overrides), *(_SIZES if _sets_sizes(overrides) else ())]
+        return [later for later in self.later if override_key(later) not in replaced]
 
 
 class Repeat(Fork):
@@ -203,6 +214,10 @@ def _without_stop(record: RunRecord) -> RunRecord:
         return record
     config = record["config"] | {"trainer": record["config"]["trainer"] | {"stop_at": None}}
     return {**record, "config": config, "links": {key: link for key, link in record["links"].items() if key != _STOP}}
+
+
+def _sets_sizes(overrides: list[str]) -> bool:
+    return any(under(override_key(override), *_SIZES) for override in overrides)
 
 
 def _later_overrides(record: RunRecord, step: int) -> list[str]:

@@ -19,7 +19,9 @@ from runner.checkpoint.files import newest_checkpoint
 from runner.checkpoint.shards.folders import drop_unnamed
 from runner.checkpoint.weights import write_weights
 from runner.config.amend import changes
+from runner.config.batches import BATCH_SIZES
 from runner.config.clock import Rung
+from runner.config.history import batch_sizes_until
 from runner.config.ignored import ignored_settings
 from runner.config.names import builtin_value
 from runner.config.python_objects import GIVEN
@@ -138,6 +140,8 @@ class Session:
         if checkpoint:
             self._forget_replaced(checkpoint["state"])
         start = Start(self.run.path, self.record.get("facts", {}), checkpoint)
+        if checkpoint:
+            start.facts = {**start.facts, BATCH_SIZES: batch_sizes_until(self.record, start.step)}
         start.is_shared = isinstance(spec.pause_at, int)
         self.data = start.data = DataCheck(self.record.get("data"), spec.accept_data, start.step)
         if len(set(steps := group.gather(start.step))) > 1:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from runner.config.batches import Ramp
 from runner.loader.blocks import BlockShuffle
-from runner.loader.order import Order
+from runner.loader.order import Order, Span
 from runner.protocols import MixedSource
 from runner.system.seeding import Stream, derive
 
@@ -25,8 +26,8 @@ class Mixture:
     fraction of a sample over to the next step, so no error builds up.
     """
 
-    def __init__(self, weights: Weights, sources: int, batch_size: int) -> None:
-        self.weights, self.batch_size = weights, batch_size
+    def __init__(self, weights: Weights, sources: int, batch_size: int, ramp: Ramp | None = None) -> None:
+        self.weights, self.batches = weights, ramp or Ramp({0: batch_size})
         self._starts = [(np.zeros(sources, np.int64), np.full(sources, _ONE // 2))]  # counts and fractions, by chunk
         self._latest = -1, np.empty(0)
 
@@ -41,7 +42,9 @@ class Mixture:
         remaining = np.cumsum(weights[:, ::-1], 1)[:, ::-1]
         shares = np.rint(_ONE * weights / np.where(remaining > 0, remaining, 1)).astype(np.int64)
         counts, fractions = self._starts[chunk]
-        left, taken, carried = np.full(_CHUNK, self.batch_size), [], []
+        steps = np.arange(chunk * _CHUNK, (chunk + 1) * _CHUNK)
+        left = np.array(self.batches.sizes)[np.searchsorted(self.batches.steps, steps, "right") - 1]
+        taken, carried = [], []
         for share, fraction in zip(shares.T, fractions, strict=True):
             sums = np.cumsum(np.concatenate([[fraction], left * share]))
             taken.append(sums // _ONE)
@@ -61,15 +64,21 @@ class MixedOrder(Order):
     _passes: dict[str, tuple[int, BlockShuffle]] = field(default_factory=dict)
 
     def describe(self) -> str:
-        return f"batches of {self.batch_size}, mixed from {sum(map(bool, self.sources))} source(s)"
+        return f"batches of {self.sizes}, mixed from {sum(map(bool, self.sources))} source(s)"
 
     def epoch(self, epoch: int) -> np.ndarray:
         return self.drawn(epoch, 0, self.size)[0]
 
+    def locate(self, step: int) -> tuple[int, int, int, tuple[Span, ...]]:
+        """With a ramp, a batch may reach beyond its epoch's end."""
+        _, position, samples = self.mixture.batches.locate(step)
+        return *divmod(position, self.size), samples, self.spans(samples)
+
     def drawn(self, epoch: int, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        first, skipped = divmod(epoch * self.size + start, self.batch_size)
-        steps = range(first, -(-(epoch * self.size + stop) // self.batch_size))
-        indices = np.concatenate([run for step in steps for run in self._runs(step)])[skipped : skipped + stop - start]
+        batches, begin = self.mixture.batches, epoch * self.size + start
+        first, last = batches.step_of(begin), batches.step_of(begin + stop - start - 1)
+        runs = [run for step in range(first, last + 1) for run in self._runs(step)]
+        indices = np.concatenate(runs)[begin - batches.place(first).before :][: stop - start]
         return indices, indices
 
     def _runs(self, step: int) -> list[np.ndarray]:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from runner.config.batches import Ramp
 from runner.system.seeding import Stream, derive, permutation
 
 T = TypeVar("T")
@@ -36,6 +37,7 @@ class Order:
     ranks: int = 1
     accumulate: int = 1
     slices: int | None = None
+    ramp: Ramp | None = field(default=None, kw_only=True)  # With one, `batch_size` is that of step 0.
 
     @property
     def steps_per_epoch(self) -> int:
@@ -43,11 +45,16 @@ class Order:
 
     @property
     def fixed_batch_size(self) -> int | None:
-        """The size of all batches but one in an epoch, if they have the same."""
+        """The size of all batches but one in an epoch, if they have the same. With a ramp, the first."""
         return self.batch_size
 
+    @property
+    def sizes(self) -> str:
+        """The batch size, or those of the ramp, in words."""
+        return self.ramp.describe() if self.ramp else str(self.batch_size)
+
     def describe(self) -> str:
-        return f"{self.size:,} samples in batches of {self.batch_size}"
+        return f"{self.size:,} samples in batches of {self.sizes}"
 
     def epoch(self, epoch: int) -> np.ndarray:
         if not self.shuffle:
@@ -81,6 +88,9 @@ class Order:
 
     def locate(self, step: int) -> tuple[int, int, int, tuple[Span, ...]]:
         """A step's epoch, the start and size of its global batch in that epoch, and this rank's spans in it."""
+        if self.ramp:
+            epoch, start, samples = self.ramp.locate(step)
+            return epoch, start, samples, self.spans(samples)
         epoch, position = divmod(step, self.steps_per_epoch)
         start = position * self.batch_size
         samples = min(self.batch_size, self.size - start)

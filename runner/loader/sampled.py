@@ -34,9 +34,12 @@ class Epoch:
 class Epochs:
     """A sampler's epochs, checked and cut into batches. All have as many steps as the first."""
 
-    def __init__(self, draw: Seeded, batch_size: int, drop_last: bool, start: int = 0) -> None:
-        """`start` is the number of the first. A live set has new `Epochs` for each of its epochs."""
-        self.draw, self.batch_size, self.drop_last = draw, batch_size, drop_last
+    def __init__(self, draw: Seeded, batch_size: int, drop_last: bool, start: int = 0, ramped: bool = False) -> None:
+        """`start` is the number of the first. A live set has new `Epochs` for each of its epochs.
+
+        `ramped`: a ramp cuts the batches, so an epoch keeps all its draws, and must have as many as the first.
+        """
+        self.draw, self.batch_size, self.drop_last, self.ramped = draw, batch_size, drop_last, ramped
         self.first = self._cut(start)
         self._latest, self.start = (start, self.first), start
 
@@ -45,6 +48,12 @@ class Epochs:
             return self.first
         if number != self._latest[0]:
             epoch = self._cut(number)
+            if self.ramped and len(epoch.indices) != len(self.first.indices):
+                raise ConfigError(
+                    f"sampler: {self.draw.name} draws {len(self.first.indices)} samples in epoch 0 and "
+                    f"{len(epoch.indices)} in epoch {number}. A run that changes its batch size needs the same number "
+                    "in every epoch."
+                )
             if epoch.steps != self.first.steps:
                 raise ConfigError(
                     f"sampler: {self.draw.name} gives {self.first.steps} batches in epoch 0 and {epoch.steps} in epoch "
@@ -70,7 +79,8 @@ class Epochs:
                 f"loader.batch_size: {self.batch_size} is more than the {len(drawn)} samples that the sampler draws, "
                 "so loader.drop_last leaves no batch. Lower it, or set loader.drop_last=false."
             )
-        return Epoch(self._indices(drawn, number)[:end], [*range(0, end, self.batch_size), end], False)
+        indices = self._indices(drawn, number)
+        return Epoch(indices if self.ramped else indices[:end], [*range(0, end, self.batch_size), end], False)
 
     def _indices(self, drawn: Any, number: int) -> np.ndarray:
         where, size = f"sampler: in epoch {number}, {self.draw.name} gives", self.draw.size
@@ -102,7 +112,7 @@ class SampledOrder(Order):
 
     def describe(self) -> str:
         sizes = np.diff(self.epochs.first.bounds)
-        batches = self.fixed_batch_size or f"{sizes.min()} to {sizes.max()}"
+        batches = self.sizes if self.fixed_batch_size else f"{sizes.min()} to {sizes.max()}"
         return f"{sizes.sum():,} draws by {self.epochs.draw.name} from {self.size:,} samples in batches of {batches}"
 
     def epoch(self, epoch: int) -> np.ndarray:
@@ -113,6 +123,8 @@ class SampledOrder(Order):
         return drawn.indices, drawn.indices + drawn.earlier * self.size
 
     def locate(self, step: int) -> tuple[int, int, int, tuple[Span, ...]]:
+        if self.ramp:
+            return super().locate(step)
         epoch, position = divmod(step, self.steps_per_epoch)
         start, stop = self.epochs[epoch].bounds[position : position + 2]
         return epoch, start, stop - start, self.spans(stop - start)

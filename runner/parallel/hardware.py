@@ -54,14 +54,15 @@ def check_ranks(settings: Settings, per_node: int, total: int) -> None:
             f"trainer.slices: {total} ranks cannot share {trainer.slices} slices. Lower {lower}, or raise "
             "trainer.slices, which changes the result."
         )
-    if trainer.slices and trainer.slices > settings.loader.batch_size:
+    batch_size, key = min(settings.loader.sizes.values()), settings.loader.size_key
+    if trainer.slices and trainer.slices > batch_size:
         raise ConfigError(
-            f"trainer.slices: a batch of {settings.loader.batch_size} samples cannot be cut into {trainer.slices}. "
-            "Lower it, or raise loader.batch_size."
+            f"trainer.slices: a batch of {batch_size} samples cannot be cut into {trainer.slices}. "
+            f"Lower it, or raise {key}."
         )
-    if total * trainer.passes > settings.loader.batch_size:
+    if total * trainer.passes > batch_size:
         raise ConfigError(
-            f"loader.batch_size: the global batch of {settings.loader.batch_size} samples cannot be split over "
+            f"{key}: the global batch of {batch_size} samples cannot be split over "
             f"{total} ranks with trainer.accumulate={trainer.accumulate}.\n"
             f"Raise it to {total * trainer.passes} or more, or lower {lower} or trainer.accumulate."
         )

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
+from runner.config.batches import Tally
 from runner.errors import Diverged
 from runner.protocols import Batch
 from runner.stats.smoothing import SmoothedValue, Timer, clock_time
@@ -38,16 +39,14 @@ class TrainingStats:
         window: int,
         group: "Group",
         totals: Sequence[str] = (),
-        tokens: Callable[[int], tuple[int, int]] | None = None,
+        tally: Tally | None = None,
         throughput: Throughput | None = None,
         can_read_ahead: bool = True,
     ) -> None:
-        """`totals` name the losses of updates with their own tasks, which are a part of the step's loss.
-
-        `tokens` gives, for a step, the tokens of all steps so far and those of one batch.
-        """
+        """`totals` name the losses of updates with their own tasks, which are a part of the step's loss."""
         self.total_steps, self.window, self.group, self.totals = total_steps, window, group, totals
-        self.tokens, self.throughput = tokens, throughput
+        self.tally, self.throughput = tally, throughput
+        self._changes = tally.changes if tally else set()
         self.series: dict[str, SmoothedValue] = {}
         self.timer = Timer()
         self.memory = 0.0
@@ -69,10 +68,12 @@ class TrainingStats:
         return batch
 
     def add(self, step: int, passes: list[Measured], grad_norm: torch.Tensor | None = None) -> None:
+        if step in self._changes:
+            self._restart_rates(step)
         self._pending.append((step, passes))
         if grad_norm is not None:
             self._norms.append(grad_norm)
-        if len(self._pending) >= _MOST_PENDING or self.timer.first is None:
+        if len(self._pending) >= _MOST_PENDING or self.timer.first is None or step + 1 in self._changes:
             self.flush()
 
     def flush(self) -> None:
@@ -120,10 +121,9 @@ class TrainingStats:
     def row(self, step: int, lr: float, queued: int) -> dict[str, Any]:
         self.flush()
         peak = {"loss_max": self._largest.pop("loss")} if "loss" in self._largest else {}
-        tokens = self.tokens(step) if self.tokens else None
         return (
             peak
-            | ({"tokens": tokens[0], "tokens_per_s": tokens[1] / (self.timer.mean or math.inf)} if tokens else {})
+            | (self._trained_on(step, self.tally) if self.tally else {})
             | (self.throughput.row(step, self.timer.mean) if self.throughput else {})
             | {name: series.median for name, series in self.series.items()}
             | {
@@ -148,6 +148,21 @@ class TrainingStats:
         for name, saved in state["series"].items():
             self.series[name] = SmoothedValue(self.window)
             self.series[name].load_state_dict(saved)
+
+    def _trained_on(self, step: int, tally: Tally) -> dict[str, float]:
+        (samples, tokens), batch = tally.before(step + 1), tally.full_batch_tokens(step)
+        row: dict[str, float] = {}
+        if batch:
+            row |= {"tokens": tokens, "tokens_per_s": batch / (self.timer.mean or math.inf)}
+        if len(tally.batches.sizes) > 1:
+            row |= {"batch_size": tally.batches.size(step), "samples_seen": samples}
+        return row
+
+    def _restart_rates(self, step: int) -> None:
+        """`step` has more or less work than the steps before it, so their mean time no longer holds."""
+        self.timer.seconds, self.timer.steps = 0.0, 0
+        if self.throughput and self.tally:
+            self.throughput.samples, self.throughput.steps = self.tally.batches.size(step), 1
 
     def _time(self, steps: int) -> None:
         warming_up = self.timer.first is None

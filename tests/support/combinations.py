@@ -234,7 +234,10 @@ class Check:
             lines = self.command("replay", "whole", "--step", step, "--json").splitlines()
             found = json.loads(next(line for line in lines if line.startswith('{"step"')))
             assert found["loss"] == found["recorded_loss"] and found["layers"]
-            assert len(found["samples"]) <= record("whole")["config"]["loader"]["batch_size"]
+            assert (
+                len(found["samples"])
+                <= [n for first, n in record("whole")["facts"]["batch_sizes"] if first <= step][-1]
+            )
             assert bool(found["samples"]) != ("no_data" in self.case)
         elif self.case.seed % 3 == 1:
             assert "the same bits" in self.command("verify", "stopped")

@@ -441,6 +441,15 @@ FEATURES = {
             "averaged", optimizers.calling("Sampling"), 20, needs="net average", never="fsdp out_of_memory", plain=True
         ),
     ],
+    "ramp": [
+        Feature(
+            "ramp",
+            "loader.ramp={3:18,8:15}",
+            12,
+            never="detection five_passes",
+            refused=dict.fromkeys(("stream", "live", "by_length", "lightning"), "loader.ramp"),
+        )
+    ],
     "stop": [
         Feature("SIGTERM", percent=20, plain=True),
         Feature("stop_at", percent=10, plain=True),

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 
 from runner.assembly.data.length import clock_for
+from runner.assembly.data.ramp import batch_sizes
 from runner.assembly.experiment import Components, make_clock
 from runner.config.clock import Clock
 from runner.errors import ConfigError
@@ -45,8 +46,8 @@ class StreamOrder(Order):
         return f"batches of {self.batch_size} from a stream with no length, so the whole run counts as one epoch"
 
 
-def order_stream(components: Components) -> tuple[Order, Clock]:
-    """The order of a training stream, and the run's length."""
+def order_stream(components: Components, step: int = 0) -> tuple[Order, Clock]:
+    """The order of a training stream for a process that starts at `step`, and the run's length."""
     stream: Stream = components.train
     settings, loader, trainer = components.settings, components.settings.loader, components.settings.trainer
     if components.blueprint.sampler:
@@ -58,7 +59,7 @@ def order_stream(components: Components) -> tuple[Order, Clock]:
     size, has_length = stream.length or loader.batch_size, stream.length is not None
     order = StreamOrder(size, loader.batch_size, settings.seed, False, loader.drop_last, has_length=has_length)
     if has_length:
-        clock = make_clock(settings, size, stream)
+        clock = clock_for(settings, order, stream, components.facts, step)
     elif trainer.max_tokens and stream.tokens_per_sample and not loader.drop_last:
         raise ConfigError(
             "trainer.max_tokens needs batches of one size, and a stream with no length may end with a short one. "
@@ -70,7 +71,7 @@ def order_stream(components: Components) -> tuple[Order, Clock]:
             "no epochs. Set it, or give the data set a __len__ (and __getitem__, if it can be read by index)."
         )
     else:
-        steps = clock_for(settings, order, stream).total_steps
+        steps = clock_for(settings, order, stream, components.facts, step).total_steps
         clock = NoEpochs(steps, steps)
         if loader.drop_last:
             make_clock(settings, stream.count(size, settings.seed).offset, stream)  # It refuses too few.
@@ -126,7 +127,7 @@ def _scored(components: Components, stream: Stream, limit: int | None) -> Place:
                 f"{stream.key}: {stream.name} has no length, and no end within {most:,} samples. Give it a __len__ or "
                 "an end, or set trainer.val_batches to score only that many batches."
             )
-        limit = batches * (settings.loader.val_batch_size or settings.loader.batch_size)
+        limit = batches * (settings.loader.val_batch_size or batch_sizes(components)[0])
     if (end := stream.count(limit, seed)).offset == limit != stream.length:
         log.info(f"trainer.val_batches: the first {limit:,} samples of {stream.key} are scored.")
     return end

@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from runner.assembly.data.length import clock_for
+from runner.assembly.data.ramp import batch_sizes, make_ramp
 from runner.assembly.experiment import Components
 from runner.config.checks import read_as
 from runner.config.clock import Clock
@@ -63,20 +64,21 @@ class _Weights:
 
 def order_mixture(components: Components, sources: Sequence[MixedSource], step: int) -> tuple[Order, Clock]:
     """The order of a corpus for a process that starts at `step`, and the run's length."""
-    settings, batch = components.settings, components.settings.loader.batch_size
+    settings, batch = components.settings, batch_sizes(components)[0]
     if components.blueprint.sampler:
         raise ConfigError("sampler: the weights of data.sources decide the order of a corpus. Use sampler=shuffle.")
     windows = sum(source.size for source in sources if source.weight != 0)
     size = max(windows // batch, 1) * batch
-    clock = clock_for(settings, Order(size, batch), components.train)
+    ramp = make_ramp(components, None)
+    clock = clock_for(settings, Order(size, batch, ramp=ramp), components.train, components.facts, step)
     weights = {source.name: _phases(source, clock) for source in sources}
     periods: list[Period] = [period for period in components.facts.known.get(_FACT, ()) if period["step"] < step]
     if not periods or periods[-1]["weights"] != weights:
         periods.append({"step": step if periods else 0, "weights": weights})
     components.facts.known[_FACT] = periods
     at, by_name = _Weights(periods, clock.total_steps - 1), {source.name: source for source in sources}
-    mixture, present = Mixture(at, len(at.names), batch), [by_name.get(name) for name in at.names]
-    order = MixedOrder(size, batch, settings.seed, settings.loader.shuffle, mixture=mixture, sources=present)
+    mixture, present = Mixture(at, len(at.names), batch, ramp), [by_name.get(name) for name in at.names]
+    order = MixedOrder(size, batch, settings.seed, settings.loader.shuffle, mixture=mixture, sources=present, ramp=ramp)
     for row in source_plans(order, components.train, clock):
         log.info(
             f"data.sources.{row['name']}: {row['tokens']:,} tokens in {row['documents']:,} documents, and "

@@ -14,7 +14,8 @@ from runner.assembly import instantiate
 from runner.assembly.blueprint import Auto, Part
 from runner.assembly.data.facts import is_live
 from runner.assembly.data.length import clock_for
-from runner.assembly.experiment import Components, Experiment, make_clock
+from runner.assembly.data.ramp import announce_ramp, batch_sizes, is_ramped, make_ramp, note_batch_sizes, refuse_ramp
+from runner.assembly.experiment import Components, Experiment
 from runner.config.clock import Clock
 from runner.config.names import builtin_value
 from runner.config.tree import flatten
@@ -39,15 +40,25 @@ _CHECKED_AHEAD = 2_000_000  # draws; epochs beyond them are checked when they co
 
 def order_data(components: Components, step: int = 0) -> tuple[Order, Clock]:
     """The order of the training samples for a process that starts at `step`, and the run's length."""
+    note_batch_sizes(components, step)
+    order, clock = _order_and_clock(components, step)
+    if order.ramp:
+        announce_ramp(components, order.ramp, clock)
+    return order, clock
+
+
+def _order_and_clock(components: Components, step: int) -> tuple[Order, Clock]:
     settings, part = components.settings, components.blueprint.sampler
     if is_live(components.train):
         from runner.assembly.data.live import order_live
 
+        refuse_ramp(components, "with data.live, the reader cuts batches of one size")
         return order_live(components, step)
     if isinstance(components.train, IterableDataset):
         from runner.assembly.data.iterable import order_stream
 
-        return order_stream(components)
+        refuse_ramp(components, "data.train is a stream, which is cut into batches of one size as it is read")
+        return order_stream(components, step)
     if isinstance(components.train, NoData) and components.val is not None and not settings.trainer.val_every_steps:
         log.info("data=none: an epoch is one step, so each step is validated. trainer.val_every_steps changes that.")
     members = read(DatasetMembers, components.train)
@@ -56,8 +67,8 @@ def order_data(components: Components, step: int = 0) -> tuple[Order, Clock]:
 
         return order_mixture(components, members.mixed_sources(), step)
     if part is None and members.own_order:
-        clock = make_clock(settings, len(components.train), components.train)
-        return members.own_order(_plain(components)), clock
+        order = _plain(components)
+        return members.own_order(order), clock_for(settings, order, components.train, components.facts, step)
     if settings.loader.shuffle and (name := _with_own_order(components.train)):
         cause = "the sampler" if part else "data.folds" if isinstance(components.train, View) else "what wraps it"
         log.warning(
@@ -65,18 +76,25 @@ def order_data(components: Components, step: int = 0) -> tuple[Order, Clock]:
             "order. Samples are read at random, which is slow on large data, and the order takes memory for each."
         )
     if part is None:
-        return _plain(components), make_clock(settings, len(components.train), components.train)
+        order = _plain(components)
+        return order, clock_for(settings, order, components.train, components.facts, step)
     from runner.loader.sampled import SampledOrder
 
-    epochs, loader = sampled_epochs(components, part, components.train), settings.loader
+    epochs = sampled_epochs(components, part, components.train)
     first = epochs.first
-    usual = mode(np.diff(first.bounds).tolist()) if first.is_batched else loader.batch_size
-    order = SampledOrder(len(components.train), usual, settings.seed, epochs=epochs)
-    clock = clock_for(settings, order, components.train)
-    for number in range(1, min(clock.epochs, 2 + _CHECKED_AHEAD // len(first.indices))):
+    if first.is_batched:
+        refuse_ramp(components, f"the sampler {epochs.draw.name} makes its own batches")
+    usual = mode(np.diff(first.bounds).tolist()) if first.is_batched else epochs.batch_size
+    ramp = make_ramp(components, len(first.indices))
+    order = SampledOrder(
+        len(components.train), usual, settings.seed, drop_last=epochs.drop_last, epochs=epochs, ramp=ramp
+    )
+    clock = clock_for(settings, order, components.train, components.facts, step)
+    begun = ramp.place(clock.total_steps - 1).epoch + 1 if ramp else clock.epochs
+    for number in range(1, min(begun, 2 + _CHECKED_AHEAD // len(first.indices))):
         order.epoch(number)
-    _require_same_order(components, digest(first.indices, np.asarray(first.bounds)))
-    own_size = order.fixed_batch_size != loader.batch_size
+    _require_same_order(components, digest(first.indices[: first.bounds[-1]], np.asarray(first.bounds)))
+    own_size = order.fixed_batch_size != epochs.batch_size
     note = " These take the place of loader.batch_size in training." if own_size else ""
     log.info(f"sampler: an epoch has {order.describe()}.{note}")
     return order, clock
@@ -105,8 +123,9 @@ def require_one_order(components: Components, group: Group) -> None:
 
 
 def _plain(components: Components) -> Order:
-    loader = components.settings.loader
-    return Order(len(components.train), loader.batch_size, components.settings.seed, loader.shuffle, loader.drop_last)
+    loader, seed, size = components.settings.loader, components.settings.seed, len(components.train)
+    ramp = make_ramp(components, size)
+    return Order(size, batch_sizes(components)[0], seed, loader.shuffle, loader.drop_last, ramp=ramp)
 
 
 def _with_own_order(dataset: object) -> str | None:
@@ -131,7 +150,8 @@ def sampled_epochs(components: Components, part: Part, train: Any, start: int = 
             "sampler= was made for all of the data, and with data.folds its indices would mean other samples. "
             "Choose one in the config, such as sampler=weighted, which is made for the training part."
         )
-    auto = dict.fromkeys(_DATASET, train) | {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
+    batch_size = batch_sizes(components)[0]
+    auto = dict.fromkeys(_DATASET, train) | {"batch_size": batch_size, "drop_last": loader.drop_last}
     with random_state_kept(CPU):
         reseed(derive(settings.seed, Stream.ORDER))
         known: Any = components.facts
@@ -146,7 +166,7 @@ def sampled_epochs(components: Components, part: Part, train: Any, start: int = 
     data = [train, *(given for key, given in part.objects.items() if key.startswith("data."))]
     draw = Seeded(sampler, settings.seed, len(train), data)
     with instantiate.blamed(part.key, {"_target_": part.name}):
-        epochs = Epochs(draw, loader.batch_size, loader.drop_last, start)
+        epochs = Epochs(draw, batch_size, loader.drop_last, start, is_ramped(components))
         if not start:
             draw.check()
     if epochs.first.is_batched and loader.drop_last and not getattr(sampler, "drop_last", False):

@@ -61,7 +61,7 @@ class Search:
 
 def find_lr(config: dict[str, Any], start: float, end: float, steps: int) -> Search:
     blueprint = checked(read_blueprint(config))
-    settings = blueprint.settings
+    settings = blueprint.settings.without_ramp(0)
     if settings.debug.mode:
         raise ConfigError("debug: find-lr makes no run to debug. Leave it out.")
     if settings.launcher.nproc not in ("auto", 1) or settings.launcher.max_nodes != 1:

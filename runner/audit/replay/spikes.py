@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from runner.config.batches import BATCH_SIZES, DATA_SIZES, Ramp
 from runner.store.record import RunRecord
 
 FEWEST = 5  # earlier steps, without which nothing stands out
@@ -57,7 +58,12 @@ def worst_step(losses: Mapping[int, float], record: RunRecord) -> int | None:
 
 
 def _scatter(steps: np.ndarray, record: RunRecord) -> np.ndarray:
-    """An epoch's short last batch scatters more, by the root of how much smaller it is."""
-    size, period = record["config"]["loader"]["batch_size"], record["steps_per_epoch"]
-    last = (record.get("facts", {}).get("train_samples") or 0) - (period - 1) * size
+    """A batch that is smaller than those before it scatters more, by the root of how much smaller it is."""
+    facts, loader = record.get("facts", {}), record["config"]["loader"]
+    if len(sizes := dict(facts.get(BATCH_SIZES, ()))) > 1:
+        ramp = Ramp(sizes, facts[DATA_SIZES][-1]["samples"], loader["drop_last"])
+        usual = np.array([max(ramp.size(step), ramp.size(max(step - _WINDOW, 0))) for step in steps.tolist()])
+        return np.sqrt(usual / [ramp.locate(step)[2] for step in steps.tolist()])
+    size, period = sizes.get(0, loader["batch_size"]), record["steps_per_epoch"]
+    last = (facts.get("train_samples") or 0) - (period - 1) * size
     return np.where(steps % period == period - 1, math.sqrt(size / last) if 0 < last < size else 1, 1)

@@ -10,7 +10,7 @@ from runner.engine.compiling.tracing import allowing_graphs, forward_graphs
 _MOST_GRAPHS = 64  # each size of pass for each frozen set
 
 
-def compile_for_training(model: nn.Module) -> None:
+def compile_for_training(model: nn.Module) -> ByShape:
     """Validation stays eager, so that it gives what `runner eval` gives."""
     eager = model.forward
     compiled = ByShape(forward_graphs(eager, dynamic=False), forward_graphs(eager))
@@ -22,3 +22,4 @@ def compile_for_training(model: nn.Module) -> None:
             return compiled(*args, **kwargs)
 
     model.forward = forward
+    return compiled

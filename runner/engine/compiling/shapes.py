@@ -22,9 +22,13 @@ class ByShape:
         self.seen: set[tuple[torch.Size, ...]] = set()
         self.varies, self.limit = False, 0
 
+    def forget(self) -> None:
+        self.seen, self.varies = set(), False
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.limit != pass_limit():  # A resume never sees the sizes that `accumulate=auto` has given up.
-            self.seen, self.varies, self.limit = set(), False, pass_limit()
+            self.limit = pass_limit()
+            self.forget()
         if not self.varies:
             shapes = shapes_of((*args, *kwargs.values()))
             if shapes in self.seen:

@@ -10,10 +10,11 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from runner.config.batches import Ramp
 from runner.config.settings import TrainerSettings
 from runner.engine.compiling.graphs import PassGraph, StepGraph, Values
 from runner.engine.compiling.model_alone import compile_for_training
-from runner.engine.compiling.shapes import shapes_of
+from runner.engine.compiling.shapes import ByShape, shapes_of
 from runner.engine.compiling.tracing import TRACING_ERRORS, CompilerFailed
 from runner.engine.compiling.update_rules import OPTIONS, rule_for
 from runner.engine.guard import Guard
@@ -66,6 +67,14 @@ class CompiledStep(Step):
             None,
             self.with_update and bool(rule_for(self.objectives[0].updates[0].optimizer)),
         )
+
+    def follow(self, ramp: Ramp) -> None:
+        """Each batch size is compiled as if it were the first, since for a process that resumes there it is."""
+        super().follow(ramp)
+        size = ramp.size(self.number)
+        if self.passes.batch_size != size:
+            self.passes.batch_size, self.graph, self.shapes = size, None, None
+            self.passes.forget()
 
     @contextmanager
     def eagerly(self) -> Iterator[None]:
@@ -122,10 +131,18 @@ class CompiledPasses(Passes):
         super().__init__(eager.group, eager.precision, eager.slices, eager.fitting)
         self.trainer, self.batch_size, self.in_one_graph = trainer, batch_size, True
         self.graph: PassGraph | None = None
+        self.modules: list[ByShape] = []  # that are compiled alone
 
     def rewire(self) -> None:
         super().rewire()
         self.graph = None
+
+    def forget(self) -> None:
+        """Drop all compiled code, and the shapes that it has seen."""
+        self.graph = None
+        for compiled in self.modules:
+            compiled.forget()
+        torch.compiler.reset()
 
     def compile_model_alone(self, objectives: Sequence[Objective], reason: str) -> None:
         """An update's own task calls the model's children rather than the model, so then each child is compiled."""
@@ -136,8 +153,7 @@ class CompiledPasses(Passes):
             f"Compiling {'each child of the model' if in_parts else 'the model'} alone, not the whole step: {reason}."
         )
         self.in_one_graph = False
-        for module in children if in_parts else [model]:
-            compile_for_training(module)
+        self.modules += [compile_for_training(module) for module in (children if in_parts else [model])]
 
     def _pass(self, objective: Objective, total: int, ranks: int | None, part: object, samples: int) -> Measured:
         if self.in_one_graph and samples > 1 and self.batch_size in (total, None):

@@ -65,7 +65,8 @@ def measure(components: Components, group: Group, names: list[str], most: int, r
 
 def _passes(components: Components, group: Group, most: int, size: int) -> Iterator[tuple[object, int]]:
     """The run's first batches, with its augmentation. A short last one is left out, since all count alike."""
-    train, settings = components.train, components.settings
+    train, settings = components.train, components.settings.without_ramp(max(components.settings.loader.sizes))
+    components = replace(components, settings=settings)
     whole, is_listed = settings.loader.batch_size, is_stream(train)
     if is_listed:
         train = train.first(min(most * whole, max(_MOST_FROM_A_STREAM, whole)), settings.seed)
