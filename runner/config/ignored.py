@@ -55,7 +55,7 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
     reasons |= dict.fromkeys(unread, "it is for tables (data=csv).")
     if "trainer.epochs" in typed and (length := spec.settings.trainer.length_key) != "trainer.epochs":
         reasons["trainer.epochs"] = f"{length} sets the length. Change that, or set it to null."
-    is_replaced = "0" in map(str, spec.settings.loader.ramp or ())
+    is_replaced = not spec.resume and "0" in map(str, spec.settings.loader.ramp or ())
     if "loader.batch_size" in typed and is_replaced and not _linked(spec, "loader.batch_size"):
         reasons["loader.batch_size"] = "loader.ramp sets the batch size from step 0."
     if spec.settings.trainer.slices and spec.settings.trainer.find_unused_parameters:

@@ -139,7 +139,8 @@ class Fork:
         return {"directory": str(self.parent.path), "step": self.step, "overrides": [*self._inherited(own), *own]}
 
     def _inherited(self, overrides: list[str]) -> list[str]:
-        replaced = [*map(override_key, overrides), *(_SIZES if _sets_sizes(overrides) else ())]
+        has_all_sizes = any(override.startswith("loader.ramp={0:") for override in overrides)
+        replaced = [*map(override_key, overrides), *(_SIZES if has_all_sizes else ())]
         return [later for later in self.later if override_key(later) not in replaced]
 
 

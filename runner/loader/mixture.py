@@ -64,7 +64,7 @@ class MixedOrder(Order):
     _passes: dict[str, tuple[int, BlockShuffle]] = field(default_factory=dict)
 
     def describe(self) -> str:
-        return f"batches of {self.sizes}, mixed from {sum(map(bool, self.sources))} source(s)"
+        return f"batches of {self.describe_batches()}, mixed from {sum(map(bool, self.sources))} source(s)"
 
     def epoch(self, epoch: int) -> np.ndarray:
         return self.drawn(epoch, 0, self.size)[0]

@@ -48,13 +48,12 @@ class Order:
         """The size of all batches but one in an epoch, if they have the same. With a ramp, the first."""
         return self.batch_size
 
-    @property
-    def sizes(self) -> str:
+    def describe_batches(self) -> str:
         """The batch size, or those of the ramp, in words."""
         return self.ramp.describe() if self.ramp else str(self.batch_size)
 
     def describe(self) -> str:
-        return f"{self.size:,} samples in batches of {self.sizes}"
+        return f"{self.size:,} samples in batches of {self.describe_batches()}"
 
     def epoch(self, epoch: int) -> np.ndarray:
         if not self.shuffle:

@@ -112,7 +112,7 @@ class SampledOrder(Order):
 
     def describe(self) -> str:
         sizes = np.diff(self.epochs.first.bounds)
-        batches = self.sizes if self.fixed_batch_size else f"{sizes.min()} to {sizes.max()}"
+        batches = self.describe_batches() if self.fixed_batch_size else f"{sizes.min()} to {sizes.max()}"
         return f"{sizes.sum():,} draws by {self.epochs.draw.name} from {self.size:,} samples in batches of {batches}"
 
     def epoch(self, epoch: int) -> np.ndarray:

@@ -9,9 +9,13 @@ from torch.nn import functional as F
 
 import runner
 from runner.config.batches import Ramp, Tally
+from runner.data.shards import Shards
 from runner.data.text.corpus import Corpus
+from runner.loader.order import Order
+from tests.support import shards
 from tests.support.corpora import CONTEXT, CORPUS, NOTING, SMALL_GPT, WEIGHTS, windows_of, write_corpus
 from tests.support.cramped import CRAMPED
+from tests.support.language import write_lines
 from tests.support.parts import Net, blobs
 from tests.support.plain import PLAIN
 from tests.support.runs import HOOKS, PARTS, TINY, assert_close, assert_same_run, callback, record, rows, said, weights
@@ -118,6 +122,13 @@ def test_a_shuffled_epoch_has_each_sample_once_across_a_change_and_a_resume(trai
     cli("resume", run)
     read, every = list(map(float, Path("read.txt").read_text().split())), blobs(50)[0][:, 0, 0, 0].tolist()
     assert sorted(read[:50]) == sorted(read[50:]) == sorted(every) and every != read[:50] != read[50:]
+
+
+def test_shards_keep_their_order_under_a_ramp(workspace):
+    write_lines("rows.jsonl", shards.rows(40))
+    data = Shards(files="rows.jsonl", decode=f"{shards.__name__}.decode")
+    steady, ramped = (data.own_order(Order(40, 4, ramp=ramp)) for ramp in (None, Ramp({0: 4, 2: 16}, 40)))
+    assert list(chain(*map(ramped.samples, range(4)))) == list(chain(*map(steady.samples, range(10))))
 
 
 @pytest.mark.parametrize("more", [[], [*BACKWARDS, "loader.drop_last=true"]], ids=["plain", "sampler"])
