@@ -242,6 +242,22 @@ def test_plan_and_python_take_a_ramp(cli):
 
 
 @pytest.mark.slow
+def test_a_lightning_module_is_refused(cli):
+    pytest.importorskip("lightning")
+    assert "LightningModule" in cli(*STEPS, RAMP, "model._target_=tests.support.lightning_modules.LitNet", code=2).err
+
+
+@pytest.mark.slow
+def test_the_commands_that_read_training_data_take_a_ramp(train, cli):
+    search = ["find-lr", *STEPS, "--steps", 12, "--end", 0.5, "--json"]
+    assert cli(*search, RAMP).out == cli(*search).out
+    run = train(RAMP, "+model.batch_norm=true", "checkpoint.keep_every=4", base=STEPS)
+    worst = json.loads(cli("replay", run, "--step", "worst", "--json").out)
+    assert len(worst["samples"]) == cuts(SIZES)[worst["step"]][2]
+    assert "on 49 training samples" in said(cli("average", run, "--last", 2, "-o", "average"))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("parallel", ["ddp", "fsdp"])
 def test_ranks_follow_a_ramp_across_a_resume(parallel, spawn):
     ranks = ["launcher.nproc=2", f"trainer.parallel={parallel}", "trainer.accumulate=2", "trainer.stop_at=4"]
