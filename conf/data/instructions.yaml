@@ -21,7 +21,7 @@ train:  # The training set.
   tokenizer: ${data.tokenizer}
   template: ${data.template}
   context: ${data.context}
-  encoding: ${data.encoding}
+  table_encoding: ${data.encoding}
 val:  # The validation set.
   _target_: runner.data.text.instructions.Instructions
   split: val  # The part of the data that this set reads.
@@ -34,4 +34,4 @@ val:  # The validation set.
   tokenizer: ${data.tokenizer}
   template: ${data.template}
   context: ${data.context}
-  encoding: ${data.encoding}
+  table_encoding: ${data.encoding}

@@ -92,9 +92,8 @@ def generate(
     fields = field or setting(components, "prompt") or "prompt"
     fields = [fields] if isinstance(fields, str) else fields
     layout = Layout(fields, setting(components, "answer") or "answer", setting(components, "extra_fields") is not False)
-    texts = read_texts(
-        paths, typed, fields, setting(components, "encoding"), layout if "chat_template" in facts else None
-    )
+    encoding = setting(components, "encoding") or setting(components, "table_encoding")
+    texts = read_texts(paths, typed, fields, encoding, layout if "chat_template" in facts else None)
     prompts = [codec.encode(text) for text in texts]
     # Positions that training never reached are only known to weights that came with them.
     window = (positions(model) if is_pretrained else None) or facts.get("context")

@@ -44,7 +44,7 @@ class Instructions:
         answer: str = "answer",
         template: Template = "auto",
         split_by: str | int | None = None,
-        encoding: str | None = None,
+        table_encoding: str | None = None,
         extra_fields: bool = True,
     ) -> None:
         file = Path(val_path if val_path and split == "val" else path).expanduser()
@@ -54,7 +54,7 @@ class Instructions:
             raise ConfigError("data.prompt is empty. Name the field of the prompts.")
         layout = Layout((prompt,) if isinstance(prompt, str) else tuple(prompt), answer, extra_fields)
         column = None if split_by is None else str(split_by)
-        reading = Reading(layout, encoding, column, column is not None and (is_cut or split == "train"))
+        reading = Reading(layout, table_encoding, column, column is not None and (is_cut or split == "train"))
         encoder, content = load_tokenizer(tokenizer), file_digest(file)
         chat = chat_format(encoder, template)
         examples = Tokenised(file, content, reading, chat)
