@@ -8,6 +8,7 @@ from benchmarks import (
     loading,
     loops,
     photos,
+    preferences,
     records,
     samples,
     saving,
@@ -23,6 +24,7 @@ ON_ANY_DEVICE = {suite.__name__: suite for suite in (*_LOOPS, *_INPUT)}
 _DATA = (loading.loading, tables.tables, streams.streams, copies.copies, samples.suspects, samples.rows)
 _COMMANDS = (commands.sweep, commands.checking, commands.length, sweeps.pruning, sweeps.sharing, fsdp.fsdp)
 ON_THE_HOST = {suite.__name__: suite for suite in (*_DATA, *_COMMANDS, records.losses, records.replays)}
+ON_THE_HOST["dpo"] = preferences.dpo
 
 if __name__ == "__main__":
     names = ", ".join(ON_ANY_DEVICE | ON_THE_HOST)

@@ -142,6 +142,8 @@ loader:  # How samples are put into batches.
   split_val: true  # Divides validation among the ranks. false: each reads all of it, in order.
   ramp: null  # Changes the batch size at these steps. batch_size holds before the first.
 
+frozen: {}  # Teachers and references, for run.frozen: <name>: {_target_: ...}.
+
 hydra:
   job:
     name: runner

@@ -46,10 +46,12 @@ def train(
     sampler: Iterable[int] | Iterable[Sequence[int]] | None = None,
     optimizer: MakeOptimizer | None = None,
     data: object | None = None,
+    frozen: Mapping[str, nn.Module] | None = None,
 ) -> Result:
     """Train a new run. `overrides` are the command line's, and each object takes the place of its config node.
 
     `optimizer` is a function that makes the optimizer from the model. `data` is a LightningDataModule.
+    `frozen` has teachers or references by name, for `run.frozen`.
     """
     objects = by_key(
         callbacks,
@@ -62,6 +64,7 @@ def train(
         sampler=sampler,
         optimizer=optimizer,
         data=data,
+        frozen=frozen,
     )
     spec = new_spec(overrides, objects, directory)
     if not under_torchrun() and spec.settings.launcher.max_nodes == 1:
@@ -90,6 +93,7 @@ def resume(
     sampler: Iterable[int] | Iterable[Sequence[int]] | None = None,
     optimizer: MakeOptimizer | None = None,
     data: object | None = None,
+    frozen: Mapping[str, nn.Module] | None = None,
 ) -> Result:
     """Finish a run in place, or extend it. It needs again the objects that it was given."""
     objects = by_key(
@@ -103,6 +107,7 @@ def resume(
         sampler=sampler,
         optimizer=optimizer,
         data=data,
+        frozen=frozen,
     )
     run = RunDir(os.fspath(directory))
     if not is_open_to_nodes(run):
@@ -130,6 +135,7 @@ def load(
     code: CodeChoice | None = None,
     optimizer: MakeOptimizer | None = None,
     data: object | None = None,
+    frozen: Mapping[str, nn.Module] | None = None,
 ) -> Result:
     """Open a run, with its final weights or its `best` ones. Its model needs the `model` and `task` it was given."""
     objects = by_key(
@@ -142,6 +148,7 @@ def load(
         collate=collate,
         optimizer=optimizer,
         data=data,
+        frozen=frozen,
     )
     run = RunDir(os.fspath(directory))
     check_given(run.read()["config"], objects)
@@ -163,11 +170,12 @@ def average(
     task: Task | None = None,
     collate: Collate | None = None,
     code: CodeChoice | None = None,
+    frozen: Mapping[str, nn.Module] | None = None,
 ) -> Result:
     """Make a finished run in `directory` with the mean weights of `runs`. It needs the objects that they were given."""
     from runner.inference.averaging.average import write_average
 
-    objects = by_key(None, model=model, train=train, val=val, test=test, task=task, collate=collate)
+    objects = by_key(None, model=model, train=train, val=val, test=test, task=task, collate=collate, frozen=frozen)
     check_code(code, objects)
     for run in runs:
         check_given(RunDir(os.fspath(run)).read()["config"], objects)

@@ -1,6 +1,6 @@
 """The objects that a run can be given from Python, as keyword arguments."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypedDict
 
 from torch import nn
@@ -24,6 +24,7 @@ class GivenObjects(TypedDict, total=False):
     sampler: Iterable[int] | Iterable[Sequence[int]]
     optimizer: MakeOptimizer
     data: object  # a LightningDataModule
+    frozen: Mapping[str, nn.Module]
 
 
 def given_by_key(given: GivenObjects) -> dict[str, object]:

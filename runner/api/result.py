@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -59,6 +60,11 @@ class Result:
         with python_advice(), as_guest(self._stored.objects):
             model = load_model(self._stored)
         return model.eval()
+
+    def _model_on_cpu(self) -> nn.Module:
+        """For `frozen`. Opening this run's own device would change the current device of a rank."""
+        with as_guest(self._stored.objects):
+            return load_model(replace(self._stored, overrides=["trainer.device=cpu"]))
 
     def history(self) -> list[Row]:
         """The rows of metrics.jsonl."""

@@ -32,8 +32,9 @@ def new_spec(overrides: Sequence[str], objects: Objects, directory: str | os.Pat
         composed = hydra.compose(overrides)
         path = os.path.expanduser(directory) if directory is not None else str(composed.hydra.run.dir)
         spec = make_spec(composed, path, sys.argv)
-    if "sampler" in objects and is_own(spec.config, "sampler"):
-        raise ConfigError("sampler= would take the place of your config's own key `sampler`. Rename that key.")
+    for name in ("sampler", "frozen"):
+        if any(under(key, name) for key in objects) and is_own(spec.config, name):
+            raise ConfigError(f"{name}= would take the place of your config's own key `{name}`. Rename that key.")
     nodes: dict[str, Any] = {key: {GIVEN: name_of(value)} for key, value in objects.items()}
     if "data.train" in objects and spec.choices.get("data") == "digits" and "data" not in map(override_key, overrides):
         # The default data's validation set and file reader do not fit the user's training set.

@@ -26,6 +26,7 @@ from runner.assembly.first_weights import (
     for_stored_run,
     lazy_names,
 )
+from runner.assembly.frozen import frozen_models
 from runner.assembly.metrics import make_metrics
 from runner.assembly.placing import REDUCES_EACH_PASS, build_parallel, pass_size, place, trial_size
 from runner.assembly.trainer import build_trainer
@@ -108,6 +109,8 @@ def assemble(blueprint: Blueprint, group: Group, start: Start, cleanup: ExitStac
         experiment = scheduled(components, order, clock, run.values)
         tasks += [update.task.source for update in experiment.updates if update.task]
         base = stages.freeze(experiment, first, lazy)
+        always_frozen = frozenset.intersection(*(frozenset(stage.frozen) for stage in experiment.stages))
+        run._ever_trained = {name for name, _ in components.model.named_parameters()} - always_frozen
 
     probe, parallel = stages.place_or_shard(experiment)
 
@@ -163,7 +166,7 @@ class _Stages:
         return components
 
     def prepare(self, components: Components, clock: Clock) -> Run:
-        """Give the task its `Run`, and let it prepare the model."""
+        """Give the task its `Run` with the frozen models, and let it prepare the model."""
         start, model, task = self.start, components.model, components.bound_task
         if self.blueprint.augment and components.facts.has_samples:
             self.blueprint.augment.check(components.facts.train[0])
@@ -177,6 +180,9 @@ class _Stages:
         task.run = Run(model, None, clock, self.group, start.directory, start.step, passes=passes, values=values)
         if start.is_shared:
             task.run.clock = watched(clock, RunDir(start.directory).length_mark)
+        is_new, is_accepted = start.checkpoint is None, bool(start.data and start.data.accept)
+        task.run.frozen = frozen_models(components, self.group.device, is_new, may_differ=is_new or is_accepted)
+        list(task.run.frozen.values())  # Make them now, to fail before the first step and to record their weights.
         prepare_model(components)
         task.metrics = make_metrics(components.config, components.facts, components.trial_set)
         if self.blueprint.model.is_given:

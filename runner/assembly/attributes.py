@@ -22,7 +22,10 @@ def watch_attributes(components: Components, parts: Mapping[str, object], group:
 
     most = SPARE_BYTES + sum(p.numel() * p.itemsize for p in components.model.parameters())
     configured = partial(select, components.config)
-    return Attributes({"model": components.model, **parts}, list(_datasets(components)), group, configured, most)
+    run = components.bound_task.run
+    # What is ignored is known by its place in the list. These come first, as a stored run opens without its datasets.
+    frozen = [layer for model in (run.frozen.values() if run else ()) for layer in model.modules()]
+    return Attributes({"model": components.model, **parts}, [*frozen, *_datasets(components)], group, configured, most)
 
 
 def traceless_trials(components: Components, tasks: list[object]) -> AbstractContextManager[None]:

@@ -1,7 +1,7 @@
 """All that a run is made of, ready to be made: each part from its config node, or as an object given from Python."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -98,6 +98,7 @@ class Blueprint:
     adapter: Part | None = None
     closure: bool = False  # optimizer.closure
     scoring_collate: Part | None = None  # for validation and the test. None: `collate`
+    frozen: dict[str, Part] = field(default_factory=dict)
 
 
 def read_blueprint(config: Config, objects: Mapping[str, object] | None = None) -> Blueprint:
@@ -141,6 +142,7 @@ def plain_blueprint(config: Config, objects: Mapping[str, object] | None) -> Blu
         sampler=None if sampler == {"_target_": None} else part("sampler", sampler),
         adapter=part("adapter", adapter) if adapter["_target_"] else None,
         closure=builtin_value(config, "optimizer.closure"),
+        frozen={k: part(f"frozen.{k}", node) for k, node in builtin_value(config, "frozen").items() if node},
     )
 
 

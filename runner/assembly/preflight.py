@@ -34,7 +34,7 @@ def checked(blueprint: Blueprint, with_data: bool = True) -> Blueprint:
     require_version("torch")
     blueprint.task.check_callable()
     data = split_parts(blueprint).values() if with_data else ()
-    for part in (blueprint.model, *data, *blueprint.callbacks.values()):
+    for part in (blueprint.model, *data, *blueprint.callbacks.values(), *blueprint.frozen.values()):
         part.check()
     blueprint.loader.check(supplied=3)
     if blueprint.sampler:

@@ -15,6 +15,7 @@ _EXAMPLES = {  # by the start of the key; the first that fits is taken
     "data.collate": ("a function that joins samples into a batch", "mine.collate"),
     "data": ("a data set", "mine.MyDataset"),
     "model": ("an nn.Module", "mine.Net"),
+    "frozen": ("an nn.Module", "mine.Teacher"),
     "task": ("a function that computes the loss from a model and a batch", "mine.loss"),
     "optimizer": ("an optimizer", "torch.optim.AdamW"),
     "lr_policy": ("a function from the step to the learning rate", "mine.learning_rate"),

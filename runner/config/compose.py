@@ -41,7 +41,7 @@ from runner.store.moved import with_current_targets
 
 # Maps whose entries users name themselves, so that a new one needs no "+".
 _OPEN_MAPS: tuple[str, ...] = ("freezer.rules.", "lr_multiplier.rules.", "data.sources.", "data.transforms.")
-_OPEN_MAPS += ("callbacks.", "metrics.", "updates.", "schedules.")
+_OPEN_MAPS += ("callbacks.", "metrics.", "updates.", "schedules.", "frozen.")
 
 
 class Composer:
@@ -130,7 +130,7 @@ def opened(overrides: Sequence[str]) -> list[str]:
     """
 
     def creates(override: str) -> bool:
-        whole_entry = override.partition("=")[2].startswith("{")
+        whole_entry = override.partition("=")[2].startswith(("{", "${"))
         depths = [override_key(override)[len(m) :].count(".") for m in _OPEN_MAPS if override.startswith(m)]
         return bool(depths) and (depths[0] > 0 or whole_entry)
 

@@ -44,6 +44,7 @@ def anchored(config: dict[str, Any], home: str, former: str | None = None) -> di
         paths = _DATA_PATHS if str(node.get("_target_")).startswith("runner.data.") else ()
         if paths and isinstance(sources := (node := with_files(node)).get("sources"), dict):
             node = node | {"sources": {name: with_files(entry) for name, entry in sources.items()}}
+        paths = ("directory",) if node.get("_target_") == "runner.load" else paths
         # These are a folder where there is one, and else a name on the hub.
         either = "name" if node.get("_target_") == _HUGGINGFACE else "tokenizer" if paths else None
         if either and isinstance(name := node.get(either), str) and name != "bytes" and os.path.isdir(path(name)):

@@ -10,7 +10,7 @@ from runner.errors import ConfigError
 
 GIVEN = "_given_"  # In the stored config, such a node is {GIVEN: the object's name}.
 # The config key that each argument of `runner.train` stands for.
-_KEYS = {name: name for name in ("model", "task", "sampler", "optimizer")}
+_KEYS = {name: name for name in ("model", "task", "sampler", "optimizer", "frozen")}
 _KEYS |= {name: f"data.{name}" for name in ("train", "val", "test", "collate")} | {"data": "data.module"}
 GivenCallbacks = Mapping[str, object] | Sequence[object]
 
@@ -26,6 +26,10 @@ def by_key(callbacks: GivenCallbacks | None, **arguments: object) -> dict[str, o
             )
         del objects["data.val"]
         objects |= {f"data.val.{name}": dataset for name, dataset in val.items()}
+    frozen = objects.pop("frozen", {})
+    if not (isinstance(frozen, Mapping) and all(isinstance(name, str) and name.isidentifier() for name in frozen)):
+        raise ConfigError('frozen: give a dict such as {"teacher": model}, with only letters, digits and _ in a name.')
+    objects |= {f"frozen.{name}": model for name, model in frozen.items()}
     for name in ("task", "collate"):
         value = arguments.get(name)
         if value is not None and (isinstance(value, type) or not callable(value)):

@@ -64,6 +64,7 @@ Updates = Annotated[dict, _entries("of named entries, each with `params`", "para
 Schedules = Annotated[dict, _entries("of entries with `phases`", "phases", "sets")]
 Sizes = Annotated[dict, Range("from steps to batch sizes, such as {0: 64, 1000: 256}", _is_ramp)]
 Metrics = Annotated[dict, _entries("of named entries, each with `_target_`", "_target_")]
+Frozen = Annotated[dict, _entries("of named models, each with `_target_`", "_target_", "_given_")]
 
 
 @dataclass(frozen=True)
@@ -323,6 +324,7 @@ KEYS = dict(_declared(Settings)) | {
     "updates": Key(Updates, {}, "Several optimizers: <name>: {params: <regex>, optimizer: ..., task: ...}.", since=2),
     "schedules": Key(Schedules, {}, "Numbers that change with the step: <name>: {phases: [...], sets: ...}.", since=2),
     "metrics": Key(Metrics, {}, "More validation metrics: <name>: {_target_: torchmetrics.F1Score, ...}.", since=2),
+    "frozen": Key(Frozen, {}, "Teachers and references, for run.frozen: <name>: {_target_: ...}.", since=5),
     "sampler": Key(Node, {"_target_": None}, "Which training samples an epoch has, and in what order.", since=2),
     "data.val": Key(dict | None, None, "The validation set, or several by name. null trains without validation."),
     "data.test": Key(Node | None, None, "A dataset on which the final weights are scored once.", since=2),

@@ -13,11 +13,13 @@ from torch.optim import Optimizer
 
 from runner.config.clock import Clock
 from runner.engine.ema import Ema
+from runner.engine.frozen import FrozenModels
 from runner.engine.guard import Guard
 from runner.engine.journal import Journal
 from runner.engine.optimizer_modes import EvalWeights
 from runner.errors import ConfigError
 from runner.introspection.layer_summary import remember_buffers
+from runner.models.lora import adapter_off
 from runner.optim.values import Values
 from runner.parallel.gathering import gather_rows
 from runner.parallel.group import Group
@@ -47,8 +49,10 @@ class Run:
     updating: tuple[str, ...] = field(default=(), repr=False)  # in `before_update`: the `updates` that will be made
     split: str | None = field(default=None, repr=False)  # while a set is scored: val, val/<set> or test
     train_set: Any = field(default=None, repr=False)  # the user's own object; None where nothing is trained
+    frozen: FrozenModels = field(default_factory=FrozenModels, repr=False)  # the models of `frozen`, by name
 
     def __post_init__(self) -> None:
+        self._ever_trained: set[str] = set()  # the parameters that the freezer leaves trainable at some step
         self.engine_clock = self.clock  # A sweep may replace `clock` by one that notes when users' code reads it.
         self._has_said_no_average = False
 
@@ -105,6 +109,12 @@ class Run:
             restore_buffers()
             for layer, is_training in modes:
                 layer.training = is_training
+
+    @contextmanager
+    def adapter_off(self) -> Iterator[None]:
+        """The model is its base, without what its adapter has learned. Its modes and `requires_grad` flags stay."""
+        with adapter_off(self.model, self._ever_trained):
+            yield
 
     def state_dict(self) -> dict[str, Any]:
         return {"step": self.step, "metrics": self.metrics, "stop_reason": self.stop_reason}

@@ -15,6 +15,7 @@ from runner.assembly.attributes import traceless_trials
 from runner.assembly.blueprint import read_blueprint
 from runner.assembly.experiment import Components, create, prepare_model
 from runner.assembly.first_weights import for_stored_run
+from runner.assembly.frozen import frozen_models
 from runner.checkpoint.changes import Changes
 from runner.checkpoint.weights import folded, size_empty_buffers, weights_and_step
 from runner.config.amend import amend, changes
@@ -36,7 +37,7 @@ from runner.store.record import RunRecord
 from runner.store.run_dir import RunDir
 
 log = logging.getLogger(__name__)
-_USED: tuple[str, ...] = ("data", "loader", "model", "task", "seed", "metrics")
+_USED: tuple[str, ...] = ("data", "loader", "model", "task", "seed", "metrics", "frozen")
 _USED += tuple(f"trainer.{key}" for key in ("device", "precision", "threads", "channels_last", "deterministic"))
 _USED += ("trainer.cudnn_benchmark",)
 
@@ -102,6 +103,7 @@ def rebuilt(
         task, clock = components.bound_task, Clock(record["total_steps"], record["steps_per_epoch"])
         values = read_values(builtin_value(spec.config, "schedules"), clock, step - 1)
         task.run = Run(components.model, None, clock, group, run.path, step, values=values)
+        task.run.frozen = frozen_models(components, group.device, is_new=False, may_differ=True)
         with traceless_trials(components, [components.task]):
             prepare_model(components)
         try:

@@ -2,16 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 from torch import nn
 
 from runner.config.checks import Count, Fraction, Positive
-from runner.errors import ConfigError, require
+from runner.errors import ConfigError, listed, require
 from runner.optim.adapted import MARK, Adapted
 from runner.optim.matching import backbone_regex
+
+_OFF = "_disable_adapters"  # peft's public switch also sets `requires_grad`, which DDP, FSDP and the freezer rely on.
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,37 @@ def freeze_base(model: nn.Module, plan: Adapted) -> None:
     whole = set(plan.whole)
     for name, parameter in model.named_parameters():
         parameter.requires_grad_(plan.adds(name) or name.replace(".base_layer.", ".") in whole)
+
+
+@contextmanager
+def adapter_off(model: nn.Module, ever_trained: Collection[str]) -> Iterator[None]:
+    """Also for a model that the user has wrapped with peft. `ever_trained`: parameters that train at any step."""
+    modules = dict(model.named_modules())
+    was_off = {layer: vars(layer)[_OFF] for layer in modules.values() if _OFF in vars(layer)}
+    instead = "name a copy of the base under `frozen`, and use that."
+    if not was_off:
+        raise ConfigError(f"run.adapter_off(): the model has no adapter. Set adapter=lora, or {instead}")
+    added = {
+        id(parameter)
+        for layer in was_off
+        for name, parameter in layer.named_parameters()
+        if not name.startswith(("base_layer.", "original_module."))
+    }
+    base = ((name, p) for name, p in model.named_parameters() if id(p) not in added)
+    changing = [name for name, parameter in base if parameter.requires_grad or name in ever_trained]
+    changing += [f"{n}.running_mean" for n, m in modules.items() if m.training and vars(m).get("track_running_stats")]
+    if changing:
+        raise ConfigError(
+            f"run.adapter_off(): training also changes {listed(changing, 3)}, so the model without its adapter is not "
+            f"the base. Keep all of the base frozen, as with adapter.train=null, or {instead}"
+        )
+    try:
+        for layer in was_off:
+            vars(layer)[_OFF] = True
+        yield
+    finally:
+        for layer, flag in was_off.items():
+            vars(layer)[_OFF] = flag
 
 
 def _found(key: str, regex: str, names: list[str], what: str) -> list[str]:

@@ -44,6 +44,8 @@ class BoundTask:
     def to(self, device: torch.device) -> None:
         if isinstance(self.source, nn.Module):
             self.source.to(device)
+        if self.run:
+            self.run.frozen.to(device)
 
     def release(self, model: nn.Module) -> None:
         """Undo `prepare`, once, so that the model stands alone and can be prepared again."""

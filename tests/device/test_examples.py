@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.device.cases import Case, assert_trained_alike, fashion_files, slow_but
-from tests.support.language import save_gpt2
+import runner
+from tests.device.cases import QUIET, Case, assert_trained_alike, fashion_files, slow_but
+from tests.support.language import save_gpt2, write_lines
 from tests.support.runs import ROOT, record
 
 EXAMPLES = ROOT / "examples"
@@ -22,10 +23,26 @@ def huggingface():
     return Case(["--config-dir=conf", "experiment=causal_lm", "data.path=a.txt", "data.context=8", *model])
 
 
+def distillation():
+    data = fashion_files()
+    small = ["model.channels=[2]", "model.hidden=4", "trainer.max_steps=2", "trainer.device=cpu"]
+    runner.train(*data, *QUIET, *small, directory="outputs/teacher")
+    return Case(["experiment=student", *data, "optimizer.lr=1e-4"])
+
+
+def dpo():
+    save_gpt2()
+    records = [{"prompt": f"{n} + {n}?", "chosen": f" {2 * n}", "rejected": " No" + "!" * (n % 3)} for n in range(30)]
+    write_lines("pairs.jsonl", records)
+    return Case(["model.name=gpt2", "data.path=pairs.jsonl", "data.context=32"])
+
+
 PROJECTS = {
     "beta_vae": on_fashion("model.width=8"),
     "byol": on_fashion(),
     "dcgan": on_fashion("model.width=2"),
+    "distillation": distillation,
+    "dpo": dpo,
     "huggingface": huggingface,
     "own_model": lambda: Case(["--config-dir=conf", "model=mine", "data=mine"]),
 }

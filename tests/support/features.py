@@ -405,6 +405,15 @@ FEATURES = {
             "teacher", f"callbacks.teacher={_node('tests.support.hidden.Teacher')}", 6, needs="net", never="fsdp lora"
         ),
     ],
+    "frozen_models": [
+        Feature(
+            "frozen_teacher",
+            f"frozen.teacher={_node(f'{PARTS}.Net', 'dropout:0.5,batch_norm:true')} "
+            f"callbacks.asking={_node('tests.support.teachers.Asking')}",
+            8,
+            needs="net",
+        )
+    ],
     "unsplit": [Feature("unsplit_validation", "loader.split_val=false", 25, needs="ranks", plain=True)],
     "callbacks": [Feature("callback", f"callbacks.drawing={_node(f'{__name__}.Drawing')}", 25, plain=True)],
     "logger": [Feature("tensorboard", "logger=tensorboard", 6, plain=True)],

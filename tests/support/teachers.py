@@ -2,6 +2,7 @@
 
 import copy
 
+import torch
 from torch import nn
 from torch.nn import functional as F
 
@@ -35,3 +36,27 @@ def parabola(model, batch):
 
 def inverse(tick):
     return 1 / (1 + tick)
+
+
+def taught(model, batch, run):
+    return Output({"loss": F.mse_loss(model(batch[0]), run.frozen["teacher"](batch[0]))})
+
+
+def beside_base(model, batch, run):
+    """The base is asked both before and after the pass that has gradients."""
+    with torch.no_grad(), run.adapter_off():
+        before = model(batch[0])
+    scores = model(batch[0])
+    with run.adapter_off():
+        after = model(batch[0])
+    return Output({"loss": F.cross_entropy(scores, batch[1]) + F.mse_loss(scores, (before + after) / 2)})
+
+
+class Asking:
+    """Keeps the teacher in an attribute, and logs an answer of it."""
+
+    def at_start(self, run):
+        self.teacher = run.frozen["teacher"]
+
+    def after_step(self, run):
+        run.log("answer", self.teacher(torch.full((1, 16), run.step / 10, device=run.group.device)).sum().item())

@@ -300,6 +300,8 @@ def _may_choose(override: Override) -> bool:
 def _has_builtin_type(config: DictConfig, name: str) -> bool:
     try:
         value = OmegaConf.select(config, name, default=NAMES[name].default, throw_on_missing=True)
+        if name == "frozen" and isinstance(value, DictConfig):  # An entry may be a link, such as `${model}`.
+            value = {k: OmegaConf.to_container(v) if OmegaConf.is_config(v) else v for k, v in value.items()}
     except OmegaConfBaseException:
         return False
     return fits(OmegaConf.to_container(value) if OmegaConf.is_config(value) else value, NAMES[name].type)

@@ -1,0 +1,55 @@
+"""Direct preference optimisation, on JSON Lines whose records have the texts "prompt", "chosen" and "rejected"."""
+
+import json
+
+import torch
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoTokenizer
+
+from runner import Output
+
+IGNORED = -100
+
+
+def pairs(path, tokenizer, context, split, val_share):
+    """Each item is the chosen and the rejected text, as (tokens, the token after each). Only answers are scored."""
+    tokenizer = AutoTokenizer.from_pretrained(tokenizer)
+    with open(path, encoding="utf-8") as file:
+        records = [json.loads(line) for line in file if line.strip()]
+    held_out = round(val_share * len(records))
+
+    def encode(prompt, answer):
+        prompt = tokenizer(prompt)["input_ids"]
+        answer = [*tokenizer(answer, add_special_tokens=False)["input_ids"], tokenizer.eos_token_id]
+        tokens, labels = torch.tensor([prompt + answer, [IGNORED] * len(prompt) + answer])[:, : context + 1]
+        return tokens[:-1], labels[1:]
+
+    chosen = records[:held_out] if split == "val" else records[held_out:]
+    return [(encode(r["prompt"], r["chosen"]), encode(r["prompt"], r["rejected"])) for r in chosen]
+
+
+def collate(items):
+    """Two tensors of shape (pairs, 2, length). A causal model never looks at the padding to the right."""
+    tokens, targets = zip(*(text for pair in items for text in pair), strict=True)
+    padded = pad_sequence(tokens, batch_first=True), pad_sequence(targets, batch_first=True, padding_value=IGNORED)
+    return tuple(tensor.unflatten(0, (-1, 2)) for tensor in padded)
+
+
+def log_probabilities(model, tokens, targets):
+    logits = model(tokens.flatten(0, 1)).logits
+    losses = F.cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), ignore_index=IGNORED, reduction="none")
+    return -losses.view_as(targets).sum(2)
+
+
+def loss(model, batch, run, beta):
+    with torch.no_grad():
+        if "reference" in run.frozen:
+            reference = log_probabilities(run.frozen["reference"], *batch)
+        else:
+            with run.adapter_off():
+                reference = log_probabilities(model, *batch)
+    rewards = beta * (log_probabilities(model, *batch) - reference)
+    margins = rewards[:, 0] - rewards[:, 1]
+    metrics = {"margin": margins.mean(), "accuracy": (margins > 0).float().mean()}
+    return Output({"loss": -F.logsigmoid(margins).mean()}, metrics)
