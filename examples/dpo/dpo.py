@@ -9,7 +9,7 @@ from transformers import AutoTokenizer
 
 from runner import Output
 
-IGNORED = -100
+IGNORED = -100  # by cross_entropy
 
 
 def pairs(path, tokenizer, context, split, val_share):
@@ -25,31 +25,36 @@ def pairs(path, tokenizer, context, split, val_share):
         tokens, labels = torch.tensor([prompt + answer, [IGNORED] * len(prompt) + answer])[:, : context + 1]
         return tokens[:-1], labels[1:]
 
-    chosen = records[:held_out] if split == "val" else records[held_out:]
-    return [(encode(r["prompt"], r["chosen"]), encode(r["prompt"], r["rejected"])) for r in chosen]
+    part = records[:held_out] if split == "val" else records[held_out:]
+    return [(encode(r["prompt"], r["chosen"]), encode(r["prompt"], r["rejected"])) for r in part]
 
 
 def collate(items):
-    """Two tensors of shape (pairs, 2, length). A causal model never looks at the padding to the right."""
-    tokens, targets = zip(*(text for pair in items for text in pair), strict=True)
-    padded = pad_sequence(tokens, batch_first=True), pad_sequence(targets, batch_first=True, padding_value=IGNORED)
-    return tuple(tensor.unflatten(0, (-1, 2)) for tensor in padded)
+    """A batch of the chosen texts, and one of the rejected. A causal model never looks at the padding to the right."""
+    sides = (zip(*texts, strict=True) for texts in zip(*items, strict=True))
+    return [
+        (pad_sequence(tokens, batch_first=True), pad_sequence(targets, batch_first=True, padding_value=IGNORED))
+        for tokens, targets in sides
+    ]
 
 
-def log_probabilities(model, tokens, targets):
-    logits = model(tokens.flatten(0, 1)).logits
-    losses = F.cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), ignore_index=IGNORED, reduction="none")
-    return -losses.view_as(targets).sum(2)
+def log_probability(model, tokens, targets):
+    losses = F.cross_entropy(model(tokens).logits.flatten(0, 1).float(), targets.flatten(), reduction="none")
+    return -losses.view_as(targets).sum(1)
+
+
+def preference(model, batch):
+    chosen, rejected = batch
+    return log_probability(model, *chosen) - log_probability(model, *rejected)
 
 
 def loss(model, batch, run, beta):
     with torch.no_grad():
         if "reference" in run.frozen:
-            reference = log_probabilities(run.frozen["reference"], *batch)
+            reference = preference(run.frozen["reference"], batch)
         else:
             with run.adapter_off():
-                reference = log_probabilities(model, *batch)
-    rewards = beta * (log_probabilities(model, *batch) - reference)
-    margins = rewards[:, 0] - rewards[:, 1]
+                reference = preference(model, batch)
+    margins = beta * (preference(model, batch) - reference)
     metrics = {"margin": margins.mean(), "accuracy": (margins > 0).float().mean()}
     return Output({"loss": -F.logsigmoid(margins).mean()}, metrics)
