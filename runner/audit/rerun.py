@@ -34,8 +34,8 @@ from runner.system.processes import under_torchrun
 
 log = logging.getLogger(__name__)
 # What a rerun may change: where and how it runs, where the data is now, and the callbacks.
-_FREE = ("callbacks", "launcher.nproc", "loader.num_workers", "trainer.device", "trainer.threads", "data", "init_from")
-_FREE += ("frozen",)
+_FREE: tuple[str, ...] = ("callbacks", "launcher.nproc", "loader.num_workers", "trainer.device", "trainer.threads")
+_FREE += ("data", "init_from", "frozen")
 _ALONE = {"launcher.nnodes": 1, "launcher.rdzv_endpoint": None, "launcher.max_restarts": 0, "trainer.profile": False}
 _ALONE |= {"trainer.max_minutes": None, "trainer.stop_at": None, "checkpoint.every_minutes": None}
 _MOST_BYTES_COPIED = 2**20

@@ -13,7 +13,7 @@ from runner.config.tree import select
 from runner.errors import ConfigError
 from runner.store.run_dir import SWEEP_FILE
 
-_DATA_PATHS = ("root", "path", "val_path")
+_DATA_PATHS: tuple[str, ...] = ("root", "path", "val_path")
 _HUGGINGFACE = "runner.models.huggingface.huggingface_model"
 _MLFLOW = "runner.stats.trackers.MLflow"
 

@@ -412,6 +412,7 @@ FEATURES = {
             f"callbacks.asking={_node('tests.support.teachers.Asking')}",
             8,
             needs="net",
+            plain=True,
         )
     ],
     "unsplit": [Feature("unsplit_validation", "loader.split_val=false", 25, needs="ranks", plain=True)],
