@@ -46,6 +46,7 @@ trainer:  # How long, where and how the model trains.
   channels_last: auto  # Uses the channels-last memory format. auto: where it suits convolutions.
   profile: false  # Traces five steps with torch's profiler, into the run's profile/ folder.
   stop_at: null  # Saves and stops after this many steps, with exit code 75.
+  val_new_tokens: null  # The most tokens in an answer that is generated for text metrics. null: up to data.context.
 
 checkpoint:  # When checkpoints are saved, and which are kept.
   every_steps: null  # Saves a checkpoint every so many steps.

@@ -1,7 +1,7 @@
 # A model from Hugging Face's transformers. [format 2]
 _target_: runner.models.huggingface.huggingface_model
 name: ???  # The model's name on the Hugging Face hub, or a folder. [text]
-kind: auto  # What follows AutoModelFor, such as CausalLM or SequenceClassification. auto: what the data is for. [text]
+kind: auto  # What follows AutoModelFor, such as CausalLM or MaskedLM, or AutoModel for no head. auto: what the data is for. [text]
 pretrained: true  # Starts from pretrained weights. false takes only the architecture.
 dropout: null  # Replaces every dropout rate of the model. null keeps its own. [a number, or null]
 dtype: float32  # The type of the weights. trainer.precision is that of the arithmetic. [float32, bfloat16 or float16]

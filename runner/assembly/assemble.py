@@ -27,7 +27,7 @@ from runner.assembly.first_weights import (
     lazy_names,
 )
 from runner.assembly.frozen import frozen_models
-from runner.assembly.metrics import make_metrics
+from runner.assembly.metrics import metrics_for
 from runner.assembly.placing import REDUCES_EACH_PASS, build_parallel, pass_size, place, trial_size
 from runner.assembly.trainer import build_trainer
 from runner.assembly.trials.cudnn import choose_benchmark
@@ -184,7 +184,7 @@ class _Stages:
         task.run.frozen = frozen_models(components, self.group.device, is_new, may_differ=is_new or is_accepted)
         list(task.run.frozen.values())  # Make them now, to fail before the first step and to record their weights.
         prepare_model(components)
-        task.metrics = make_metrics(components.config, components.facts, components.trial_set)
+        task.metrics = metrics_for(components, components.trial_set, self.sharded)
         if self.blueprint.model.is_given:
             self.on_close(task.release, model)
         return task.run

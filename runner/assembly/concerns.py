@@ -1,10 +1,13 @@
 """Warnings about settings and objects that are each valid, and probably not what the user meant."""
 
+import inspect
 import logging
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+import torch
 from torch import nn
 
 from runner.assembly.blueprint import Config
@@ -21,6 +24,9 @@ log = logging.getLogger(__name__)
 
 _BALANCED = "runner.loader.samplers.Balanced"
 _FASTER_RCNN = "runner.models.faster_rcnn.faster_rcnn"
+_HUGGING_FACE = "runner.models.huggingface.huggingface_model"
+_HALF_NAMES = {torch.bfloat16: "bf16", torch.float16: "fp16"}
+_COMPENSATES = re.compile("kahan|stochastic|master")  # arguments of optimizers that are made for half-precision weights
 _FEWEST_FOR_NORM = 4  # images
 _TRAINING_OPTIONS = ("class_weights", "mixup", "cutmix", "label_smoothing")
 
@@ -73,6 +79,27 @@ def _concerns(experiment: Experiment, ranks: int) -> Iterator[str]:
                 yield f"init_from: {source} has trained on samples of this fold, so validation will look too good."
     if experiment.blueprint.model.name == _FASTER_RCNN:
         yield from _norm_on_few_images(experiment, ranks)
+    yield from _rounded_updates(experiment)
+
+
+def _rounded_updates(experiment: Experiment) -> Iterator[str]:
+    trained = {
+        name: weights
+        for name, weights in experiment.model.named_parameters()
+        if weights.dtype in _HALF_NAMES and any(name not in stage.frozen for stage in experiment.stages)
+    }
+    make = getattr(experiment.optimizer, "func", None)
+    if not trained or (make and _COMPENSATES.search(str(inspect.signature(make)))):
+        return
+    name, dtype = next((name, weights.dtype) for name, weights in trained.items())
+    has_key = experiment.blueprint.model.name == _HUGGING_FACE
+    yield (
+        f"{sum(weights.numel() for weights in trained.values()):,} trained weights, such as {name}, are stored as "
+        f"{str(dtype).removeprefix('torch.')}. An update of less than 1/{4 / torch.finfo(dtype).eps:.0f} of a weight "
+        "is rounded away, so at a low learning rate many never change. "
+        f"{'Set model.dtype=float32' if has_key else 'Keep them in float32'} and set "
+        f"trainer.precision={_HALF_NAMES[dtype]}, or freeze them and train adapter=lora."
+    )
 
 
 def _norm_on_few_images(experiment: Experiment, ranks: int) -> Iterator[str]:

@@ -62,6 +62,8 @@ def ignored_settings(spec: RunSpec, overrides: list[str]) -> dict[str, str]:
         reasons["trainer.find_unused_parameters"] = "trainer.slices allows for unused parameters anyway."
     if "trainer.cuda_graphs" in typed and not spec.settings.trainer.compile:
         reasons["trainer.cuda_graphs"] = "trainer.compile is off."
+    if "trainer.val_new_tokens" in typed and not builtin_value(config, "metrics"):
+        reasons["trainer.val_new_tokens"] = "it is for text metrics, and `metrics` has none."
     if "sweep.prune_factor" in typed and not spec.settings.sweep.prune:
         reasons["sweep.prune_factor"] = "sweep.prune is not set."
     if any(builtin_value(config, "init_rename").values()) and not config["init_from"]:

@@ -28,7 +28,7 @@ _FIXED = {
     ("data.extra_fields",): "it decides the tokens of the instructions",
     ("data.seed_generators",): "it decides which random numbers each sample gets",
     ("lr_policy.metric", "lr_policy.mode"): "the policy's best value so far was measured by it",
-    ("monitor", "trainer.val_batches"): "the best checkpoint so far was chosen by it",
+    ("monitor", "trainer.val_batches", "trainer.val_new_tokens"): "the best checkpoint so far was chosen by it",
     ("init_from", "init_rename"): "the checkpoint's weights take its place",
     ("adapter", "checkpoint.changes_only"): "it decides what the checkpoints hold",
     ("sweep",): "it only applies to a sweep",

@@ -85,6 +85,9 @@ class TrainerSettings:
     channels_last: bool | Auto = key("auto", "Uses the channels-last memory format. auto: where it suits convolutions.")
     profile: bool = key(False, "Traces five steps with torch's profiler, into the run's profile/ folder.")
     val_batches: Count | None = key(None, "Validates on only this many batches. null: on all of them.", since=2)
+    val_new_tokens: Count | None = key(
+        None, "The most tokens in an answer that is generated for text metrics. null: up to data.context.", since=5
+    )
     max_minutes: Positive | None = key(None, "Saves and stops after this many minutes, with exit code 75.", since=2)
     max_tokens: Positive | None = key(None, "The run's length in tokens. With max_steps, the shorter holds.", since=3)
     slices: Count | None = key(None, "Cuts batches into this many parts, for equal results on any rank count.", since=3)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from runner.assembly.blueprint import Part, read_blueprint
 from runner.assembly.data.splits import chosen_fold, set_names
 from runner.assembly.experiment import make_dataset
-from runner.assembly.metrics import make_metrics
+from runner.assembly.metrics import metrics_for
 from runner.assembly.placing import pass_size, place
 from runner.assembly.trainer import build_validator
 from runner.assembly.trials.language import try_language_model
@@ -93,7 +93,7 @@ def score(
             dataset, about = make_dataset(part, components.facts, model=components.model), {}
         components.val = components.test = dataset
         probe = place(components, group)
-        components.bound_task.metrics = make_metrics(components.config, components.facts, dataset)
+        components.bound_task.metrics = metrics_for(components, dataset)
         # One rank's share of the batch is what is known to fit on a device.
         size = pass_size(components, record.get("world_size", 1))
         try_language_model(probe, components.bound_task, size)

@@ -7,19 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
 
 from runner.assembly.experiment import Components
 from runner.config.checks import Count, NonNegative, Whole
 from runner.data.digests import digest
 from runner.data.text.chat import chat_format
 from runner.data.text.conversations import Layout, Message
-from runner.errors import ConfigError, RunError
+from runner.errors import ConfigError
 from runner.inference.texts import Text, read_texts, setting, tokenizer_of
 from runner.models.huggingface import positions
 from runner.protocols import Row
 from runner.system.progress import counted
-from runner.tasks.conventions import logits_of
+from runner.tasks.decoding import Decoder
 
 log = logging.getLogger(__name__)
 
@@ -99,45 +98,12 @@ def generate(
     window = (positions(model) if is_pretrained else None) or facts.get("context")
     if long := [text.place for text, prompt in zip(texts, prompts, strict=True) if window and len(prompt) > window]:
         log.warning(f"The model sees only the last {window} tokens, and {len(long)} prompts have more: {long[0]}.")
-    rows = []
+    rows, decoder = [], Decoder(codec.size, codec.stops, window)
     # One at a time: in a batch the rounding differs, and one token that differs changes all after it.
     for index in counted(len(texts), "Generating"):
-        text, prompt, new = texts[index], prompts[index], list[int]()
-        reader = _Reader(model, device, window, is_transformers)
+        text, prompt = texts[index], prompts[index]
         draws = torch.Generator().manual_seed(int(digest(sampling.seed, prompt)[:8], 16))
-        while len(new) < sampling.max_new_tokens:
-            # A model may have more rows than its tokenizer has tokens.
-            if (token := _pick(reader.logits(prompt + new)[: codec.size], sampling.temperature, draws)) in codec.stops:
-                break
-            new.append(token)
+        [new] = decoder(model, [prompt], [sampling.max_new_tokens], sampling.temperature, draws)
         stop = "end" if len(new) < sampling.max_new_tokens else "length"
         rows.append(text.origin | {"prompt": text.content, "text": codec.decode(prompt, new), "stop": stop})
     return rows
-
-
-class _Reader:
-    """A model on one growing text. A transformers model keeps its cache for as long as the text fits its window."""
-
-    def __init__(self, model: nn.Module, device: torch.device, window: int | None, has_cache: bool) -> None:
-        self.model, self.device, self.window, self.has_cache = model, device, window, has_cache
-        self.cache: dict[str, object] = {}
-
-    def logits(self, tokens: list[int]) -> Tensor:
-        """Of the token that follows. Each call has one token more than the last."""
-        seen = torch.tensor([tokens[-(self.window or len(tokens)) :]], device=self.device)
-        if not self.has_cache or seen.shape[1] < len(tokens):
-            return logits_of(self.model(seen))[0, -1]
-        output = self.model(seen[:, -1:] if self.cache else seen, use_cache=True, **self.cache)
-        # Newer versions of transformers use the first name.
-        name = next((name for name in ("cache", "past_key_values") if name in output), None)
-        self.cache = {name: output[name]} if name else {}
-        return logits_of(output)[0, -1]
-
-
-def _pick(logits: Tensor, temperature: float, draws: torch.Generator) -> int:
-    scores = logits.cpu().double()
-    if not scores.max().isfinite():
-        raise RunError("The model's outputs are not finite. Try the weights of an earlier step, as with --best.")
-    if not temperature:
-        return int(scores.argmax())
-    return int(torch.multinomial(((scores - scores.max()) / temperature).softmax(0), 1, generator=draws))

@@ -144,6 +144,9 @@ def _task_type(model: "PreTrainedModel") -> str | None:
 def _write_tokenizer(components: Components, folder: Path) -> str:
     name = components.facts.known.get("tokenizer")
     if not isinstance(name, str):
+        if save := getattr(getattr(components.collate, "tokenizer", None), "save_pretrained", None):
+            save(folder)  # transformers' collators hold theirs.
+            return ", with its tokenizer"
         return "; no tokenizer, as the data names none"
     if not isinstance(tokenizer := load_tokenizer(name), HuggingFace):
         return "; no tokenizer, as its tokens are bytes"

@@ -1,4 +1,4 @@
-"""Any of transformers' `AutoModelFor...`, checked against the data. The object is transformers' own."""
+"""transformers' `AutoModel` or any `AutoModelFor...`, checked against the data. The object is transformers' own."""
 
 import logging
 import os
@@ -14,13 +14,14 @@ from runner.config.checks import Auto, Count, Fraction, Whole
 from runner.data.text.tokenizers import HuggingFace, load_tokenizer
 from runner.errors import ConfigError, first_line, require, suggestion
 from runner.models.hub_kernels import use_hub_kernels
+from runner.tasks.conventions import refuse_encoder_decoder
 from runner.tensors.deferred.files import files_deferred
 
 if TYPE_CHECKING:
     from transformers import PretrainedConfig, PreTrainedModel
 
 log = logging.getLogger(__name__)
-_PREFIX = "AutoModelFor"
+_PLAIN, _PREFIX = "AutoModel", "AutoModelFor"
 _DROPOUT = re.compile(r"dropout|pdrop")
 
 
@@ -41,13 +42,19 @@ def huggingface_model(
 ) -> nn.Module:
     """The arguments from `task` to `pad_token` are facts of the data. One that the data does not state stays "auto"."""
     transformers = require("transformers", "huggingface")
+    wants_decoder = kind == "CausalLM"  # Of a sequence-to-sequence model, that takes the decoder alone.
     name, kind = os.path.expanduser(name), _kind_for(task, tokenizer) if kind == "auto" else kind
-    kinds = [entry.removeprefix(_PREFIX) for entry in dir(transformers) if entry.startswith(_PREFIX)]
+    kinds = [entry.removeprefix(_PREFIX) for entry in dir(transformers) if entry.startswith(_PLAIN)]
     if kind not in kinds:
-        raise ConfigError(f"model.kind: transformers has no {_PREFIX}{kind}. {suggestion(kind, kinds)}")
-    maker = getattr(transformers, _PREFIX + kind)
+        raise ConfigError(
+            f"model.kind: transformers has no {_PREFIX}{kind}. {suggestion(kind, kinds)}\n"
+            f"For the model without a head, set model.kind={_PLAIN}."
+        )
+    maker = getattr(transformers, kind if kind == _PLAIN else _PREFIX + kind)
     with _loading(name):
         settings = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if task == "language_model" and not wants_decoder:
+        refuse_encoder_decoder(name, settings)
     if kind.endswith("Classification") and classes and classes != "auto":
         settings.id2label, settings.label2id = dict(enumerate(classes)), {c: n for n, c in enumerate(classes)}
         if task == "multilabel":  # so that an exported model's pipeline applies a sigmoid
@@ -99,7 +106,7 @@ def _kind_for(task: str | None, tokenizer: str) -> str:
         return "SequenceClassification"
     raise ConfigError(
         "model.kind: auto works only with data=corpus, data=instructions and data=text_table. For other data, name "
-        f"what comes after {_PREFIX}, as in model.kind=CausalLM or model.kind=ImageClassification."
+        f"what comes after {_PREFIX}, as in model.kind=MaskedLM, or set model.kind={_PLAIN} for no head."
     )
 
 
@@ -152,7 +159,8 @@ def _loading(name: str) -> Iterator[None]:
 
 def _check_weights(name: str, model: "PreTrainedModel", missing: Sequence[str], misfits: Sequence[str]) -> None:
     """Only a head may change its size."""
-    if inner := sorted(key for key in misfits if key.startswith(f"{model.base_model_prefix}.")):
+    base = "" if type(model).__name__.endswith("Model") and model.base_model is model else f"{model.base_model_prefix}."
+    if inner := sorted(key for key in misfits if key.startswith(base)):
         raise ConfigError(
             f"model.config: with these settings, {inner[0]} has another size than in {name}. "
             "Leave them out, or set model.pretrained=false."

@@ -57,7 +57,7 @@ class BoundTask:
         make = self.members.evaluator
         evaluator = BoundEvaluator(self.with_run(make)() if make else Means(self.call), self)
         evaluator = WithMeans(evaluator, self) if self.adds_means and not alone else evaluator
-        return WithMetrics(evaluator, self, self.metrics.fresh()) if self.metrics else evaluator
+        return WithMetrics(evaluator, self, self.metrics.fresh(), alone) if self.metrics else evaluator
 
     def mode_of(self, name: str) -> str | None:
         """Whether a lower or a higher value is better, if a name such as "val/f1" is from the config's `metrics`."""
@@ -124,20 +124,25 @@ class WithMeans(BoundEvaluator):
 class WithMetrics(BoundEvaluator):
     """An evaluator's metrics and the config's. Those get the `Output` that its `update` returns, or else the task's."""
 
-    def __init__(self, own: BoundEvaluator, task: BoundTask, metrics: "Metrics") -> None:
+    def __init__(self, own: BoundEvaluator, task: BoundTask, metrics: "Metrics", is_trial: bool = False) -> None:
         self.source = own.source
         may_lack = not isinstance(own, WithMeans) and not type(own.source).__module__.startswith("runner.tasks.")
 
         def update(model: nn.Module, batch: Any, samples: int) -> Output:
+            if metrics.answers and samples:
+                metrics.update_texts(*metrics.answers(model, batch, is_trial))
             spare = copy.deepcopy(batch) if may_lack else None
             output: Any = own.update(model, batch, samples)
+            if not metrics.needs_predictions:
+                return output
             if may_lack and not _has_predictions(output):
                 with task.state_kept():
                     output = task.call(model, spare)
             if not _has_predictions(output):
                 raise ConfigError(
                     "metrics: the task gives no predictions and targets to score. Return "
-                    "runner.Output(losses, predictions=..., targets=...) from it, or remove the metrics."
+                    "runner.Output(losses, predictions=..., targets=...) from it, or with task=model_loss from the "
+                    "model. Or remove the metrics."
                 )
             pair, convert = (output.predictions, output.targets), task.members.for_metrics
             predictions, targets = convert(*pair) if convert else pair

@@ -11,13 +11,21 @@ from runner.errors import ConfigError
 
 IGNORED = -100  # the label that torch's losses leave out
 _TARGETS = ("labels", "label", "targets", "target", "y", "masks", "mask")
-_BOOKKEEPING = ("id", "idx", "index")
+BOOKKEEPING = ("id", "idx", "index")
 
 
 def require_task(facts: Mapping[str, Any], name: str) -> None:
     """Refuse data that says it is for another task."""
     if (meant := facts.get("task")) not in (None, name):
         raise ConfigError(f"task: this data is for task={meant}, not {name}. Choose that, with a model for it.")
+
+
+def refuse_encoder_decoder(name: str, config: object) -> None:
+    if getattr(config, "is_encoder_decoder", False):
+        raise ConfigError(
+            f"model: {name} is a sequence-to-sequence model, and this data joins prompt and answer into one text for "
+            "a causal model. Choose a causal one, or train this with task=model_loss, as examples/seq2seq does."
+        )
 
 
 def pair(batch: Any) -> tuple[Any, Any]:
@@ -28,7 +36,7 @@ def pair(batch: Any) -> tuple[Any, Any]:
     elif isinstance(batch, Mapping) and (name := target_name(batch)):
         return _inputs_in(batch), batch[name]
     raise ConfigError(
-        f'task: it needs items of (input, target), or dicts with a "label" or "target", and got {_described(batch)}.'
+        f'task: it needs items of (input, target), or dicts with a "label" or "target", and got {described(batch)}.'
     )
 
 
@@ -39,7 +47,7 @@ def target_name(batch: Mapping[str, Any]) -> str | None:
 def input_fields(item: Any) -> Any:
     """An item of any form, without its target and its id."""
     if isinstance(item, Mapping):
-        fields = {name: item[name] for name in sorted(item, key=str) if name not in (target_name(item), *_BOOKKEEPING)}
+        fields = {name: item[name] for name in sorted(item, key=str) if name not in (target_name(item), *BOOKKEEPING)}
         # Text beside numbers is a name or a path.
         return {name: value for name, value in fields.items() if not isinstance(value, str)} or fields or item
     is_tokens = isinstance(item, list) and all(isinstance(entry, int) for entry in item)
@@ -58,10 +66,10 @@ def unlabelled(inputs: Any, model: nn.Module) -> Any:
 
 
 def _inputs_in(batch: Mapping[str, Any]) -> Any:
-    others = (target_name(batch), *_BOOKKEEPING)
+    others = (target_name(batch), *BOOKKEEPING)
     inputs = {name: value for name, value in batch.items() if name not in others and hasattr(value, "shape")}
     if not inputs:
-        raise ConfigError(f"task: it needs a tensor for the model beside the target, and got {_described(batch)}.")
+        raise ConfigError(f"task: it needs a tensor for the model beside the target, and got {described(batch)}.")
     return next(iter(inputs.values())) if len(inputs) == 1 else _Keywords(inputs)
 
 
@@ -96,7 +104,7 @@ def logits_of(output: Any) -> Tensor:
     if not isinstance(found, Tensor):
         raise ConfigError(
             f'model: it must return a tensor, a dict with "logits", or a tuple that starts with them, '
-            f"and gave {_described(output)}."
+            f"and gave {described(output)}."
         )
     return found
 
@@ -106,7 +114,7 @@ def precise(values: Tensor) -> Tensor:
     return values.to(torch.float32 if values.is_mps else torch.float64)
 
 
-def _described(value: object) -> str:
+def described(value: object) -> str:
     if isinstance(value, Mapping):
         return f"a dict of {list(value)}"
     return f"{len(value)} entries" if isinstance(value, tuple | list) else f"a {type(value).__name__}"

@@ -13,7 +13,15 @@ from torch.nn import functional as F
 from runner.config.checks import Auto
 from runner.errors import ConfigError
 from runner.protocols import Output
-from runner.tasks.conventions import IGNORED, forward, logits_of, pair, require_task, target_name
+from runner.tasks.conventions import (
+    IGNORED,
+    forward,
+    logits_of,
+    pair,
+    refuse_encoder_decoder,
+    require_task,
+    target_name,
+)
 from runner.tasks.labels import labelled
 from runner.tasks.means import Means
 from runner.tasks.sample_scores import Scores, of_token_losses, of_tokens
@@ -45,6 +53,7 @@ class LanguageModel:
 
     def prepare(self, model: nn.Module, facts: Mapping[str, Any]) -> None:
         self.widens, kind = "tokenizer" in facts, type(model)
+        refuse_encoder_decoder(kind.__name__, getattr(model, "config", None))
         if kind.__module__.startswith("transformers.") and kind.__name__.endswith("ForMaskedLM"):
             raise ConfigError(f"model: {kind.__name__} sees the tokens that it is to predict. Set model.kind=CausalLM.")
         self.is_packed, self.chunked_head = bool(facts.get("packed")), None

@@ -1,9 +1,15 @@
 """Inputs for the torchmetrics that cannot take a flat row for each pixel or token."""
 
+import inspect
+import re
+
 import torch
 from torch import Tensor, nn
+from torchmetrics import Metric
 
 from runner.tasks.conventions import IGNORED
+
+_SEVERAL_REFERENCES = {"BLEUScore", "CHRFScore", "ExtendedEditDistance", "ROUGEScore", "TranslationEditRate"}
 
 
 def shaped_for(metric: nn.Module, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor] | None:
@@ -16,6 +22,26 @@ def shaped_for(metric: nn.Module, logits: Tensor, labels: Tensor) -> tuple[Tenso
         kept = labels != IGNORED
         return logits[kept][None], labels[kept][None].long()
     return None
+
+
+def takes_text(metric: Metric) -> bool:
+    """Whether it is one of torchmetrics' text metrics, or the annotations of its `update` ask for strings."""
+    if _of_package(metric, "torchmetrics.text."):
+        return not _of_package(metric, "torchmetrics.text.perplexity")
+    first = next(iter(inspect.signature(metric.update).parameters.values()), None)
+    words = set(re.findall(r"\w+", str(first and first.annotation).lower()))
+    return "str" in words and not words & {"tensor", "dict", "mapping"}
+
+
+def texts_for(metric: Metric, answers: list[str], references: list[str]) -> tuple[object, object]:
+    """In the form that `metric` needs."""
+    kinds = {kind.__name__ for kind in type(metric).__mro__}
+    if "SQuAD" in kinds:
+        return (
+            [{"id": str(number), "prediction_text": text} for number, text in enumerate(answers)],
+            [{"id": str(number), "answers": {"text": [text]}} for number, text in enumerate(references)],
+        )
+    return answers, [[text] for text in references] if kinds & _SEVERAL_REFERENCES else references
 
 
 def _of_package(metric: nn.Module, name: str) -> list[nn.Module]:

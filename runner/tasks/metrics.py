@@ -11,12 +11,15 @@ from torchmetrics import Metric, MetricCollection
 from runner.errors import ConfigError
 from runner.system.devices import CPU
 from runner.system.internals import tree_leaves, tree_map_only
-from runner.tasks.metric_inputs import shaped_for
+from runner.tasks.answers import Answers
+from runner.tasks.metric_inputs import shaped_for, takes_text, texts_for
 
 State = dict[str, dict[str, Any]]  # by the path of each `Metric`, since one may wrap others
 
 
 class Metrics:
+    answers: Answers | None = None  # makes the inputs of the text metrics; None: the task's predictions are those
+
     def __init__(self, metrics: Mapping[str, object], classes: Sequence[object] = ()) -> None:
         self.classes = list(map(str, classes))
         self.metrics: dict[str, Metric | MetricCollection] = {}
@@ -27,9 +30,21 @@ class Metrics:
             for _, part in _parts(metric):
                 # Its own exchange between ranks fails where one has no samples, and in the trial before training.
                 part.distributed_available_fn = _never
+        members = [(name, each) for name, metric in self.metrics.items() for each in _members(metric)]
+        self.of_text = [(name, each) for name, each in members if takes_text(each)]
+        self._is_all_text = len(self.of_text) == len(members)
 
     def fresh(self) -> "Metrics":
-        return copy.deepcopy(self)
+        return copy.deepcopy(self, {id(self.answers): self.answers})
+
+    @property
+    def needs_predictions(self) -> bool:
+        """Whether any metric gets the task's predictions, such as logits, rather than generated answers."""
+        return not (self.answers and self._is_all_text)
+
+    def update_texts(self, answers: list[str], references: list[str]) -> None:
+        for _, metric in self.of_text if answers else ():
+            metric.update(*texts_for(metric, answers, references))
 
     def gives(self, name: str) -> bool:
         return name.partition("/")[0] in self.metrics
@@ -64,8 +79,17 @@ class Metrics:
     ) -> Iterator[tuple[str, Metric | MetricCollection, tuple[Any, Any]]]:
         is_tensors = whole and all(isinstance(value, Tensor) for value in (*rows, *whole))
         is_flattened = whole and is_tensors and rows[0].ndim == 2 < whole[0].ndim == whole[1].ndim + 1
+        of_text = {name for name, _ in self.of_text}
+        if of_text and not self.answers and isinstance(rows[0], Tensor):
+            raise ConfigError(
+                f"metrics.{min(of_text)} compares texts, and the task gives tensors. runner generates answers only for "
+                "task=language_model with data=instructions. Remove it, or have your own task predict strings."
+            )
         for name, metric in self.metrics.items():
-            if not (whole and is_flattened and (shaped := shaped_for(metric, *whole))):
+            if self.answers and name in of_text:
+                others = (each for each in _members(metric) if not takes_text(each))
+                yield from ((name, each, (whole and shaped_for(each, *whole)) or rows) for each in others)
+            elif not (whole and is_flattened and (shaped := shaped_for(metric, *whole))):
                 yield name, metric, rows
             elif isinstance(metric, MetricCollection):  # Its members may need different forms.
                 yield from ((name, each, shaped_for(each, *whole) or rows) for each in metric.values(copy_state=False))
@@ -132,6 +156,10 @@ def _flat(name: str, value: object) -> dict[str, Tensor]:
         return {name: torch.as_tensor(value).detach().cpu()}
     entries = value.items() if isinstance(value, Mapping) else enumerate(value)
     return {path: leaf for key, entry in entries for path, leaf in _flat(f"{name}/{key}", entry).items()}
+
+
+def _members(metric: Metric | MetricCollection) -> list[Metric]:
+    return list(metric.values(copy_state=False)) if isinstance(metric, MetricCollection) else [metric]
 
 
 def _parts(metric: nn.Module) -> Iterator[tuple[str, Metric]]:

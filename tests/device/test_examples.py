@@ -6,7 +6,8 @@ import pytest
 
 import runner
 from tests.device.cases import QUIET, Case, assert_trained_alike, fashion_files, slow_but
-from tests.support.language import save_gpt2, write_lines
+from tests.support.language import save_gpt2, sums, write_lines
+from tests.support.own_loss import save_t5
 from tests.support.runs import ROOT, record
 
 EXAMPLES = ROOT / "examples"
@@ -37,6 +38,12 @@ def dpo():
     return Case(["model.name=gpt2", "data.path=pairs.jsonl", "data.context=32"])
 
 
+def seq2seq():
+    save_t5()
+    sums()
+    return Case(["model.name=t5", "data.path=sums.jsonl"])
+
+
 PROJECTS = {
     "beta_vae": on_fashion("model.width=8"),
     "byol": on_fashion(),
@@ -45,6 +52,7 @@ PROJECTS = {
     "dpo": dpo,
     "huggingface": huggingface,
     "own_model": lambda: Case(["--config-dir=conf", "model=mine", "data=mine"]),
+    "seq2seq": seq2seq,
 }
 
 

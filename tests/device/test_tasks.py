@@ -19,7 +19,8 @@ from tests.device.cases import (
     slow_but,
 )
 from tests.support import shards
-from tests.support.language import write_lines
+from tests.support.language import save_bert, write_lines
+from tests.support.own_loss import on_bert
 from tests.support.runs import PARTS, TINY, record
 from tests.support.targets import data
 
@@ -76,6 +77,11 @@ def sharded_files():
     return Case([*TINY, "~data", f"+data.train={node}", f"+data.val={node}", "+hydra.job.env_set.XDG_CACHE_HOME=cache"])
 
 
+def tagged_words():
+    save_bert()
+    return Case([*on_bert(), "model.dropout=0", "loader.batch_size=8", metric("f1", "F1Score", "task:binary")])
+
+
 STREAM = "{_target_:tests.support.streams.Plain,size:40,noise:0.1}"
 LIVE = "{_target_:tests.support.live.Relabelled}"
 SCORES = [metric("f1", "F1Score"), metric("auc", "AUROC"), metric("confusion", "ConfusionMatrix")]
@@ -96,6 +102,8 @@ TASKS = {
         "bccd", "task.normalize_boxes=false", "model.fpn=true", "~freezer.rules.early", "model.anchor_sizes=[16,24]"
     ),
     "language_model": recipe("text", metric("top", "Accuracy", "task:multiclass,num_classes:7")),
+    "language_model-answers": recipe("lora", "+metrics.cer._target_=torchmetrics.text.CharErrorRate"),
+    "model_loss": tagged_words,
     "multilabel": multilabel,
     "regression": recipe("table", "task.loss=huber", metric("r", "PearsonCorrCoef", "num_outputs:1")),
     "regression-offset": large_targets,
@@ -118,7 +126,7 @@ def test_a_task_trains_scores_and_predicts_as_on_the_cpu(train, cli, device, nam
 @pytest.mark.parametrize(
     "name",
     slow_but(
-        [name for name in TASKS if name != "detection"],
+        [name for name in TASKS if name not in ("detection", "language_model-answers")],
         *("classification-mixup", "classification-balanced", "language_model", "regression-offset"),
     ),
 )

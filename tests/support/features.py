@@ -14,6 +14,7 @@ from tests.support.boxes import write_rectangles
 from tests.support.corpora import write_corpus
 from tests.support.cramped import CRAMPED
 from tests.support.language import reviews, save_bert, save_gpt2, sums, write_lines
+from tests.support.own_loss import on_bert
 from tests.support.runs import HOOKS, PARTS, callback
 from tests.support.samples import write_folder, write_patients
 
@@ -227,6 +228,7 @@ FEATURES = {
             "blocks classes shapes huggingface",
             files=lambda: (save_bert(), reviews(count=40)),
         ),
+        Feature("model_loss", " ".join(on_bert()), 2, "blocks shapes huggingface", never="by_length", files=save_bert),
         Feature(
             "tagged_scans",
             "task=multilabel data=image_folder data.root=tagged data.labels=tags.csv data.size=4 model=cnn "
@@ -396,7 +398,14 @@ FEATURES = {
             15,
             needs="classes",
             plain=True,
-        )
+        ),
+        Feature(
+            "text_metric",
+            "+metrics.cer._target_=torchmetrics.text.CharErrorRate trainer.val_new_tokens=4",
+            30,
+            needs="instructions",
+            refused={"fsdp": "generated answers"},
+        ),
     ],
     "early_stop": [Feature("early_stop", "early_stop.patience=1", 8)],
     "hidden_state": [

@@ -42,7 +42,7 @@ def try_language_model(probe: Probe, bound: BoundTask, samples: int) -> None:
     if not task.chunked or not (task.chunked is True or samples * trials.logits_of_a_sample() > MOST_LOGITS):
         return
     try:
-        if bound.metrics:
+        if bound.metrics and bound.metrics.needs_predictions:
             raise _Unchunkable("`metrics` needs the whole logits")
         trials.chunk_the_head()
     except _Unchunkable as reason:

@@ -97,6 +97,8 @@ class Watcher:
             return False
         if not output.losses:
             return True
+        if "loss" not in scores:
+            return False
         losses, counts = _joined([scores["loss"]]), _joined([scores.get("count", torch.ones(samples))])
         mean, whole = float(losses @ counts / max(counts.sum(), 1)), float(measure(output)[0])
         return not math.isfinite(whole) or math.isclose(mean, whole, rel_tol=rounding_of(self.precision), abs_tol=1e-6)
