@@ -102,7 +102,8 @@ def _loss_and_logits(result: object) -> tuple[object, object]:
     if isinstance(result, Mapping):
         return result.get("loss"), result.get("logits")
     if isinstance(result, tuple | list) and not hasattr(result, "loss"):
-        return (*result, None, None)[:2]
+        loss, logits, *_ = *result, None, None
+        return loss, logits
     return getattr(result, "loss", result), getattr(result, "logits", None)
 
 
