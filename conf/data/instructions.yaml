@@ -8,6 +8,7 @@ encoding: null  # A CSV or TSV file's encoding. null recognises UTF-8, UTF-16 an
 tokenizer: ${oc.select:model.name,bytes}  # bytes, or a Hugging Face name or folder. By default it is the model's, if the model has a name. [text]
 template: auto  # How prompts and answers are joined. auto: by the tokenizer's chat template, if it has one. [auto or plain]
 context: 512  # The most tokens in one sample. A longer one loses its end.
+pack: false  # Puts several examples into each sequence of data.context tokens, in place of padding. [format 5]
 collate: runner.data.text.padding.pad_tokens  # Pads the texts of a batch to one length.
 train:  # The training set.
   _target_: runner.data.text.instructions.Instructions
@@ -22,6 +23,7 @@ train:  # The training set.
   template: ${data.template}
   context: ${data.context}
   table_encoding: ${data.encoding}
+  pack: ${data.pack}  # [format 5]
 val:  # The validation set.
   _target_: runner.data.text.instructions.Instructions
   split: val  # The part of the data that this set reads.
@@ -35,3 +37,4 @@ val:  # The validation set.
   template: ${data.template}
   context: ${data.context}
   table_encoding: ${data.encoding}
+  pack: ${data.pack}  # [format 5]

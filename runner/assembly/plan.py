@@ -63,9 +63,10 @@ class Plan:
         if "chat_template" not in facts or not str(target).startswith("runner.data."):
             return []
         from runner.data.text.chat import scored_runs
+        from runner.data.text.packing import unpacked
         from runner.data.text.tokenizers import load_tokenizer
 
-        tokens, following = self.experiment.train[0][:2]
+        tokens, following = unpacked(self.experiment.train)[0][:2]
         return scored_runs(load_tokenizer(facts["tokenizer"]), tokens.tolist(), following.tolist())
 
     def as_json(self) -> dict[str, Any]:

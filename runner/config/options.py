@@ -40,8 +40,8 @@ _GAINED = (
     _Gains((*_SETS, "data.predict"), _IMAGES, {"reduce_jpegs": _LINKED}),
     _Gains(("data.train",), _TABLE, {"header": None, "dates": "numbers", "ids": "drop", "exact_targets": True}),
     _Gains(("data.val",), _TABLE, {"exact_targets": _LINKED}),
-    _Gains(_SETS, _INSTRUCTIONS, {"table_encoding": _LINKED}),
-    _Gains(("data",), _INSTRUCTIONS, {"encoding": None}),
+    _Gains(_SETS, _INSTRUCTIONS, dict.fromkeys(("table_encoding", "pack"), _LINKED)),
+    _Gains(("data",), _INSTRUCTIONS, {"encoding": None, "pack": False}),
     _Gains(_SETS, _CORPUS, dict.fromkeys(("bos", "mask_documents"), _LINKED)),
     _Gains(("data",), _CORPUS, {"bos": "auto", "mask_documents": False}),
 )

@@ -71,8 +71,8 @@ def resume_spec(directory: str, record: RunRecord, overrides: list[str], branch:
     for name in set(str(spec.settings.monitor.metric).split("/")) & builtin_value(stored.config, "metrics").keys():
         if any(under(key, f"metrics.{name}") for key in changed):
             refuse(f"metrics.{name} cannot change", "the best checkpoint so far was chosen by it")
-    if str(select(stored.config, "data.train._target_", None)).endswith("corpus.Corpus"):
-        for key in ("data.bos", "data.mask_documents"):
+    if str(select(stored.config, "data.train._target_", None)).endswith(("corpus.Corpus", ".Instructions")):
+        for key in ("data.bos", "data.mask_documents", "data.pack"):
             if key in changed and changed[key][0] is not None:  # An older run has no such key.
                 refuse(f"{key} cannot change", "it decides what the model sees, and which tokens are scored")
     # optimizer=muon also sets `updates`, which `amend` does not take from an option.

@@ -370,6 +370,10 @@ FEATURES = {
         Feature("mixup", "task.mixup=0.4 task.label_smoothing=0.1", 12, needs="classes", never="huggingface"),
         Feature("class_weights", "task.class_weights=balanced", 12, needs="classes", never="endless"),
     ],
+    "packed": [
+        Feature("pack", "data.pack=true", 50, needs="instructions"),
+        Feature("mask_documents", "data.mask_documents=true", 50, needs="corpus"),
+    ],
     "chunked": [Feature("chunked", "task.chunked=true", 40, needs="language")],
     "validation": [
         Feature(
@@ -384,7 +388,7 @@ FEATURES = {
             "folds",
             "data.folds=3 data.fold=1",
             never="corpus bad_batch",
-            refused={"stream": "data.folds", "live": "data.folds"},
+            refused={"stream": "data.folds", "live": "data.folds", "pack": "data.pack"},
         ),
     ],
     "test": [

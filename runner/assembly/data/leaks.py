@@ -12,6 +12,7 @@ from runner.config.tree import under
 from runner.data.groups import groups_of
 from runner.data.origins import sample_name
 from runner.data.overlap import builtin_overlaps
+from runner.data.text.packing import unpacked
 from runner.protocols import Dataset
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,7 @@ def warn_of_leaks(components: Components, train: Dataset, held_out: Mapping[str,
     config, leaking = components.config, list[str]()
     if is_live(train) or not held_out:
         return leaking
+    train, held_out = unpacked(train), {name: unpacked(each) for name, each in held_out.items()}
     if builtin_value(config, "data.keep_groups") and (groups := groups_of(train)) is not None:
         column = builtin_value(config, "data.split_by")
         leaking += [name for name, each in held_out.items() if _warn_of_groups(name, groups_of(each), groups, column)]

@@ -57,6 +57,8 @@ class FoldPart(Part):
             raise ConfigError(
                 "data.folds: this Table has taken its statistics from all of its rows, the fold's too. Use data=csv."
             )
+        if self.node.get("pack") is True:
+            raise ConfigError("data.folds cuts examples, and with data.pack a sample holds several. Leave one out.")
         groups = checked_groups(self.whole.key, whole) if self.keeps_groups else None
         if groups is not None and is_rest:
             log.info("data.folds keeps each group of samples in one fold.")

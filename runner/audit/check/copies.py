@@ -6,6 +6,7 @@ from runner.assembly.experiment import Experiment
 from runner.audit.check.verdict import Verdict
 from runner.data.origins import sample_name
 from runner.data.overlap import Unreadable, find_overlaps
+from runner.data.text.packing import unpacked
 from runner.loader.no_data import NoData
 from runner.protocols import Dataset
 
@@ -38,9 +39,9 @@ def overlap(experiment: Experiment) -> Verdict:
 
 
 def _indexable(dataset: Dataset, experiment: Experiment) -> Dataset:
-    return dataset.first(_OF_A_STREAM, experiment.settings.seed) if is_stream(dataset) else dataset
+    return dataset.first(_OF_A_STREAM, experiment.settings.seed) if is_stream(dataset) else unpacked(dataset)
 
 
 def _extent(read: int, dataset: Dataset) -> str:
-    size = dataset.length if is_stream(dataset) else len(dataset)
+    size = dataset.length if is_stream(dataset) else len(unpacked(dataset))
     return f"the {read:,}" if read == size else f"the first {read:,}" if is_stream(dataset) else f"{read:,} chosen"

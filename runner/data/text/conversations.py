@@ -1,10 +1,10 @@
 """From a record in any of the usual layouts (prompt and answer, Alpaca, ShareGPT, OpenAI's) to messages."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from runner.data.shards.kinds import parse_json
 from runner.errors import ConfigError
 
 ANSWER = "assistant"
@@ -102,8 +102,12 @@ class Layout:
         if isinstance(record[name], list):
             return messages + _messages(place, name, record[name])
         if not (answer := checked_text(f'{place}: "{name}"', record[name])).strip():
-            raise ConfigError(f'{place}: "{name}" is empty. Fill it in, or remove the record.')
+            raise EmptyAnswer(f'{place}: "{name}" is empty. Fill it in, or remove the record.')
         return [*messages, {"role": ANSWER, "content": answer}]
+
+
+class EmptyAnswer(ConfigError):
+    """Published files have a few."""
 
 
 def is_filled(value: object) -> bool:
@@ -145,8 +149,8 @@ def _choice(place: str, record: Mapping[str, object], choices: Sequence[Sequence
 def _decoded(place: str, value: object) -> object:
     """A table's cell holds a list or an object as JSON, and so do the fields of some published files."""
     try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError) as error:
+        return parse_json(value) if isinstance(value, str) else value
+    except ValueError as error:
         raise ConfigError(f"{place} is a text that is not JSON ({error}). Write it as JSON.") from None
 
 

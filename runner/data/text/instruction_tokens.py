@@ -12,13 +12,14 @@ import numpy as np
 
 from runner.data.cache import cached
 from runner.data.text.chat import Example, Plain, Templated
-from runner.data.text.conversations import Chat, Layout, is_filled, is_scored, text_of
+from runner.data.text.conversations import Chat, EmptyAnswer, Layout, is_filled, is_scored, text_of
 from runner.data.text.instruction_files import instruction_records
 from runner.errors import ConfigError
 from runner.system.progress import Ticker
 
-_VERSION = 1  # of what is in the cache
+_VERSION = 2  # of what is in the cache
 _TRIES = 8  # records in which a field must change nothing, to count as one that the template leaves out
+_MOST_EMPTY = 0.01  # of the answers. More suggest that the wrong field is read.
 _THOUGHTS = "<think>"
 
 
@@ -36,6 +37,7 @@ class Notes(TypedDict):
     places: list[str]  # of each record
     groups: list[str]  # of the records that have one
     examples: list[tuple[int, int]]  # each one's record and length
+    empty: list[str]  # the places of the records that are skipped for want of an answer
     unread: list[str]  # fields of records
     unwritten: list[str]  # fields that the chat format is given, and leaves out
 
@@ -56,12 +58,18 @@ class Tokenised:
 
 
 def _write(file: Path, reading: Reading, form: Plain | Templated, folder: Path) -> None:
-    notes = Notes(places=[], groups=[], examples=[], unread=[], unwritten=[])
+    notes = Notes(places=[], groups=[], examples=[], empty=[], unread=[], unwritten=[])
     ticker, left_out, unread, unseen = Ticker(), _LeftOut(form), set[str](), set(reading.layout.prompt[1:])
+    first_empty: EmptyAnswer | None = None
     with (folder / "tokens.bin").open("wb") as out:
-        for index, (place, record) in enumerate(instruction_records(file, reading.layout, reading.encoding)):
-            where = f"{file}, {place}"
-            chat = reading.layout.read(where, record)
+        for place, record in instruction_records(file, reading.layout, reading.encoding):
+            where, index = f"{file}, {place}", len(notes["places"])
+            try:
+                chat = reading.layout.read(where, record)
+            except EmptyAnswer as error:
+                notes["empty"].append(place)
+                first_empty = first_empty or error
+                continue
             examples = form.examples(where, chat.messages, chat.tools)
             for tokens, scored in examples:
                 row = np.array(tokens, "<i4")
@@ -78,6 +86,8 @@ def _write(file: Path, reading: Reading, form: Plain | Templated, folder: Path) 
             unread.update(chat.unused)
             unseen.difference_update(record)
             ticker.say(f"Tokenising {file.name}: {index + 1:,} records.")
+    if first_empty and len(notes["empty"]) > _MOST_EMPTY * len(notes["places"]):
+        raise first_empty
     if not notes["places"]:
         raise ConfigError(f"{file} has no records.")
     if unseen:

@@ -1,5 +1,6 @@
 """Prompts with their answers, for a language model that learns the answers only."""
 
+import copy
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from runner.data.text.chat import Plain, Template, Templated, chat_format
 from runner.data.text.conversations import Layout
 from runner.data.text.instruction_files import MAX_MIB
 from runner.data.text.instruction_tokens import Notes, Reading, Tokenised
+from runner.data.text.packing import packed, windows_for
 from runner.data.text.ragged import Ragged
 from runner.data.text.tokenizers import BYTES, load_tokenizer
 from runner.errors import ConfigError
@@ -29,7 +31,12 @@ _NAMED = 20  # unused fields, at most
 
 
 class Instructions:
-    """An item is (tokens, the token after each), with -100 for those that are no part of an answer."""
+    """An item is (tokens, the token after each), with -100 for those that are no part of an answer.
+
+    With `pack`, an item is a window of several examples, as a dict of "input_ids", "position_ids" and "targets".
+    """
+
+    unpacked: "Instructions | None" = None  # With `pack`: the same examples, one to an item.
 
     def __init__(
         self,
@@ -46,6 +53,7 @@ class Instructions:
         split_by: str | int | None = None,
         table_encoding: str | None = None,
         extra_fields: bool = True,
+        pack: bool = False,
     ) -> None:
         file = Path(val_path if val_path and split == "val" else path).expanduser()
         check_file(file, MAX_MIB, "a file of instructions")
@@ -68,6 +76,10 @@ class Instructions:
         # Only the training set warns, and it does so for the whole file.
         if announce := split == "train" or len(own) == len(records):
             _name_unused(file, examples.notes, chat, layout)
+            if empty := examples.notes["empty"]:
+                log.warning(
+                    f"{file}: records with an empty answer are skipped, {len(empty)} in all. One is {empty[0]}."
+                )
         self._places: list[str] = []
         tokens, following, cut, lost = [], [], list[str](), list[str]()
         for index, whole, is_scored in examples:
@@ -96,18 +108,30 @@ class Instructions:
         self.lengths = self._tokens.lengths
         items = digest(self._tokens.digest(), self._following.digest())
         self._digests = Digests(content, items, len(own) < len(records))
-        self._facts = {"tokenizer": tokenizer, "vocab_size": encoder.vocab_size, "context": context}
+        self._facts: dict[str, object] = {"tokenizer": tokenizer, "vocab_size": encoder.vocab_size, "context": context}
         self._facts["chat_template"] = "plain" if isinstance(chat, Plain) else "auto"
+        if pack:
+            self._pack(context)
+
+    def _pack(self, context: int) -> None:
+        self.unpacked, self._windows = copy.copy(self), windows_for(self.lengths, context)
+        self.lengths = np.array(
+            [self._tokens.lengths[self._windows[n].tolist()].sum() for n in range(len(self._windows))]
+        )
+        self.groups, self._facts = None, self._facts | {"packed": True}
 
     def __len__(self) -> int:
-        return len(self._tokens)
+        return len(self.lengths)
 
-    def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
-        return self._tokens[index], self._following[index]
+    def __getitem__(self, index: int) -> tuple[Tensor, Tensor] | dict[str, Tensor]:
+        if self.unpacked is None:
+            return self._tokens[index], self._following[index]
+        return packed([(self._tokens[each], self._following[each]) for each in self._windows[index].tolist()])
 
     def origin(self, index: int) -> Row:
-        text = load_tokenizer(str(self._facts["tokenizer"])).decode(self._tokens[index].tolist())
-        return {"input": self._places[index], "text": text}
+        examples = [index] if self.unpacked is None else self._windows[index].tolist()
+        texts = (load_tokenizer(str(self._facts["tokenizer"])).decode(self._tokens[each].tolist()) for each in examples)
+        return {"input": "; ".join(self._places[each] for each in examples), "text": "\n".join(texts)}
 
     def facts(self) -> dict[str, Any]:
         return {"task": "language_model", **self._facts}

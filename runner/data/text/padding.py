@@ -1,5 +1,6 @@
 """Collate functions that pad each batch to its longest item."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,16 @@ from runner.data.text.tokenizers import load_tokenizer
 from runner.tasks.conventions import IGNORED
 
 
-def pad_tokens(items: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    """For (tokens, the token after each). A causal model never looks to the right, so it needs no mask."""
+def pad_tokens(items: list[Any]) -> tuple[Tensor, Tensor] | dict[str, Tensor]:
+    """For (tokens, the token after each), or packed windows. A causal model never looks right, so it needs no mask."""
+    if isinstance(items[0], Mapping):
+        return {name: _padded([item[name] for item in items], name == "targets") for name in items[0]}
     tokens, following = map(list, zip(*items, strict=True))
-    return pad_sequence(tokens, batch_first=True), pad_sequence(following, batch_first=True, padding_value=IGNORED)
+    return _padded(tokens, False), _padded(following, True)
+
+
+def _padded(rows: list[Tensor], are_targets: bool) -> Tensor:
+    return pad_sequence(rows, batch_first=True, padding_value=IGNORED if are_targets else 0)
 
 
 class PadTexts:

@@ -209,3 +209,11 @@ def test_plan_shows_an_example_with_its_scored_tokens(cli):
     lines = [" ".join(line.split()) for line in out.splitlines()]
     start = lines.index("no 35 ### User\\n")
     assert lines[start + 1 : start + 5] == ["[red]Q\\x1b[2J\\n", "\\n", "### Assistant\\n", "yes 3 é<end>"]
+
+
+def test_a_rare_empty_answer_is_skipped_and_named(caplog):
+    records = [{"instruction": f"Say {n}.", "input": "", "output": "" if n == 7 else str(n)} for n in range(150)]
+    Path("alpaca.json").write_text(json.dumps(records))
+    found = Instructions("alpaca.json", "all")
+    assert len(found) == 149 and found.origin(7)["input"].endswith("record 9")
+    assert "1 in all. One is record 8" in caplog.text
