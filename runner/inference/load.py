@@ -39,7 +39,7 @@ from runner.store.run_dir import RunDir
 log = logging.getLogger(__name__)
 _USED: tuple[str, ...] = ("data", "loader", "model", "task", "seed", "metrics", "frozen")
 _USED += tuple(f"trainer.{key}" for key in ("device", "precision", "threads", "channels_last", "deterministic"))
-_USED += ("trainer.cudnn_benchmark",)
+_USED += ("trainer.cudnn_benchmark", "trainer.val_new_tokens")
 
 
 @dataclass(frozen=True)
