@@ -408,7 +408,7 @@ FEATURES = {
             "+metrics.cer._target_=torchmetrics.text.CharErrorRate trainer.val_new_tokens=4",
             30,
             needs="instructions",
-            refused={"fsdp": "generated answers"},
+            refused={"fsdp": "generated answers", "pack": "data.pack"},
         ),
     ],
     "early_stop": [Feature("early_stop", "early_stop.patience=1", 8)],

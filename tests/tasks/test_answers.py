@@ -129,7 +129,9 @@ def test_validation_scores_the_answers_that_predict_gives(train, cli):
     assert (alone["val/cer"], alone["val/chrf"]) == (metrics["val/cer"], metrics["val/chrf"])
 
 
-def test_text_metrics_need_instructions(train):
+def test_text_metrics_need_instructions_that_are_not_packed(train):
+    train(*sums(), "data.pack=true", METRICS[0], base=OWN_GPT, code=2)
+    assert "Set data.pack=false, or remove the metric" in said(train.result)
     Path("a.txt").write_text("a cab, a bad cab. " * 30)
     train("data=text", "data.path=a.txt", "data.context=8", METRICS[0], base=OWN_GPT, code=2)
     assert "only for task=language_model with data=instructions" in said(train.result)
