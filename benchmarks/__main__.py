@@ -24,7 +24,7 @@ _INPUT = (items.items, photos.photos, photos.reduction)
 ON_ANY_DEVICE = {suite.__name__: suite for suite in (*_LOOPS, *_INPUT)}
 _DATA = (loading.loading, tables.tables, streams.streams, copies.copies, samples.suspects, samples.rows)
 _COMMANDS = (commands.sweep, commands.checking, commands.length, sweeps.pruning, sweeps.sharing, fsdp.fsdp)
-_LANGUAGE = (language.logits, language.instructions, preferences.dpo)
+_LANGUAGE = (language.logits, language.instructions, language.packing, preferences.dpo)
 ON_THE_HOST = {suite.__name__: suite for suite in (*_DATA, *_COMMANDS, *_LANGUAGE, records.losses, records.replays)}
 
 if __name__ == "__main__":

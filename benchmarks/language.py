@@ -10,7 +10,7 @@ import sysconfig
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,9 +22,10 @@ from torch import nn
 
 import runner
 from runner.data.text.instructions import Instructions
+from runner.tasks.chunked import ChunkedHead
 from runner.tasks.language_model import LanguageModel
 
-TOKENIZER, CONTEXT, EXAMPLES, BATCH = "HuggingFaceTB/SmolLM2-135M-Instruct", 512, 128, 8
+TOKENIZER, CONTEXT, EXAMPLES, BATCH = "HuggingFaceTB/SmolLM2-135M-Instruct", 512, 48, 8
 TARGETS = ["q_proj", "v_proj"]
 _RUNNER = ["task=language_model", "adapter=lora", f"adapter.targets=[{','.join(TARGETS)}]", "optimizer=adamw"]
 _RUNNER += ["lr_policy=constant", "trainer.epochs=1", "trainer.threads=1", "trainer.device=cpu", "logger=none"]
@@ -40,6 +41,7 @@ class Tally:
     tokens: int = 0
     times: list[float] = field(default_factory=list)
     peak_mib: float = 0.0
+    in_the_head: float = 0.0  # seconds, with the loss and its gradients
 
     def add(self, mean: torch.Tensor, count: torch.Tensor) -> None:
         self.loss, self.tokens = self.loss + float(mean.detach()) * int(count), self.tokens + int(count)
@@ -62,7 +64,7 @@ def llama(vocab_size: int, layers: int) -> nn.Module:
 
 
 def with_runner(model: nn.Module, overrides: list[str], **objects: Any) -> Tally:
-    tally, call = Tally(), LanguageModel.__call__
+    tally, call, head = Tally(), LanguageModel.__call__, ChunkedHead.__call__
 
     def counted(task: LanguageModel, model: nn.Module, batch: Any) -> runner.Output:
         output = call(task, model, batch)
@@ -70,13 +72,18 @@ def with_runner(model: nn.Module, overrides: list[str], **objects: Any) -> Tally
             tally.add(output.losses["loss"], output.count)
         return output
 
+    def timed(chunks: ChunkedHead, hidden: torch.Tensor) -> torch.Tensor:
+        began, result = time.perf_counter(), head(chunks, hidden)
+        tally.in_the_head += (time.perf_counter() - began) * bool(tally.times)
+        return result
+
     class Timing:
         def at_start(self, run: runner.Run) -> None:
             tally.note_time()
 
         after_step = at_start
 
-    LanguageModel.__call__ = counted  # This process ends with the run.
+    LanguageModel.__call__, ChunkedHead.__call__ = counted, timed  # This process ends with the run.
     runner.train(*_RUNNER, f"optimizer.lr={_RATE}", *overrides, model=model, callbacks={"time": Timing()}, **objects)
     return tally
 
@@ -135,7 +142,6 @@ def logits(_: int) -> None:
         "runner": _runner_memory,
         "runner, task.chunked=false": partial(_runner_memory, "task.chunked=false"),
         "TRL": partial(_trl_memory, gradient_checkpointing=True),
-        'TRL, loss_type="nll"': partial(_trl_memory, gradient_checkpointing=True, loss_type="nll"),
     }
     with tempfile.TemporaryDirectory() as folder:
         found = {name: _in_a_process(entrant, folder) for name, entrant in entrants.items()}
@@ -167,11 +173,11 @@ def _windows_a_step() -> int:
     return round(BATCH * _examples().lengths.mean() / CONTEXT)
 
 
-def _runner_speed(*overrides: str) -> Tally:
+def _runner_speed(*overrides: str, layers: int = 6) -> Tally:
     size = _windows_a_step() if "data.pack=true" in overrides else BATCH
     data = ["data=instructions", "data.path=pairs.jsonl", f"data.tokenizer={TOKENIZER}", f"data.context={CONTEXT}"]
     data += ["data.val=null", "data.train.split=all", f"loader.batch_size={size}", "task.chunked=true"]
-    return with_runner(llama(49_152, 6), [*data, *overrides])
+    return with_runner(llama(49_152, layers), [*data, *overrides])
 
 
 def _trl_speed(**settings: Any) -> Tally:
@@ -203,6 +209,20 @@ def instructions(repeats: int) -> None:
         middle, first = statistics.median(found), rounds[0][name]
         speed = f"{middle:,.0f} | {min(found):,.0f} to {max(found):,.0f} | {middle / best:.2f}"
         print(f"| {name} | {speed} | {first.tokens:,} | {first.loss / first.tokens:.6f} |")
+
+
+def packing(_: int) -> None:
+    """Where an epoch's time goes. Padding never reaches a chunked head, so packing can only shorten the rest."""
+    print("| layers | | seconds in the head | in the rest | packed against padded |\n" + "|---" * 5 + "|")
+    with tempfile.TemporaryDirectory() as folder:
+        _write_instructions(Path(folder, "pairs.jsonl"))
+        for layers in (6, 24):
+            entrants = [partial(_runner_speed, f"data.pack={pack}", layers=layers) for pack in ("false", "true")]
+            with ThreadPoolExecutor(2) as threads:  # At once, so that both see the machine at the same speed.
+                padded, packed = threads.map(partial(_in_a_process, folder=folder), entrants)
+            for name, each in (("padded", padded), ("packed", packed)):
+                rest, ratio = each.times[-1] - each.times[0] - each.in_the_head, each.speed / padded.speed
+                print(f"| {layers} | {name} | {each.in_the_head:.1f} | {rest:.1f} | {ratio:.2f} |", flush=True)
 
 
 def _in_a_process(entrant: Callable[[], Tally], folder: str) -> Tally:

@@ -42,7 +42,6 @@ def huggingface_model(
 ) -> nn.Module:
     """The arguments from `task` to `pad_token` are facts of the data. One that the data does not state stays "auto"."""
     transformers = require("transformers", "huggingface")
-    wants_decoder = kind == "CausalLM"  # Of a sequence-to-sequence model, that takes the decoder alone.
     name, kind = os.path.expanduser(name), _kind_for(task, tokenizer) if kind == "auto" else kind
     kinds = [entry.removeprefix(_PREFIX) for entry in dir(transformers) if entry.startswith(_PLAIN)]
     if kind not in kinds:
@@ -53,8 +52,15 @@ def huggingface_model(
     maker = getattr(transformers, kind if kind == _PLAIN else _PREFIX + kind)
     with _loading(name):
         settings = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    if task == "language_model" and not wants_decoder:
+    if task == "language_model" and not (
+        kind == "CausalLM" and type(settings) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    ):
         refuse_encoder_decoder(name, settings)
+    elif task == "language_model" and getattr(settings, "is_encoder_decoder", False):
+        log.warning(
+            f"model: {name} is a sequence-to-sequence model, and only its decoder is used here. To train all of it, "
+            "use task=model_loss, as examples/seq2seq does."
+        )
     if kind.endswith("Classification") and classes and classes != "auto":
         settings.id2label, settings.label2id = dict(enumerate(classes)), {c: n for n, c in enumerate(classes)}
         if task == "multilabel":  # so that an exported model's pipeline applies a sigmoid

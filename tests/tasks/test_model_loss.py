@@ -123,6 +123,15 @@ def test_a_sequence_to_sequence_model_is_refused_by_instructions(train):
         LanguageModel().prepare(huggingface_model("t5", "Seq2SeqLM"), {})
 
 
+def test_a_decoder_that_can_stand_alone_still_trains_with_a_warning(caplog):
+    from transformers import BartConfig
+
+    BartConfig(vocab_size=16, d_model=16, encoder_layers=1, decoder_layers=1).save_pretrained("bart")
+    model = huggingface_model("bart", pretrained=False, task="language_model")
+    LanguageModel().prepare(model, {})
+    assert type(model).__name__ == "BartForCausalLM" and "only its decoder is used" in caplog.text
+
+
 @pytest.mark.slow
 def test_the_sequence_to_sequence_example_learns_and_is_exported(train, cli, monkeypatch):
     shutil.copytree(ROOT / "examples/seq2seq", ".", dirs_exist_ok=True, ignore=shutil.ignore_patterns("outputs"))
