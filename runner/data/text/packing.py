@@ -21,7 +21,7 @@ def windows_for(lengths: np.ndarray, context: int) -> Ragged:
     for example in np.argsort(-lengths, kind="stable").tolist():
         length = int(lengths[example])
         if (place := bisect_left(rooms, length)) == len(rooms):
-            room, window = context, []
+            room, window = context, list[int]()
             windows.append(window)
         else:
             room = rooms[place]
