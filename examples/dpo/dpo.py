@@ -1,4 +1,7 @@
-"""Direct preference optimisation, on JSON Lines whose records have the texts "prompt", "chosen" and "rejected"."""
+"""Direct preference optimisation, on JSON Lines whose records have "prompt", "chosen" and "rejected".
+
+The last two are texts, or whole chats as lists of messages.
+"""
 
 import json
 
@@ -20,13 +23,17 @@ def pairs(path, tokenizer, context, split, val_share):
     held_out = round(val_share * len(records))
 
     def encode(prompt, answer):
-        prompt = tokenizer(prompt)["input_ids"]
+        if isinstance(answer, list):
+            prompt = tokenizer.apply_chat_template(answer[:-1], add_generation_prompt=True, return_dict=False)
+            answer = answer[-1]["content"]
+        else:
+            prompt = tokenizer(prompt)["input_ids"]
         answer = [*tokenizer(answer, add_special_tokens=False)["input_ids"], tokenizer.eos_token_id]
         tokens, labels = torch.tensor([prompt + answer, [IGNORED] * len(prompt) + answer])[:, : context + 1]
         return tokens[:-1], labels[1:]
 
     part = records[:held_out] if split == "val" else records[held_out:]
-    return [(encode(r["prompt"], r["chosen"]), encode(r["prompt"], r["rejected"])) for r in part]
+    return [(encode(r.get("prompt"), r["chosen"]), encode(r.get("prompt"), r["rejected"])) for r in part]
 
 
 def collate(items):

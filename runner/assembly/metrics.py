@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from runner.assembly.experiment import Components
 from runner.assembly.instantiate import build, is_builtin
 from runner.config.names import builtin_value
+from runner.data.text.packing import is_packed
 from runner.errors import ConfigError, require
 from runner.tasks.language_model import LanguageModel
 from runner.tasks.model_loss import ModelLoss
@@ -25,7 +26,7 @@ def metrics_for(components: Components, dataset: object, sharded: bool = False) 
     # A subclass with a `for_metrics` of its own makes the texts itself.
     gives_logits = getattr(type(components.task), "for_metrics", None) is LanguageModel.for_metrics
     if metrics and metrics.of_text and gives_logits and "chat_template" in facts:
-        metrics.answers = _answers(f"metrics.{metrics.of_text[0][0]}", components, sharded)
+        metrics.answers = _answers(f"metrics.{metrics.of_text[0][0]}", components, dataset, sharded)
     return metrics
 
 
@@ -39,7 +40,7 @@ def _outputs_of(components: Components) -> dict[str, object]:
     return {"vocab_size": config.vocab_size} if hasattr(config, "vocab_size") else {}
 
 
-def _answers(key: str, components: Components, sharded: bool) -> "Answers":
+def _answers(key: str, components: Components, dataset: object, sharded: bool) -> "Answers":
     from runner.data.text.chat import chat_format
     from runner.data.text.tokenizers import load_tokenizer
     from runner.models.huggingface import positions
@@ -47,7 +48,7 @@ def _answers(key: str, components: Components, sharded: bool) -> "Answers":
     from runner.tasks.decoding import Decoder
 
     facts, model, node = components.facts, components.model, components.blueprint.data["train"].node
-    if facts.get("packed"):
+    if is_packed(dataset):
         raise ConfigError(
             f"{key} needs an answer generated for each prompt, and data.pack joins several examples into one sample. "
             "Set data.pack=false, or remove the metric."

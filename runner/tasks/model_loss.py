@@ -102,7 +102,7 @@ def _loss_and_logits(result: object) -> tuple[object, object]:
     if isinstance(result, Mapping):
         return result.get("loss"), result.get("logits")
     if isinstance(result, tuple | list) and not hasattr(result, "loss"):
-        loss, logits, *_ = *result, None, None
+        loss, logits = [*list(result), None, None][:2]
         return loss, logits
     return getattr(result, "loss", result), getattr(result, "logits", None)
 

@@ -129,9 +129,11 @@ def test_validation_scores_the_answers_that_predict_gives(train, cli):
     assert (alone["val/cer"], alone["val/chrf"]) == (metrics["val/cer"], metrics["val/chrf"])
 
 
-def test_text_metrics_need_instructions_that_are_not_packed(train):
+def test_text_metrics_need_instructions_that_are_not_packed(train, cli):
     train(*sums(), "data.pack=true", METRICS[0], base=OWN_GPT, code=2)
     assert "Set data.pack=false, or remove the metric" in said(train.result)
+    packed = train(*sums(), "data.pack=true", "trainer.max_steps=1", base=OWN_GPT)
+    assert "val/cer" in cli("eval", packed, "data.pack=false", METRICS[0], "trainer.val_new_tokens=2").json()
     Path("a.txt").write_text("a cab, a bad cab. " * 30)
     train("data=text", "data.path=a.txt", "data.context=8", METRICS[0], base=OWN_GPT, code=2)
     assert "only for task=language_model with data=instructions" in said(train.result)

@@ -8,11 +8,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from runner.assembly.trials.probe import Probe
+from runner.data.text.packing import is_packed
 from runner.engine.precision import autocast
 from runner.errors import ConfigError, brief
 from runner.introspection.layer_summary import untouched
-from runner.introspection.members import read
-from runner.protocols import DatasetMembers
 from runner.tasks.bound_task import BoundTask
 from runner.tasks.conventions import forward, pair
 from runner.tasks.language_model import MOST_LOGITS, LanguageModel
@@ -30,8 +29,7 @@ def try_language_model(probe: Probe, bound: BoundTask, samples: int) -> None:
     if not isinstance(task := bound.source, LanguageModel):
         return
     components = probe.components
-    stated = read(DatasetMembers, components.trial_set).facts
-    task.is_packed |= bool(callable(stated) and stated().get("packed"))  # `eval` may pack what training did not.
+    task.is_packed |= is_packed(components.trial_set)
     if not (task.is_packed or task.chunked):
         return
     trials, samples = _Trials(probe, task), max(samples, components.settings.loader.val_batch_size or 0)

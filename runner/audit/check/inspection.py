@@ -35,7 +35,9 @@ class Inspection:
         self.step, self.layers = assembly.trainer.train_step, Layers(self.model)
         self.device = self.step.group.device
         settings = self.experiment.settings
-        self.first_loss = FirstLoss(self.model, bool(settings.init_from or settings.adapter.get("_target_")))
+        is_new = self.experiment.blueprint.model.node.get("pretrained") is False
+        has_base = settings.adapter.get("_target_") and not is_new
+        self.first_loss = FirstLoss(self.model, bool(settings.init_from or has_base))
         self.broadcasts = Broadcasts(self.layers)
         self.gradients = Gradients(self.step)
         self.zeros = [p for p in self.model.parameters() if p.is_floating_point() and not p.any()]

@@ -176,6 +176,13 @@ class Templated:
         elif not self._takes_text:
             messages = [m | {"content": _as_parts(text_of(m))} for m in messages]
         own = self.tokenizer.own
+        only_calls = any(message.get("tool_calls") and not text_of(message) for message in messages)
+        if only_calls and "tool_calls" not in str(own.chat_template):
+            raise ConfigError(
+                f'{place} has a message with only "tool_calls", which this chat template cannot write, so the model '
+                'would learn an empty answer.\nWrite the calls into "content". Or save the tokenizer to a folder, '
+                "replace its chat_template.jinja, and give that folder as data.tokenizer."
+            )
         try:
             template = own.get_chat_template(tools=tools)  # type: ignore[arg-type]
             text = own.apply_chat_template(

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from runner.data.text.ragged import Ragged
+from runner.introspection.members import read
+from runner.protocols import DatasetMembers
 
 T = TypeVar("T")
 
@@ -41,6 +43,12 @@ def packed(examples: Sequence[tuple[Tensor, Tensor]]) -> dict[str, Tensor]:
     tokens, following = zip(*examples, strict=True)
     positions = [torch.arange(len(row)) for row in tokens]
     return {"input_ids": torch.cat(tokens), "position_ids": torch.cat(positions), "targets": torch.cat(following)}
+
+
+def is_packed(dataset: object) -> bool:
+    """By the dataset's own word. A run's facts are of its training set, and `eval` may pack differently."""
+    stated = read(DatasetMembers, dataset).facts
+    return bool(callable(stated) and stated().get("packed"))
 
 
 def unpacked(dataset: T) -> T:

@@ -217,3 +217,11 @@ def test_a_rare_empty_answer_is_skipped_and_named(caplog):
     found = Instructions("alpaca.json", "all")
     assert len(found) == 149 and found.origin(7)["input"].endswith("record 9")
     assert "1 in all. One is record 8" in caplog.text
+
+
+@pytest.mark.parametrize("content", [None, ""])
+def test_a_call_that_the_template_cannot_write_is_refused(content):
+    save_tokenizer("t", CHAT)
+    call = {"role": "assistant", "content": content, "tool_calls": [{"function": {"name": "add", "arguments": {}}}]}
+    with pytest.raises(ConfigError, match="would learn an empty answer"):
+        read({"messages": [*chat("Q"), call]}, "t")
