@@ -1,4 +1,5 @@
 import json
+import runpy
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import runner
 from runner.data.images.fashion_mnist import DEBIAN
 from tests.device.cases import QUIET
 from tests.device.test_examples import PROJECTS
+from tests.support.language import CHAT, save_tokenizer, write_lines
 from tests.support.runs import ROOT, record
 
 
@@ -43,6 +45,15 @@ def losses_of(name, monkeypatch, *overrides):
     plain = ["trainer.device=cpu", "trainer.max_steps=3", "loader.shuffle=false", "lr_policy=constant"]
     result = runner.train(*PROJECTS[name]().overrides, *QUIET, *plain, *overrides, callbacks=[FirstStep()])
     return [row["loss"] for row in result.steps()], torch.load("first.pt", weights_only=False)
+
+
+def test_dpo_reads_whole_chats_through_the_template():
+    tokenizer = save_tokenizer("t", CHAT)
+    chats = [[{"role": "user", "content": "Hi"}, {"role": "assistant", "content": text}] for text in ("yes", "no")]
+    write_lines("a.jsonl", [dict(zip(("chosen", "rejected"), chats, strict=True))])
+    ((chosen, rejected),) = runpy.run_path(ROOT / "examples/dpo/dpo.py")["pairs"]("a.jsonl", "t", 64, "train", 0)
+    assert tokenizer.decode(chosen[0]) == "<|turn|>user\nHi<|done|>\n<|turn|>assistant\nyes"
+    assert tokenizer.decode(rejected[1][rejected[1] >= 0]) == "no<|end|>"
 
 
 @pytest.mark.parametrize("overrides", [[], ["adapter=none", "frozen.reference=${model}"]], ids=["adapter", "frozen"])

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from runner.errors import ConfigError
+from runner.system.files import refuse_url
 from runner.system.version import VERSION
 
 # Suffixes that promise a format. Any other, such as .txt or the .1 of lr0.1, promises none.
@@ -27,7 +28,13 @@ def overrides_among(words: list[str]) -> list[str]:
 
 
 def parser_for(command: str, description: str | None) -> argparse.ArgumentParser:
-    return argparse.ArgumentParser(prog=f"runner {command}", description=description)
+    def local_path(word: str) -> Path:
+        refuse_url(f"runner {command}", word)
+        return Path(word)
+
+    parser = argparse.ArgumentParser(prog=f"runner {command}", description=description)
+    parser.register("type", Path, local_path)
+    return parser
 
 
 def stored_run_parser(command: str, description: str | None) -> argparse.ArgumentParser:

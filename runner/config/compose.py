@@ -32,7 +32,7 @@ from runner.config.composition.loader import ConfigLoader
 from runner.config.composition.sources import project_conf
 from runner.config.names import read_settings
 from runner.config.options import CONF, is_gained
-from runner.config.paths import anchored, innermost_existing
+from runner.config.paths import anchored, innermost_existing, refuse_urls
 from runner.config.secrets import ENV_SET, find_references, refer_to_copies
 from runner.config.spec import RunSpec
 from runner.config.tree import flatten, override_key
@@ -168,6 +168,7 @@ def make_spec(composed: DictConfig, directory: str, command: Sequence[str] | Non
     with hydra_state(composed):
         config, links = resolve(task)
         read_settings(config)
+        refuse_urls(config, links)
         env = {name: str(value) for name, value in hydra.job.env_set.items()}
         node = cast(dict[str, Any], OmegaConf.to_container(hydra, enum_to_str=True))
         node["job"]["chdir"] = hydra.job.chdir

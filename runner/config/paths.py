@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from runner.config.names import builtin_value
-from runner.config.tree import select
+from runner.config.tree import flatten, select
 from runner.errors import ConfigError
 from runner.store.run_dir import SWEEP_FILE
+from runner.system.files import refuse_url
 
 _DATA_PATHS: tuple[str, ...] = ("root", "path", "val_path")
+_READ, _READ_BY_KEY = (*_DATA_PATHS, "images", "annotations"), ("data.test_path", "data.labels")
 _HUGGINGFACE = "runner.models.huggingface.huggingface_model"
 _MLFLOW = "runner.stats.trackers.MLflow"
 
@@ -59,6 +61,17 @@ def anchored(config: dict[str, Any], home: str, former: str | None = None) -> di
     if select(config, "logger._target_") == _MLFLOW and isinstance(config["logger"].get("tracking_uri"), str):
         config["logger"]["tracking_uri"] = _absolute_uri(config["logger"]["tracking_uri"], home)
     return config
+
+
+def refuse_urls(config: dict[str, Any], links: Mapping[str, str]) -> None:
+    """In the paths of the built-in datasets. `links` lead to the key that the user has set."""
+    for key, value in flatten(config).items():
+        parent, _, name = key.rpartition(".")
+        is_builtin = str(select(config, f"{parent}._target_")).startswith("runner.data.")
+        is_path = (is_builtin and name in _READ) or (key in _READ_BY_KEY and builtin_value(config, key))
+        if is_path and isinstance(value, str):
+            typed = links.get(key, "").removeprefix("${").removesuffix("}")
+            refuse_url(typed if select(config, typed, None) == value else key, value, "Download the data, or mount it.")
 
 
 def anchored_env(config: Mapping[str, Any], env: Mapping[str, str], home: str) -> dict[str, str]:

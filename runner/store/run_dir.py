@@ -20,7 +20,7 @@ from runner.errors import ConfigError
 from runner.store.moved import with_current_targets
 from runner.store.record import Progress, RunRecord, Status
 from runner.store.redaction import redact
-from runner.system.files import atomic, write_json
+from runner.system.files import atomic, refuse_url, write_json
 
 log = logging.getLogger(__name__)
 FORMAT = 5
@@ -87,6 +87,7 @@ def resume_command(directory: Path) -> str:
 
 
 def refuse_occupied(directory: Path, key: str) -> None:
+    refuse_url(key, directory, "Give a folder on this machine. checkpoint.mirror=URL keeps a copy of a run elsewhere.")
     if (directory / "run.json").exists() or (directory / SWEEP_FILE).exists():
         raise ConfigError(
             f"{key}: {directory} already holds a run or a sweep, which is never overwritten.\n"

@@ -3,15 +3,23 @@
 import json
 import math
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from runner.errors import RunError
+from runner.errors import ConfigError, RunError
 
 TEMPORARY = ".*.partial"
+_SCHEME = re.compile(r"(?:^|/)([a-zA-Z][a-zA-Z0-9+]+):/")  # also once `Path` has made it absolute, and dropped a slash
+
+
+def refuse_url(key: str, path: str | Path, advice: str = "Give a path on this machine, or mount the store.") -> None:
+    """Or s3://bucket would be a local folder named "s3:". The URL is not repeated, since it may hold a password."""
+    if found := _SCHEME.search(str(path)):
+        raise ConfigError(f"{key} takes a local path, not a URL ({found[1]}://). {advice}")
 
 
 @contextmanager
