@@ -174,6 +174,7 @@ hydra:
         runner export RUN                 write inference files
         runner average RUN... -o DIR      a run with the mean of their weights
         runner status [DIR...]            running, stalled and finished runs
+        runner tag RUN NAME...            put tags or a note on a run
         runner compare DIR...             rank runs and sweeps
         runner report DIR... [-o FILE]    the same as one HTML page
         runner cache [NAME...] [--remove] list or remove cached tokens, images and downloads

@@ -27,6 +27,7 @@ COMMANDS = {  # each with the name of its module
     "predict": "predict",
     "export": "export",
     "average": "average",
+    "tag": "tag",
     "compare": "compare",
     "report": "report",
     "cache": "cache",

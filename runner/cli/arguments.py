@@ -65,6 +65,15 @@ def ranking_parser(command: str, description: str | None) -> argparse.ArgumentPa
     return parser
 
 
+def add_where(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--where",
+        action="append",
+        metavar="EXPR",
+        help="only the runs of which this is true, such as 'optimizer.lr<0.01' or tag=best; may be repeated",
+    )
+
+
 def add_config_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config-dir",

@@ -18,6 +18,7 @@ from runner.errors import ConfigError
 from runner.store.record import AveragedWeights
 from runner.store.run_dir import SWEEP_FILE, RunDir, is_locked, read_record
 from runner.store.sweep_record import StoredSweep
+from runner.store.tags import Tags, read_tags
 
 
 @dataclass
@@ -29,6 +30,18 @@ class StoredRun:
     def status(self) -> str:
         status = self.record["status"]
         return "killed" if status == "running" and not is_locked(Path(self.path)) else status
+
+    @cached_property
+    def _tags(self) -> Tags:
+        return read_tags(self.path)
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self._tags.names
+
+    @property
+    def note(self) -> str:
+        return self._tags.note
 
     @property
     def cause(self) -> str:

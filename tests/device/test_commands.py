@@ -181,6 +181,13 @@ def test_status_shows_a_stopped_run(train, cli, here):
     assert "8/15" in cli("status", run).out
 
 
+def test_tag_stays_on_a_run_that_resumes(train, cli, here):
+    run = train(callback("Trip", at=8), base=here, code=143)
+    cli("tag", run, "baseline")
+    cli("resume", run)
+    assert cli("compare", run, "--where=tag=baseline", "--json").json()[0]["n"] == 1
+
+
 def test_compare_ranks_runs_of_both_devices(train, cli, here):
     runs = train(base=here), train("optimizer.lr=1e-6")
     found = cli("compare", *runs, "--metric=val/loss", "--json").json()

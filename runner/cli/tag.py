@@ -1,0 +1,45 @@
+"""Put tags or a note on a run, or on the jobs of a sweep. With neither, show those that it has."""
+
+import os
+
+from runner.cli.arguments import parser_for
+from runner.errors import ConfigError, suggestion
+from runner.report.runs import find_runs
+from runner.store.tags import Tags, write_tags
+from runner.system.terminal import plain_table
+
+
+def main(arguments: list[str]) -> int:
+    parser = parser_for("tag", __doc__)
+    parser.add_argument("run", metavar="RUN", help="a run, a sweep, or a folder of them")
+    parser.add_argument("names", metavar="NAME", nargs="*", help="the tags to add")
+    parser.add_argument("--remove", action="store_true", help="remove these tags")
+    parser.add_argument("--note", metavar="TEXT", help="replace the note; an empty TEXT removes it")
+    options = parser.parse_intermixed_args(arguments)
+    runs = find_runs([options.run])
+    if options.remove and not options.names:
+        raise ConfigError("--remove: name the tags to remove. --note '' removes the note.")
+    present = {name for run in runs for name in run.tags}
+    for name in options.names:
+        if options.remove and name not in present:
+            raise ConfigError(f'--remove: {options.run} has no tag "{name}". {suggestion(name, present)}')
+        if not options.remove:
+            _check_name(name)
+    rows = []
+    for run in runs:
+        names = set(run.tags) - set(options.names) if options.remove else {*run.tags, *options.names}
+        tags = Tags(tuple(sorted(names)), run.note if options.note is None else options.note)
+        if tags != Tags(run.tags, run.note):
+            write_tags(run.path, tags)
+        rows.append([run.path, ", ".join(tags.names), tags.note])
+    print(plain_table(["run", "tags", "note"], rows))
+    return 0
+
+
+def _check_name(name: str) -> None:
+    if not name or name != name.strip() or not name.isprintable():
+        raise ConfigError(f"{name!r} cannot be a tag. A tag is one line of text, with no space at either end.")
+    if os.path.exists(os.path.join(name, "run.json")) and os.sep in name:  # as from `runner tag sweep/* best`
+        raise ConfigError(
+            f"{name} is a run, not a tag. Name one run, or the folder that holds them, and then the tags."
+        )

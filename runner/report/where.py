@@ -1,0 +1,114 @@
+"""`--where`: choosing runs by their config, metrics, tags, status and dates."""
+
+import operator
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import date, datetime
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from runner.config.names import with_defaults
+from runner.config.secrets import masked
+from runner.config.tree import flatten
+from runner.errors import ConfigError, suggestion
+from runner.report.runs import StoredRun, find_runs
+
+_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_COMPARISON = re.compile(r"\s*([^<>=!]+?)\s*(<=|>=|!=|==?|<|>)\s*(.*?)\s*", re.DOTALL)
+_TIMES = ("started", "ended")
+
+
+def matching(runs: Sequence[StoredRun], expressions: Iterable[str] | None) -> list[StoredRun]:
+    """The runs of which every comparison is true. A run that lacks the name never matches."""
+    conditions = [Condition(expression) for expression in expressions or ()]
+    if not conditions or not runs:
+        return list(runs)
+    facts = [_facts(run, {condition.name for condition in conditions}) for run in runs]
+    for condition in conditions:
+        condition.check_names(facts)
+    return [run for run, own in zip(runs, facts, strict=True) if all(each.holds(own) for each in conditions)]
+
+
+def find_matching(directories: Iterable[str], expressions: Sequence[str] | None) -> list[StoredRun]:
+    """For the commands that need at least one run."""
+    runs = find_runs(directories)
+    if not (found := matching(runs, expressions)):
+        raise ConfigError(f"None of the {len(runs)} runs has {' and '.join(expressions or ())}. Loosen --where.")
+    return found
+
+
+def _facts(run: StoredRun, wanted: set[str]) -> dict[str, object]:
+    config = run.record.get("config")
+    facts = {
+        **run.record.get("metrics", {}),
+        **({} if config is None else flatten(with_defaults(masked(config), as_if_new=True))),
+        **run.choices,
+        **{name: run.record.get(name) for name in (*_TIMES, "step")},
+        "status": run.status,
+        "tag": run.tags,
+        "note": run.note,
+    }
+    # run.json has no training loss, and lags behind a run that is going.
+    is_current = run.status != "running"
+    if unknown := wanted - facts.keys() | (set() if is_current else wanted & run.record.get("metrics", {}).keys()):
+        logged = {name: value for row in run.series() for name, value in row.items()}
+        facts = logged | facts | {name: logged[name] for name in unknown & logged.keys()}
+    return facts
+
+
+class Condition:
+    def __init__(self, expression: str) -> None:
+        if not (parts := _COMPARISON.fullmatch(expression)):
+            raise ConfigError(
+                f'--where: "{expression}" is no comparison. Write a name, one of = != < <= > >=, and a value, '
+                "in quotes for the shell: --where 'optimizer.lr<0.01'"
+            )
+        self.expression = expression
+        self.name, self.sign, self.text = parts.groups()
+        self.value: object = self.text
+        with suppress(YAMLError, OmegaConfBaseException):  # Typed as in an override, so 1e-3 is a number.
+            self.value = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={self.text}"]))["value"]  # type: ignore[index,call-overload]
+        if re.search(r"^[<>=]|\s(and|or|&&?|\|\|?)\s.*[<>=]|,\s*[\w./]+\s*[<>=]", self.text) and self.name != "note":
+            raise self._error("give one comparison, with one of = != < <= > >=. Repeat --where for several.")
+
+    def check_names(self, facts: Sequence[dict[str, object]]) -> None:
+        names = {name for own in facts for name in own}
+        if self.name not in names:
+            raise self._error(f'no run has "{self.name}". {suggestion(self.name, names)}')
+        if self.name == "tag" and self.sign not in _ORDERS:  # A misspelt tag!=keep would choose every run.
+            tags = {tag for own in facts if isinstance(found := own["tag"], tuple) for tag in found}
+            if self.text not in tags:
+                raise self._error(f'no run has the tag "{self.text}". {suggestion(self.text, tags)}')
+
+    def holds(self, facts: dict[str, object]) -> bool:
+        if self.name not in facts:
+            return False
+        found = facts[self.name]
+        if self.name in _TIMES:
+            return self._holds_at(found)
+        if self.sign not in _ORDERS:
+            is_equal = self.text in found if isinstance(found, tuple) else found in (self.text, self.value)
+            return is_equal != (self.sign == "!=")
+        if self.name in ("tag", "note", "status") or not isinstance(self.value, int | float):
+            raise self._error(f"{self.sign} compares numbers and dates. Use = or != for text.")
+        return isinstance(found, int | float) and _ORDERS[self.sign](found, self.value)
+
+    def _holds_at(self, timestamp: object) -> bool:
+        """A date alone stands for its whole day, in this machine's time zone."""
+        try:
+            limit = datetime.fromisoformat(self.text).astimezone()
+        except ValueError:
+            raise self._error("write a date as 2026-12-01, or with a time as 2026-12-01T14:30.") from None
+        if not isinstance(timestamp, str):
+            return False
+        time = datetime.fromisoformat(timestamp).astimezone()
+        compare = _ORDERS.get(self.sign, operator.ne if self.sign == "!=" else operator.eq)
+        with suppress(ValueError):
+            return compare(time.date(), date.fromisoformat(self.text))
+        return compare(time, limit)
+
+    def _error(self, problem: str) -> ConfigError:
+        return ConfigError(f"--where {self.expression}: {problem}".rstrip())
