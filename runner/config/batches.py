@@ -7,6 +7,8 @@ from typing import NamedTuple, TypedDict
 # Facts in run.json. A step's place in the data follows from all earlier batches, whichever process took them.
 BATCH_SIZES = "batch_sizes"  # pairs of a step and the batch size from then on
 DATA_SIZES = "data_sizes"  # a list of `DataSize`
+SAMPLER_BATCH_SIZE = "sampler_batch_size"  # in place of the first batch size; None if the sampler's batches vary
+SAMPLE_FLOPS = "sample_flops"  # a list of `SampleFlops`
 
 
 class DataSize(TypedDict):
@@ -15,6 +17,15 @@ class DataSize(TypedDict):
     step: int
     samples: int | None  # in an epoch; None: every batch is full
     tokens: int | None  # in a sample
+
+
+class SampleFlops(TypedDict):
+    """The forward and backward pass of one training sample, from one step on."""
+
+    step: int
+    frozen: int  # a checksum of the frozen parameters' names
+    flops: float | None
+    why: str | None  # there is no count
 
 
 class Place(NamedTuple):

@@ -59,7 +59,7 @@ class AfterUpdate:
         if not self._flush_with_lines:
             self.journal.flush()
         trainer.own_callbacks.call("at_start", run)
-        self.stats.timer.start()
+        self.stats.timer.start_run()
         if self.checklist.is_open:
             if trainer.schedule.apply(run.step - 1):
                 trainer.train_step.rewire()

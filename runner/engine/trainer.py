@@ -83,6 +83,8 @@ class Trainer:
             "skipped_steps": self.train_step.guard.skipped if self.train_step.guard else 0,
             "stop_reason": self.stop_reason,
         }
+        if (seconds := self.stats.timer.total) is not None:
+            progress["timed"] = (self.run.step, seconds)
         if self.attributes and any(self.attributes.found.values()):
             progress["attributes"] = copy.deepcopy(self.attributes.found)
         return progress

@@ -119,4 +119,5 @@ def bar_text(values: dict[str, Any]) -> str:
 
 
 def final_rows(values: dict[str, Any]) -> list[tuple[str, Any]]:
-    return [(name, value) for name, value in sorted(values.items()) if name not in ("iter", "eta", "mb_qsize", "lr")]
+    left_out = ("iter", "eta", "mb_qsize", "lr", "run_seconds")
+    return [(name, value) for name, value in sorted(values.items()) if name not in left_out]

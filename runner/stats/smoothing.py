@@ -49,7 +49,21 @@ class Timer:
     def __init__(self) -> None:
         self.seconds, self.steps = 0.0, 0
         self.first: float | None = None
+        self._earlier: float | None = 0.0  # the seconds of earlier processes; None if they kept no count
+        self._began: float | None = None
         self.start()
+
+    def start_run(self) -> None:
+        """This process is about to take its first step."""
+        self.start()
+        self._began = self._started
+
+    @property
+    def total(self) -> float | None:
+        """The seconds since the run's first step, with validation and saving, but not the time between processes."""
+        if self._earlier is None or self._began is None:
+            return self._earlier
+        return self._earlier + time.perf_counter() - self._began
 
     def start(self) -> None:
         """Begin a lap; the time since the last one ended is not counted."""
@@ -70,10 +84,10 @@ class Timer:
         return self.seconds / self.steps if self.steps else self.first or 0.0
 
     def state_dict(self) -> dict[str, Any]:
-        return {"seconds": self.seconds, "steps": self.steps}
+        return {"seconds": self.seconds, "steps": self.steps, "total": self.total}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.seconds, self.steps = state["seconds"], state["steps"]
+        self.seconds, self.steps, self._earlier = state["seconds"], state["steps"], state.get("total")
 
 
 def clock_time(seconds: float) -> str:

@@ -123,6 +123,7 @@ class TrainingStats:
         peak = {"loss_max": self._largest.pop("loss")} if "loss" in self._largest else {}
         return (
             peak
+            | ({} if (seconds := self.timer.total) is None else {"run_seconds": seconds})
             | (self._trained_on(step, self.tally) if self.tally else {})
             | (self.throughput.row(step, self.timer.mean) if self.throughput else {})
             | {name: series.median for name, series in self.series.items()}

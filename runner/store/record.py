@@ -135,6 +135,7 @@ class Progress(TypedDict, total=False):
     step: int  # updates done
     metrics: dict[str, float | None]  # of the latest validation, and at the end of the test
     best: Best | None
+    timed: tuple[int, float]  # a step, and the `run_seconds` until then
     skipped_steps: int  # that the guard left out
     stop_reason: str | None  # why it finished before its last step, or the `trainer.stop_at` that interrupted it
     attributes: FoundAttributes  # absent if there are none

@@ -26,7 +26,7 @@ QUIET = ["trainer.threads=1", "logger=none", "loader.num_workers=0", "launcher.n
 SIX_STEPS = ["trainer.max_steps=6", "trainer.val_every_steps=3", "log.period=1", "log.window=1"]
 MASKS = "transformers/masking_utils.py"
 _PACKAGE = Path(runner.__file__).parent
-_OF_THE_MACHINE = ("time", "eta", "mem", "mb_qsize", "tokens_per_s", "samples_per_s", "mfu")
+_OF_THE_MACHINE = ("time", "eta", "mem", "mb_qsize", "tokens_per_s", "samples_per_s", "mfu", "run_seconds")
 
 
 @dataclass

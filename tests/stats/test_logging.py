@@ -37,7 +37,7 @@ def test_json_stats_are_window_medians_of_a_plain_loop(train):
     lines = [line for line in (run / "train.log").read_text().splitlines() if line.startswith("json_stats: ")]
     logged, losses = [json.loads(line.partition(" ")[2]) for line in lines], plain_loop()[1]
     assert logged == rows(run, "loss") and all(line in train.result.out for line in lines)
-    assert " ".join(logged[0]) == "accuracy eta grad_norm iter loss loss_max lr mb_qsize mem time"
+    assert " ".join(logged[0]) == "accuracy eta grad_norm iter loss loss_max lr mb_qsize mem run_seconds time"
     expected = {step: np.median(losses[: step + 1][-6:]) for step in (0, 4, 8, 12, 14)}
     assert {row["iter"]: row["loss"] for row in logged} == pytest.approx(expected, abs=1e-5)
     assert [row["iter"] for row in rows(run, "val/loss")] == [4, 9, 14]

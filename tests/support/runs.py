@@ -84,7 +84,7 @@ def assert_same_run(found, expected):
     """The same bits and losses, and the same rows but for time and memory."""
 
     def history(directory):
-        volatile = ("time", "eta", "mem", "mb_qsize", "tokens_per_s", "samples_per_s", "mfu")
+        volatile = ("time", "eta", "mem", "mb_qsize", "tokens_per_s", "samples_per_s", "mfu", "run_seconds")
         return [{k: v for k, v in row.items() if k not in volatile} for row in rows(directory, "iter")]
 
     def losses(directory):

@@ -16,6 +16,7 @@ from runner.assembly.data.facts import is_live
 from runner.assembly.data.length import clock_for
 from runner.assembly.data.ramp import announce_ramp, batch_sizes, is_ramped, make_ramp, note_batch_sizes, refuse_ramp
 from runner.assembly.experiment import Components, Experiment
+from runner.config.batches import SAMPLER_BATCH_SIZE
 from runner.config.clock import Clock
 from runner.config.names import builtin_value
 from runner.config.tree import flatten
@@ -94,6 +95,7 @@ def _order_and_clock(components: Components, step: int) -> tuple[Order, Clock]:
     for number in range(1, min(begun, 2 + _CHECKED_AHEAD // len(first.indices))):
         order.epoch(number)
     _require_same_order(components, digest(first.indices[: first.bounds[-1]], np.asarray(first.bounds)))
+    components.facts.known[SAMPLER_BATCH_SIZE] = order.fixed_batch_size
     own_size = order.fixed_batch_size != epochs.batch_size
     note = " These take the place of loader.batch_size in training." if own_size else ""
     log.info(f"sampler: an epoch has {order.describe()}.{note}")

@@ -26,15 +26,14 @@ def choose_benchmark(components: Components, device: torch.device) -> None:
         return
     kinds = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
     convolves = any(isinstance(layer, kinds) for layer in components.model.modules())
-    varies = convolves and components.facts.has_samples and shapes_vary(components)
+    varies = convolves and components.facts.has_samples and shapes_vary(training_pairs(components))
     tune_convolutions(not varies)
     if varies:
         log.info("cuDNN's benchmark is off: the samples differ in shape. trainer.cudnn_benchmark=true turns it on.")
 
 
-def shapes_vary(components: Components) -> bool:
+def shapes_vary(pairs: list[tuple[Any, int]]) -> bool:
     """Whether inputs vary in shape. Only the largest tensor counts, since targets such as boxes may vary alone."""
-    pairs = training_pairs(components)
     batches = ([leaf for leaf in tree_leaves(batch) if torch.is_tensor(leaf)] for batch, _ in pairs)
     return len({max(tensors, key=torch.numel).shape if tensors else None for tensors in batches}) > 1
 
