@@ -12,6 +12,7 @@ from itertools import groupby
 import torch
 from torch import Tensor, nn
 
+from runner.assembly.data.facts import is_live
 from runner.assembly.experiment import Experiment
 from runner.assembly.trials.cudnn import shapes_vary, training_pairs
 from runner.config.batches import SAMPLE_FLOPS, SampleFlops
@@ -78,6 +79,8 @@ def _sample(experiment: Experiment, sharded: bool) -> tuple[object, int]:
         raise _Uncounted("FLOPs are not counted under FSDP, for updates with their own tasks, or if a task takes `run`")
     if not experiment.facts.has_samples:
         raise _Uncounted(experiment.facts.train.why)
+    if is_live(experiment.train):
+        raise _Uncounted("a live set may change as it is read, so no sample is read for a count")
     if shapes_vary(pairs := training_pairs(experiment)):
         raise _Uncounted("the samples differ in shape, so no one count holds for all steps")
     batch, samples = pairs[0]
