@@ -18,7 +18,7 @@ defaults:
 
 # Written from runner/config/settings.py, which declares these keys.
 seed: 0  # Decides the first weights, the order of samples, augmentation and dropout.
-init_from: null  # Weights to start from: a run, a checkpoint, a safetensors file or a state dict.
+init_from: null  # Weights to start from: a run, a checkpoint, safetensors or a state dict; or a URL.
 
 init_rename: {}  # Renames the weights of init_from: <name>: {regex: ..., replacement: ...}.
 
@@ -59,6 +59,7 @@ checkpoint:  # When checkpoints are saved, and which are kept.
   infix: null  # A word to put after the prefix in a checkpoint's file name.
   attributes: true  # Also saves changed attributes that no state_dict has.
   spread: null  # Also keeps up to this many checkpoints, evenly spread over the run.
+  mirror: null  # Keeps a copy of the run at this URL, such as s3://bucket/run.
 
 log:  # How often the loss is logged, and how it is smoothed.
   period: 20  # Logs a line every so many steps.

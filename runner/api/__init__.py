@@ -24,6 +24,7 @@ from runner.inference.load import Stored
 from runner.launch.announce import how_to_resume
 from runner.launch.repair import repair
 from runner.launch.start import launch
+from runner.mirror.client import fetch, is_mirror, with_code_at_hand
 from runner.optim.own_groups import MakeOptimizer
 from runner.protocols import Collate, Task
 from runner.store.run_dir import RunDir, refuse_occupied, refuse_running
@@ -109,6 +110,9 @@ def resume(
         data=data,
         frozen=frozen,
     )
+    if is_fetched := is_mirror(directory):
+        directory, rest = fetch(os.fspath(directory), list(overrides))
+        overrides = tuple(rest)
     run = RunDir(os.fspath(directory))
     if not is_open_to_nodes(run):
         if not under_torchrun():
@@ -117,7 +121,8 @@ def resume(
     check_code(code, objects)
     if (spec := resumed_spec(run, overrides, objects)) is None:
         return Result(run.path, objects, code=code)
-    return _run(replace(spec, code=code, accept_data=accept_data))
+    spec = replace(spec, code=code, accept_data=accept_data)
+    return _run(with_code_at_hand(spec, run.read()) if is_fetched else spec)
 
 
 @python_advice()

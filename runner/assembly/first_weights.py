@@ -19,6 +19,7 @@ from runner.models.lora import Attached, freeze_base, refuse_adapted
 from runner.optim.adapted import adapted
 from runner.store.run_dir import RunDir
 from runner.system.seeding import seed_everything
+from runner.system.urls import is_url
 from runner.tasks.language_model import LanguageModel
 
 log = logging.getLogger(__name__)
@@ -149,7 +150,7 @@ def _from_here(components: Components, base: Base) -> Base:
     source = components.settings.init_from
     return replace(
         base,
-        init_from=source and str(Path(source).expanduser().absolute()),
+        init_from=source if not source or is_url(source) else str(Path(source).expanduser().absolute()),
         init_rename=components.settings.init_rename,
     )
 

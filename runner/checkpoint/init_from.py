@@ -19,9 +19,12 @@ from runner.checkpoint.changes import Changes
 from runner.checkpoint.weight_sources import read_weights
 from runner.checkpoint.weights import Weights
 from runner.config.checks import read_as
+from runner.data.download import cache_dir
 from runner.errors import ConfigError, listed
+from runner.mirror.client import fetch_weights
 from runner.models.lora import Attached
 from runner.optim.matching import check_regex
+from runner.system.urls import is_url
 from runner.tensors.deferred.tensor import deferred, deferring, is_deferred
 
 log = logging.getLogger(__name__)
@@ -47,10 +50,14 @@ def initialise(
 ) -> list[str]:
     """Load what fits from `source`, and report the rest. Gives the parameters that got no weights."""
     try:
-        found = _read_whole(model, Path(source).expanduser())
+        found = _read_whole(model, _local(source))
     except ConfigError as error:
         raise ConfigError(f"init_from: {error}") from error
     return _fit(model, found, source, rename, logging.DEBUG if quiet else logging.INFO)
+
+
+def _local(source: str) -> Path:
+    return fetch_weights(source, cache_dir("weights")) if is_url(source) else Path(source).expanduser()
 
 
 def _read_whole(model: nn.Module, path: Path, above: tuple[Path, ...] = ()) -> Weights:
@@ -68,7 +75,7 @@ def _read_whole(model: nn.Module, path: Path, above: tuple[Path, ...] = ()) -> W
         if path.resolve() in above:
             raise ConfigError("That file has replaced the base weights that it needs.")
         if base.fingerprint and base.init_from:
-            earlier = _read_whole(trial, Path(base.init_from), (*above, path.resolve()))
+            earlier = _read_whole(trial, _local(base.init_from), (*above, path.resolve()))
             _fit(trial, earlier, base.init_from, base.init_rename, logging.DEBUG)
         with recording():
             attached = Attached(trial, base.adapter) if base.adapter else None

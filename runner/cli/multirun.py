@@ -1,18 +1,22 @@
 """`--multirun`: Hydra's sweeper, in a locked directory, followed by a leaderboard."""
 
 import logging
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from hydra.core.plugins import Plugins
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
+from runner.config.checks import check_value
 from runner.config.compose import Composer, in_one_batch, opened
 from runner.config.composition.hydra_state import hydra_state
 from runner.config.paths import empty_folders_removed, innermost_existing
-from runner.errors import ConfigError, require
+from runner.errors import ConfigError, first_line, require
+from runner.mirror.client import sweep_mirrored
 from runner.stats.console import logging_to_console
 from runner.store.run_dir import locked, refuse_occupied
 from runner.sweep.cluster import cluster_job
@@ -46,14 +50,26 @@ def multirun(hydra: Composer, overrides: list[str]) -> int:
             )
             _supervise(sweeper, context, config)
             of_jobs = [o for o in opened(overrides) if not o.lstrip("+~").startswith(("hydra.", "hydra/"))]
-            stopped = until_stopped(lambda: sweeper.sweep(arguments=of_jobs))
-            with hydra_state(config):
-                callbacks.on_multirun_end(config=config, config_name=hydra.name)
-            return conclude(sweep, stopped)
+            with _mirrored(sweep, config):
+                stopped = until_stopped(lambda: sweeper.sweep(arguments=of_jobs))
+                with hydra_state(config):
+                    callbacks.on_multirun_end(config=config, config_name=hydra.name)
+                return conclude(sweep, stopped)
         finally:
             if not sweep.exists():  # It was refused before any job began.
                 for name in ("multirun.yaml", ".lock"):
                     (sweep.path / name).unlink(missing_ok=True)
+
+
+def _mirrored(sweep: SweepDir, config: DictConfig) -> AbstractContextManager[None]:
+    try:
+        with hydra_state(config):
+            url = OmegaConf.select(config, "checkpoint.mirror")
+        env = {name: str(value) for name, value in config.hydra.job.env_set.items()} if url else {}
+    except OmegaConfBaseException as error:
+        raise ConfigError(f"checkpoint.mirror: a sweep has one URL for all jobs. {first_line(error)}") from error
+    check_value("checkpoint.mirror", url, str | None)
+    return sweep_mirrored(sweep.path, url, env)
 
 
 def _supervise(sweeper: Sweeper, context: HydraContext, config: DictConfig) -> None:

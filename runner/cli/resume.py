@@ -4,9 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner.cli.arguments import add_code_flags, parser_for
+from runner.config.amend import amend
 from runner.config.resume import is_open_to_nodes, resume_spec
+from runner.config.spec import RunSpec
+from runner.config.tree import override_key
 from runner.errors import ConfigError
 from runner.launch.repair import repair
+from runner.mirror.client import KEY, fetch, is_mirror, resumed_sweep_mirrored, run_mirrored, with_code_at_hand
 from runner.stats.console import logging_to_console
 from runner.store.run_dir import SWEEP_FILE, RunDir, refuse_running
 from runner.system.processes import under_torchrun
@@ -15,11 +19,15 @@ from runner.system.terminal import printable
 
 def main(arguments: list[str]) -> int:
     parser = parser_for("resume", __doc__)
-    parser.add_argument("directory", metavar="DIR", type=Path, help="a run or a sweep")
-    parser.add_argument("overrides", nargs="*", help="key=value, from here on")
+    parser.add_argument("directory", metavar="DIR", help="a run or a sweep, or the URL of its mirror")
+    parser.add_argument("overrides", nargs="*", help="key=value, from here on; with a URL, also hydra.run.dir=DIR")
     add_code_flags(parser)
     parser.add_argument("--accept-data", action="store_true", help="continue although the data has changed")
     options = parser.parse_intermixed_args(arguments)
+    if is_fetched := is_mirror(options.directory):
+        with logging_to_console():
+            options.directory, options.overrides = fetch(options.directory, options.overrides)
+    options.directory = Path(options.directory)
     if (options.directory / SWEEP_FILE).exists():
         if options.accept_data:
             raise ConfigError(
@@ -28,7 +36,9 @@ def main(arguments: list[str]) -> int:
             )
         from runner.sweep.resume import resume_sweep
 
-        return resume_sweep(options.directory, options.overrides, options.code)
+        of_mirror = [override for override in options.overrides if override_key(override) == KEY]
+        with logging_to_console(), resumed_sweep_mirrored(options.directory.absolute(), of_mirror):
+            return resume_sweep(options.directory, [o for o in options.overrides if o not in of_mirror], options.code)
     run = RunDir(options.directory)
     if not (joining := is_open_to_nodes(run)):
         with logging_to_console():
@@ -38,9 +48,17 @@ def main(arguments: list[str]) -> int:
         refuse_running(run.path)
     spec = resume_spec(str(run.path), record, options.overrides)
     if spec is None:
+        if not (is_fetched or under_torchrun()):  # An outage may have outlasted the run.
+            with (
+                logging_to_console(),
+                run_mirrored(amend(RunSpec.from_record(str(run.path), record), options.overrides)),
+            ):
+                pass
         print(printable(f"{run.path} is finished. A greater trainer.epochs, max_steps or max_tokens extends it."))
         return 0
     spec = replace(spec, code=options.code, accept_data=options.accept_data)
+    if is_fetched:
+        spec = with_code_at_hand(spec, record)
     spec.require_secrets()
     spec.stored_code()  # A refusal need not wait for torch.
     from runner.launch.start import start

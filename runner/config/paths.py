@@ -13,6 +13,7 @@ from runner.config.tree import flatten, select
 from runner.errors import ConfigError
 from runner.store.run_dir import SWEEP_FILE
 from runner.system.files import refuse_url
+from runner.system.urls import is_url
 
 _DATA_PATHS: tuple[str, ...] = ("root", "path", "val_path")
 _READ, _READ_BY_KEY = (*_DATA_PATHS, "images", "annotations"), ("data.test_path", "data.labels")
@@ -56,7 +57,7 @@ def anchored(config: dict[str, Any], home: str, former: str | None = None) -> di
     config = walk(config)
     if builtin_value(config, "data.test_path"):
         config["data"]["test_path"] = path(config["data"]["test_path"])
-    if "init_from" in config:
+    if "init_from" in config and not is_url(config["init_from"]):
         config["init_from"] = path(config["init_from"])
     if select(config, "logger._target_") == _MLFLOW and isinstance(config["logger"].get("tracking_uri"), str):
         config["logger"]["tracking_uri"] = _absolute_uri(config["logger"]["tracking_uri"], home)

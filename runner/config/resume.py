@@ -34,7 +34,7 @@ _FIXED = {
     ("sweep",): "it only applies to a sweep",
 }
 _FREE_IN_A_BRANCH = ("seed", "lr_policy._target_", "lr_policy.metric", "lr_policy.mode")
-_REPEATED_BY_SCRIPTS = ("launcher", "trainer.max_minutes", "trainer.stop_at")
+_REPEATED_BY_SCRIPTS = ("launcher", "trainer.max_minutes", "trainer.stop_at", "checkpoint.mirror")
 _LENGTH = ("trainer.epochs", "trainer.max_steps", "trainer.max_tokens", "early_stop.patience")
 
 

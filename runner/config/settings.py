@@ -15,6 +15,7 @@ from runner.config.batches import Ramp
 from runner.config.checks import Auto, Count, Fraction, Mode, Positive, Range, Whole, fits
 from runner.config.tree import ABSENT
 from runner.errors import ConfigError
+from runner.system.urls import refuse_credentials
 
 
 @dataclass(frozen=True)
@@ -140,8 +141,10 @@ class CheckpointSettings:
     sharded: bool | Auto = key("auto", "Each rank saves its own part. auto: under FSDP, from 256 MiB.", since=3)
     attributes: bool = key(True, "Also saves changed attributes that no state_dict has.", since=5, earlier=False)
     spread: Count | None = key(None, "Also keeps up to this many checkpoints, evenly spread over the run.", since=5)
+    mirror: str | None = key(None, "Keeps a copy of the run at this URL, such as s3://bucket/run.", since=5)
 
     def __post_init__(self) -> None:
+        refuse_credentials("checkpoint.mirror", self.mirror)
         for name, value in (("prefix", self.prefix), ("infix", self.infix)):
             if re.search(r"[/\0]", str(value)):
                 raise ConfigError(f'checkpoint.{name}: {value!r} is part of a file name. Leave out the "/".')
@@ -266,7 +269,9 @@ class LauncherSettings:
 @dataclass(frozen=True)
 class Settings:
     seed: Whole = key(0, "Decides the first weights, the order of samples, augmentation and dropout.")
-    init_from: str | None = key(None, "Weights to start from: a run, a checkpoint, a safetensors file or a state dict.")
+    init_from: str | None = key(
+        None, "Weights to start from: a run, a checkpoint, safetensors or a state dict; or a URL."
+    )
     trainer: TrainerSettings = key(TrainerSettings(), "How long, where and how the model trains.")
     checkpoint: CheckpointSettings = key(CheckpointSettings(), "When checkpoints are saved, and which are kept.")
     log: LogSettings = key(LogSettings(), "How often the loss is logged, and how it is smoothed.")
@@ -280,6 +285,9 @@ class Settings:
     guard: GuardSettings = key(GuardSettings(), "Skipping steps whose loss or gradient looks wrong.", since=2)
     init_rename: Renames = key({}, "Renames the weights of init_from: <name>: {regex: ..., replacement: ...}.", since=2)
     adapter: Adapter = key({"_target_": None}, "Trains small added layers in place of the model's weights.", since=3)
+
+    def __post_init__(self) -> None:
+        refuse_credentials("init_from", self.init_from)
 
     def without_ramp(self, step: int) -> "Settings":
         """With the batch size of `step` throughout."""

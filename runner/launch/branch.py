@@ -33,7 +33,7 @@ from runner.store.run_dir import FORMAT, RunDir, locked, refuse_occupied
 from runner.system.files import finite, write_text
 
 log = logging.getLogger(__name__)
-_STOP = "trainer.stop_at"
+_NOT_INHERITED = ("trainer.stop_at", "checkpoint.mirror")
 _SIZES = ("loader.batch_size", "loader.ramp")
 
 
@@ -41,7 +41,7 @@ class Fork:
     """A run's whole state after some step. The run itself is only read, and may still be training."""
 
     def __init__(self, parent: RunDir, step: int | None) -> None:
-        self.parent, self.record = parent, _without_stop(parent.read())
+        self.parent, self.record = parent, _inheritable(parent.read())
         self.checkpoint = _checkpoint(parent, step)
         self.step: int = self.checkpoint["step"]
         # A branch gets the run's present config, which includes overrides that were given after this step.
@@ -58,6 +58,8 @@ class Fork:
                 f"{self.parent.path} was given {' '.join(later)} only after step {self.step}. The branch has that "
                 "from its start, and so will not repeat that run's steps exactly."
             )
+        if builtin_value(self.parent.read()["config"], "checkpoint.mirror") and not spec.settings.checkpoint.mirror:
+            log.info("The branch does not share its parent's mirror. checkpoint.mirror=URL gives it one of its own.")
         written = concealed(escaped(spec.config), spec.links)
         files = {".hydra/config.yaml": written, ".hydra/overrides.yaml": [*spec.overrides, *overrides]}
         return replace(
@@ -153,7 +155,7 @@ class Repeat(Fork):
         self.code_folder = first["code"]
         self.later = _later_overrides(record, 0)
         if (origin := record.get("parent")) and origin["step"]:
-            self.later = [o for o in origin["overrides"] if override_key(o) != _STOP] + self.later
+            self.later = [o for o in origin["overrides"] if override_key(o) not in _NOT_INHERITED] + self.later
         if record.get("history"):  # Before format 5 only the latest config was kept, and the repeat has that.
             if matters := [each for each in self.later if not is_harmless(override_key(each), record)]:
                 log.warning(
@@ -166,7 +168,7 @@ class Repeat(Fork):
         record |= {"config": first["config"], "links": first["links"], "secrets": first["secrets"]}
         if "world_size" in record:
             record |= {"world_size": first["world_size"], "threads": first["threads"]}
-        self.record, self.is_given = _without_stop(record), GIVEN in first["config"]["model"]
+        self.record, self.is_given = _inheritable(record), GIVEN in first["config"]["model"]
         if self.is_given:
             if not (path := file_of(parent, 0)):
                 raise ConfigError(
@@ -209,12 +211,14 @@ class Repeat(Fork):
             self._complete(run, spec, record)
 
 
-def _without_stop(record: RunRecord) -> RunRecord:
-    """A branch stops only where it is told to itself."""
-    if record["format"] < 5 or not builtin_value(record["config"], _STOP):
-        return record
-    config = record["config"] | {"trainer": record["config"]["trainer"] | {"stop_at": None}}
-    return {**record, "config": config, "links": {key: link for key, link in record["links"].items() if key != _STOP}}
+def _inheritable(record: RunRecord) -> RunRecord:
+    """A branch stops only where it is told to itself, and has a mirror only if it is given one of its own."""
+    for key in _NOT_INHERITED:
+        if record["format"] >= 5 and builtin_value(record["config"], key):
+            section, name = key.split(".")
+            config = record["config"] | {section: record["config"][section] | {name: None}}
+            record = {**record, "config": config, "links": {k: v for k, v in record["links"].items() if k != key}}
+    return record
 
 
 def _sets_sizes(overrides: list[str]) -> bool:
@@ -223,7 +227,7 @@ def _sets_sizes(overrides: list[str]) -> bool:
 
 def _later_overrides(record: RunRecord, step: int) -> list[str]:
     given = (override for turn in record["resumes"] if turn["step"] > step for override in turn["overrides"])
-    return [override for override in given if override_key(override) != _STOP]
+    return [override for override in given if override_key(override) not in _NOT_INHERITED]
 
 
 def new_directory(given: str | None, key: str, parent: RunDir) -> Path:

@@ -20,6 +20,7 @@ from runner.launch.rendezvous import NotConnected, agree_on_directory, joined, l
 from runner.launch.session import Session
 from runner.launch.signals import StopSignals
 from runner.launch.watchdog import Watchdog
+from runner.mirror.client import run_mirrored
 from runner.parallel.agreement import FailedElsewhere
 from runner.stats.console import logging_to_console
 from runner.store.run_dir import RunDir, show_life
@@ -59,6 +60,9 @@ def run_rank(
                         if restarted or (elastic and spec.resume):
                             await_release(run, spec.settings.launcher.timeout_minutes)
                         hold.enter_context(claimed(run, spec, spec.resume or restarted))
+                        if not spec.session:  # A replay or a check has the run's config, and is not the run.
+                            check = not (spec.in_sweep or restarted)  # An outage must not end what is under way.
+                            hold.enter_context(run_mirrored(spec, not (spec.resume or restarted), check))
                 note_directory(directory)
                 session = (spec.session or Session)(spec, run, group, console, elastic=elastic)
                 with spec.surroundings(), _watchdog(session, None if guest else exit_code):

@@ -12,6 +12,7 @@ from runner.config.settings import SweepSettings
 from runner.config.spec import CodeChoice
 from runner.config.tree import override_key, under
 from runner.launch.branch import Fork
+from runner.mirror.client import sweep_mirrored
 from runner.store.run_dir import locked
 from runner.sweep.children import check_jobs
 from runner.sweep.code import todays_code
@@ -41,4 +42,5 @@ def sweep_branches(fork: Fork, overrides: list[str], path: Path, code: CodeChoic
             fork.make(job)
         sweep.add(jobs, sweep=vars(settings))
         log.info(f"Sweep directory: {sweep.path}")
-        return conclude(sweep, until_stopped(lambda: run_jobs(sweep.path, jobs, jobs, settings)))
+        with sweep_mirrored(sweep.path, jobs[0].settings.checkpoint.mirror, jobs[0].env):
+            return conclude(sweep, until_stopped(lambda: run_jobs(sweep.path, jobs, jobs, settings)))

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from runner.config.spec import RunSpec
 from runner.errors import ComponentError, ConfigError
 from runner.launch.signals import StopSignals
+from runner.mirror.client import refuse_typed_secrets
 from runner.stats.console import logging_to_console
 from runner.system.processes import allow_fork, die_with_parent, share_cores, start_method, stop_signals_held
 from runner.system.progress import counted
@@ -145,6 +146,7 @@ def _check(specs: list[RunSpec], here: bool) -> Iterator[tuple[str | None, str |
     for spec in specs:
         launcher = spec.settings.launcher
         try:
+            refuse_typed_secrets(spec)
             with spec.surroundings(dry=True):
                 preflight(adopted(spec, with_data=False).config, build_too=here)
             if here:

@@ -473,6 +473,7 @@ FEATURES = {
             refused=dict.fromkeys(("stream", "live", "by_length", "lightning"), "loader.ramp"),
         )
     ],
+    "mirror": [Feature("mirror", "checkpoint.mirror=mirrors/${now:%H%M%S%f}", 6, plain=True)],
     "stop": [
         Feature("SIGTERM", percent=20, plain=True),
         Feature("stop_at", percent=10, plain=True),

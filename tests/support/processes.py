@@ -22,7 +22,7 @@ def preload(modules):
     _CONTEXT.set_forkserver_preload([*sorted(modules), "tests.support.warm"])
 
 
-def _child(arguments, directory, output, file_limit, devices):
+def _child(arguments, directory, output, file_limit, devices, env):
     import resource
 
     from runner.cli import entry
@@ -30,6 +30,7 @@ def _child(arguments, directory, output, file_limit, devices):
     os.setsid()
     os.chdir(directory)
     os.environ[stand_in.COUNT] = str(devices)  # The server has the environment of the test that started it.
+    os.environ.update(env)
     descriptor = os.open(output, os.O_WRONLY | os.O_APPEND)
     for stream in (1, 2):
         os.dup2(descriptor, stream)
@@ -40,11 +41,11 @@ def _child(arguments, directory, output, file_limit, devices):
 
 
 class Command:
-    def __init__(self, *arguments, file_limit=None):
+    def __init__(self, *arguments, file_limit=None, env=()):
         self._output = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self.process = _CONTEXT.Process(
             target=_child,
-            args=(list(map(str, arguments)), os.getcwd(), self._output.name, file_limit, stand_in.count()),
+            args=(list(map(str, arguments)), os.getcwd(), self._output.name, file_limit, stand_in.count(), env),
         )
         self.process.start()
 

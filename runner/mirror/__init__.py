@@ -1,0 +1,1 @@
+"""`checkpoint.mirror`: a copy of a run or a sweep at a URL, and fetching it from there."""
