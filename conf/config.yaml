@@ -176,6 +176,7 @@ hydra:
         runner average RUN... -o DIR      a run with the mean of their weights
         runner status [DIR...]            running, stalled and finished runs
         runner tag RUN NAME...            put tags or a note on a run
+        runner clean DIR... [--yes]       remove the checkpoints of finished runs
         runner compare DIR...             rank runs and sweeps
         runner report DIR... [-o FILE]    the same as one HTML page
         runner cache [NAME...] [--remove] list or remove cached tokens, images and downloads

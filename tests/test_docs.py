@@ -20,7 +20,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "example
 RUNNABLE = [page for page in PAGES if {"sh", "python"} & {kind for kind, _ in FENCE.findall(page.read_text())}]
 PROGRAMS = {"python": [sys.executable], "torchrun": [sys.executable, "-m", "torch.distributed.run"]}
 NO_OVERRIDES = ("init", "help", "resume", "branch", "eval", "predict", "export", "status", "compare", "report")
-NO_OVERRIDES += ("replay", "verify", "diff")
+NO_OVERRIDES += ("replay", "verify", "diff", "clean")
 
 
 def name_of(page):

@@ -41,6 +41,7 @@ def verify(past: Past, everything: bool = False) -> Iterator[Verified]:
     if not (stretches := list(pairwise(past.starts))):
         raise ConfigError(
             f"{past.run.path} has no checkpoint that could be reached from an earlier one or from step 0."
+            f"{past.run.cleaning_note()}"
         )
     for start, stop in stretches if everything else stretches[-1:]:
         try:

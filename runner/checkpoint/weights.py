@@ -102,11 +102,20 @@ def weights_and_step(run: RunDir, best: bool = False, checkpoint: Path | None = 
         return checkpoint_weights(chosen), chosen["step"]
     if record["status"] == "finished" and run.weights.exists():
         return read_safetensors(run.weights), record["step"]
-    content, _ = newest_checkpoint(run)
+    content = _cleaned_weights(run) if run.cleaned.exists() else newest_checkpoint(run)[0]
     if content is None:
         raise ConfigError(f"{run.path} has neither final weights nor a readable checkpoint. Resume it first.")
     log.warning(f"{run.path} has no final weights: using its checkpoint of step {content['step']}.")
     return checkpoint_weights(content), content["step"]
+
+
+def _cleaned_weights(run: RunDir) -> dict[str, Any]:
+    """The last weights of a pruned run. `runner clean` does not store them again if they are the best ones."""
+    if (content := read_checkpoint(run.cleaned))["has_weights"]:
+        return content
+    if path := file_of(run, content["step"]):
+        return read_checkpoint(path)
+    raise ConfigError(f"{run.path} has no final weights.{run.cleaning_note()}")
 
 
 def read_safetensors(path: Path) -> Weights:

@@ -30,6 +30,7 @@ COMMANDS = {  # each with the name of its module
     "tag": "tag",
     "compare": "compare",
     "report": "report",
+    "clean": "clean",
     "cache": "cache",
     "help": "help",
 }

@@ -3,27 +3,26 @@
 import json
 import os
 
-from runner.cli.arguments import parser_for
-from runner.report.status import State, duration, states
-from runner.system.terminal import plain_table, printable
+from runner.cli.arguments import add_where, parser_for
+from runner.report.status import chosen, states
+from runner.report.status_view import as_text, watch
 
 
 def main(arguments: list[str]) -> int:
     parser = parser_for("status", __doc__)
     parser.add_argument("dirs", metavar="DIR", nargs="*", help="runs, sweeps, or folders of them (default: outputs)")
-    parser.add_argument("--json", action="store_true", help="print the rows as JSON")
+    add_where(parser)
+    ways = parser.add_mutually_exclusive_group()
+    ways.add_argument("--json", action="store_true", help="print the rows as JSON")
+    ways.add_argument("--watch", action="store_true", help="keep the table up to date until the runs have ended")
     options = parser.parse_intermixed_args(arguments)
-    found = states(options.dirs or filter(os.path.isdir, ["outputs"]))
+    if options.watch:
+        watch(options.dirs or ["outputs"], options.where)
+        return 0
+    directories = options.dirs or list(filter(os.path.isdir, ["outputs"]))
+    found = chosen(states(directories), directories, options.where)
     if options.json:
         print(json.dumps(list(map(vars, found)), indent=1))
-    elif found:
-        print(plain_table(["run", "status", "step", "loss", "left", "note"], map(_cells, found)))
     else:
-        print(printable(f"No runs in {', '.join(options.dirs or ['outputs'])}."))
+        print(as_text(found, options.dirs or ["outputs"], options.where))
     return 0
-
-
-def _cells(state: State) -> list[object]:
-    step = f"{state.step}/{state.total_steps}" if state.total_steps else state.step
-    left = None if state.seconds_left is None else duration(state.seconds_left)
-    return [state.run, state.status, step, state.loss, left, state.note]

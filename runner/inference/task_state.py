@@ -65,6 +65,8 @@ def _checkpoint(run: RunDir, best: bool) -> dict[str, Any] | None:
     """The one that `run_weights` reads, or the one of the step at which the final weights were written."""
     if best:
         return read_checkpoint(run.best)
+    if run.cleaned.exists():
+        return read_checkpoint(run.cleaned)
     record = run.read()
     if not (record["status"] == "finished" and run.weights.exists()):
         return newest_checkpoint(run)[0]

@@ -13,6 +13,7 @@ from runner.config.spec import RunSpec
 from runner.config.tree import override_key, select
 from runner.engine.debug.modes import SMOKE_STEPS
 from runner.engine.trainer import Trainer
+from runner.errors import ConfigError
 from runner.launch.ownership import versions
 from runner.optim.schedule import rate_at
 from runner.store.exports import described, exports_of
@@ -144,3 +145,15 @@ def _explain_resume(spec: RunSpec, before: RunRecord, now: RunRecord, trainer: T
                 f"The {name} was {was} and is {is_now}: the samples stay the same, but the weights will not exactly "
                 "equal those of an uninterrupted run."
             )
+
+
+def announce_cleaned(run: RunDir, record: RunRecord, step: int) -> None:
+    """A pruned run that was cleaned takes its steps from `step` again. A finished one would lose its weights."""
+    if not run.cleaned.exists() or step >= record["step"]:
+        return
+    if run.weights.exists():
+        raise ConfigError(
+            f"{run.path} cannot be resumed.{run.cleaning_note()}\nTrain it again with `runner branch {run.path} "
+            f"--step 0` and your overrides, or start a new run from its weights with init_from={run.path}"
+        )
+    log.warning(f"{run.path} was cleaned, so it trains again from step {step}.")

@@ -242,6 +242,8 @@ def new_directory(given: str | None, key: str, parent: RunDir) -> Path:
 
 
 def _checkpoint(run: RunDir, step: int | None) -> dict[str, Any]:
+    if step is None and run.cleaned.exists():
+        step = run.read()["step"]  # An older checkpoint that was kept must not pass for the last.
     if step is None:
         if (content := newest_checkpoint(run)[0]) is None:
             raise ConfigError(f"{run.path} has no checkpoint to branch from.")
@@ -251,6 +253,7 @@ def _checkpoint(run: RunDir, step: int | None) -> dict[str, Any]:
     best = run.read()["best"]
     kept = sorted({own for own, _ in run.checkpoint_files()} | ({best["step"]} if best else set()))
     raise ConfigError(
-        f"--step: {run.path} has no checkpoint after {step} steps. It has: {', '.join(map(str, kept)) or 'none'}.\n"
+        f"--step: {run.path} has no checkpoint after {step} steps. It has: {', '.join(map(str, kept)) or 'none'}."
+        f"{run.cleaning_note()}\n"
         "checkpoint.keep_every or checkpoint.spread keeps more of them. --step 0 repeats a run without one."
     )

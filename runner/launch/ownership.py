@@ -91,6 +91,7 @@ def record_start(run: RunDir, spec: RunSpec, devices: list[str], **facts: Unpack
     if history := history_to_store(before, facts["step"], then=setup_of({**record, **facts})):
         record["history"] = history
     run.write({**record, **facts, "format": FORMAT, "status": "running", "error": None, "ended": None})
+    run.cleaned.unlink(missing_ok=True)
 
 
 def _keep_code(run: RunDir, spec: RunSpec) -> Code:

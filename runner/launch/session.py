@@ -33,7 +33,7 @@ from runner.engine.loop import train
 from runner.engine.stopping import Requests, Stop
 from runner.engine.trainer import Trainer
 from runner.errors import ConfigError, DataChanged, Diverged, own_frames
-from runner.launch.announce import announce_start, how_to_resume
+from runner.launch.announce import announce_cleaned, announce_start, how_to_resume
 from runner.launch.ownership import record_start, set_aside
 from runner.launch.signals import StopSignals
 from runner.optim.frozen_layers import frozen_layers
@@ -131,6 +131,7 @@ class Session:
             blueprint = checked(read_blueprint(spec.config, objects))
         checkpoint, self.damaged = newest_checkpoint(self.run, group)
         with group.together():
+            announce_cleaned(self.run, self.record, checkpoint["step"] if checkpoint else 0)
             if checkpoint is None and self.run.weights.exists():
                 raise ConfigError(
                     f"{self.run.path} has no readable checkpoint, so it would train again from step 0 and overwrite "

@@ -108,12 +108,12 @@ class StoredRun:
         return RunDir(self.path).rows()
 
 
-def find_runs(directories: Iterable[str | Path]) -> list[StoredRun]:
+def find_runs(directories: Iterable[str | Path], may_be_empty: bool = False) -> list[StoredRun]:
     """Every run in or under the directories, and the jobs of sweeps that have not started."""
     found: dict[str, StoredRun] = {}
     for directory in directories:
         runs = list(_walk(directory))
-        if not runs:
+        if not (runs or may_be_empty):
             raise ConfigError(f"{directory} holds no run: there is no run.json in or under it.")
         for run in runs:
             found.setdefault(os.path.realpath(run.path), run)

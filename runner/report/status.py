@@ -3,7 +3,7 @@
 import os
 import socket
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +11,11 @@ from typing import Any
 
 from runner.config.run_identity import caveats
 from runner.errors import ConfigError
-from runner.report.runs import StoredRun, folders_under
+from runner.report.runs import StoredRun, find_runs, folders_under
+from runner.report.where import matching
 from runner.store.run_dir import SWEEP_FILE, RunDir, is_locked, lock_host, parse_row, resume_command
 from runner.store.sweep_record import StoredSweep
+from runner.store.tags import read_tags
 
 _TAILS = (2**13, 2**18, 2**24)  # bytes; rows from `run.log` can lie between the last loss and the end
 
@@ -29,6 +31,11 @@ class State:
     seconds_quiet: float | None = None  # since the last sign of work
     host: str | None = None
     note: str = ""
+    metric: str | None = None  # monitor.metric
+    score: float | None = None  # its latest value
+    tags: tuple[str, ...] = ()
+    user_note: str = ""
+    alive: bool = False  # whether a process works on it or on its sweep
 
 
 def states(directories: Iterable[str]) -> list[State]:
@@ -36,7 +43,25 @@ def states(directories: Iterable[str]) -> list[State]:
     for directory in directories:
         for state in _walk(directory):
             found.setdefault(os.path.realpath(state.run), state)
+    for state in found.values():
+        state.alive = state.alive or state.status in ("running", "stalled")
+        try:
+            tags = read_tags(state.run)
+            state.tags, state.user_note = tags.names, tags.note
+        except ConfigError as error:
+            state.note = "; ".join(filter(None, [state.note, str(error)]))
     return list(found.values())
+
+
+def chosen(found: list[State], directories: Iterable[str], where: Sequence[str] | None) -> list[State]:
+    if not where:
+        return found
+    stored = {run.path: run for run in find_runs(directories, may_be_empty=True)}
+    runs = [stored.get(state.run) or StoredRun(state.run, {}) for state in found]
+    for run, state in zip(runs, found, strict=True):
+        run.status = state.status  # as the table shows it, such as `stalled` or `waiting`
+    paths = {run.path for run in matching(runs, where)}
+    return [state for state in found if state.run in paths]
 
 
 def _walk(directory: str) -> Iterator[State]:
@@ -45,14 +70,27 @@ def _walk(directory: str) -> Iterator[State]:
             children.clear()
             yield _state(folder)
         elif SWEEP_FILE in files:
-            try:
-                jobs = [os.path.join(folder, name) for name in StoredSweep(Path(folder)).read()["jobs"]]
-            except ConfigError as error:
-                yield State(folder, "unreadable", note=str(error))
-                continue
             children.clear()
-            pending = "waiting" if is_locked(Path(folder)) else "not started"
-            yield from (_state(job) if RunDir(job).exists() else State(job, pending) for job in jobs)
+            yield from _jobs(folder)
+        elif ".lock" in files and is_locked(Path(folder)):  # A sweep checks its jobs before it writes its record.
+            yield State(folder, "starting", alive=True)
+
+
+def _jobs(folder: str) -> Iterator[State]:
+    alive = is_locked(Path(folder))
+    try:
+        record = StoredSweep(Path(folder)).read()
+    except ConfigError as error:
+        yield State(folder, "unreadable", note=str(error))
+        return
+    pending = "waiting" if alive else "not started"
+    for job in (os.path.join(folder, name) for name in record["jobs"]):
+        state = _state(job) if RunDir(job).exists() else State(job, pending)
+        state.alive = alive
+        yield state
+    if alive and (search := record.get("search")):
+        left = search["n_trials"] - len(record["jobs"]) // len(search.get("repeats") or [[]])
+        yield from [State(folder, pending, note=f"trials still to draw: {left}", alive=True)] * (left > 0)
 
 
 def _state(folder: str) -> State:
@@ -66,6 +104,8 @@ def _state(folder: str) -> State:
     status = record.get("status", "unreadable")
     state = State(folder, status, record.get("step"), record.get("total_steps"), row.get("loss"))
     state.host = lock_host(run.path)
+    if monitor := record.get("monitor"):
+        state.metric, state.score = monitor["metric"], record.get("metrics", {}).get(monitor["metric"])
     if row and status in ("running", "failed", "diverged"):
         state.step = max(state.step or 0, row["iter"] + 1)
     # Some shared file systems show a lock only on the host that holds it.
@@ -86,10 +126,8 @@ def _state(folder: str) -> State:
     elif torn or (not row and state.step and run.metrics.exists() and not run.metrics.stat().st_size):
         state.note = f"metrics.jsonl is damaged. To repair it: {resume_command(Path(folder))}"
     elif status in ("pruned", "paused"):
-        monitor = record.get("monitor")
-        metric = monitor.get("metric", "") if monitor else ""
-        value = record.get("metrics", {}).get(metric)
-        notes = [f"{metric} {value:.4g}" if value is not None else "", _awaited(Path(folder)) * (status == "paused")]
+        score = f"{state.metric} {state.score:.4g}" if state.score is not None else ""
+        notes = [score, _awaited(Path(folder)) * (status == "paused")]
         state.note = "; ".join(filter(None, notes))
     else:
         state.note = StoredRun(folder, record).cause or record.get("stop_reason") or "; ".join(caveats(record))

@@ -193,6 +193,7 @@ class RunDir:
         self.summary = self.path / "summary.txt"
         self.checkpoints = self.path / "checkpoints"
         self.best = self.checkpoints / "best.pt"
+        self.cleaned = self.checkpoints / "cleaned.pt"  # what `runner clean` has kept of the last checkpoint
         self.weights = self.path / "model.safetensors"
         self.shared_record = self.path / ".shared.json"  # a job's run.json when it branched off a shared job
         self.length_mark = self.path / ".read_length"  # users' code has asked how long the run is
@@ -213,6 +214,10 @@ class RunDir:
 
     def require_steps(self, lacks: str) -> None:
         refuse_average(self.path, self.read(), lacks)
+
+    def cleaning_note(self) -> str:
+        """A sentence for an error about a checkpoint that is not there."""
+        return " It was cleaned: `runner clean` has removed its checkpoints." if self.cleaned.exists() else ""
 
     def status(self) -> str:
         try:

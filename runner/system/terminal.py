@@ -37,6 +37,14 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
     return result
 
 
+def filled_columns(
+    columns: Sequence[str], rows: Sequence[Sequence[object]], only: Sequence[str] | None = None
+) -> tuple[list[str], list[list[object]]]:
+    """Without the columns that are empty in every row, or without those of them that `only` names."""
+    kept = [n for n, name in enumerate(columns) if name not in (only or columns) or any(shown(row[n]) for row in rows)]
+    return [columns[n] for n in kept], [[row[n] for n in kept] for row in rows]
+
+
 def plain_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     """Aligned lines. Unlike `table`, this stays quick for thousands of rows."""
     cells = [[printable(shown(cell)).replace("\n", "\\n") for cell in row] for row in (columns, *rows)]

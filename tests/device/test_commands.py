@@ -176,6 +176,13 @@ def test_predict_gives_the_cpus_probabilities_for_several_runs(train, device):
     assert found == [pytest.approx(row, abs=1e-3) for row in expected]
 
 
+def test_clean_leaves_what_eval_needs(train, cli, here):
+    run = train(base=here)
+    before = cli("eval", run).out
+    assert "Removed" in cli("clean", run, "--yes").out
+    assert cli("eval", run).out == before
+
+
 def test_status_shows_a_stopped_run(train, cli, here):
     run = train(callback("Trip", at=8), base=here, code=143)
     assert "8/15" in cli("status", run).out

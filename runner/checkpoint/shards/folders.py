@@ -9,6 +9,7 @@ import re
 import shutil
 import zlib
 from collections import defaultdict
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypedDict
@@ -94,10 +95,16 @@ def index_of(path: Path) -> Index | None:
 
 def drop_unnamed(checkpoints: Path) -> None:
     """Remove the folders that no checkpoint names, such as one that a kill left. No save may be under way."""
+    for folder in unnamed(checkpoints):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def unnamed(checkpoints: Path, without: Collection[Path] = ()) -> Iterator[Path]:
+    """The folders that no checkpoint names, once those of `without` are gone."""
     if not (checkpoints / SHARDS).is_dir():
         return
     named, steps = set(), set()
-    for path in checkpoints.glob("*.pt*"):
+    for path in set(checkpoints.glob("*.pt*")).difference(without):
         try:
             status = path.stat()
             named.add(_folder_named(path, status.st_ino, status.st_mtime_ns))
@@ -109,7 +116,7 @@ def drop_unnamed(checkpoints: Path) -> None:
     for folder in (checkpoints / SHARDS).iterdir():
         ours = re.fullmatch(r"(\d+)-\w+", folder.name)
         if ours and folder.name not in named and ours[1] not in steps:
-            shutil.rmtree(folder, ignore_errors=True)
+            yield folder
 
 
 @lru_cache(4096)

@@ -128,6 +128,8 @@ def _sources(runs: list[Stored], last: int | None) -> list[Stored]:
         raise ConfigError(f"{twice[0]} is named twice. Name each run once.")
     sources = [] if last else list(runs)
     for run in runs if last else ():
+        if note := RunDir(run.directory).cleaning_note():
+            raise ConfigError(f"--last: {run.directory} no longer has its last checkpoints.{note} Leave out --last.")
         files = [(step, path) for step, path in RunDir(run.directory).checkpoint_files() if step][:last]
         if last and len(files) < last:
             raise ConfigError(

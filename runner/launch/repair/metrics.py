@@ -25,7 +25,8 @@ def mended_rows(run: RunDir) -> Mended | None:
     """The rows that metrics.jsonl should have, or None if it is undamaged."""
     record = run.read()
     saved = max((step for step, _ in run.checkpoint_files()), default=0)
-    saved = record["step"] if record["status"] == "finished" else saved  # Later steps run again.
+    if record["status"] == "finished" or run.cleaned.exists():  # Otherwise later steps run again.
+        saved = record["step"]
     rows: list[Row] = []
     torn_after = []
     for row, whole in run.lines():

@@ -19,6 +19,10 @@ _ITER = re.compile(r'^json_stats: .*"iter": (\d+)', re.MULTILINE)
 
 def mend_record(run: RunDir) -> str:
     """Return what to tell the user. Nothing is written unless the config is certain."""
+    if run.cleaned.exists():
+        text, kept = read_checkpoint(run.cleaned)["record"], keep_damaged(run.record_file)
+        run.write(json.loads(text))
+        return f"{run.record_file} was damaged, and is kept as {kept.name}. It is restored from {run.cleaned.name}."
     history = run.log.read_text(encoding="utf-8", errors="replace") if run.log.exists() else ""
     record, source, newest = _from_checkpoints(run)
     step = newest["step"] if newest else 0

@@ -1,0 +1,1 @@
+"""`runner clean`: removing the checkpoints that runs which have ended no longer need."""
