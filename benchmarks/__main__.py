@@ -23,7 +23,8 @@ _LOOPS = (loops.mlp, loops.cnn, loops.ddp, loops.slices, text.gpt, photos.finetu
 _INPUT = (items.items, photos.photos, photos.reduction)
 ON_ANY_DEVICE = {suite.__name__: suite for suite in (*_LOOPS, *_INPUT)}
 _DATA = (loading.loading, tables.tables, streams.streams, copies.copies, samples.suspects, samples.rows)
-_COMMANDS = (commands.sweep, commands.checking, commands.length, sweeps.pruning, sweeps.sharing, fsdp.fsdp)
+_COMMANDS = (commands.sweep, commands.checking, commands.length, fsdp.fsdp)
+_COMMANDS += (sweeps.pruning, sweeps.halving, sweeps.sharing)
 _LANGUAGE = (language.logits, language.instructions, language.packing, preferences.dpo)
 ON_THE_HOST = {suite.__name__: suite for suite in (*_DATA, *_COMMANDS, *_LANGUAGE, records.losses, records.replays)}
 

@@ -28,11 +28,22 @@ _WSD += ["trainer.val_every_steps=500", "checkpoint.every_steps=500"]
 
 def pruning(repeats: int) -> None:
     """Each seed is a sweep of its own. Then they are the repeats of one sweep, whose winner has the best mean."""
-    print("| seed | | steps | seconds | the winner's accuracy |\n|---|---|---|---|---|")
-    grid = [f"{key}={','.join(map(str, values))}" for key, values in _GRID.items()]
     seeds = [str(seed) for seed in range(min(repeats, 3))]
     ways = [*product(seeds, ("full grid", "halving", "Optuna's Hyperband"))]
     ways += product([",".join(seeds)], ("full grid", "halving")) if len(seeds) > 1 else []
+    _race(ways)
+
+
+def halving(_: int) -> None:
+    """The first two rows of `pruning`."""
+    grid, pruned = _race([("0", "full grid"), ("0", "halving")])
+    print(f"\nHalving takes {pruned / grid:.2f} of the grid's time.")
+
+
+def _race(ways: list[tuple[str, str]]) -> list[float]:
+    """Print a row for each seed and method, and return their seconds."""
+    print("| seed | | steps | seconds | the winner's accuracy |\n|---|---|---|---|---|")
+    grid, times = [f"{key}={','.join(map(str, values))}" for key, values in _GRID.items()], []
     for seed, name in ways:
         with tempfile.TemporaryDirectory() as scratch:
             folder, began = Path(scratch, "sweep"), time.perf_counter()
@@ -42,6 +53,8 @@ def pruning(repeats: int) -> None:
                 _sweep(folder, *_RECIPE, *grid, f"seed={seed}", *(["sweep.prune=halving"] if name == "halving" else []))
             seconds, steps = time.perf_counter() - began, sum(record["step"] for record in _records(folder))
             print(f"| {seed} | {name} | {steps:,} | {seconds:.0f} | {_best_mean(folder):.4f} |", flush=True)
+            times.append(seconds)
+    return times
 
 
 def sharing(_: int) -> None:

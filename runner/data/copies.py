@@ -10,6 +10,7 @@ from runner.data.digests import file_digest
 
 Pairs = list[tuple[int, int]]  # the index of each held-out copy, with that of the first equal training sample
 _GLANCE = 1024  # bytes
+_MIDDLE = 32  # numbers
 _AT_ONCE = 2**22  # numbers
 
 
@@ -84,6 +85,18 @@ def equal_rows(held: Sequence[np.ndarray], train: Sequence[np.ndarray], train_ha
         parts = np.array_split(found, len(found) * ours.shape[1] // _AT_ONCE + 1)
         found = np.concatenate([part[(theirs[part] == ours[nearest[part]]).all(1)] for part in parts])
     return list(zip(found.tolist(), nearest[found].tolist(), strict=True))
+
+
+def alike_in_the_middle(held: np.ndarray, train: np.ndarray) -> np.ndarray | None:
+    """The training rows whose middle is that of a held-out row. Only they can have copies, and wide rows are slow to
+    hash whole. None if that narrows the search too little.
+    """
+    if (held.shape[1:], held.dtype) != (train.shape[1:], train.dtype) or (width := train[0].size) < 4 * _MIDDLE:
+        return None
+    middle = slice((width - _MIDDLE) // 2, (width + _MIDDLE) // 2)
+    theirs, ours = (row_hashes([array.reshape(len(array), width)[:, middle]]) for array in (held, train))
+    found = np.flatnonzero(np.isin(ours, theirs))
+    return found if len(found) < len(train) / 4 else None
 
 
 def _words(array: np.ndarray) -> np.ndarray:

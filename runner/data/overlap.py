@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch.utils.data import Subset
 
-from runner.data.copies import Files, Pairs, equal_keys, equal_rows, row_hashes
+from runner.data.copies import Files, Pairs, alike_in_the_middle, equal_keys, equal_rows, row_hashes
 from runner.data.digests import spread
 from runner.data.folds import TensorView, View, holds_tensors, unaugmented
 from runner.data.origins import origin_of
@@ -84,7 +84,7 @@ def builtin_overlaps(train: Dataset, held_out: Mapping[str, Dataset]) -> dict[st
         if isinstance(ours, Files) and isinstance(theirs, Files):
             found[name] = Overlap(ours.copies_in(theirs), *sizes)
         elif isinstance(ours, _Rows) and isinstance(theirs, _Rows):
-            pairs = equal_rows(theirs.arrays, ours.arrays, ours.hashes)
+            pairs = ours.copies_in(theirs)
             may_recur = bool(pairs) and ours.may_recur([original for _, original in pairs])
             found[name] = Overlap(pairs, *sizes, ours.recurring() if may_recur else 0, may_recur)
     return found
@@ -100,6 +100,14 @@ class _Rows:
     @cached_property
     def hashes(self) -> np.ndarray:
         return row_hashes(self.arrays)
+
+    def copies_in(self, other: "_Rows") -> Pairs:
+        rows = alike_in_the_middle(other.arrays[0], self.arrays[0])
+        if rows is None:
+            return equal_rows(other.arrays, self.arrays, self.hashes)
+        few = [array[rows] for array in self.arrays]
+        pairs = equal_rows(other.arrays, few, row_hashes(few)) if len(rows) else []
+        return [(index, int(rows[place])) for index, place in pairs]
 
     def recurring(self) -> float:
         counts = np.unique(self.hashes, return_counts=True)[1]

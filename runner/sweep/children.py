@@ -1,5 +1,6 @@
 """The sweep's child processes. The sweep imports torch once and never works with it, so they can be forks."""
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -12,11 +13,14 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from runner.config.composition.hydra_state import job_config
 from runner.config.spec import RunSpec
+from runner.data.kept import Handover
 from runner.errors import ComponentError, ConfigError
 from runner.launch.signals import StopSignals
 from runner.mirror.client import refuse_typed_secrets
 from runner.stats.console import logging_to_console
+from runner.store.provenance.importer import own_modules
 from runner.system.processes import allow_fork, die_with_parent, share_cores, start_method, stop_signals_held
 from runner.system.progress import counted
 
@@ -26,21 +30,39 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 OUTPUT = "output.log"
 # The first optimizer imports torch._dynamo, which takes as long as torch itself.
-_TORCH_MODULES = ("torch._dynamo", "torch.utils.tensorboard")
-_OWN_MODULES = ("runner.launch.start", "runner.launch.torchrun", "runner.stats.tensorboard")
+_TORCH_MODULES = ("torch._dynamo", "torch.utils.tensorboard", "torch.utils.serialization")
+_OWN_MODULES: tuple[str, ...] = (
+    "runner.launch.start",
+    "runner.launch.torchrun",
+    "runner.stats.tensorboard",
+    "runner.loader.choose",
+)
+_OWN_MODULES += ("runner.checkpoint.attributes.changes", "runner.optim.lr_policy", "runner.tasks.classification")
+_handovers: dict[BaseProcess, Handover] = {}
 
 
-def warm_up() -> None:
-    """Import now what every job needs, so that the forks do not each import it."""
+def warm_up(like: list[RunSpec]) -> None:
+    """Do now what jobs `like` these all need, so that the forks do not each do it. None of it runs users' code."""
     if start_method() == "fork":
         for module in (*_OWN_MODULES, *_TORCH_MODULES):
             import_module(module)
+        from torch import nn, optim
+
+        from runner.introspection.state.ownership import is_users_attribute
+
+        # These calls only fill caches.
+        own_modules()
+        for kind in (nn.Linear, nn.Sequential, optim.SGD, optim.AdamW):
+            is_users_attribute(kind, "", None)
+        for spec in like[:1]:
+            with suppress(ConfigError):  # The job reports it.
+                job_config(spec)
 
 
 def start_job(spec: RunSpec, gpus: list[str] | None, jobs: int = 1) -> BaseProcess:
     """Run the job in a new process, which shares the cores as one of `jobs` that run at once."""
     with stop_signals_held():
-        return _start(_job, spec, gpus, jobs)
+        return _start(partial(_job, spec, gpus, jobs), only_checks=False)
 
 
 def check_jobs(specs: list[RunSpec], labels: list[str], here: bool) -> str | None:
@@ -70,9 +92,9 @@ def _answers(
 
     The answers end early if that code ends the process. The job at fault reports that when it runs.
     """
-    warm_up()
+    warm_up(specs)
     receiver, sender = multiprocessing.Pipe(duplex=False)
-    process = _start(_answer, work, specs, sender)
+    process = _start(partial(_answer, work, specs, sender), only_checks=True)
     sender.close()
     try:
         with suppress(EOFError):
@@ -83,15 +105,27 @@ def _answers(
         process.join()
 
 
-def _start(work: Callable[..., None], *arguments: object) -> BaseProcess:
+def _start(work: Callable[[], None], only_checks: bool) -> BaseProcess:
+    for ended in [process for process in _handovers if process.exitcode is not None]:
+        _handovers.pop(ended).receive()
+    handover = Handover(only_checks) if start_method() == "fork" and hasattr(os, "memfd_create") else None
     context: Any = multiprocessing.get_context(start_method())
-    process = context.Process(target=work, args=(os.getpid(), *arguments))
+    process = context.Process(target=_child, args=(os.getpid(), handover, work))
     process.start()
+    if handover:
+        _handovers[process] = handover
     return process
 
 
-def _job(parent: int, spec: RunSpec, gpus: list[str] | None, jobs: int) -> None:
+def _child(parent: int, handover: Handover | None, work: Callable[[], None]) -> None:
     die_with_parent(parent)
+    gc.freeze()  # A collection would write to the sweep's objects, and so copy the memory that they are in.
+    if handover:
+        handover.open()
+    work()
+
+
+def _job(spec: RunSpec, gpus: list[str] | None, jobs: int) -> None:
     allow_fork()
     share_cores(jobs)
     if gpus is not None:
@@ -112,8 +146,7 @@ def _job(parent: int, spec: RunSpec, gpus: list[str] | None, jobs: int) -> None:
         sys.exit(2)
 
 
-def _answer(parent: int, work: Callable[..., Iterator[object]], specs: list[RunSpec], sender: Connection) -> None:
-    die_with_parent(parent)
+def _answer(work: Callable[..., Iterator[object]], specs: list[RunSpec], sender: Connection) -> None:
     with (
         open(os.devnull, "w") as nowhere,
         redirect_stdout(nowhere),

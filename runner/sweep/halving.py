@@ -12,12 +12,13 @@ from dataclasses import replace
 from runner.config.clock import RUNGS, Clock, Rung
 from runner.config.settings import SweepSettings
 from runner.config.spec import RunSpec
-from runner.config.tree import override_key
+from runner.config.tree import override_key, select
 from runner.errors import ConfigError
-from runner.store.run_dir import RunDir
+from runner.store.record import RunRecord
+from runner.store.run_dir import RunDir, Torn
 from runner.store.sweep_record import Judgement
 from runner.sweep.children import outlines
-from runner.sweep.directory import SweepDir, continued, status_of
+from runner.sweep.directory import SweepDir, status_of
 
 log = logging.getLogger(__name__)
 Candidates = dict[str, list[RunSpec]]  # the jobs that repeat each setting, by the number of the first
@@ -38,31 +39,30 @@ def check_prunable(jobs: list[RunSpec]) -> None:
         )
 
 
-def rung_step(job: RunSpec, rung: Rung) -> int | None:
-    """None for a job that has not begun to train."""
+def _reached(job: RunSpec, rung: Rung) -> tuple[RunRecord, int] | None:
+    """The job's record and the rung's step, if the job has got there or has finished before it."""
     run = RunDir(job.directory)
-    if status_of(job) in ("not started", "unreadable") or "total_steps" not in (record := run.read()):
+    try:
+        if not run.exists() or "total_steps" not in (record := run.read()):
+            return None
+    except Torn:
         return None
     clock = Clock(record["total_steps"], record["steps_per_epoch"])
-    return rung.step(clock, continued(job).settings.trainer.val_every_steps)
+    step = rung.step(clock, select(record["config"], "trainer.val_every_steps", None))
+    is_held = record["status"] == "interrupted" and record["step"] == step  # by trainer.stop_at, until it is resumed
+    return (record, step) if record["status"] == "finished" or (record["step"] >= step and not is_held) else None
 
 
 def has_reached(job: RunSpec, rung: Rung) -> bool:
-    step = rung_step(job, rung)
-    if step is None:
-        return False
-    record = RunDir(job.directory).read()
-    is_held = record["status"] == "interrupted" and record["step"] == step  # by trainer.stop_at, until it is resumed
-    return record["status"] == "finished" or (record["step"] >= step and not is_held)
+    return _reached(job, rung) is not None
 
 
 def score(job: RunSpec, rung: Rung) -> float | None:
     """The monitored metric at the rung, or at the end of a run that stopped early before it."""
-    run = RunDir(job.directory)
-    if not has_reached(job, rung) or not (monitor := run.read().get("monitor")):
+    if not (reached := _reached(job, rung)) or not (monitor := reached[0].get("monitor")):
         return None
-    step, metric = rung_step(job, rung) or 0, monitor["metric"]
-    return next(reversed([row[metric] for row in run.rows() if metric in row and row["iter"] < step]), None)
+    rows, metric, step = RunDir(job.directory).rows(), monitor["metric"], reached[1]
+    return next(reversed([row[metric] for row in rows if metric in row and row["iter"] < step]), None)
 
 
 def mean_of(values: Sequence[float | None]) -> float | None:

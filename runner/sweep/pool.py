@@ -59,7 +59,7 @@ def run_jobs(
 
     Raises `Stopped` after a signal, or after a failure under `sweep.fail_fast`, once running jobs have saved.
     """
-    warm_up()
+    warm_up(like)
     free = machine_slots(like, settings.parallel)
     waiting, at_once = iter(jobs), len(free)
     running: dict[BaseProcess, tuple[RunSpec, Slot]] = {}

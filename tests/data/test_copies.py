@@ -8,6 +8,7 @@ import pytest
 
 from runner.data.copies import Files, equal_rows, row_hashes
 from runner.data.folds import cut
+from runner.data.images.arrays import ImageArrays
 from runner.data.images.digits import Digits
 from runner.data.overlap import builtin_overlaps
 from runner.data.tables.table import Table
@@ -83,3 +84,14 @@ def test_training_and_eval_count_the_copies_and_name_one(train, cli):
     assert "also in" not in said(train.result)
     shutil.rmtree("photos")
     assert "is not searched for copies" in said(cli("eval", run, "--data", "new"))
+
+
+@pytest.mark.parametrize("copied", [[], [7, 30, 50]])
+@pytest.mark.parametrize("blank_rows", [4, 100])
+def test_images_that_are_equal_only_in_the_middle_are_no_copies(copied, blank_rows):
+    images = np.random.default_rng(0).integers(256, size=(120, 1, 16, 16), dtype=np.uint8)
+    images[:blank_rows, :, 4:12] = images[110:, :, 4:12] = 0
+    images[60] = images[30]
+    images[100 : 100 + len(copied)] = images[copied]
+    train, held = (ImageArrays(part, np.zeros(len(part)), ["a"]) for part in (images[:100], images[100:]))
+    assert builtin_overlaps(train, {"val": held})["val"].pairs == list(enumerate(copied))

@@ -55,6 +55,7 @@ def test_a_wrong_or_missing_download_is_not_kept(url, content, words):
 
 def test_a_cut_file_is_named():
     Path("train-images-idx3-ubyte").write_bytes(idx(IMAGES)[:-1])
+    Path("train-labels-idx1-ubyte").write_bytes(idx(LABELS))
     with pytest.raises(ConfigError, match="train-images-idx3-ubyte is not a whole IDX file"):
         FashionMNIST("train", ".")
 

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from runner.data.download import cache_dir, download
-from runner.data.images.arrays import ImageArrays, Split
+from runner.data.images.arrays import ImageArrays, Scaled, Split, scale
+from runner.data.kept import kept
 from runner.errors import ConfigError
 
 DEBIAN = Path("/usr/share/datasets/fashion-mnist")
@@ -29,11 +30,15 @@ class FashionMNIST(ImageArrays):
     def __init__(self, split: Split, root: str | None = None, url: str | None = None) -> None:
         folder = Path(root).expanduser() if root else DEBIAN if DEBIAN.is_dir() else cache_dir("fashion_mnist")
         prefix = "train" if split == "train" else "t10k"
-        images = read_idx(_find(folder, f"{prefix}-images-idx3-ubyte", url), dimensions=3)
-        labels = read_idx(_find(folder, f"{prefix}-labels-idx1-ubyte", url), dimensions=1)
-        if len(images) != len(labels):
-            raise ConfigError(f"data.root: {folder} has {len(images)} {prefix} images but {len(labels)} labels.")
-        super().__init__(images[:, None], labels, CLASSES)
+        files = [_find(folder, f"{prefix}-{name}-ubyte", url) for name in ("images-idx3", "labels-idx1")]
+
+        def read() -> Scaled:
+            images, labels = read_idx(files[0], dimensions=3), read_idx(files[1], dimensions=1)
+            if len(images) != len(labels):
+                raise ConfigError(f"data.root: {folder} has {len(images)} {prefix} images but {len(labels)} labels.")
+            return scale(images[:, None], labels, CLASSES)
+
+        self._hold(kept(("FashionMNIST", folder, prefix), files, read))
 
 
 def read_idx(path: Path, dimensions: int) -> np.ndarray:

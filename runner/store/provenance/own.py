@@ -4,7 +4,7 @@ import os
 import sysconfig
 from collections import deque
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -16,6 +16,7 @@ _MARKS = ("pyvenv.cfg", "conda-meta", "run.json", "sweep.json", "code.json")  # 
 _OF_CHECKOUT = ("runner", "hydra_plugins", "tests", "benchmarks", "docs")
 
 
+@lru_cache(2**14)  # It is asked of every imported module, at each start.
 def is_own(path: str) -> bool:
     """Whether a real path lies outside Python, the installed packages and runner."""
     if _INSTALLED.intersection(path.split(os.sep)) or any(map(f"{path}{os.sep}".startswith, _LIBRARIES)):
