@@ -8,6 +8,7 @@ from runner.cli.arguments import add_where, parser_for
 from runner.errors import ConfigError, RunError
 from runner.report.where import find_matching
 from runner.store.run_dir import RunDir
+from runner.store.tags import read_tags
 from runner.system.terminal import filled_columns, plain_table, printable
 
 
@@ -18,7 +19,8 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--yes", action="store_true", help="remove the files; without it they are only listed")
     options = parser.parse_intermixed_args(arguments)
     runs = find_matching(options.dirs, options.where)
-    labels = [(" ".join(run.tags), run.note) for run in runs]  # A damaged tags.json stops it before it removes any.
+    stored = [read_tags(run.path) for run in runs]  # A damaged tags.json stops it before it removes any.
+    labels = [(" ".join(tags.names), tags.note) for tags in stored]
     from runner.cleaning.needs import Needs
     from runner.cleaning.removal import Cleaner, Cleaning
 

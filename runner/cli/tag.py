@@ -5,7 +5,7 @@ import os
 from runner.cli.arguments import parser_for
 from runner.errors import ConfigError, suggestion
 from runner.report.runs import find_runs
-from runner.store.tags import Tags, write_tags
+from runner.store.tags import Tags, read_tags, write_tags
 from runner.system.terminal import plain_table
 
 
@@ -16,22 +16,22 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--remove", action="store_true", help="remove these tags")
     parser.add_argument("--note", metavar="TEXT", help="replace the note; an empty TEXT removes it")
     options = parser.parse_intermixed_args(arguments)
-    runs = find_runs([options.run])
+    runs = {run.path: read_tags(run.path) for run in find_runs([options.run]) if run.status != "deleted"}
     if options.remove and not options.names:
         raise ConfigError("--remove: name the tags to remove. --note '' removes the note.")
-    present = {name for run in runs for name in run.tags}
+    present = {name for tags in runs.values() for name in tags.names}
     for name in options.names:
         if options.remove and name not in present:
             raise ConfigError(f'--remove: {options.run} has no tag "{name}". {suggestion(name, present)}')
         if not options.remove:
             _check_name(name)
     rows = []
-    for run in runs:
-        names = set(run.tags) - set(options.names) if options.remove else {*run.tags, *options.names}
-        tags = Tags(tuple(sorted(names)), run.note if options.note is None else options.note)
-        if tags != Tags(run.tags, run.note):
-            write_tags(run.path, tags)
-        rows.append([run.path, ", ".join(tags.names), tags.note])
+    for path, old in runs.items():
+        names = set(old.names) - set(options.names) if options.remove else {*old.names, *options.names}
+        tags = Tags(tuple(sorted(names)), old.note if options.note is None else options.note)
+        if tags != old:
+            write_tags(path, tags)
+        rows.append([path, ", ".join(tags.names), tags.note])
     print(plain_table(["run", "tags", "note"], rows))
     return 0
 

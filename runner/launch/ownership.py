@@ -13,6 +13,7 @@ import numpy
 import torch
 
 from runner.config.history import history_to_store, setup_of
+from runner.config.paths import enclosing_sweep
 from runner.config.secrets import masked_words
 from runner.config.spec import RunSpec
 from runner.errors import ConfigError
@@ -31,6 +32,7 @@ from runner.store.run_dir import (
     refuse_occupied,
     timestamp,
 )
+from runner.store.sweep_record import StoredSweep
 from runner.system.files import TEMPORARY, write_text
 from runner.system.version import VERSION
 
@@ -55,6 +57,8 @@ def claimed(run: RunDir, spec: RunSpec, resume: bool) -> Iterator[None]:
             for name, text in spec.stored_files().items():
                 write_text(run.path / name, text)
             run.write(spec.new_record())
+        if spec.in_sweep and (sweep := enclosing_sweep(run.path)):
+            StoredSweep(sweep).mark_begun(run.path)
         for stale in (run.failure_mark, *run.path.glob(TEMPORARY), *run.checkpoints.glob(TEMPORARY)):
             stale.unlink(missing_ok=True)
         try:

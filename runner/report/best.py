@@ -4,7 +4,8 @@ import logging
 from pathlib import Path
 
 from runner.errors import ConfigError
-from runner.report.leaderboard import Leaderboard, Row, text
+from runner.report.leaderboard import Leaderboard
+from runner.report.rows import Row
 from runner.report.runs import find_runs
 from runner.store.run_dir import SWEEP_FILE
 
@@ -20,8 +21,10 @@ def best_setting(directory: str | Path) -> Row:
     board = Leaderboard(find_runs([directory]))
     if not (winner := board.rows[0]).counted:
         raise ConfigError(f"{directory} has no finished run with a value of {board.metric}. See runner status.")
+    tied = [row for row in board.rows if row.mean == winner.mean]
+    winner = next(row for run in board.runs for row in tied if run is row.runs[0])  # The first job wins a tie.
     if len(board.rows) > 1:
-        setting = " ".join(f"{key}={text(value)}" for key, value in winner.config.items())
+        setting = " ".join(f"{key}={winner.cell(key)}" for key in winner.config if not winner.lacks(key))
         log.info(f"The best of {len(board.rows)} settings by {board.title} is {setting}.")
     return winner
 

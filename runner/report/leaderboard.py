@@ -1,107 +1,22 @@
 """Runs grouped over their repeats, and ranked by one metric."""
 
-import json
 import math
-import statistics
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from runner.config.metrics import guess_mode
 from runner.config.run_identity import caveats
 from runner.errors import ConfigError, suggestion
 from runner.report.digits import kept_apart, rounded
-from runner.report.noise import LEVEL, Lead, lead
+from runner.report.noise import LEVEL, lead
+from runner.report.rows import LACKING, STOPPED, Row, Stop, leading_value, span, text
 from runner.report.runs import StoredRun, differences, identity
+from runner.report.spent import QUANTITIES, NotKnown, meter
 from runner.report.spreadsheet import csv_text
-from runner.system.terminal import console, plain_table, printable, shown, table
+from runner.system.terminal import console, plain_table, printable, table
 
-_STOPPED = ("pruned", "paused")  # by their sweep, which is no failure
 _MOST_STOPPED, _MOST_COLUMNS = 10, 4  # in a table
-
-
-@dataclass
-class Stop:
-    """Where a pruned or paused run stands."""
-
-    run: str
-    status: str
-    step: int
-    value: float | None
-
-    def __str__(self) -> str:
-        return f"{self.run}: step {self.step}" + ("" if self.value is None else f": {self.value}")
-
-
-@dataclass
-class Row:
-    config: dict[str, Any]
-    runs: list[StoredRun] = field(default_factory=list)
-    values: list[float] = field(default_factory=list)  # of the finished runs
-    unranked: list[StoredRun] = field(default_factory=list)
-    copies: dict[str, str] = field(default_factory=dict)  # the runs that are not counted, each with its original
-    caveats: dict[str, list[str]] = field(default_factory=dict)
-    counted: list[StoredRun] = field(default_factory=list)  # whose `values` those are
-    stops: list[Stop] = field(default_factory=list)  # of the unranked runs that are pruned or paused
-    metrics: dict[str, float | None] = field(default_factory=dict)  # the means of the board's further columns
-    rank: int | None = None
-    lead: Lead | None = None  # of the winner over the second
-
-    @property
-    def mean(self) -> float | None:
-        return statistics.fmean(self.values) if self.values else None
-
-    @property
-    def std(self) -> float | None:
-        return statistics.stdev(self.values) if len(self.values) > 1 else None
-
-    def failures(self) -> list[dict[str, str]]:
-        return [
-            {"run": run.path, "status": run.status, "cause": run.cause or _NO_CAUSE.get(run.status, "")}
-            for run in self.unranked
-            if run.status not in _STOPPED
-        ]
-
-    def unranked_counts(self) -> Counter[str]:
-        return Counter("no value" if run.status == "finished" else run.status for run in self.unranked)
-
-    def stopped(self, status: str) -> list[Stop]:
-        return [stop for stop in self.stops if stop.status == status]
-
-    def is_all(self, status: str) -> bool:
-        return len(self.stopped(status)) == len(self.runs)
-
-    @property
-    def stop_value(self) -> float | None:
-        """Of the repeats that have come furthest."""
-        furthest = max((stop.step for stop in self.stops), default=0)
-        values = [stop.value for stop in self.stops if stop.value is not None and stop.step >= 0.9 * furthest]
-        return statistics.fmean(values) if values else None
-
-    @property
-    def where_stopped(self) -> str:
-        """Such as "pruned at step 30 with 0.81"."""
-        if not self.stops:
-            return ""
-        count = f"{len(self.stops)} " * (len(self.stops) < len(self.runs))
-        statuses = " or ".join(filter(self.stopped, _STOPPED))
-        steps, value = _span([stop.step for stop in self.stops]), _span([self.stop_value])
-        return f"{count}{statuses} at step {steps}{value and f' with {value}'}"
-
-    def by_repeat(self) -> dict[str, float]:
-        return {identity(run.repeat): value for run, value in zip(self.counted, self.values, strict=True)}
-
-    def as_json(self) -> dict[str, Any]:
-        numbers = {"mean": self.mean, "std": self.std, "n": len(self.values)}
-        runs = {"runs": [run.path for run in self.runs], "failed": self.failures(), "copies": self.copies}
-        stops = {status: list(map(vars, self.stopped(status))) for status in _STOPPED}
-        margin = self.lead and vars(self.lead) | {"within_noise": self.lead.within_noise}
-        more = {"rank": self.rank, "lead": margin, "metrics": self.metrics, **stops}
-        return {"config": self.config, **numbers, **runs, "caveats": self.caveats, **more}
-
-
-_NO_CAUSE = {"finished": "it has no value of the metric", "killed": "its process ended without recording why"}
+Column = tuple[str, list[str]]  # a heading and its cells
 
 
 class Leaderboard:
@@ -115,11 +30,13 @@ class Leaderboard:
     ) -> None:
         self.runs, self.best = runs, best
         self.metric, self.mode = _ranking(runs, metric, mode)
-        self.rows = sorted(self._grouped(), key=self._order)
+        self.rows = sorted(self._grouped(), key=lambda row: (self._order(row), _by_config(row)))
         self.keys = list(self.rows[0].config)
         if metric and not self.rows[0].values and (finished := [r for r in runs if r.status == "finished"]):
             names = {name for row in finished[0].series() for name in row} - {"iter", "eta"}
             raise ConfigError(f'--metric: no run has "{metric}". {suggestion(metric, names)}')
+        self.costs: list[str] = []  # those of the columns that are no metric
+        self._unknown_costs: dict[tuple[str, str], str] = {}  # the first run for each quantity and reason
         self.columns, self._has_chosen_columns = self._add_columns(columns), bool(columns)  # They never rank.
         ranked = [row for row in self.rows if row.values]
         for place, row in enumerate(ranked, 1):
@@ -168,9 +85,11 @@ class Leaderboard:
         return notes
 
     def csv(self) -> str:
-        stopped = [status for status in _STOPPED if any(row.stopped(status) for row in self.rows)]
+        stopped = [status for status in STOPPED if any(row.stopped(status) for row in self.rows)]
+        running = [("running", ["; ".join(map(str, row.running)) for row in self.rows])]
+        last = dict(_filled(running) + label_columns(self.rows))
         return csv_text(
-            [*self.keys, "mean", "std", "n", "runs", "failed", *stopped, *self.columns],
+            [*self.keys, "mean", "std", "n", "runs", "failed", *stopped, *self.columns, *last],
             (
                 [
                     *row.config.values(),
@@ -179,27 +98,29 @@ class Leaderboard:
                     "; ".join(": ".join(filter(None, failure.values())) for failure in row.failures()),
                     *("; ".join(map(str, row.stopped(status))) for status in stopped),
                     *row.metrics.values(),
+                    *(cells[place] for cells in last.values()),
                 ]
-                for row in self.rows
+                for place, row in enumerate(self.rows)
             ),
         )
 
     def show(self) -> None:
         screen = console()
         screen.print(printable(f"Ranked by {self.title}"), style="bold")
-        hidden = {s: [row for row in self.rows if row.is_all(s)][_MOST_STOPPED:] for s in _STOPPED}
+        hidden = {s: [row for row in self.rows if row.is_all(s)][_MOST_STOPPED:] for s in STOPPED}
         hidden_ids = {id(row) for rows in hidden.values() for row in rows}
         rows = [row for row in self.rows if id(row) not in hidden_ids]
         extra = self.columns[: None if self._has_chosen_columns else _MOST_COLUMNS]
-        ends = [row.where_stopped or ("" if row.values else row.runs[0].status) for row in rows]
+        ends = [row.progress if row.stops or row.running or not row.values else "" for row in rows]
         columns: list[tuple[str, list[Any]]] = [
             ("#", [f"{row.rank or '-'}{'*' * bool(row.caveats)}" for row in rows]),
-            *((key, list(map(text, kept_apart([row.config[key] for row in rows])))) for key in self.keys),
+            *config_columns(rows),
             ("mean", kept_apart([row.mean for row in rows], most=6)),
             ("std", [rounded(row.std, 2) for row in rows]),
             ("n", [len(row.values) for row in rows]),
             *((name, [rounded(row.metrics[name], 4) for row in rows]) for name in extra),
-            *([("stopped", ends)] if any(ends) else []),
+            *_filled([("progress" if any(row.running for row in rows) else "stopped", ends)]),
+            *label_columns(rows),
             ("run", [_first(row.runs) for row in rows]),
         ]
         names, lines = [name for name, _ in columns], list(zip(*(cells for _, cells in columns), strict=True))
@@ -209,38 +130,57 @@ class Leaderboard:
             print(plain_table(names, lines))
         for status, more in hidden.items():
             if stops := [stop for row in more for stop in row.stops]:
-                steps, values = _span([stop.step for stop in stops]), _span([row.stop_value for row in more])
+                steps, values = span([stop.step for stop in stops]), span([row.stop_value for row in more])
                 print(f"{len(more)} more {status} at step {steps}{values and f' with {values}'}. --csv lists them.")
         if unseen := self.columns[len(extra) :]:
             print(f"{len(unseen)} more test/ metrics are in --csv, and --column chooses among them.")
-        for line in [": ".join(filter(None, failure.values())) for failure in self.left_out()] + self.notes():
+        for line in self.remarks():
             print(printable(line))
 
+    def remarks(self) -> list[str]:
+        """The lines below a table. Running jobs are in the table itself."""
+        entries = [entry for entry in self.left_out() if entry["status"] != "running"]
+        unknown = [f'The row of {path} has no "{name}": {why}.' for (name, why), path in self._unknown_costs.items()]
+        return [": ".join(filter(None, entry.values())) for entry in entries] + unknown + self.notes()
+
     def _order(self, row: Row) -> tuple[int, float, float]:
-        """Ranked rows, then those that stopped, the furthest first, then the rest."""
+        """Ranked rows, then those that are running, then those that stopped, the furthest first, then the rest."""
         sign = -1 if self.mode == "max" else 1
         if row.mean is not None:
             return 0, 0, sign * row.mean
+        value = leading_value(row.running or row.stops)
+        score = math.inf if value is None else sign * value
+        if row.running:
+            return 1, 0, score
         if not row.stops:
-            return 2, 0, 0
+            return 3, 0, 0
         # As a share of the run, since a rung has another step for each batch size.
-        done = (r.record.get("step", 0) / (r.record.get("total_steps") or 1) for r in row.runs if r.status in _STOPPED)
-        return 1, -round(max(done), 2), math.inf if row.stop_value is None else sign * row.stop_value
+        done = (r.record.get("step", 0) / (r.record.get("total_steps") or 1) for r in row.runs if r.status in STOPPED)
+        return 2, -round(max(done), 2), score
 
     def _add_columns(self, chosen: Sequence[str] | None) -> list[str]:
         finals = [[run.record.get("metrics", {}) for run in row.counted] for row in self.rows]
         known = {name: None for metrics in finals for each in metrics for name, v in each.items() if v is not None}
+        self.costs = [name for name in QUANTITIES if name in (chosen or ()) and name not in known]
         for name in chosen or ():
-            if name not in known:
-                raise ConfigError(f'--column: no ranked run has "{name}". {suggestion(name, known)}')
+            if name not in (valid := [*known, *QUANTITIES]):
+                raise ConfigError(f'--column: no ranked run has "{name}". {suggestion(name, valid)}')
         tests = [name for name in known if name.startswith("test/") and name != self.metric]
         twin = self.metric.replace("val/", "test/", 1)
         names = list(dict.fromkeys(chosen or sorted(tests, key=lambda name: name != twin)))
         for row, metrics in zip(self.rows, finals, strict=True):
             for name in names:  # A mean of fewer runs than the row's n would mislead.
                 values = [each.get(name) for each in metrics]
-                row.metrics[name] = statistics.fmean(values) if values and None not in values else None
+                row.columns[name] = [] if None in values else values
+            row.columns |= {name: self._costs(row, name) for name in self.costs}
         return names
+
+    def _costs(self, row: Row, quantity: str) -> list[float]:
+        try:
+            return [meter(run, quantity)(run.record.get("step", 0)) for run in row.counted]
+        except NotKnown as error:
+            self._unknown_costs.setdefault((quantity, str(error)), row.counted[0].path)
+            return []
 
     def _grouped(self) -> list[Row]:
         """One row for each setting. A second run of the same seed starts another row, and a copy is left out."""
@@ -258,8 +198,10 @@ class Leaderboard:
             row.runs.append(run)
             if value is None:
                 row.unranked.append(run)
-                if run.status in _STOPPED:
+                if run.status in STOPPED:
                     row.stops.append(Stop(run.path, run.status, run.record.get("step", 0), self._value(run, False)))
+                elif run.status == "running":
+                    row.running.append(self._latest(run))
             else:
                 row.values.append(value)
                 row.counted.append(run)
@@ -270,6 +212,16 @@ class Leaderboard:
             for (_, repeat), row in rows.items():
                 row.config["run of its seed"] = repeat + 1
         return list(rows.values())
+
+    def _latest(self, run: StoredRun) -> Stop:
+        """From metrics.jsonl, which is ahead of run.json."""
+        latest = Stop(run.path, run.status, 0, None)
+        for row in run.series():
+            if isinstance(row.get(self.metric), int | float):
+                latest.step, latest.value = row["iter"] + 1, row[self.metric]
+            elif latest.value is None:
+                latest.step = row["iter"] + 1
+        return latest
 
     def _value(self, run: StoredRun, best: bool) -> float | None:
         record = run.record
@@ -282,15 +234,25 @@ class Leaderboard:
         return None if not values else pick(values) if best else values[-1]
 
 
-def text(value: object) -> str:
-    """A config value as it would be typed."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+def config_columns(rows: list[Row]) -> list[Column]:
+    columns = []
+    for key in rows[0].config:
+        short = zip(rows, kept_apart([row.config[key] for row in rows]), strict=True)
+        columns.append((key, [LACKING if row.lacks(key) else text(value) for row, value in short]))
+    return columns
 
 
-def _span(values: Sequence[float | None]) -> str:
-    known = [value for value in values if value is not None]
-    ends = (shown(rounded(end, 4)) for end in (min(known), max(known))) if known else ()
-    return " to ".join(dict.fromkeys(ends))
+def label_columns(rows: list[Row]) -> list[Column]:
+    return _filled([("tags", [row.tags for row in rows]), ("note", [row.note for row in rows])])
+
+
+def _filled(columns: list[Column]) -> list[Column]:
+    return [(name, cells) for name, cells in columns if any(cells)]
+
+
+def _by_config(row: Row) -> list[tuple[float, str]]:
+    """Breaks ties, so that a table does not depend on the order of the jobs."""
+    return [(v, "") if isinstance(v, int | float) else (math.inf, text(v)) for v in row.config.values()]
 
 
 def _first(runs: list[StoredRun]) -> str:

@@ -2,11 +2,13 @@
 
 import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 LEVEL = 0.05
-_POINTS = 2000
+_POINTS = 1000
+_NODES = (0.5 - 0.5 / math.sqrt(3), 0.5 + 0.5 / math.sqrt(3))  # of Gauss's rule on each of that many intervals
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,25 @@ def lead(first: Mapping[str, float], second: Mapping[str, float]) -> Lead | None
     return Lead(size, test, _beyond(size / math.sqrt(variance), freedom))
 
 
+def margin(values: Sequence[float]) -> float | None:
+    """Half the width of the 95% confidence interval of their mean. None unless there are two."""
+    if len(values) < 2:
+        return None
+    return _critical(len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
+
+
+@cache
+def _critical(freedom: int) -> float:
+    """The t beyond which `LEVEL` lies, by bisection. It is largest, 12.7, for one degree of freedom."""
+    low, high = 1.0, 13.0
+    while high - low > 1e-9:
+        middle = (low + high) / 2
+        low, high = (middle, high) if _beyond(middle, freedom) > LEVEL else (low, middle)
+    return low
+
+
 def _beyond(t: float, freedom: float) -> float:
     """Both tails of Student's distribution, whose density in atan(t / sqrt(freedom)) is a power of the cosine."""
     width = math.atan2(math.sqrt(freedom), t) / _POINTS
-    area = width * sum(math.sin((point + 0.5) * width) ** (freedom - 1) for point in range(_POINTS))
+    area = width / 2 * sum(math.sin((p + node) * width) ** (freedom - 1) for p in range(_POINTS) for node in _NODES)
     return min(1.0, 2 * area * math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)) / math.sqrt(math.pi))

@@ -33,7 +33,10 @@ class StoredRun:
 
     @cached_property
     def _tags(self) -> Tags:
-        return read_tags(self.path)
+        try:
+            return read_tags(self.path)
+        except ConfigError as error:  # A damaged label must not cost a sweep its table.
+            return Tags(note=str(error))
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -109,7 +112,7 @@ class StoredRun:
 
 
 def find_runs(directories: Iterable[str | Path], may_be_empty: bool = False) -> list[StoredRun]:
-    """Every run in or under the directories, and the jobs of sweeps that have not started."""
+    """Every run in or under the directories, and the jobs of sweeps that have not started or are deleted."""
     found: dict[str, StoredRun] = {}
     for directory in directories:
         runs = list(_walk(directory))
@@ -129,8 +132,10 @@ def _walk(directory: str | Path) -> Iterator[StoredRun]:
             except ConfigError as error:
                 yield StoredRun(folder, {"status": "unreadable", "error": str(error)})
         elif SWEEP_FILE in files:
-            for path, record in StoredSweep(Path(folder)).unstarted():
-                yield StoredRun(os.path.join(folder, path), record | {"status": "not started"})
+            sweep = StoredSweep(Path(folder))
+            for path, record in sweep.unstarted():
+                status = "deleted" if sweep.is_deleted(path) else "not started"
+                yield StoredRun(os.path.join(folder, path), record | {"status": status})
 
 
 def folders_under(directory: str | Path) -> Iterator[tuple[str, list[str], list[str]]]:
@@ -152,6 +157,7 @@ def differences(runs: list[StoredRun]) -> list[dict[str, Any]]:
     A group with different options counts once (`optimizer`), not by every key in which the options differ.
     """
     known = [run for run in runs if "config" in run.record]
+    known.sort(key=lambda run: (sorted(run.choices.items()), list(run.settings)))  # for one order of the columns
     harmless = {key for run in known for key in run_identity.harmless_changes(run.record)}
     choices = {run.path: _options(run, known) for run in runs}
     groups = [group for group in _varying([choices[run.path] for run in known]) if group not in harmless]

@@ -77,15 +77,16 @@ def _walk(directory: str) -> Iterator[State]:
 
 
 def _jobs(folder: str) -> Iterator[State]:
-    alive = is_locked(Path(folder))
+    alive, sweep = is_locked(Path(folder)), StoredSweep(Path(folder))
     try:
-        record = StoredSweep(Path(folder)).read()
+        record = sweep.read()
     except ConfigError as error:
         yield State(folder, "unreadable", note=str(error))
         return
     pending = "waiting" if alive else "not started"
-    for job in (os.path.join(folder, name) for name in record["jobs"]):
-        state = _state(job) if RunDir(job).exists() else State(job, pending)
+    for name in record["jobs"]:
+        job = os.path.join(folder, name)
+        state = _state(job) if RunDir(job).exists() else State(job, "deleted" if sweep.is_deleted(name) else pending)
         state.alive = alive
         yield state
     if alive and (search := record.get("search")):

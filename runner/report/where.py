@@ -15,6 +15,7 @@ from runner.config.secrets import masked
 from runner.config.tree import flatten
 from runner.errors import ConfigError, suggestion
 from runner.report.runs import StoredRun, find_runs
+from runner.store.tags import read_tags
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _COMPARISON = re.compile(r"\s*([^<>=!]+?)\s*(<=|>=|!=|==?|<|>)\s*(.*?)\s*", re.DOTALL)
@@ -42,14 +43,15 @@ def find_matching(directories: Iterable[str], expressions: Sequence[str] | None)
 
 def _facts(run: StoredRun, wanted: set[str]) -> dict[str, object]:
     config = run.record.get("config")
+    tags = read_tags(run.path)  # This refuses a damaged file, whose run would otherwise match tag!=keep.
     facts = {
         **run.record.get("metrics", {}),
         **({} if config is None else flatten(with_defaults(masked(config), as_if_new=True))),
         **run.choices,
         **{name: run.record.get(name) for name in (*_TIMES, "step")},
         "status": run.status,
-        "tag": run.tags,
-        "note": run.note,
+        "tag": tags.names,
+        "note": tags.note,
     }
     # run.json has no training loss, and lags behind a run that is going.
     is_current = run.status != "running"

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict, cast
+from urllib.parse import quote
 
 from runner.store.run_dir import SWEEP_FILE, read_record
 
@@ -66,6 +68,18 @@ class StoredSweep:
 
     def plan(self, number: int) -> dict[str, Any]:
         return read_record(self.plan_file(number))
+
+    def mark_begun(self, job: Path) -> None:
+        """The mark outlasts the job's directory, and so tells a deleted job from one that has not started."""
+        with suppress(OSError):
+            self._begun_mark(os.path.relpath(job, self.path)).touch()
+
+    def is_deleted(self, name: str) -> bool:
+        # A job writes its run.json before its mark, so one that is just beginning never seems deleted.
+        return os.path.exists(self._begun_mark(name)) and not os.path.exists(self.path / name / "run.json")
+
+    def _begun_mark(self, name: str) -> Path:
+        return self.plans / f"{quote(name, safe='')}.begun"
 
     def unstarted(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """The directory and the plan of each job that has no run.json yet."""

@@ -60,5 +60,5 @@ def conclude(sweep: SweepDir, signal: int) -> int:
     if signal or not unfinished:
         return 128 + signal if signal else 0
     out_of_time = sum(run.status == "interrupted" and RunDir(run.path).out_of_time_mark.exists() for run in runs)
-    held = ("paused", "not started") if out_of_time else ()  # These wait for the jobs that reached a limit.
+    held = ("paused", "not started", "deleted") if out_of_time else ()  # These wait for the jobs that reached a limit.
     return EXIT_OUT_OF_TIME if out_of_time + sum(run.status in held for run in runs) == unfinished else 1

@@ -14,6 +14,7 @@ from runner.config.spec import RunSpec
 from runner.store.record import RunRecord
 from runner.store.run_dir import RunDir
 from runner.store.sweep_record import SharedSteps
+from runner.store.tags import TAGS_FILE
 from runner.sweep.children import OUTPUT
 from runner.sweep.directory import status_of
 from runner.system.files import write_json, write_text
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 # Each job has its own of these.
-_NOT_SHARED = {"run.json", ".lock", OUTPUT, "tensorboard", "wandb", "wandb_run_id", "mlflow_run_id"}
+_NOT_SHARED = {"run.json", ".lock", OUTPUT, "tensorboard", "wandb", "wandb_run_id", "mlflow_run_id", TAGS_FILE}
 
 
 def plan_tree(found: "list[Outline | None]") -> list[SharedSteps]:
@@ -57,7 +58,7 @@ class Sharing(Iterator[RunSpec]):
     def __init__(self, jobs: list[RunSpec], tree: list[SharedSteps]) -> None:
         self.jobs, self.tree = jobs, tree
         self.numbers = {job.directory: number for number, job in enumerate(jobs)}
-        unstarted = (number for number, job in enumerate(jobs) if not os.path.exists(job.directory))
+        unstarted = (number for number, job in enumerate(jobs) if _is_untouched(job))
         self.waiting = {number for number in unstarted if tree[number]["parent"] is not None}
         self.ready: deque[int] = deque()
         for number in [number for number in range(len(jobs)) if number not in self.waiting]:
@@ -110,6 +111,11 @@ class Sharing(Iterator[RunSpec]):
         self.ready.append(number)
 
 
+def _is_untouched(job: RunSpec) -> bool:
+    """A job can be tagged before it starts."""
+    return not os.path.exists(job.directory) or set(os.listdir(job.directory)) <= {TAGS_FILE}
+
+
 def _copy(parent: RunDir, job: RunSpec, place: SharedSteps) -> None:
     """Make the job's directory as a copy of `parent`. It has a temporary name until it is complete."""
     target = Path(job.directory)
@@ -139,4 +145,6 @@ def _copy(parent: RunDir, job: RunSpec, place: SharedSteps) -> None:
         write_text(temporary.path / name, text)
     write_json(temporary.shared_record, record)
     temporary.write(record)
+    with suppress(FileNotFoundError):
+        (target / TAGS_FILE).rename(temporary.path / TAGS_FILE)
     temporary.path.rename(target)

@@ -1,10 +1,15 @@
 import csv
 import io
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+from runner.report.best import best_setting
+from runner.report.runs import find_runs
+from tests.support.runs import TINY, callback, record
 
 
 @pytest.fixture
@@ -121,3 +126,72 @@ def test_runs_are_averaged_over_the_keys_of_sweep_over(store, cli):
         amend(str(number), format=3, config={"sweep": {"over": ["model.site"]}})
     rows = cli("compare", "runs", "--json").json()
     assert [(row["config"], row["n"]) for row in rows] == [({"seed": 1}, 1), ({"seed": 0}, 2)]
+
+
+def test_tags_show_in_every_format_and_split_no_repeats(runs, cli):
+    cli("tag", "runs/a", "=odd", "--note=first try")
+    for flags in ([], ["--csv"], ["--markdown"], ["--latex"]):
+        text = cli("compare", "runs", *flags).out
+        assert "=odd (1 of 2)" in text and "first try" in text
+    assert "'=odd" in cli("compare", "runs", "--csv").out
+    row = cli("compare", "runs", "--json").json()[1]
+    assert (row["n"], row["tags"], row["notes"]) == (2, ["=odd"], {"runs/a": "first try"})
+    Path("runs/a/tags.json").write_text("{")
+    assert "Cannot read runs/a/tags.json" in cli("compare", "runs").out
+    assert "Cannot read runs/a/tags.json" in cli("compare", "runs", "--where=tag!=keep", code=2).err
+
+
+def test_a_running_job_shows_its_latest_score_and_has_no_rank(store, cli, monkeypatch):
+    monkeypatch.setattr("runner.report.runs.is_locked", lambda _: True)
+    store("a", [0.5], width=1)
+    store("b", [0.99, 0.8], width=2, status="running")
+    amend("b", metrics={"val/accuracy": 0.99})
+    _, row = cli("compare", "runs", "--json").json()
+    assert (row["rank"], row["mean"]) == (None, None)
+    assert row["running"] == [{"run": "runs/b", "status": "running", "step": 2, "value": 0.8}]
+    for flags in ([], ["--markdown"]):
+        assert "running at step 2 with 0.8" in cli("compare", "runs", *flags).out
+    assert "runs/b: step 2: 0.8" in cli("compare", "runs", "--csv").out
+    assert cli("compare", "runs", "--where=val/accuracy=0.8", "--json").json()[0]["runs"] == ["runs/b"]
+
+
+def test_a_key_that_a_config_lacks_is_not_shown_as_null(store, cli):
+    store("a", [0.9], rate=0.1)
+    store("b", [0.8], rate=None, width=1)
+    store("c", [0.7], width=2)
+    lines = [line.split() for line in cli("compare", "runs").out.splitlines()[1:]]
+    assert [line[1:3] for line in lines] == [["model.rate", "model.width"], ["0.1", "-"], ["null", "1"], ["-", "2"]]
+
+
+def test_of_tied_settings_the_first_jobs_stands_for_the_sweep(store):
+    store("0", [0.5], width=2)
+    store("1", [0.5], width=1)
+    assert best_setting("runs").config == {"model.width": 2}
+
+
+@pytest.mark.slow
+def test_a_job_keeps_the_tags_from_before_its_start_and_is_known_once_deleted(spawn, cli):
+    config = [*TINY, "lr_policy=wsd", "lr_policy.warmup_steps=3", "sweep.share=true", callback("Trip", at=2)]
+    spawn("-m", *config, "sweep.fail_fast=true", "trainer.max_steps=15,10", "hydra.sweep.dir=sweep").wait(1)
+    assert [run.status for run in find_runs(["sweep"])] == ["not started", "interrupted"]
+    cli("tag", "sweep", "all")
+    cli("tag", "sweep/0", "long")
+    spawn("resume", "sweep").wait(0)
+    assert record("sweep/1")["shared"]
+    assert [run.tags for run in find_runs(["sweep"])] == [("all", "long"), ("all",)]
+    shutil.rmtree("sweep/1")
+    cli("tag", "sweep", "later")
+    assert "sweep/1: deleted" in cli("compare", "sweep").out and not Path("sweep/1").exists()
+    assert [job["status"] for job in cli("status", "sweep", "--json").json()] == ["finished", "deleted"]
+
+
+def test_a_column_can_be_what_the_runs_have_spent(train, cli):
+    runs = [train(f"trainer.max_steps={steps}", "loader.batch_size=4") for steps in (2, 3)]
+    flags = [f"--column={name}" for name in ("samples", "tokens", "flops", "seconds")]
+    rows = sorted(cli("compare", *runs, *flags, "--json").json(), key=lambda row: row["config"]["trainer.max_steps"])
+    short, long = (row["metrics"] for row in rows)
+    assert (short["samples"], long["samples"], long["tokens"]) == (8, 12, None)
+    assert long["flops"] == 1.5 * short["flops"] > 0 and long["seconds"] > 0
+    assert 'has no "tokens": its samples have no fixed number of tokens' in cli("compare", *runs, *flags).out
+    assert " 12 |" in cli("compare", *runs, *flags, "--markdown").out
+    assert 'Did you mean "flops"' in cli("compare", *runs, "--column=FLOPs", code=2).err
