@@ -88,6 +88,7 @@ sweep:  # How the jobs of --multirun are run.
   prune: null  # halving stops the weaker settings early.
   prune_factor: 3  # At each round of pruning, one setting in this many goes on.
   share: false  # Trains only once the first steps that several jobs have in common.
+  zip: []  # Swept keys whose values are paired in order, instead of crossed.
 
 debug:  # Short runs that help to find a fault.
   mode: null  # The debugging mode. Set it with debug=<name>.

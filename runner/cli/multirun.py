@@ -12,8 +12,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.checks import check_value
-from runner.config.compose import Composer, in_one_batch, opened
+from runner.config.compose import Composer, in_one_batch, is_grid, opened
 from runner.config.composition.hydra_state import hydra_state
+from runner.config.grid import zip_in, zipped_keys
 from runner.config.paths import empty_folders_removed, innermost_existing
 from runner.errors import ConfigError, first_line, require
 from runner.mirror.client import sweep_mirrored
@@ -82,3 +83,6 @@ def _supervise(sweeper: Sweeper, context: HydraContext, config: DictConfig) -> N
     elif launcher is not None:
         holder.launcher = Delegating(launcher)
         holder.launcher.setup(hydra_context=context, task_function=cluster_job, config=config)
+    if is_grid(sweeper):
+        holder.launcher.zipped = zipped_keys(config)
+        zip_in(sweeper, holder.launcher.zipped)

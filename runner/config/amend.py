@@ -4,7 +4,6 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
@@ -81,14 +80,6 @@ def amend(spec: RunSpec, overrides: list[str]) -> RunSpec:
 def job_links(written: dict[str, Any]) -> dict[str, str]:
     """The keys whose values ask Hydra about the job, such as `${hydra:runtime.output_dir}`."""
     return {key: text for key, text in written.items() if isinstance(text, str) and "${hydra:" in text}
-
-
-def grid(overrides: list[str]) -> list[list[str]]:
-    """Every combination of overrides in Hydra's sweep syntax."""
-    try:
-        return BasicSweeper.split_arguments(OverridesParser.create().parse_overrides(overrides), None)[0]
-    except HydraException as error:
-        raise ConfigError(f"Cannot sweep over {' '.join(overrides)}: {str(error).splitlines()[0]}") from error
 
 
 def changes(before: RunSpec, after: RunSpec) -> dict[str, tuple[Any, Any]]:

@@ -113,10 +113,14 @@ def failure_of(result: JobReturn) -> object:
     return result._return_value
 
 
+def is_grid(sweeper: object) -> bool:
+    # By name, because Hydra's search for plugins runs the module again, which makes a second class.
+    return (type(sweeper).__module__, type(sweeper).__name__) == (BasicSweeper.__module__, BasicSweeper.__name__)
+
+
 def in_one_batch(sweeper: Any) -> bool:
     """Make Hydra's grid sweeper launch all jobs at once, without composing them. Return whether it had a limit."""
-    # By name, because Hydra's search for plugins runs the module again, which makes a second class.
-    if (type(sweeper).__module__, type(sweeper).__name__) != (BasicSweeper.__module__, BasicSweeper.__name__):
+    if not is_grid(sweeper):
         return False
     was_limited, sweeper.max_batch_size = sweeper.max_batch_size is not None, None
     sweeper.validate_batch_is_legal = lambda batch: None

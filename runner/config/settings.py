@@ -182,6 +182,7 @@ class SweepSettings:
     parallel: Count | Auto = key("auto", "How many jobs run at once. auto: as many as the GPUs hold, or else 1.")
     fail_fast: bool = key(False, "Stops the whole sweep when one job fails.")
     over: Sequence[str] = key(["seed", "data.fold"], "Jobs that differ only in these keys are averaged.", since=3)
+    zip: Sequence[str] = key([], "Swept keys whose values are paired in order, instead of crossed.", since=5)
     prune: Literal["halving"] | None = key(None, "halving stops the weaker settings early.", since=3)
     prune_factor: AboveOne = key(3, "At each round of pruning, one setting in this many goes on.", since=3)
     share: bool = key(False, "Trains only once the first steps that several jobs have in common.", since=3)

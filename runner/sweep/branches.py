@@ -6,8 +6,8 @@ from pathlib import Path
 
 import yaml
 
-from runner.config.amend import grid
 from runner.config.checks import read_as
+from runner.config.grid import grid, read_columns
 from runner.config.settings import SweepSettings
 from runner.config.spec import CodeChoice
 from runner.config.tree import override_key, under
@@ -30,7 +30,7 @@ def sweep_branches(fork: Fork, overrides: list[str], path: Path, code: CodeChoic
     settings.require_plain(
         "for branches, which already share their parent's steps and begin after the rounds of pruning"
     )
-    combinations = grid([override for override in overrides if override not in own])
+    combinations = grid(read_columns([override for override in overrides if override not in own]), settings.zip)
     jobs = [replace(fork.spec(each, str(path / str(n))), in_sweep=True) for n, each in enumerate(combinations)]
     checked = [replace(job, code=code, code_from=str(fork.parent.path), in_sweep=False) for job in jobs]
     keep_code = (fork.stored_code() or stored).share if (stored := checked[0].stored_code()) else todays_code(jobs)

@@ -17,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from runner.config.compose import failure_of, make_spec, reusing
 from runner.config.composition.hydra_state import hydra_state
+from runner.config.grid import require_zipped
 from runner.config.ignored import ignored_settings
 from runner.config.secrets import masked_hydra, refer_to_copies
 from runner.config.spec import RunSpec
@@ -31,8 +32,20 @@ from runner.system.progress import counted
 log = logging.getLogger(__name__)
 
 
+def job_spec(config: DictConfig, sweep: Path) -> RunSpec:
+    with hydra_state(config):
+        directory = os.path.join(sweep, str(config.hydra.sweep.subdir))
+    return replace(make_spec(config, directory), in_sweep=True)
+
+
+def require_own_directories(jobs: list[RunSpec]) -> None:
+    if len({os.path.abspath(job.directory) for job in jobs}) < len(jobs):
+        raise ConfigError("hydra.sweep.subdir gives several jobs one directory. Put ${hydra.job.num} in it.")
+
+
 class SweepLauncher:
     runs_here = True  # whether the jobs run on this machine
+    zipped: list[str] | None = None  # the keys that a grid's sweeper has paired
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self.context, self.task_function, self.config = hydra_context, task_function, config
@@ -50,8 +63,7 @@ class SweepLauncher:
             for index in counted(len(job_overrides), "Composing the jobs' configs"):
                 configs.append(self.compose(job_overrides[index], initial_job_idx + index))
                 jobs.append(self.spec(configs[-1]))
-        if len({job.directory for job in jobs}) < len(jobs):
-            raise ConfigError("hydra.sweep.subdir gives several jobs one directory. Put ${hydra.job.num} in it.")
+        require_own_directories(jobs)
         keep_code = None if latest_copy(self.sweep.path) else todays_code(jobs)
         self.check(jobs, [f"{initial_job_idx + n} ({job.label(job_overrides[n])})" for n, job in enumerate(jobs)])
         if keep_code:
@@ -98,9 +110,7 @@ class SweepLauncher:
         return config
 
     def spec(self, config: DictConfig) -> RunSpec:
-        with hydra_state(config):
-            directory = os.path.join(self.sweep.path, str(config.hydra.sweep.subdir))
-        return replace(make_spec(config, directory), in_sweep=True)
+        return job_spec(config, self.sweep.path)
 
     def check(self, jobs: list[RunSpec], labels: list[str]) -> str | None:
         """Raise for a bad config. Return which way `monitor.metric` is better, if that is known yet."""
@@ -108,6 +118,7 @@ class SweepLauncher:
         from runner.sweep.halving import check_prunable
 
         settings = jobs[0].settings.sweep
+        require_zipped(jobs, self.zipped)
         for key in settings.over:
             if all(select(job.config, key) is ABSENT and key not in job.choices for job in jobs) and key != "data.fold":
                 advice = suggestion(key, flatten(jobs[0].config))

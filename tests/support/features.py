@@ -443,6 +443,12 @@ FEATURES = {
     "front": [
         Feature("python", percent=8, never="ranks SIGKILL", plain=True),
         Feature("grid", percent=2, plain=True, sweep="checkpoint.keep=3,4"),
+        Feature(
+            "zipped",
+            percent=1,
+            plain=True,
+            sweep="checkpoint.keep=3,4 trainer.max_minutes=600,700 sweep.zip=[checkpoint.keep,trainer.max_minutes]",
+        ),
         Feature("halving", percent=2, plain=True, sweep="checkpoint.keep=3,4 sweep.prune=halving sweep.prune_factor=2"),
         Feature("shared_steps", percent=2, plain=True, sweep=f"trainer.max_steps=8,{STEPS} sweep.share=true"),
     ],
