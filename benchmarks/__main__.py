@@ -8,6 +8,7 @@ from benchmarks import (
     language,
     loading,
     loops,
+    mirror,
     photos,
     preferences,
     records,
@@ -22,11 +23,12 @@ from benchmarks import (
 _LOOPS = (loops.mlp, loops.cnn, loops.ddp, loops.slices, text.gpt, photos.finetune, saving.saving)
 _INPUT = (items.items, photos.photos, photos.reduction)
 ON_ANY_DEVICE = {suite.__name__: suite for suite in (*_LOOPS, *_INPUT)}
+_RECORDS = (records.losses, records.replays, mirror.mirror)
 _DATA = (loading.loading, tables.tables, streams.streams, copies.copies, samples.suspects, samples.rows)
 _COMMANDS = (commands.sweep, commands.checking, commands.length, fsdp.fsdp)
 _COMMANDS += (sweeps.pruning, sweeps.halving, sweeps.sharing)
 _LANGUAGE = (language.logits, language.instructions, language.packing, preferences.dpo)
-ON_THE_HOST = {suite.__name__: suite for suite in (*_DATA, *_COMMANDS, *_LANGUAGE, records.losses, records.replays)}
+ON_THE_HOST = {suite.__name__: suite for suite in (*_DATA, *_COMMANDS, *_LANGUAGE, *_RECORDS)}
 
 if __name__ == "__main__":
     names = ", ".join(ON_ANY_DEVICE | ON_THE_HOST)

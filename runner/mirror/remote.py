@@ -94,8 +94,13 @@ class Remote:
         each(self._remove, left_by_kills)
         return record
 
-    def update(self, directory: Path, may_replace: bool = False, settle: bool = False) -> bool:
-        """Upload what has changed. Return whether all files have their plain names, which `settle` gives them."""
+    def update(self, directory: Path, may_replace: bool = False, settle: bool = False) -> None:
+        """Upload what has changed. `settle`: then give every file its plain name, in a directory that is at rest."""
+        if not self._pass(directory, may_replace, settling=False) and settle:
+            self._pass(directory, may_replace, settling=True)
+
+    def _pass(self, directory: Path, may_replace: bool, settling: bool) -> bool:
+        """Return whether all files now have their plain names."""
         record = self.claim(directory, may_replace)
         old = record["files"]
         with snapshot(directory) as files:
@@ -104,7 +109,7 @@ class Remote:
 
             def entry(name: str) -> Entry:
                 was = old.get(name)
-                if was and was["stamp"] == files[name].stamp and not (settle and was["object"] != name):
+                if was and (was["object"] == name if settling else was["stamp"] == files[name].stamp):
                     return was
                 return self._upload(files[name], _NEXT + name if was and was["object"] == name else name)
 

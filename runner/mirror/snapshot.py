@@ -20,6 +20,7 @@ _KEPT = (
     *_RECORDS,
     *(f"{folder}/**/*" for folder in ("checkpoints/shards", "code", "code.[0-9]*", ".hydra", ".jobs", "tensorboard")),
     *("model.safetensors", "summary.txt", "train.log", "output.log", "metrics.jsonl", "losses.bin"),
+    *("arrays/**/*", "evaluations.jsonl", "evidence.json", "exports.jsonl"),
     *("multirun.yaml", "leaderboard.csv", "wandb_run_id", "mlflow_run_id"),
     *(".shared.json", ".read_length", ".out_of_time"),
 )

@@ -49,8 +49,7 @@ class Uploader:
 
     def finish(self) -> None:
         def upload() -> None:
-            if not self.remote.update(self.directory, self._may_replace(), settle=True):
-                self.remote.update(self.directory, settle=True)
+            self.remote.update(self.directory, self._may_replace(), settle=True)
             self._update_jobs(only_new=False)  # The sweep itself marks jobs as pruned, or as killed.
 
         for tried in range(_LAST_TRIES):
@@ -87,7 +86,7 @@ class Uploader:
             if not RunDir(job).exists() or is_locked(job) or (only_new and Note.read(job).tokens):
                 continue
             try:
-                if not (remote.is_current(job) or remote.update(job, settle=True)):
+                if not remote.is_current(job):
                     remote.update(job, settle=True)
             except Taken as error:
                 log.warning(f"checkpoint.mirror: {error}")

@@ -17,6 +17,7 @@ from tests.support.processes import alive, wait_for
 from tests.support.runs import EVERYTHING, TINY, assert_close, assert_same_run, callback, record, said, weights
 from tests.support.s3 import SECRET
 
+S3 = "tests.support.s3"
 URL = "s3://bucket/run"
 MIRROR = f"checkpoint.mirror={URL}"
 SHARDED = ["checkpoint.sharded=true", "checkpoint.every_steps=2", "checkpoint.keep=2"]
@@ -113,7 +114,7 @@ def test_init_from_takes_a_run_a_checkpoint_or_a_file_at_a_url(s3, train, cli):
         assert_close(weights(run), weights(first), 0)
     tuned = train(f"init_from={URL}", "checkpoint.changes_only=true", "freezer=backbone")
     shutil.rmtree("cache")
-    assert cli("eval", tuned, "--json").json()
+    assert cli("eval", tuned).json()
     train(f"init_from={URL}/checkpoints/model_iter_1.pt", code=2)
     assert "model_iter_15.pt" in train.result.err
 
@@ -166,8 +167,8 @@ def test_a_sweep_of_branches_is_mirrored_and_can_go_on_without_its_mirror(train,
 def test_two_ranks_are_killed_and_lose_their_disk_twenty_times_and_reach_the_same_bits(s3, spawn):
     """One run takes all the kills, so a single wrong resume shows at the end."""
     rng, listing = random.Random(0), s3.bucket / "run/mirror.json"
-    config = [*TINY, *EVERYTHING, *SHARDED, "launcher.nproc=2", "trainer.parallel=fsdp", "trainer.epochs=60"]
-    spawn(*config, "hydra.run.dir=whole").wait(0, timeout=300)
+    config = [*TINY, *EVERYTHING, "launcher.nproc=2", "trainer.parallel=fsdp", "trainer.epochs=17"]
+    unbroken = spawn(*config, "hydra.run.dir=whole")
 
     def mirrored():
         try:
@@ -183,27 +184,17 @@ def test_two_ranks_are_killed_and_lose_their_disk_twenty_times_and_reach_the_sam
         on_server = (str(path.relative_to(listing.parent)) for path in listing.parent.glob("checkpoints/*_iter_*.pt"))
         return newest(on_server) > newest(named)
 
-    def hold_back(command, directory):
-        """However slow the uploads are, steps must be left for the later kills."""
-        ranks = [each for each in command.family() if "runner.mirror.worker" not in each.cmdline()]
-        for rank in ranks if newest(map(str, directory.glob("checkpoints/*.pt"))) >= step + 8 else ():
-            rank.suspend()
-
     step, in_upload = 0, 0
     for kill in range(20):
         directory = Path(f"disk{kill}")
-        start = ["resume", URL] if kill else [*config, MIRROR, callback("Pace", seconds=0.1)]
+        start = (
+            ["resume", URL] if kill else [*config, *SHARDED, MIRROR, f"callbacks.hold={{_target_:{S3}.Hold,steps:5}}"]
+        )
         command = spawn(*start, f"hydra.run.dir={directory}", env=s3.env)
 
-        def is_due(command=command, directory=directory, kill=kill, step=step):
-            try:
-                hold_back(command, directory)
-            except psutil.NoSuchProcess:
-                return False
-            return newest(mirrored()) > step or bool(kill % 2 and is_uploading())
-
-        command.until(is_due)
-        time.sleep(rng.uniform(0, 0.02 if kill % 2 else 0.3))
+        command.until(lambda: not kill or "Resuming after" in command.output)  # noqa: B023
+        command.until(lambda: newest(mirrored()) > step or bool(kill % 2 and is_uploading()))  # noqa: B023
+        time.sleep(rng.uniform(0, 0.02 if kill % 2 else 0.5))
         family = command.family()
         for process in family:
             with suppress(psutil.NoSuchProcess):
@@ -214,6 +205,7 @@ def test_two_ranks_are_killed_and_lose_their_disk_twenty_times_and_reach_the_sam
         in_upload, step = in_upload + is_uploading(), newest(mirrored())
         shutil.rmtree(directory)
     print(f"{in_upload} of 20 kills came during an upload; the last left step {step}")
-    spawn("resume", URL, "callbacks.pace.seconds=0", "hydra.run.dir=last", env=s3.env).wait(0, timeout=300)
+    spawn("resume", URL, "callbacks.hold.steps=100", "hydra.run.dir=last", env=s3.env).wait(0, timeout=300)
+    unbroken.wait(0)
     assert_same_run("last", "whole")
     assert_same_run(s3.bucket / "run", "whole")

@@ -89,7 +89,8 @@ def test_nothing_is_uploaded_twice_nor_any_file_that_runner_did_not_write(monkey
     Remote("mirror").update(RUN)
     assert fetched("copy") == expected
     monkeypatch.delattr(Remote, "_upload")
-    assert Remote("mirror").update(Path("copy"))
+    Remote("mirror").update(Path("copy"))
+    assert content("mirror") == expected
 
 
 def test_the_directory_that_a_run_has_moved_from_no_longer_writes():

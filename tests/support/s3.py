@@ -4,9 +4,22 @@ import os
 import re
 import subprocess
 import time
+from itertools import count
 from pathlib import Path
 
 KEY, SECRET = "made-up-key", "made-up-secret"
+_TAKEN = count(1)  # steps of this process. A resume would restore an attribute.
+
+
+class Hold:
+    """A callback that waits for its kill after so many steps of each process, so that steps are left for the next."""
+
+    def __init__(self, steps):
+        self.steps = steps
+
+    def after_step(self, run):
+        if next(_TAKEN) == self.steps:
+            time.sleep(600)
 
 
 class Server:
