@@ -77,6 +77,7 @@ def test_a_widened_zipped_sweep_runs_only_its_new_jobs_and_gives_the_table_of_on
     assert table("sweep") == table("whole") and [row[-1] for row in table("sweep")] == [3] * 4
 
 
+@pytest.mark.slow
 def test_a_grid_takes_further_values_in_steps_and_refuses_what_is_no_widening(planned, cli, monkeypatch):
     monkeypatch.setenv("SITE", "first")
     planned(*SWEEP, ZIP, "optimizer=sgd,adamw", "optimizer.lr=0.1,0.01", "+site=${oc.env:SITE}", "+password=hunter22")
