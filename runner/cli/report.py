@@ -2,16 +2,21 @@
 
 from pathlib import Path
 
-from runner.cli.arguments import check_suffix, ranking_parser
+from runner.cli.arguments import add_where, check_suffix, ranking_parser
 from runner.errors import ConfigError, require
 from runner.report.leaderboard import Leaderboard
-from runner.report.runs import find_runs
+from runner.report.spent import QUANTITIES
+from runner.report.where import find_matching
 from runner.system.files import write_text
 from runner.system.terminal import printable
 
 
 def main(arguments: list[str]) -> int:
     parser = ranking_parser("report", __doc__)
+    add_where(parser)
+    parser.add_argument(
+        "--x", choices=("step", *QUANTITIES), default="step", help="what the curves are drawn against; default: step"
+    )
     parser.add_argument(
         "-o",
         "--output",
@@ -26,10 +31,10 @@ def main(arguments: list[str]) -> int:
         require(module, "report")
     from runner.report.page import render
 
-    board = Leaderboard(find_runs(options.dirs), options.metric, options.mode, options.best)
+    board = Leaderboard(find_matching(options.dirs, options.where), options.metric, options.mode, options.best)
     output = options.output or Path(options.dirs[0], "report.html")
     if output.is_dir():
         raise ConfigError(f"--output: {output} is a folder. Name a file, such as {output / 'report.html'}.")
-    write_text(output, render(board))
+    write_text(output, render(board, options.x))
     print(printable(str(output)))
     return 0

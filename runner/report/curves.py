@@ -2,17 +2,20 @@
 
 import math
 import statistics
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from runner.report.leaderboard import Row
 from runner.report.runs import StoredRun
+from runner.report.spent import Meter, NotKnown, meter
 from runner.store.losses import losses_as_array
 from runner.store.run_dir import RunDir
 
-Point = tuple[int, float]
+Point = tuple[int, float]  # the steps done, as in the table, and a value
 BROKEN = ("failed", "diverged", "killed", "unreadable")
 FAR = 10  # times the usual height of a curve
 _FEWEST_STEPS = 5  # that one peak stands for
@@ -29,8 +32,50 @@ class Curve:
     def peak(self) -> float:
         return max(abs(value) for _, value in self.points)
 
+    def spans(self, step: int) -> bool:
+        return self.points[0][0] <= step <= self.points[-1][0]
 
-def read_curves(rows: list[Row], metric: str) -> dict[str, list[Curve]]:
+
+class Across:
+    """The curves' x axis: the steps, or what they have cost."""
+
+    def __init__(self, quantity: str = "step") -> None:
+        self.quantity, self.title = quantity, quantity.replace("flops", "FLOPs")
+        self.unknown: dict[str, str] = {}  # why, by the path of each run whose points are left out
+        self._meters: dict[str, Meter] = {}
+
+    def at(self, run: StoredRun, step: int) -> float | None:
+        if self.quantity == "step":
+            return step
+        try:
+            if run.path not in self._meters:
+                self._meters[run.path] = cache(meter(run, self.quantity))
+            return self._meters[run.path](step)
+        except NotKnown as reason:
+            self.unknown.setdefault(run.path, str(reason))
+            return None
+
+    def mean_at(self, runs: list[StoredRun], step: int) -> float:
+        """Repeats take the same steps in different times."""
+        return statistics.mean(x for run in runs if (x := self.at(run, step)) is not None)
+
+    def known(self, run: StoredRun, points: list[Point]) -> list[Point]:
+        """A run that cannot say what it had spent at one step cannot at any later one."""
+        if not points or self.at(run, points[-1][0]) is not None:
+            return points
+        return points[: bisect_left(points, True, key=lambda point: self.at(run, point[0]) is None)]
+
+    def notes(self) -> list[str]:
+        paths = defaultdict(list)
+        for path, reason in self.unknown.items():
+            paths[reason].append(path)
+        return [
+            f"No {self.title} for {first}{f' and {len(others)} more' * bool(others)}: {reason}."
+            for reason, (first, *others) in paths.items()
+        ]
+
+
+def read_curves(rows: list[Row], metric: str, across: Across) -> dict[str, list[Curve]]:
     """By name, with the best row's first."""
     curves: dict[str, list[Curve]] = defaultdict(list, {metric: [], "loss": []})
     for place, row in enumerate(rows):
@@ -40,9 +85,10 @@ def read_curves(rows: list[Row], metric: str) -> dict[str, list[Curve]]:
                 for name, value in logged.items():
                     wanted = name in (metric, "loss", "lr") or name.startswith("val/")
                     if wanted and isinstance(value, int | float) and math.isfinite(value):
-                        series[name].append((logged["iter"], value))
+                        series[name].append((logged["iter"] + 1, value))
             for name, points in series.items():
-                curves[name].append(Curve(place, run, points))
+                if known := across.known(run, points):
+                    curves[name].append(Curve(place, run, known))
     _mark_wild(curves)
     return {name: found for name, found in curves.items() if found}
 
@@ -66,7 +112,7 @@ def peaks(run: StoredRun, most: int) -> list[Point]:
     losses = losses_as_array(RunDir(run.path).losses)
     losses, stride = np.where(np.isfinite(losses), losses, -np.inf), max(-(-len(losses) // most), _FEWEST_STEPS)
     steps = (start + int(losses[start : start + stride].argmax()) for start in range(0, len(losses), stride))
-    return [(step, float(losses[step])) for step in steps if losses[step] > -np.inf]
+    return [(step + 1, float(losses[step])) for step in steps if losses[step] > -np.inf]
 
 
 def averaged(row: Row, curves: list[Curve]) -> list[Curve]:

@@ -1,13 +1,14 @@
 """The report's Plotly figures. page.js shows, hides and scales their traces by what `meta` says."""
 
 import math
+import statistics
 from dataclasses import replace
 from typing import Any
 
 from plotly.colors import qualitative
 
 from runner.report.axes import name_axis, number_axis, safe
-from runner.report.curves import BROKEN, FAR, Curve, Point, averaged, peaks, read_curves, spread
+from runner.report.curves import BROKEN, FAR, Across, Curve, Point, averaged, peaks, read_curves, spread
 from runner.report.leaderboard import Leaderboard, Row, text
 from runner.report.panels.study import Study, are_numbers
 from runner.report.runs import StoredRun
@@ -19,17 +20,28 @@ _MOST_PEAKS, _FEWEST_PEAKS = 200, 10  # of a run alone, and of each of many runs
 _MOST_NAMED = 5  # runs in the hover of a mean
 Trace = dict[str, Any]
 Figure = dict[str, Any]
+Placed = tuple[int, Row, float]  # a row, with its place in the leaderboard and on an axis
 
 
-def figures(board: Leaderboard) -> dict[str, list[dict[str, Any]]]:
+def figures(board: Leaderboard, across: Across | None = None) -> dict[str, list[dict[str, Any]]]:
     """The figures of each section of the page."""
-    curves = read_curves(board.rows[:MOST_ROWS], board.metric)
+    across = across or Across()
+    curves = read_curves(board.rows[:MOST_ROWS], board.metric, across)
     wild = {curve.run.path for curve in curves.get(board.metric, ()) if curve.wild}
-    keys = board.keys if sum(bool(row.values) for row in board.rows) > 1 else []
-    space = Study(board).space
+    ranked = [(place, row) for place, row in enumerate(board.rows) if row.values][::-1]
+    against, space = [], Study(board).space
+    if len(ranked) > 1:
+        if across.quantity != "step" and not board.best:
+            costs = [(place, row, cost) for place, row in ranked if (cost := _cost(row, across)) is not None]
+            against.append(_against(board.metric, across.title, costs, wild, _spent_axis([x for _, _, x in costs])))
+        for key in board.keys:
+            values = [(place, row, row.config[key]) for place, row in ranked if not row.lacks(key)]
+            against.append(_against_key(board.metric, key, values, wild, space.get(key, {}).get("log")))
+    ends = [across.mean_at([curve.run], curve.points[-1][0]) for curve in curves.get("loss", ()) if not curve.wild]
+    axis = {"title": {"text": across.title}, "nticks": 6} | ({} if across.quantity == "step" else _spent_axis(ends))
     sections = {
-        "Curves": [_chart(board, name, found) for name, found in curves.items()],
-        "Metric against each setting": [_against(board, key, wild, space.get(key, {}).get("log")) for key in keys],
+        "Curves": [_chart(board, name, found, across, axis) for name, found in curves.items()],
+        "Metric against each setting": [figure for figure in against if figure["data"]],
     }
     return {name: found for name, found in sections.items() if found}
 
@@ -59,7 +71,18 @@ def repeat_name(run: StoredRun) -> str:
     return ", ".join(f"{key.removeprefix('data.')} {text(value)}" for key, value in known.items())
 
 
-def _chart(board: Leaderboard, name: str, curves: list[Curve]) -> Figure:
+def _cost(row: Row, across: Across) -> float | None:
+    costs = [across.at(run, run.record.get("step", 0)) for run in row.counted]
+    return None if None in costs else statistics.fmean(cost or 0 for cost in costs)
+
+
+def _spent_axis(totals: list[float]) -> dict[str, Any]:
+    """Logarithmic for a ladder, whose small runs would otherwise vanish at the left edge."""
+    is_wide = totals and max(totals) > 10 * min(totals) > 0
+    return {"type": "log", "dtick": math.ceil(math.log10(max(totals) / min(totals)) / 4)} if is_wide else {"nticks": 5}
+
+
+def _chart(board: Leaderboard, name: str, curves: list[Curve], across: Across, axis: dict[str, Any]) -> Figure:
     bands, dots, lines = [], [], []
     for place in sorted({curve.place for curve in curves}, reverse=True):  # The last drawn is on top.
         row, own = board.rows[place], [curve for curve in curves if curve.place == place]
@@ -68,30 +91,45 @@ def _chart(board: Leaderboard, name: str, curves: list[Curve]) -> Figure:
         in_mean = {curve.run.path for curve in members} if len(members) > 1 else set()
         for curve in own:
             part = "repeat" if curve.run.path in in_mean else "run"
-            lines.append(_line(curve.points, [curve], part, [*heading, _about(curve.run)]))
+            lines.append(_line(curve.points, [curve], part, [*heading, _about(curve.run)], across))
             if name == "loss":
-                dots += _peaks(curve, len(curves), [*heading, _about(curve.run)])
+                dots += _peaks(curve, len(curves), [*heading, _about(curve.run)], across)
         if in_mean:
             mean, low, high = spread(members)
             named = [_about(curve.run) for curve in members[:_MOST_NAMED]] + ["…"] * (len(members) > _MOST_NAMED)
-            lines.append(_line(mean, members, "mean", [*heading, f"mean of {len(members)} runs:", *named]))
-            bands.append(_band(low, high, members))
-    figure = _figure(name, {"title": {"text": "step"}, "nticks": 6}, bands + dots + lines)
+            lines.append(_line(mean, members, "mean", [*heading, *named], across))
+            bands.append(_band(low, high, members, across))
+    figure = _figure(name, axis, bands + dots + lines)
     if len(values := {value for trace in dots + lines for value in trace["y"]}) == 1 and (value := values.pop()):
         figure["layout"]["yaxis"]["range"] = sorted([0, 2 * value])  # Plotly would add 1 on either side.
     return figure
 
 
-def _trace(points: list[Point], curves: list[Curve], part: str) -> Trace:
+def _trace(points: list[Point], curves: list[Curve], part: str, across: Across) -> Trace:
     meta = {"row": curves[0].place, "part": part, "wild": any(curve.wild for curve in curves)}
-    return {"x": [step for step, _ in points], "y": [value for _, value in points], "meta": meta}
+    xs: list[float] = [step for step, _ in points]
+    if across.quantity != "step":
+        xs = [across.mean_at([c.run for c in curves if c.spans(step) or not curves[1:]], step) for step, _ in points]
+    return {"x": xs, "y": [value for _, value in points], "meta": meta}
 
 
-def _line(points: list[Point], curves: list[Curve], part: str, hover: list[str]) -> Trace:
+def _hover(points: list[Point], across: Across, value: str, lines: list[str]) -> Trace:
+    """Users' text stays out of the template, where Plotly would fill in its %{x}."""
+    is_step = across.quantity == "step"
+    where = "step %{x:d}" if is_step else f"%{{x:,.4~g}} {across.title}, step %{{text}}"
+    hover: Trace = {"hovertemplate": f"{where}: {value}<br>%{{data.hovertext}}<extra></extra>"}
+    return hover | {"hovertext": "<br>".join(map(safe, lines))} | ({} if is_step else {"text": [s for s, _ in points]})
+
+
+def _line(points: list[Point], curves: list[Curve], part: str, hover: list[str], across: Across) -> Trace:
     place, status, points = curves[0].place, curves[0].run.status, thinned(points)
     end = "x" if status in BROKEN else "circle-open" if status == "pruned" else None
     dot = 5 if len(points) < 5 else 0
-    trace = _trace(points, curves, part) | {"hovertext": "<br>".join(map(safe, hover)), "hoverinfo": "x+y+text"}
+    value = "%{y:.6~g}" + ", the mean of %{customdata} runs" * (part == "mean")
+    trace = _trace(points, curves, part, across) | _hover(points, across, value, hover)
+    if part == "mean":
+        counts = (sum(curve.spans(step) for curve in curves) for step, _ in points)
+        trace["customdata"] = [count if count == len(curves) else f"{count} of {len(curves)}" for count in counts]
     width = 1 if part == "repeat" else 2.5 if place == 0 else 1.6
     trace["line"] = {"color": colour(place), "width": width, "dash": "dot" if status in BROKEN else "solid"}
     trace["mode"] = "lines+markers" if end or dot else "lines"
@@ -102,46 +140,53 @@ def _line(points: list[Point], curves: list[Curve], part: str, hover: list[str])
     return trace
 
 
-def _peaks(curve: Curve, runs: int, hover: list[str]) -> list[Trace]:
+def _peaks(curve: Curve, runs: int, hover: list[str], across: Across) -> list[Trace]:
     """Among other runs, the peaks that are far above the run's own curve set no axis."""
     limit = FAR * curve.peak if runs > 1 else math.inf
     groups: dict[bool, list[Point]] = {}
-    for step, loss in peaks(curve.run, max(_MOST_PEAKS // runs, _FEWEST_PEAKS)):
+    for step, loss in across.known(curve.run, peaks(curve.run, max(_MOST_PEAKS // runs, _FEWEST_PEAKS))):
         groups.setdefault(curve.wild or loss > limit, []).append((step, loss))
-    look = {
-        "mode": "markers",
-        "marker": {"size": 5, "color": colour(curve.place), "opacity": 0.45},
-        "hovertemplate": "step %{x:d}: its own loss is %{y:.6g}<br>%{hovertext}<extra></extra>",
-        "hovertext": "<br>".join(map(safe, hover)),
-    }
-    return [_trace(points, [replace(curve, wild=wild)], "peaks") | look for wild, points in groups.items()]
+    look = {"mode": "markers", "marker": {"size": 5, "color": colour(curve.place), "opacity": 0.45}}
+    value = "its own loss is %{y:.6g}<br>runner replay RUN --step %{customdata}"  # That counts from 0.
+    return [
+        _trace(points, [replace(curve, wild=wild)], "peaks", across)
+        | _hover(points, across, value, hover)
+        | look
+        | {"customdata": [step - 1 for step, _ in points]}
+        for wild, points in groups.items()
+    ]
 
 
-def _band(low: list[Point], high: list[Point], curves: list[Curve]) -> Trace:
+def _band(low: list[Point], high: list[Point], curves: list[Curve], across: Across) -> Trace:
     look = {"fill": "toself", "fillcolor": colour(curves[0].place), "opacity": 0.18, "line": {"width": 0}}
-    return _trace(thinned(low) + thinned(high)[::-1], curves, "band") | look | {"mode": "lines", "hoverinfo": "skip"}
+    outline = thinned(low) + thinned(high)[::-1]
+    return _trace(outline, curves, "band", across) | look | {"mode": "lines", "hoverinfo": "skip"}
 
 
-def _against(board: Leaderboard, key: str, wild: set[str], is_log: bool | None) -> Figure:
-    ranked = [(place, row) for place, row in enumerate(board.rows) if row.values][::-1]
-    across = [row.config[key] for _, row in ranked]
-    if are_numbers(across):
-        axis = number_axis(across, is_log)
-    else:
-        names = list(dict.fromkeys(map(text, across[::-1])))
-        axis, across = name_axis(names), [names.index(text(value)) for value in across]
+def _against_key(
+    metric: str, key: str, rows: list[tuple[int, Row, Any]], wild: set[str], is_log: bool | None
+) -> Figure:
+    if not (values := [value for _, _, value in rows]) or are_numbers(values):
+        return _against(metric, key, rows, wild, number_axis(values, is_log) if values else {})
+    names = list(dict.fromkeys(map(text, values[::-1])))
+    places = [(place, row, float(names.index(text(value)))) for place, row, value in rows]
+    return _against(metric, key, places, wild, name_axis(names))
+
+
+def _against(metric: str, title: str, rows: list[Placed], wild: set[str], axis: dict[str, Any]) -> Figure:
+    """`rows` has the best last."""
     # The curves of later rows are not read, so those rows are judged by their means.
-    limit = 10 * max(abs(row.mean or 0) for _, row in ranked[-MOST_ROWS // 2 :])
-    groups: dict[bool, list[tuple[int, Row, float]]] = {}
-    for (place, row), x in zip(ranked, across, strict=True):
+    limit = 10 * max((abs(row.mean or 0) for _, row, _ in rows[-MOST_ROWS // 2 :]), default=0)
+    groups: dict[bool, list[Placed]] = {}
+    for place, row, x in rows:
         counted = {run.path for run in row.counted}
         far = bool(counted & wild) or (place >= MOST_ROWS and abs(row.mean or 0) > limit > 0)
         groups.setdefault(far, []).append((place, row, x))
     traces = [_points(points) | {"meta": {"wild": far}} for far, points in groups.items()]
-    return _figure(board.metric, axis | {"title": {"text": safe(key)}}, traces)
+    return _figure(metric, axis | {"title": {"text": safe(title)}}, traces)
 
 
-def _points(points: list[tuple[int, Row, float]]) -> Trace:
+def _points(points: list[Placed]) -> Trace:
     return {
         "x": [x for _, _, x in points],
         "y": [row.mean for _, row, _ in points],
@@ -168,8 +213,9 @@ def _figure(title: str, across: dict[str, Any], traces: list[Trace]) -> Figure:
 
 
 def _settings(row: Row) -> list[str]:
-    return [f"{key}={shown(value) if type(value) is float else text(value)}" for key, value in row.config.items()]
+    own = {key: value for key, value in row.config.items() if not row.lacks(key)}
+    return [f"{key}={shown(value) if type(value) is float else text(value)}" for key, value in own.items()]
 
 
 def _about(run: StoredRun) -> str:
-    return ", ".join(filter(None, [run.path, repeat_name(run), run.status * (run.status != "finished")]))
+    return ", ".join(filter(None, [run.path, repeat_name(run), run.status * (run.status != "finished"), *run.tags]))

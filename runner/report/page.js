@@ -26,6 +26,29 @@ function tameRange(traces) {
   return low <= high && highest - lowest > 2 * height ? [low - 0.07 * height, high + 0.07 * height] : null;
 }
 
+// Plotly hovers only near a logged point. This finds the line under the mouse, and labels that line's nearest point.
+function hoverOnLine(plot, { clientX, clientY, target }) {
+  if (clientX === undefined) return true;
+  const { xaxis, yaxis } = plot._fullLayout;
+  const { left, top } = target.getBoundingClientRect();
+  let nearest = { distance: 30 };
+  plot.data.forEach(({ x, y, mode, hoverinfo }, curveNumber) => {
+    if (hoverinfo === "skip") return;
+    const isLine = mode.includes("lines");
+    const points = x.map((_, index) => [left + xaxis.d2p(x[index]) - clientX, top + yaxis.d2p(y[index]) - clientY]);
+    points.forEach(([fromX, fromY], index) => {
+      const [toX, toY] = (isLine && points[index + 1]) || [fromX, fromY];
+      const [dx, dy] = [toX - fromX, toY - fromY];
+      const along = Math.min(Math.max(-(fromX * dx + fromY * dy) / (dx * dx + dy * dy) || 0, 0), 1);
+      const distance = Math.hypot(fromX + along * dx, fromY + along * dy) - (isLine ? 0 : 3);  // A dot has a radius.
+      if (distance <= nearest.distance) nearest = { distance, curveNumber, pointNumber: index + Math.round(along) };
+    });
+  });
+  const { distance, ...point } = nearest;
+  "curveNumber" in point ? Plotly.Fx.hover(plot, [point]) : Plotly.Fx.unhover(plot);
+  return false;
+}
+
 function draw({ plot, data, layout }) {
   if (plot.nextElementSibling?.matches(".clipped")) {
     data = data.filter(({ meta }) => isShown(meta));
@@ -33,12 +56,19 @@ function draw({ plot, data, layout }) {
     layout = { ...layout, yaxis: { ...layout.yaxis, ...(range && { range }) } };
     plot.nextElementSibling.hidden = !range;
   }
+  if (!data.length) {
+    const text = ticks.some((tick) => tick.checked) ? "No ticked row has this curve." : "Tick a row to see its curve.";
+    const annotations = [{ text, showarrow: false, xref: "paper", yref: "paper", x: 0.5, y: 0.5, font: { size: 14, color: "#5a6272" } }];
+    layout = { ...layout, xaxis: { visible: false }, yaxis: { visible: false }, dragmode: false, annotations };
+  }
+  plot.style.height = `${layout.height}px`;  // When the window is resized, a chart takes the height of its element.
   // A chart that takes drags keeps a finger from scrolling the page.
   const still = touch || layout.dragmode === false;
   layout = { ...structuredClone(layout), dragmode: still ? false : "zoom" };
   // Buttons are named one by one, since Plotly's own choice has one that uploads the chart.
   const buttons = still ? [] : ["zoom2d", "pan2d", "autoScale2d", "resetScale2d"];
-  Plotly.react(plot, data, layout, {
+  // `react` would keep the first drawing's ranges for "Reset axes".
+  Plotly.newPlot(plot, data, layout, {
     modeBarButtons: [["toImage", ...buttons]],
     displayModeBar: touch ? false : "hover",
     showSendToCloud: false,
@@ -46,6 +76,7 @@ function draw({ plot, data, layout }) {
     scrollZoom: false,
     responsive: true,
   });
+  if (data.some(({ meta }) => meta?.part)) plot.on("plotly_beforehover", (event) => hoverOnLine(plot, event));
 }
 
 // The choice is kept in the history, and not by the browser's own restoring of forms, which tells no script.

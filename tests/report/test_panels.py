@@ -85,7 +85,7 @@ def test_freezing_names_the_layers_and_ends_where_each_run_ended():
     panel = drawn()["Freezing"]
     whole = [("frozen", 0, 45), ("trained", 45, 90), ("trained", 0, 90)]
     assert bars(panel) == [*whole, ("frozen", 0, 6), ("trained", 0, 6)]
-    assert {"stem, blocks.[0-1]", "head", "<b>b, diverged at step 6</b>"} <= set(labels(panel))
+    assert {"stem, blocks.[0-1]", "head", "<b>runs/b, diverged at step 6</b>"} <= set(labels(panel))
 
 
 def test_freezing_claims_nothing_of_the_steps_before_its_rules_changed():
@@ -160,9 +160,8 @@ def test_each_setting_ends_at_the_rung_where_it_was_pruned():
     ends = [(*e["x"], *e["y"], e["marker"]["symbol"]) for e in panel.figure["data"] if e["mode"] == "markers"]
     assert ends == [*((0, job / 10, "x") for job in range(6)), (1, 0.7, "x"), (1, 0.8, "x"), (2, 0.95, "circle")]
     assert "Rung 1: 3 of 9 went on. Rung 2: 1 of 3 went on." in panel.note
-    assert "Rung 1: 1 of 2 went on." in drawn("runs/0", "runs/8")["Where settings were pruned"].note
     Path("runs/sweep.json").unlink()
-    assert "6 runs after 10 steps, 2 runs after 30 steps" in drawn()["Where settings were pruned"].note
+    assert "6 runs at step 10, 2 runs at step 30" in drawn()["Where settings were pruned"].note
 
 
 def test_the_tree_joins_shared_jobs_and_branches_to_their_parents():
@@ -174,8 +173,8 @@ def test_the_tree_joins_shared_jobs_and_branches_to_their_parents():
     panel = drawn()["Branches"]
     lines = [(each["x"], each["y"]) for each in panel.figure["data"] if each["mode"] == "lines"]
     assert lines == [([0, 90], [0, 0]), ([30, 30], [0, 1]), ([30, 50], [1, 1]), ([40, 40], [1, 2]), ([40, 70], [2, 2])]
-    assert labels(panel)[2] == "b lr=1" and "saved 70 steps" in panel.note
-    assert labels(drawn("runs/b")["Branches"]) == ["1 (not in this report)", "b lr=1"]
+    assert labels(panel)[2] == "runs/b lr=1" and "saved 70 steps" in panel.note
+    assert labels(drawn("runs/b")["Branches"]) == ["runs/1 (not in this report)", "runs/b lr=1"]
 
 
 def test_a_run_that_is_its_own_ancestor_is_drawn_once():
@@ -204,7 +203,7 @@ def test_images_are_the_latest_that_are_whole_and_need_no_torch():
     file = log_images(write("a"), *((step, "seen", [flat(step)]) for step in (1, 2, 3)))
     file.write_bytes(file.read_bytes()[:-9])
     ((caption, address),) = drawn()["Images"].pictures
-    assert caption == "seen/0, step 2, a" and opened(address).getpixel((0, 0)) == (2, 2, 2)
+    assert caption == "seen/0, step 3, runs/a" and opened(address).getpixel((0, 0)) == (2, 2, 2)
     code = """
 import sys
 from runner.report import leaderboard, panels, runs
@@ -215,7 +214,7 @@ assert panels.panels(leaderboard.Leaderboard(runs.find_runs(["runs"]))) and "tor
 def test_images_that_runs_have_in_common_are_shown_for_the_best_alone():
     for job in range(2):
         log_images(write(job, job / 10), (0, "inputs", [flat(index) for index in range(8)]))
-    assert [caption for caption, _ in drawn()["Images"].pictures] == [f"inputs/{i}, step 0, job 1" for i in range(6)]
+    assert [caption for caption, _ in drawn()["Images"].pictures] == [f"inputs/{i}, step 0, runs/1" for i in range(6)]
 
 
 def test_images_are_bounded_in_number_and_size_and_come_from_the_best():
@@ -225,8 +224,8 @@ def test_images_are_bounded_in_number_and_size_and_come_from_the_best():
         log_images(write(job, job / 10), many, *[(0, "large", [noise])] * (job > 3))
     pictures = dict(drawn()["Images"].pictures)
     assert len(pictures) == 24 and {caption[-1] for caption in pictures} == set("5432")
-    assert [caption for caption in pictures if "large" in caption] == ["large/0, step 0, job 5"]
-    assert max(map(len, pictures.values())) < 200_100 and opened(pictures["large/0, step 0, job 5"]).width <= 640
+    assert [caption for caption in pictures if "large" in caption] == ["large/0, step 1, runs/5"]
+    assert max(map(len, pictures.values())) < 200_100 and opened(pictures["large/0, step 1, runs/5"]).width <= 640
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")

@@ -7,8 +7,9 @@ from typing import Any
 
 from runner.report.leaderboard import text
 from runner.report.panels import Panel
-from runner.report.panels.drawing import BLUE, GREY, ORANGE, PALE, RED, Json, hover, label, lanes, line, safe
+from runner.report.panels.drawing import BLUE, GREY, ORANGE, PALE, RED, Json, counted, hover, label, lanes, line, safe
 from runner.report.panels.study import Study, are_numbers
+from runner.report.rows import LACKING
 
 _MOST_LINES = 200
 _MOST_TICKS = 5
@@ -23,13 +24,23 @@ class Axis:
 
 
 def draw(study: Study) -> Iterator[Panel]:
-    if not (space := study.space) or not study.keys:
+    searches = [sweep for sweep in study.sweeps if "search" in sweep.record]
+    for sweep in searches:
+        title = "The search's trials" + f" in {sweep.name}" * bool(study.sweeps[1:])
+        yield from _trials(Study(study.board, sweep), title)
+
+
+def _trials(study: Study, title: str) -> Iterator[Panel]:
+    if not study.keys:
         return
     scores = study.scores
     scored = sum(score is not None for _, score in scores.settings)
     if scored < 2:
         return
-    axes = [_axis(key, [row.config.get(key) for row, _ in scores.settings], space.get(key, {})) for key in study.keys]
+    axes = []
+    for key in study.keys:
+        own = [LACKING if row.lacks(key) else row.config[key] for row, _ in scores.settings]
+        axes.append(_axis(key, own, study.space.get(key, {})))
     values = [score for _, score in scores.settings if score is not None]
     axes.append(_scale(scores.name, values, is_log=min(values) > 0 and max(values) > 100 * min(values)))
     axes[-1].places += [None] * (len(scores.settings) - scored)
@@ -52,9 +63,11 @@ def draw(study: Study) -> Iterator[Panel]:
         note += " Those that diverged are red."
     if drawn < count:
         note += f" {drawn} of {count:,} are drawn, evenly from best to worst."
+    if missing := len(study.rows) - count:
+        note += f" Not drawn for lack of a score: {counted(missing, 'trial')}."
     figure = lanes(data, len(axes), {"visible": False, "range": [-0.02, 1.02]}, labels, pixels=80)
     figure["layout"]["yaxis"]["range"] = [len(axes) - 0.65, -0.35]
-    yield Panel("The search's trials", note, figure)
+    yield Panel(title, note, figure)
 
 
 def _axis(key: str, values: list[Any], dimension: Json) -> Axis:

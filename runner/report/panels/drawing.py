@@ -56,7 +56,7 @@ def lanes(data: list[Json], count: float, x: Json, labels: Sequence[Json], pixel
 
 def step_axis(end: int) -> Json:
     whole = {"dtick": 1} if end < 6 else {}
-    return {"title": {"text": "steps"}, "range": [-0.015 * max(end, 1), 1.025 * max(end, 1)], **whole}
+    return {"title": {"text": "step"}, "range": [-0.015 * max(end, 1), 1.025 * max(end, 1)], **whole}
 
 
 def counted(number: int, noun: str) -> str:

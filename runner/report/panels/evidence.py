@@ -19,7 +19,7 @@ _MOST_NUMBERED = 12  # classes, whose counts fit into the cells on a phone
 def draw(study: Study) -> Iterator[Panel]:
     """Of the sweep if that was evaluated, or else of the best run that was."""
     runs = [run.path for run, _ in study.runs]
-    sweeps = [str(Path(study.root).parent / sweep.name) for sweep in study.sweeps if len(sweep.rows) > 1]
+    sweeps = [sweep.name for sweep in study.sweeps if len(sweep.rows) > 1]
     for folder in (*sweeps, *runs):
         if (path := Path(folder, EVIDENCE_FILE)).is_file():
             try:

@@ -29,6 +29,7 @@ def draw(study: Study) -> Iterator[Panel]:
         for tag in _chosen(list(fresh)):
             step, content = fresh[tag]
             if address := _data_uri(content):
+                step += not tag.startswith("inputs/")  # The steps done, as in the table. The inputs precede the first.
                 pictures.append((f"{tag}, step {step:,}, {study.name(run.path)}", address))
             else:
                 unfit += 1

@@ -17,18 +17,25 @@ _SHUFFLES = 999
 
 
 def draw(study: Study) -> Iterator[Panel]:
+    """A pruned sweep is judged at its first rung, so it cannot be pooled with another sweep."""
+    if study.sweeps[1:] and any(run.status == "pruned" for run, _ in study.runs):
+        for sweep in study.sweeps:
+            yield from _shares(Study(study.board, sweep), f"{_TITLE} in {sweep.name}")
+    else:
+        yield from _shares(study, _TITLE)
+
+
+def _shares(study: Study, title: str) -> Iterator[Panel]:
     if sum(" " not in key for key in study.keys) < 2:  # Columns such as "code hash" are no keys of the config.
         return
     scores, settings = study.scores, study.scores.settings
     if len(settings) < _FEWEST:
-        yield Panel(
-            _TITLE, f"Too little data: it takes {_FEWEST} settings with a score, and there are {len(settings)}."
-        )
+        yield Panel(title, f"Too little data: it takes {_FEWEST} settings with a score, and there are {len(settings)}.")
         return
     sign = -1 if scores.mode == "max" else 1
     ranks = _ranks([np.inf if score is None else sign * score for _, score in settings])
     if not ranks.std():
-        yield Panel(_TITLE, f"All settings have the same {scores.name}, so no key explains anything.")
+        yield Panel(title, f"All settings have the same {scores.name}, so no key explains anything.")
         return
     shuffled = np.random.default_rng(0).permuted(np.tile(ranks, (_SHUFFLES, 1)), axis=1)
     found, unknown = [], []
@@ -42,7 +49,7 @@ def draw(study: Study) -> Iterator[Panel]:
             unknown.append(key)
     too_few = f"Too little data for {', '.join(unknown)}: it takes two values, with two settings for each."
     if not found:
-        yield Panel(_TITLE, too_few)
+        yield Panel(title, too_few)
         return
     notes = [
         f"How much of the order of {len(settings)} settings by {scores.name} each key explains alone, beyond chance.",
@@ -50,7 +57,7 @@ def draw(study: Study) -> Iterator[Panel]:
     ]
     if any(score is None for _, score in settings):
         notes.append("Settings that diverged count as last.")
-    if missing := len(study.board.rows) - len(settings):
+    if missing := len(study.rows) - len(settings):
         notes.append(f"Skipped for lack of a score: {counted(missing, 'setting')}.")
     if unknown:
         notes.append(too_few)
@@ -67,7 +74,7 @@ def draw(study: Study) -> Iterator[Panel]:
     across = {"title": {"text": "share explained"}, "range": [0, 1.04], "tickformat": ".0%"}
     figure = lanes(bars, len(found), across, labels)
     figure["layout"]["barmode"] = "overlay"
-    yield Panel(_TITLE, " ".join(notes), figure)
+    yield Panel(title, " ".join(notes), figure)
 
 
 def _ranks(values: list[float]) -> np.ndarray:

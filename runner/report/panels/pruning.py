@@ -19,8 +19,8 @@ def draw(study: Study) -> Iterator[Panel]:
     explained = {id(row) for sweep in judged for job in rung_scores(sweep, 0) for row in [sweep.rows[job]]}
     steps = Counter(last_step(run) for run, row in study.runs if run.status == "pruned" and id(row) not in explained)
     if steps:
-        where = ", ".join(f"{counted(n, 'run')} after {counted(step, 'step')}" for step, n in sorted(steps.items()))
-        yield Panel(_TITLE, f"Pruned: {where}. No sweep.json with their scores was found.")
+        where = ", ".join(f"{counted(n, 'run')} at step {step:,}" for step, n in sorted(steps.items()))
+        yield Panel(_TITLE, f"Pruned: {where}. No sweep.json has a score under their names.")
 
 
 def _rungs(study: Study, sweep: Sweep, title: str) -> Panel:
@@ -39,18 +39,21 @@ def _rungs(study: Study, sweep: Sweep, title: str) -> Panel:
             continue
         reached = max(points)
         run = next((run for run in row.runs if run.status == ("finished" if finals else "pruned")), row.runs[0])
-        words = [study.name(run.path), f"{run.status} after {counted(last_step(run), 'step')}"]
+        words = [study.name(run.path), f"{run.status} at step {last_step(run):,}"]
         words += [*(f"{stages[x]}: {y:.4g}" for x, y in points.items()), *study.setting(row)]
         went_on = (RUNGS - 1, job) in kept
         dash = "dot" if finals and not went_on else "solid"
         trace = line(list(points), list(points.values()), BLUE if went_on else PALE, 2 if went_on else 1.5, dash)
         trace |= hover(words) | {"mode": "lines+markers", "marker": {"size": 4}}
         lines.append((reached, [trace, end_mark(reached, points[reached], run.status, words)]))
+    entered = {(each["rung"], job) for each in sweep.record["judgements"] for job in each["scores"]}
+    judged = Counter(rung for rung, _ in entered)  # of the whole sweep, whichever of its jobs the report has
     notes = [
-        f"{stages[rung].capitalize()}: {sum((rung, job) in kept for job in scores)} of {len(scores)} went on."
-        for rung, scores in enumerate(rungs)
-        if scores
+        f"{stages[rung].capitalize()}: {sum(own == rung for own, _ in kept)} of {count} went on."
+        for rung, count in sorted(judged.items())
     ]
+    if len(rungs[0]) < judged[0]:
+        notes.append(f"This report has {len(rungs[0])} of those {judged[0]} settings.")
     notes.append("A grey cross is where a setting was pruned, and a red one its last score before it failed.")
     if any(traces[0]["line"]["dash"] == "dot" for _, traces in lines):
         notes.append("A dotted line finished although it was not chosen.")

@@ -16,7 +16,7 @@ from runner.store.sweep_record import StoredSweep, SweepRecord
 
 @dataclass
 class Sweep:
-    name: str
+    name: str  # its directory
     record: SweepRecord
     rows: dict[str, Row] = field(default_factory=dict)  # by the numbers of its jobs that are in the report
 
@@ -29,23 +29,27 @@ class Scores:
 
 
 class Study:
-    def __init__(self, board: Leaderboard) -> None:
-        self.board = board
-        self.runs = [(run, row) for row in board.rows for run in row.runs]
-        self.keys = [key for key in board.keys if key != "run of its seed"]
-        self.root = os.path.commonpath([Path(run.path).resolve().parent for run, _ in self.runs])
+    def __init__(self, board: Leaderboard, only: Sweep | None = None) -> None:
+        """`only` leaves out the settings of all other sweeps and runs."""
+        self.board, self.only = board, only
+        own = set(map(id, only.rows.values() if only else board.rows))
+        self.rows = [row for row in board.rows if id(row) in own]
+        self.runs = [(run, row) for row in self.rows for run in row.runs]
+        keys = [key for key in board.keys if len({text(row.config.get(key)) for row in self.rows}) > 1 or not only]
+        self.keys = [key for key in keys if key != "run of its seed"]
+        self._names = {os.path.realpath(run.path): run.path for run in board.runs}
 
     def name(self, path: str) -> str:
-        name = os.path.relpath(os.path.realpath(path), self.root)
-        return f"job {name}" if name.isdecimal() else name
+        """As the table has it."""
+        return self._names.get(os.path.realpath(path)) or os.path.relpath(path)
 
     def setting(self, row: Row) -> list[str]:
-        """Without the columns beside the config, such as "code hash", that it has no value in."""
-        values = {key: row.config.get(key) for key in self.keys}
-        return [f"{key}={text(value)}" for key, value in values.items() if value is not None or " " not in key]
+        return [f"{key}={row.cell(key)}" for key in self.keys if not row.lacks(key)]
 
     @cached_property
     def sweeps(self) -> list[Sweep]:
+        if self.only:
+            return [self.only]
         rows = {Path(run.path).resolve(): row for run, row in self.runs}
         found = []
         for folder in sorted({folder for path in rows for folder in path.parents}):
@@ -54,7 +58,7 @@ class Study:
                     record = stored.read()
                     jobs = enumerate((folder / job).resolve() for job in record["jobs"])
                     if own := {str(number): rows[job] for number, job in jobs if job in rows}:
-                        found.append(Sweep(os.path.relpath(folder, os.path.dirname(self.root)), record, own))
+                        found.append(Sweep(os.path.relpath(folder), record, own))
         return found
 
     @cached_property
@@ -68,13 +72,13 @@ class Study:
         """Each setting's score. In a pruned sweep it is that of the first rung, as survivors are no fair sample."""
         board = self.board
         name, mode = f"{'best' if board.best else 'final'} {board.metric}", board.mode
-        known = [(row, row.mean) for row in board.rows]
+        known = [(row, row.mean) for row in self.rows]
         if len(self.sweeps) == 1 and any(run.status == "pruned" for run, _ in self.runs):
             (sweep,) = self.sweeps
             if (first := rung_scores(sweep, 0)) and (monitor := monitor_of(sweep)):
                 name, mode = f"{monitor['metric']} at rung 1", monitor["mode"]
                 known = [(sweep.rows[job], score) for job, score in first.items()]
-        diverged = [row for row in board.rows if not row.values and any(r.status == "diverged" for r in row.runs)]
+        diverged = [row for row in self.rows if not row.values and any(r.status == "diverged" for r in row.runs)]
         last = set(map(id, diverged))  # whatever they had at the rung
         scored = [(row, x) for row, x in known if x is not None and math.isfinite(x) and id(row) not in last]
         scored.sort(key=lambda pair: pair[1], reverse=mode == "max")

@@ -37,10 +37,10 @@ def draw(study: Study) -> Iterator[Panel]:
             data.append(line([min(start, *partings), max(end, *partings)], [lane, lane], GREY, 1, "dot"))
         longest = max(longest, end, *partings)
         if path not in runs:
-            labels.append(label(f"{os.path.basename(path)} (not in this report)", lane))
+            labels.append(label(f"{study.name(path)} (not in this report)", lane))
             continue
         run, row = runs[path]
-        words = [study.name(path), f"{run.status} after {counted(end, 'step')}"]
+        words = [study.name(path), f"{run.status} at step {end:,}"]
         if origin:
             data.append(line([start, start], [lane_of[origin], lane], PALE, 1.5))
             words.append(f"from {study.name(origin)} at step {start:,}")
