@@ -208,7 +208,7 @@ class _Worker:
         """Log its messages until it has an answer, or else `to_the_end` of the process."""
         assert self.process.stdout
         for line in self.process.stdout:
-            kind, text = json.loads(line) if line.startswith(b'["') else ("DEBUG", line)
+            kind, text = json.loads(line) if line.startswith(b'["') else ("DEBUG", repr(line))
             if kind == "done":
                 return text
             if kind == "refused" and not to_the_end:

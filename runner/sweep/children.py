@@ -4,7 +4,7 @@ import gc
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, redirect_stderr, redirect_stdout, suppress
 from functools import partial
 from importlib import import_module
@@ -30,21 +30,23 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 OUTPUT = "output.log"
 # The first optimizer imports torch._dynamo, which takes as long as torch itself.
-_TORCH_MODULES = ("torch._dynamo", "torch.utils.tensorboard", "torch.utils.serialization")
-_OWN_MODULES: tuple[str, ...] = (
+_LIBRARY_MODULES = ("torch._dynamo", "torch.utils.tensorboard", "torch.utils.serialization", "numpy.ma")
+_OWN_MODULES = (
     "runner.launch.start",
     "runner.launch.torchrun",
     "runner.stats.tensorboard",
     "runner.loader.choose",
+    "runner.checkpoint.attributes.changes",
+    "runner.optim.lr_policy",
+    "runner.tasks.classification",
 )
-_OWN_MODULES += ("runner.checkpoint.attributes.changes", "runner.optim.lr_policy", "runner.tasks.classification")
 _handovers: dict[BaseProcess, Handover] = {}
 
 
-def warm_up(like: list[RunSpec]) -> None:
+def warm_up(like: Sequence[RunSpec] = ()) -> None:
     """Do now what jobs `like` these all need, so that the forks do not each do it. None of it runs users' code."""
     if start_method() == "fork":
-        for module in (*_OWN_MODULES, *_TORCH_MODULES):
+        for module in (*_OWN_MODULES, *_LIBRARY_MODULES):
             import_module(module)
         from torch import nn, optim
 
