@@ -1,6 +1,5 @@
 """`checkpoint.mirror` as users meet it."""
 
-import json
 import random
 import shutil
 import signal
@@ -13,6 +12,7 @@ import psutil
 import pytest
 
 import runner
+from runner.mirror.remote import Remote
 from tests.support.processes import alive, wait_for
 from tests.support.runs import EVERYTHING, TINY, assert_close, assert_same_run, callback, record, said, weights
 from tests.support.s3 import SECRET
@@ -166,22 +166,21 @@ def test_a_sweep_of_branches_is_mirrored_and_can_go_on_without_its_mirror(train,
 @pytest.mark.slow
 def test_two_ranks_are_killed_and_lose_their_disk_twenty_times_and_reach_the_same_bits(s3, spawn):
     """One run takes all the kills, so a single wrong resume shows at the end."""
-    rng, listing = random.Random(0), s3.bucket / "run/mirror.json"
+    rng, remote, folder = random.Random(0), Remote(URL), s3.bucket / "run"
     config = [*TINY, *EVERYTHING, "launcher.nproc=2", "trainer.parallel=fsdp", "trainer.epochs=17"]
     unbroken = spawn(*config, "hydra.run.dir=whole")
 
     def mirrored():
-        try:
-            return json.loads(listing.read_text())["files"]
-        except (OSError, ValueError):
-            return {}
+        """Through the server, whose own file may be half written."""
+        record = remote.read()
+        return record["files"] if record else {}
 
     def newest(names):
         return max((int(name.split("_")[-1][:-3]) for name in names if "_iter_" in name), default=0)
 
     def is_uploading():
         named = {entry["object"] for entry in mirrored().values()}
-        on_server = (str(path.relative_to(listing.parent)) for path in listing.parent.glob("checkpoints/*_iter_*.pt"))
+        on_server = (str(path.relative_to(folder)) for path in folder.glob("checkpoints/*_iter_*.pt"))
         return newest(on_server) > newest(named)
 
     step, in_upload = 0, 0
@@ -205,6 +204,7 @@ def test_two_ranks_are_killed_and_lose_their_disk_twenty_times_and_reach_the_sam
         in_upload, step = in_upload + is_uploading(), newest(mirrored())
         shutil.rmtree(directory)
     print(f"{in_upload} of 20 kills came during an upload; the last left step {step}")
+    assert in_upload
     spawn("resume", URL, "callbacks.hold.steps=100", "hydra.run.dir=last", env=s3.env).wait(0, timeout=300)
     unbroken.wait(0)
     assert_same_run("last", "whole")

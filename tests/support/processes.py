@@ -60,8 +60,12 @@ class Command:
         return self.process.exitcode
 
     def until(self, condition):
-        wait_for(lambda: condition() or not self.process.is_alive())
-        assert condition(), self.output
+        def holds():  # perhaps only for a moment
+            was_alive, is_true = self.process.is_alive(), condition()
+            assert is_true or was_alive, self.output
+            return is_true
+
+        wait_for(holds)
 
     def family(self):
         parent = psutil.Process(self.process.pid)
