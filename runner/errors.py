@@ -37,8 +37,9 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
     """A sentence with the valid name nearest to `name`, or with the valid names if none is near."""
     names = sorted(set(valid))
     same_letters = [candidate for candidate in names if candidate.casefold() == name.casefold()]
-    if close := same_letters or get_close_matches(name, names, n=1, cutoff=0.6):
-        return f'Did you mean "{close[0]}"?'
+    longer = [candidate for candidate in names if candidate.endswith(f".{name}")]  # optimizer.lr, for lr
+    if close := same_letters[:1] or longer[:3] or get_close_matches(name, names, n=1, cutoff=0.6):
+        return "Did you mean " + " or ".join(f'"{each}"' for each in close) + "?"
     if not names:
         return ""
     return f"Valid names: {', '.join(names[:20])}{', ...' if len(names) > 20 else '.'}"

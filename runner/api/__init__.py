@@ -24,7 +24,7 @@ from runner.inference.load import Stored
 from runner.launch.announce import how_to_resume
 from runner.launch.repair import repair
 from runner.launch.start import launch
-from runner.mirror.client import fetch, is_mirror, with_code_at_hand
+from runner.mirror.client import code_at_hand, fetch, is_mirror
 from runner.optim.own_groups import MakeOptimizer
 from runner.protocols import Collate, Task
 from runner.store.run_dir import RunDir, refuse_occupied, refuse_running
@@ -110,7 +110,7 @@ def resume(
         data=data,
         frozen=frozen,
     )
-    if is_fetched := is_mirror(directory):
+    if is_mirror(directory):
         directory, rest = fetch(os.fspath(directory), list(overrides))
         overrides = tuple(rest)
     run = RunDir(os.fspath(directory))
@@ -119,10 +119,10 @@ def resume(
             refuse_running(run.path)
         repair(run)
     check_code(code, objects)
+    code = code or (None if objects else code_at_hand(run))
     if (spec := resumed_spec(run, overrides, objects)) is None:
         return Result(run.path, objects, code=code)
-    spec = replace(spec, code=code, accept_data=accept_data)
-    return _run(with_code_at_hand(spec, run.read()) if is_fetched else spec)
+    return _run(replace(spec, code=code, accept_data=accept_data))
 
 
 @python_advice()

@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> int:
     for run, (tags, note) in zip(runs, labels, strict=True):
         status = run.status
         try:
-            result = cleaner.clean(RunDir(run.path))
+            result = Cleaning() if status == "deleted" else cleaner.clean(RunDir(run.path))
         except (ConfigError, RunError, OSError, ValueError) as error:
             result, failures = Cleaning(remarks=[str(error)]), failures + 1
         amounts: list[object] = [None, None]

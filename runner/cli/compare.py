@@ -6,7 +6,7 @@ import sys
 from runner.cli.arguments import add_where, ranking_parser
 from runner.report.leaderboard import Leaderboard
 from runner.report.markup import latex, markdown
-from runner.report.where import find_matching
+from runner.report.where import find_ranked
 from runner.system.terminal import printable
 
 
@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> int:
     formats.add_argument("--markdown", action="store_true", help="print a Markdown table, with 95%% intervals")
     formats.add_argument("--latex", action="store_true", help="print a LaTeX table, with 95%% intervals")
     options = parser.parse_intermixed_args(arguments)
-    runs = find_matching(options.dirs, options.where)
+    runs = find_ranked(options.dirs, options.where)
     board = Leaderboard(runs, options.metric, options.mode, options.best, options.column)
     if options.json:
         print(json.dumps([row.as_json() for row in board.rows], indent=1))

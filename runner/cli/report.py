@@ -6,7 +6,7 @@ from runner.cli.arguments import add_where, check_suffix, ranking_parser
 from runner.errors import ConfigError, require
 from runner.report.leaderboard import Leaderboard
 from runner.report.spent import QUANTITIES
-from runner.report.where import find_matching
+from runner.report.where import find_ranked
 from runner.system.files import write_text
 from runner.system.terminal import printable
 
@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> int:
         require(module, "report")
     from runner.report.page import render
 
-    board = Leaderboard(find_matching(options.dirs, options.where), options.metric, options.mode, options.best)
+    board = Leaderboard(find_ranked(options.dirs, options.where), options.metric, options.mode, options.best)
     output = options.output or Path(options.dirs[0], "report.html")
     if output.is_dir():
         raise ConfigError(f"--output: {output} is a folder. Name a file, such as {output / 'report.html'}.")

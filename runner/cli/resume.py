@@ -7,10 +7,9 @@ from runner.cli.arguments import add_code_flags, parser_for
 from runner.config.amend import amend
 from runner.config.resume import is_open_to_nodes, resume_spec
 from runner.config.spec import RunSpec
-from runner.config.tree import override_key
 from runner.errors import ConfigError
 from runner.launch.repair import repair
-from runner.mirror.client import KEY, fetch, is_mirror, resumed_sweep_mirrored, run_mirrored, with_code_at_hand
+from runner.mirror.client import code_at_hand, fetch, is_mirror, run_mirrored
 from runner.stats.console import logging_to_console
 from runner.store.run_dir import SWEEP_FILE, RunDir, refuse_running
 from runner.system.processes import under_torchrun
@@ -36,9 +35,7 @@ def main(arguments: list[str]) -> int:
             )
         from runner.sweep.resume import resume_sweep
 
-        of_mirror = [override for override in options.overrides if override_key(override) == KEY]
-        with logging_to_console(), resumed_sweep_mirrored(options.directory.absolute(), of_mirror):
-            return resume_sweep(options.directory, [o for o in options.overrides if o not in of_mirror], options.code)
+        return resume_sweep(options.directory, options.overrides, options.code, is_fetched)
     run = RunDir(options.directory)
     if not (joining := is_open_to_nodes(run)):
         with logging_to_console():
@@ -56,9 +53,7 @@ def main(arguments: list[str]) -> int:
                 pass
         print(printable(f"{run.path} is finished. A greater trainer.epochs, max_steps or max_tokens extends it."))
         return 0
-    spec = replace(spec, code=options.code, accept_data=options.accept_data)
-    if is_fetched:
-        spec = with_code_at_hand(spec, record)
+    spec = replace(spec, code=options.code or code_at_hand(run), accept_data=options.accept_data)
     spec.require_secrets()
     spec.stored_code()  # A refusal need not wait for torch.
     from runner.launch.start import start

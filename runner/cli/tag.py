@@ -1,10 +1,12 @@
 """Put tags or a note on a run, or on the jobs of a sweep. With neither, show those that it has."""
 
 import os
+from pathlib import Path
 
 from runner.cli.arguments import parser_for
+from runner.config.paths import enclosing_sweep
 from runner.errors import ConfigError, suggestion
-from runner.report.runs import find_runs
+from runner.report.runs import StoredRun, find_runs
 from runner.store.tags import Tags, read_tags, write_tags
 from runner.system.terminal import plain_table
 
@@ -16,7 +18,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--remove", action="store_true", help="remove these tags")
     parser.add_argument("--note", metavar="TEXT", help="replace the note; an empty TEXT removes it")
     options = parser.parse_intermixed_args(arguments)
-    runs = {run.path: read_tags(run.path) for run in find_runs([options.run]) if run.status != "deleted"}
+    runs = {run.path: read_tags(run.path) for run in _named(options.run) if run.status != "deleted"}
     if options.remove and not options.names:
         raise ConfigError("--remove: name the tags to remove. --note '' removes the note.")
     present = {name for tags in runs.values() for name in tags.names}
@@ -34,6 +36,13 @@ def main(arguments: list[str]) -> int:
         rows.append([path, ", ".join(tags.names), tags.note])
     print(plain_table(["run", "tags", "note"], rows))
     return 0
+
+
+def _named(path: str) -> list[StoredRun]:
+    """A job that waits for its turn has no directory yet."""
+    sweep = None if os.path.exists(path) else enclosing_sweep(Path(path))
+    jobs = [job for job in find_runs([sweep]) if Path(job.path) == Path(path)] if sweep else []
+    return [job for job in jobs if job.status != "deleted"] or find_runs([path])
 
 
 def _check_name(name: str) -> None:

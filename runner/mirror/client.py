@@ -13,13 +13,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner.config.paths import empty_folders_removed, enclosing_sweep, innermost_existing
-from runner.config.spec import RunSpec
+from runner.config.spec import CodeChoice, RunSpec
 from runner.config.tree import override_key, select
 from runner.errors import ConfigError, listed
 from runner.mirror.note import NOTE, RECORD, Note
 from runner.store.provenance.copies import last_code, path_of
-from runner.store.record import RunRecord
-from runner.store.run_dir import RunDir, refuse_running
+from runner.store.run_dir import RunDir
 from runner.store.sweep_record import StoredSweep
 from runner.system.files import refuse_url
 from runner.system.processes import describe_exit, stop_signals_held
@@ -53,11 +52,10 @@ def sweep_mirrored(directory: Path, key: str | None, env: Mapping[str, str]) -> 
     return _mirrored(directory, key, key and _absolute(key), env)
 
 
-def resumed_sweep_mirrored(directory: Path, overrides: list[str]) -> AbstractContextManager[None]:
-    """`overrides` may give the mirror another URL, or none."""
+def resumed_sweep_mirrored(directory: Path, overrides: list[str], writes: bool) -> AbstractContextManager[None]:
+    """`overrides` may give the mirror another URL, or none. Unless it `writes`, the mirror stays another copy's."""
     if not ((note := Note.read(directory)).url or overrides):
         return nullcontext()
-    refuse_running(directory)
     plan = _first_plan(directory)
     for value in (override.partition("=")[2].strip("'\"") for override in overrides):
         if not (key := note.key or select(plan.config, KEY, None) if plan else None):
@@ -65,7 +63,7 @@ def resumed_sweep_mirrored(directory: Path, overrides: list[str]) -> AbstractCon
         refuse_credentials(KEY, value)
         note = replace(note, key=key, url=None if value == "null" else _absolute(value))
         note.write(directory)
-    return _mirrored(directory, note.key, note.url, plan.env if plan else {})
+    return _mirrored(directory, note.key, note.url if writes else None, plan.env if plan else {})
 
 
 def refuse_typed_secrets(spec: RunSpec) -> None:
@@ -84,8 +82,9 @@ def fetch(source: str, overrides: list[str]) -> tuple[Path, list[str]]:
     """Download a run or a sweep into the directory that `overrides` name. Return that, and the other overrides."""
     refuse_credentials("resume", source)
     named = [override.partition("=")[2] for override in overrides if override_key(override) in _DIRECTORY_KEYS]
-    if not named or not named[-1] or is_url(named[-1]):
+    if not named or not named[-1]:
         raise ConfigError(f"{source} is a mirror. Add hydra.run.dir=DIR, a local directory to continue in.")
+    refuse_url("hydra.run.dir", named[-1], "Give a directory on this machine to continue in.")
     url, directory = _absolute(source), Path(named[-1]).expanduser().absolute()
     _refuse_nested(directory, url)
     with empty_folders_removed(directory, innermost_existing(directory)):
@@ -97,11 +96,13 @@ def fetch(source: str, overrides: list[str]) -> tuple[Path, list[str]]:
     return directory, [override for override in overrides if override_key(override) not in _DIRECTORY_KEYS]
 
 
-def with_code_at_hand(spec: RunSpec, record: RunRecord) -> RunSpec:
+def code_at_hand(run: RunDir) -> CodeChoice | None:
     """On a machine that lacks the project's files, a fetched run uses its own copy of them."""
-    code = last_code(record)
-    is_gone = code and not all(os.path.exists(path_of(name, spec.home)) for name in code["files"])
-    return replace(spec, code="stored") if is_gone and spec.code is None and not spec.objects else spec
+    if not Note.read(run.path).is_download:
+        return None
+    record = run.read()
+    code, home = last_code(record), RunSpec.from_record(str(run.path), record).home
+    return "stored" if code and not all(os.path.exists(path_of(name, home)) for name in code["files"]) else None
 
 
 def fetch_weights(url: str, cache: Path) -> Path:

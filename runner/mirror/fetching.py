@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runner.errors import ConfigError, listed
 from runner.mirror.note import RECORD, Note
-from runner.mirror.remote import Record, Remote, each
+from runner.mirror.remote import Record, Remote, download_token, each, owns
 from runner.mirror.snapshot import SHARDS, named_shards
 from runner.mirror.uploading import jobs_of
 from runner.store.run_dir import SWEEP_FILE, RunDir, refuse_occupied
@@ -23,11 +23,14 @@ def fetch(url: str, directory: Path) -> None:
     """A download that was cut off goes on. The directory that last wrote to the mirror is left as it is."""
     remote = Remote(url)
     record, note = _record(remote), Note.read(directory)
-    if record["token"] not in note.tokens:
-        refuse_occupied(directory, "hydra.run.dir")
-    elif any((directory / name).exists() for name in _LAST):
+    is_whole = any((directory / name).exists() for name in _LAST)
+    if is_whole and owns(note, record):
         return
-    Note(url=url, tokens=[record["token"]]).write(directory)
+    if note.url != url:
+        refuse_occupied(directory, "hydra.run.dir")
+    elif is_whole:
+        raise ConfigError(f"hydra.run.dir: {url} has changed since {directory} was a copy of it. Name a new directory.")
+    Note(url=url, tokens=[download_token(record)]).write(directory)
     _download(remote, record, directory, record["files"].keys() - _LAST)
     if SWEEP_FILE in record["files"]:
         _download(remote, record, directory / _PLANS, [SWEEP_FILE])

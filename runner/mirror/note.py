@@ -8,6 +8,7 @@ from runner.system.files import write_json
 
 NOTE = ".mirror"
 RECORD = "mirror.json"  # at the mirror
+DOWNLOADED = "@"  # in the token of a download
 
 
 @dataclass
@@ -15,6 +16,11 @@ class Note:
     key: str | None = None  # the value of `checkpoint.mirror` that `url` stands for
     url: str | None = None
     tokens: list[str] = field(default_factory=list)  # The mirror has one of these, unless another has taken it over.
+
+    @property
+    def is_download(self) -> bool:
+        """Whether the directory was fetched from a mirror."""
+        return any(DOWNLOADED in token for token in self.tokens)
 
     @classmethod
     def read(cls, directory: Path) -> "Note":

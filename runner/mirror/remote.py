@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import BinaryIO, TypedDict, TypeVar
 
 from runner.errors import ConfigError, first_line, require
-from runner.mirror.note import RECORD, Note
+from runner.mirror.note import DOWNLOADED, RECORD, Note
 from runner.mirror.snapshot import Held, snapshot, stamp_of
 from runner.store.run_dir import FORMAT, check_format
 from runner.system.files import atomic
@@ -42,6 +42,15 @@ class Record(TypedDict):
 
 class Taken(ConfigError):
     """The URL holds something that is not this directory's to write over."""
+
+
+def download_token(record: Record) -> str:
+    """A copy may take the mirror over only while that is as it was fetched, or it would write over newer files."""
+    return f"{record['token']}{DOWNLOADED}{zlib.crc32(json.dumps(record['files'], sort_keys=True).encode()):x}"
+
+
+def owns(note: Note, record: Record | None) -> bool:
+    return record is not None and not {record["token"], download_token(record)}.isdisjoint(note.tokens)
 
 
 class Remote:
@@ -77,12 +86,8 @@ class Remote:
         record, note = self.read(), Note.read(directory)
         if record and self._is_claimed and record["token"] == note.tokens[-1]:
             return record
-        is_own = record is not None and record["token"] in note.tokens
-        if record and (record["files"] or self._is_claimed) and not (is_own or may_replace):
-            raise Taken(
-                f"{self.url} holds another run, or this one as it was continued elsewhere, and is never overwritten.\n"
-                f"Choose another URL, or continue from it: python -m runner resume {self.url} hydra.run.dir=DIR"
-            )
+        if record and (record["files"] or self._is_claimed) and not (owns(note, record) or may_replace):
+            raise self.taken()
         if record is None and set(self.fs.find(self.root)) - {self.path(_UNFINISHED)}:
             raise Taken(f"{self.url} holds other files, which are never overwritten. Choose an empty place.")
         note.tokens.append(secrets.token_hex(8))
@@ -93,6 +98,12 @@ class Remote:
         left_by_kills = {path for folder in ("checkpoints", _NEXT) for path in self.fs.find(self.path(folder))} - named
         each(self._remove, left_by_kills)
         return record
+
+    def taken(self) -> Taken:
+        return Taken(
+            f"{self.url} holds another run, or this one as it was continued elsewhere, and is never overwritten.\n"
+            f"Choose another URL, or continue from it: python -m runner resume {self.url} hydra.run.dir=NEW_DIR"
+        )
 
     def update(self, directory: Path, may_replace: bool = False, settle: bool = False) -> None:
         """Upload what has changed. `settle`: then give every file its plain name, in a directory that is at rest."""

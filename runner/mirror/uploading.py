@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runner.errors import ConfigError, brief
 from runner.mirror.note import Note
-from runner.mirror.remote import Remote, Taken, is_inside
+from runner.mirror.remote import Remote, Taken, is_inside, owns
 from runner.mirror.snapshot import version
 from runner.store.run_dir import RunDir, is_locked, resume_command
 from runner.store.sweep_record import StoredSweep
@@ -27,6 +27,7 @@ class Uploader:
 
     def begin(self) -> None:
         """Raise if the mirror cannot be written."""
+        self._refuse_old_download()
         self.remote.claim(self.directory)
         if StoredSweep(self.directory).exists():
             self._update_jobs(only_new=True)  # A sweep of branches has checkpoints before any job starts.
@@ -55,6 +56,7 @@ class Uploader:
         for tried in range(_LAST_TRIES):
             time.sleep(tried)
             if not (reason := self._failure(upload)):
+                log.info(f"checkpoint.mirror: {self.url} is up to date.")
                 return
         log.warning(
             f"checkpoint.mirror: the last upload to {self.url} failed ({reason}), so keep {self.directory}. "
@@ -77,8 +79,16 @@ class Uploader:
         """A search that resumes from its mirror draws again a trial which sweep.json there did not list yet."""
         if not self.sweep or Note.read(self.directory).tokens or not (note := Note.read(self.sweep)).url:
             return False
-        record = Remote(note.url).read() if self.url.startswith(f"{note.url}/") else None
-        return record is not None and record["token"] in note.tokens
+        return self.url.startswith(f"{note.url}/") and owns(note, Remote(note.url).read())
+
+    def _refuse_old_download(self) -> None:
+        """A sweep's own files stay the same while its jobs go on, so they do not show that a copy is behind."""
+        record = self.remote.read()
+        if record and record["token"] not in Note.read(self.directory).tokens:
+            for name in jobs_of(self.directory):
+                job = Remote(f"{self.url}/{name}").read()
+                if job and job["files"] and not owns(Note.read(self.directory / name), job):
+                    raise self.remote.taken()
 
     def _update_jobs(self, only_new: bool) -> None:
         for name in jobs_of(self.directory):

@@ -193,9 +193,13 @@ def _points(points: list[Placed]) -> Trace:
         "error_y": {"array": [row.std or 0 for _, row, _ in points], "color": "#aaa", "thickness": 1},
         "marker": {"size": 9, "color": [colour(place) if place < MOST_ROWS else "#999" for place, _, _ in points]},
         "mode": "markers",
-        "hovertext": ["<br>".join(map(safe, [f"#{place + 1}", *_settings(row)])) for place, row, _ in points],
+        "hovertext": ["<br>".join(map(safe, [_point_name(place, row), *_settings(row)])) for place, row, _ in points],
         "hoverinfo": "y+text",
     }
+
+
+def _point_name(place: int, row: Row) -> str:
+    return f"#{place + 1}" + f", mean ± standard deviation of {len(row.values)} runs" * (len(row.values) > 1)
 
 
 def _figure(title: str, across: dict[str, Any], traces: list[Trace]) -> Figure:

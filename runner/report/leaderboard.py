@@ -256,7 +256,7 @@ def _by_config(row: Row) -> list[tuple[float, str]]:
 
 
 def _first(runs: list[StoredRun]) -> str:
-    return runs[0].path + (f" +{len(runs) - 1}" if len(runs) > 1 else "")
+    return min(runs, key=lambda run: run.status == "deleted").path + (f" +{len(runs) - 1}" if len(runs) > 1 else "")
 
 
 def _without_set(metric: str, runs: list[StoredRun]) -> str:

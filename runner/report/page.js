@@ -55,6 +55,9 @@ function draw({ plot, data, layout }) {
     const range = tameRange(data);
     layout = { ...layout, yaxis: { ...layout.yaxis, ...(range && { range }) } };
     plot.nextElementSibling.hidden = !range;
+    // A ladder's logarithmic axis has no ticks for the rows of a single size.
+    const ends = data.filter(({ meta }) => meta.part && meta.part !== "peaks").map(({ x }) => Math.max(...x));
+    if (ends.length && Math.max(...ends) <= 10 * Math.min(...ends)) layout.xaxis = { ...layout.xaxis, type: "linear", dtick: null };
   }
   if (!data.length) {
     const text = ticks.some((tick) => tick.checked) ? "No ticked row has this curve." : "Tick a row to see its curve.";

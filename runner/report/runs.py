@@ -16,7 +16,7 @@ from runner.config.secrets import masked
 from runner.config.tree import flatten, override_key, select, under
 from runner.errors import ConfigError
 from runner.store.record import AveragedWeights
-from runner.store.run_dir import SWEEP_FILE, RunDir, is_locked, read_record
+from runner.store.run_dir import SWEEP_FILE, RunDir, is_locked, read_record, refuse_mirror
 from runner.store.sweep_record import StoredSweep
 from runner.store.tags import Tags, read_tags
 
@@ -141,6 +141,7 @@ def _walk(directory: str | Path) -> Iterator[StoredRun]:
 def folders_under(directory: str | Path) -> Iterator[tuple[str, list[str], list[str]]]:
     """`os.walk`, without hidden folders, and with job 2 before job 10."""
     if not os.path.isdir(directory):
+        refuse_mirror(directory)
         raise ConfigError(f"{directory} is not a directory. Name runs, sweeps, or folders of them.")
     for folder, children, files in os.walk(os.path.normpath(directory)):
         children[:] = sorted((name for name in children if not name.startswith(".")), key=_natural)

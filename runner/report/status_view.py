@@ -4,6 +4,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import count
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -12,14 +13,14 @@ from rich.text import Text
 from runner.errors import ConfigError
 from runner.report.status import State, chosen, duration, states
 from runner.report.where import matching
-from runner.store.run_dir import SWEEP_FILE
-from runner.system.files import refuse_url
+from runner.store.run_dir import SWEEP_FILE, refuse_mirror
 from runner.system.terminal import console, filled_columns, plain_table, printable
 
 _COLUMNS = ("run", "status", "step", "loss", "left", "tags", "note")
 _WATCHED = ("run", "status", "progress", "step", "loss", "score", "left", "tags", "note")
 _FIRST = {"running": 0, "stalled": 0, "starting": 0, "failed": 1, "diverged": 1, "killed": 1, "paused": 2, "waiting": 3}
 _BAR = 10
+_LOOKS_AT_ENDED = 3  # a second apart, since a resume that was launched together with the watch has no lock yet
 
 
 def as_text(
@@ -33,7 +34,7 @@ def as_text(
 def watch(directories: Sequence[str], where: Sequence[str] | None) -> None:
     matching([], where)  # This refuses what is no comparison.
     for directory in directories:
-        refuse_url("runner status", directory)
+        refuse_mirror(directory)
         if os.path.isfile(directory):
             raise ConfigError(f"{directory} is not a directory. Name runs, sweeps, or folders of them.")
     screen = console()
@@ -63,28 +64,30 @@ def _looks(
 ) -> Iterator[tuple[list[State], str]]:
     """The rows and a line that sums them up, until no run is going."""
     was_going = False
-    while True:
+    for look in count(1):
         began = time.monotonic()
         there = list(filter(os.path.isdir, directories))
         everything = states(there)
         is_going = any(state.alive for state in everything)
         was_going = was_going or is_going
-        is_over = not is_going and (was_going or (bool(everything) and not awaits_new))
-        is_over = is_over and (was_going or len(there) == len(directories))
+        has_ended = not is_going and (was_going or (bool(everything) and not awaits_new))
+        has_ended = has_ended and (was_going or len(there) == len(directories))
+        is_over = has_ended and (was_going or look >= _LOOKS_AT_ENDED)
         try:
             found = chosen(everything, there, where)
             counts = Counter(state.status for state in found)
-            summary = ", ".join(f"{count} {status}" for status, count in counts.items()) or "No run matches --where"
+            summary = ", ".join(f"{number} {status}" for status, number in counts.items()) or "No run matches --where"
         except ConfigError as error:  # A metric or a tag may be yet to come.
-            if is_over:
+            if has_ended:
                 raise
             found, summary = [], str(error).rstrip(".")
-        if not (is_going or is_over):
+        if not (is_going or has_ended):
             summary = f"Waiting for a run to start in {', '.join(directories)}"
         yield found, printable(f"{summary}.")
         if is_over:
             return
-        time.sleep(max(every, 4 * (time.monotonic() - began)))  # Thousands of runs must not keep a core busy.
+        pause = 1 if has_ended else every
+        time.sleep(max(pause, 4 * (time.monotonic() - began)))  # Thousands of runs must not keep a core busy.
 
 
 def _fitted(found: list[State], summary: str, screen: Console) -> Group:

@@ -2,6 +2,7 @@
 
 import operator
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date, datetime
@@ -13,13 +14,16 @@ from yaml import YAMLError
 from runner.config.names import with_defaults
 from runner.config.secrets import masked
 from runner.config.tree import flatten
-from runner.errors import ConfigError, suggestion
-from runner.report.runs import StoredRun, find_runs
+from runner.errors import ConfigError, listed, suggestion
+from runner.report.runs import StoredRun, differences, find_runs, identity
+from runner.report.spent import QUANTITIES, spent
 from runner.store.tags import read_tags
+from runner.system.terminal import printable
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _COMPARISON = re.compile(r"\s*([^<>=!]+?)\s*(<=|>=|!=|==?|<|>)\s*(.*?)\s*", re.DOTALL)
 _TIMES = ("started", "ended")
+_SCHEDULED = ("lr", "batch_size")  # Whoever types one means the config's key, and not the log's latest value.
 
 
 def matching(runs: Sequence[StoredRun], expressions: Iterable[str] | None) -> list[StoredRun]:
@@ -35,7 +39,24 @@ def matching(runs: Sequence[StoredRun], expressions: Iterable[str] | None) -> li
 
 def find_matching(directories: Iterable[str], expressions: Sequence[str] | None) -> list[StoredRun]:
     """For the commands that need at least one run."""
-    runs = find_runs(directories)
+    return _at_least_one(find_runs(directories), expressions)
+
+
+def find_ranked(directories: Iterable[str], expressions: Sequence[str] | None) -> list[StoredRun]:
+    """The same for a leaderboard, whose means are biased if a setting's repeats are chosen by their scores."""
+    found = _at_least_one(runs := find_runs(directories), expressions)
+    metrics = {"loss", *(name for run in runs for name in run.record.get("metrics", {}))}
+    if by_score := [each for each in expressions or () if Condition(each).name in metrics]:
+        rest = matching(runs, [each for each in expressions or () if each not in by_score])
+        settings = {run.path: identity(config) for run, config in zip(rest, differences(rest), strict=True)}
+        shown = {settings.pop(run.path) for run in found}
+        if dropped := [run.path for run in rest if run.status == "finished" and settings.get(run.path) in shown]:
+            message = f"--where {' and '.join(by_score)} keeps only some repeats of a setting, which biases its mean."
+            print(printable(f"Warning: {message} Left out: {listed(dropped)}."), file=sys.stderr)
+    return found
+
+
+def _at_least_one(runs: list[StoredRun], expressions: Sequence[str] | None) -> list[StoredRun]:
     if not (found := matching(runs, expressions)):
         raise ConfigError(f"None of the {len(runs)} runs has {' and '.join(expressions or ())}. Loosen --where.")
     return found
@@ -53,10 +74,12 @@ def _facts(run: StoredRun, wanted: set[str]) -> dict[str, object]:
         "tag": tags.names,
         "note": tags.note,
     }
+    costs = {name: spent(run, name, run.record.get("step", 0)) for name in wanted.intersection(QUANTITIES)}
+    facts = {name: cost for name, cost in costs.items() if cost is not None} | facts
     # run.json has no training loss, and lags behind a run that is going.
     is_current = run.status != "running"
     if unknown := wanted - facts.keys() | (set() if is_current else wanted & run.record.get("metrics", {}).keys()):
-        logged = {name: value for row in run.series() for name, value in row.items()}
+        logged = {name: value for row in run.series() for name, value in row.items() if name not in _SCHEDULED}
         facts = logged | facts | {name: logged[name] for name in unknown & logged.keys()}
     return facts
 

@@ -86,6 +86,11 @@ def resume_command(directory: Path) -> str:
     return f"python -m runner resume {shlex.quote(str(directory))}"
 
 
+def refuse_mirror(path: str | Path) -> None:
+    """For a path that should hold runs, and does not."""
+    refuse_url("This command", path, "To download a mirror, use `runner resume URL hydra.run.dir=DIR`.")
+
+
 def refuse_occupied(directory: Path, key: str) -> None:
     refuse_url(key, directory, "Give a folder on this machine. checkpoint.mirror=URL keeps a copy of a run elsewhere.")
     if (directory / "run.json").exists() or (directory / SWEEP_FILE).exists():
@@ -205,6 +210,7 @@ class RunDir:
 
     def read(self) -> RunRecord:
         if not self.exists():
+            refuse_mirror(self.path)
             inside = "It is a sweep: name one of its jobs." if (self.path / SWEEP_FILE).exists() else ""
             raise ConfigError(
                 f"{self.path} is not a run directory: it has no run.json. "

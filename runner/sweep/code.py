@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner.config.spec import CodeChoice, RunSpec
 from runner.errors import ConfigError, listed
-from runner.store.provenance.copies import changed_files, latest_copy, write_copy
+from runner.store.provenance.copies import Copy, changed_files, latest_copy, write_copy
 from runner.store.provenance.importer import Importer
 from runner.store.provenance.snapshot import snapshot
 from runner.store.provenance.usage import named_in, used_files
@@ -50,7 +50,20 @@ def prepare_resume(sweep: SweepDir, unfinished: list[RunSpec], code: CodeChoice 
         if code == "stored":
             raise ConfigError(f"--stored-code: {sweep.path} has no copy of its code. Leave the flag out.")
         log.warning("This sweep has no copy of its code, so its jobs run your current code.")
-    elif changed:
+    else:
+        _warn_of_later_copy(copy)
+        if changed:
+            log.warning(
+                f"The code has changed: {changed}. Jobs run the sweep's own copy; --current-code uses your current "
+                "code."
+            )
+
+
+def _warn_of_later_copy(copy: Copy) -> None:
+    first, files = Copy(copy.path.with_name("code")), copy.manifest["files"]
+    before = first.manifest["files"] if first.path.exists() else {}
+    if changed := listed(name for name, digest in before.items() if files.get(name, digest) != digest):
         log.warning(
-            f"The code has changed: {changed}. Jobs run the sweep's own copy; --current-code uses your current code."
+            f"Jobs run {copy.path}, which a resume with --current-code stored. It differs from the sweep's first code "
+            f"in {changed}. To return to the first, delete the sweep's code.N folders."
         )

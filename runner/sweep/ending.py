@@ -54,7 +54,8 @@ def conclude(sweep: SweepDir, signal: int) -> int:
         log.info(f"{unfinished} of {len(runs)} jobs did not finish. To continue:\n{resume_command(sweep.path)}")
     elif pruned:
         done, total = (sum(run.record[key] for run in runs) for key in ("step", "total_steps"))
-        log.info(f"{pruned} of {len(runs)} jobs were pruned, which took {done:,} of {total:,} steps: {sweep.path}")
+        saving = f"so the sweep took {done:,} of {total:,} steps"
+        log.info(f"{pruned} of {len(runs)} jobs were pruned, {saving}: {sweep.path}")
     else:
         log.info(f"All {len(runs)} jobs finished: {sweep.path}")
     if signal or not unfinished:

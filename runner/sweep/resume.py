@@ -12,12 +12,14 @@ from runner.config.spec import CodeChoice, RunSpec
 from runner.config.tree import override_key, under
 from runner.errors import ConfigError
 from runner.launch.repair import repaired
+from runner.mirror.client import KEY as MIRROR
+from runner.mirror.client import resumed_sweep_mirrored
 from runner.stats.console import logging_to_console
 from runner.store.run_dir import RunDir, locked, refuse_running
 from runner.store.sweep_record import SharedSteps
 from runner.sweep.children import check_jobs, outlines
 from runner.sweep.code import prepare_resume
-from runner.sweep.directory import SweepDir
+from runner.sweep.directory import SweepDir, status_of
 from runner.sweep.ending import conclude, until_stopped
 from runner.sweep.halving import check_prunable
 from runner.sweep.launcher import require_own_directories
@@ -31,21 +33,25 @@ _FIXED = ("sweep.over", "sweep.zip", "sweep.prune", "sweep.prune_factor", "sweep
 _TRIALS = "hydra.sweeper.n_trials"
 
 
-def resume_sweep(path: Path, overrides: list[str], code: CodeChoice | None = None) -> int:
+def resume_sweep(path: Path, overrides: list[str], code: CodeChoice | None = None, is_fetched: bool = False) -> int:
+    """`is_fetched`: the command named the sweep's mirror. With nothing left to train, it then writes nothing there."""
     sweep = SweepDir(path)
     refuse_running(sweep.path)
     with logging_to_console(), locked(sweep.path):
-        record, values = sweep.read(), []
+        record, values, of_mirror = sweep.read(), [], []
         for override in overrides:
             key, _, text = override.partition("=")
-            if key == _TRIALS and "search" in record:
+            if override_key(override) == MIRROR:
+                of_mirror.append(override)
+            elif key == _TRIALS and "search" in record:
                 check_value(key, yaml.safe_load(text), Count)
                 record["search"]["n_trials"] = int(text)
             elif key in _FIXED and override != "sweep.prune=null":
-                raise ConfigError(
-                    f"{key} cannot change once a sweep has begun: its jobs were planned and judged by it. "
-                    "sweep.prune=null finishes every job."
-                )
+                if yaml.safe_load(text) != record["sweep"].get(key.removeprefix("sweep.")):
+                    advice = "sweep.prune=null finishes every job." if "prune" in key else "Leave it out."
+                    raise ConfigError(
+                        f"{key} cannot change once a sweep has begun: its jobs were planned and judged by it. {advice}"
+                    )
             elif key.startswith("sweep."):
                 record["sweep"][key.removeprefix("sweep.")] = yaml.safe_load(text)
             elif "search" not in record and not under(override_key(key).replace("/", "."), "hydra", "sweep"):
@@ -65,12 +71,15 @@ def resume_sweep(path: Path, overrides: list[str], code: CodeChoice | None = Non
         new = _new_jobs(sweep, [job for job, _ in planned], values, settings, code) if values else []
         sweep.update(**record)
         prepare_resume(sweep, jobs + new, code)
-        if new:
-            tree = {"tree": record["tree"] + _tree(new, len(planned))} if "tree" in record else {}
-            sweep.add(new, **tree)
-        if values:
-            log.info(f"Jobs added to the sweep's {len(planned)}: {len(new)}.")
-        return conclude(sweep, until_stopped(lambda: finish(sweep, settings)))
+        left = [job for job in jobs if not (settings.prune and status_of(job) == "pruned")]
+        writes = bool(not is_fetched or left or new or sweep.has_trials_left())
+        with resumed_sweep_mirrored(sweep.path.absolute(), of_mirror, writes):  # A refused command takes no mirror.
+            if new:
+                tree = {"tree": record["tree"] + _tree(new, len(planned))} if "tree" in record else {}
+                sweep.add(new, **tree)
+            if values:
+                log.info(f"Jobs added to the sweep's {len(planned)}: {len(new)}.")
+            return conclude(sweep, until_stopped(lambda: finish(sweep, settings)))
 
 
 def _new_jobs(

@@ -99,3 +99,26 @@ def test_status_chooses_by_what_it_shows_and_has_tags_and_notes(cli, locks):
     waiting = lines(cli("status", "sweep", "--where=status=waiting").out)
     assert waiting == ["sweep/1 waiting", "sweep waiting trials still to draw: 3"]
     assert cli("status", "sweep", "--where=status=failed").out == "No runs in sweep match --where.\n"
+
+
+def test_a_resume_that_is_launched_with_the_watch_is_not_missed(cli, locks, monkeypatch):
+    def story():
+        locks.add("0")
+        job(0, "running", 120)
+        yield
+        locks.clear()
+        job(0, "finished", 200)
+        yield
+
+    job(0, "finished", 100)
+    steps = story()
+    monkeypatch.setattr("runner.report.status_view.time.sleep", lambda _: next(steps))
+    assert lines(cli("status", "sweep/0", "--watch").out)[1::2] == ["1 finished.", "1 running.", "1 finished."]
+
+
+def test_a_job_can_be_tagged_while_it_waits(cli):
+    write("sweep/sweep.json", {"format": 5, "jobs": ["0"]})
+    write("sweep/.jobs/0.json", {"format": 5})
+    cli("tag", "sweep/0", "later")
+    assert lines(cli("status", "sweep").out) == ["sweep/0 not started later"]
+    assert "is not a directory" in cli("tag", "sweep/1", "later", code=2).err

@@ -34,3 +34,8 @@ def test_a_branch_and_the_python_api_refuse_one_too(cli, train):
     with pytest.raises(ConfigError, match=r"checkpoint\.mirror"):
         runner.train("logger=none", directory=URL)
     assert os.listdir() == ["run0"]
+
+
+@pytest.mark.parametrize("command", ["eval", "compare", "status", "tag", "clean"])
+def test_a_command_that_reads_runs_says_how_to_download_a_mirror(cli, command):
+    assert "runner resume URL hydra.run.dir=DIR" in cli(command, "s3://bucket/run", code=2).err

@@ -104,6 +104,9 @@ def test_a_run_resumes_from_python_on_a_machine_without_its_code(train, monkeypa
     sys.modules.pop("only_here", None)
     runner.resume(f"file://{tmp_path}/mirror", "hydra.run.dir=run")
     assert_same_run("run", train())
+    sys.modules.pop("only_here", None)
+    runner.resume("run", "trainer.epochs=4")
+    assert record("run")["step"] == 20
 
 
 @pytest.mark.slow
@@ -150,6 +153,22 @@ def test_a_pruned_sweep_resumes_from_s3_alone(s3, spawn):
     assert_same_run(s3.bucket / f"run/{winner}", f"whole/{winner}")
     assert record(f"elsewhere/{winner}")["resumes"][0]["step"] == 3
     assert (s3.bucket / "run/leaderboard.csv").exists()
+
+
+@pytest.mark.slow
+def test_looking_at_a_sweep_takes_nothing_from_the_directory_that_trains_it(spawn):
+    sweep = ["-m", *TINY, "seed=0,1", "trainer.stop_at=7", "checkpoint.mirror=mirror", "hydra.sweep.dir=first"]
+    spawn(*sweep).wait(75)
+    spawn("resume", "mirror", "hydra.run.dir=old", "sweep.paralel=2").wait(2)
+    spawn("resume", "first/0").wait(0)  # This leaves the sweep's own files as they are.
+    before = files("mirror")
+    (refused := spawn("resume", "mirror", "hydra.run.dir=old")).wait(2)
+    assert "continued elsewhere" in refused.output and files("mirror") == before
+    spawn("resume", "first").wait(0)
+    spawn("resume", "mirror", "hydra.run.dir=laptop").wait(0)
+    spawn("tag", "first/1", "kept").wait(0)
+    (last := spawn("resume", "first")).wait(0)
+    assert "mirror is up to date" in last.output and Path("mirror/1/tags.json").exists()
 
 
 @pytest.mark.slow

@@ -155,3 +155,16 @@ def test_a_damaged_object_is_named_and_leaves_no_run():
     with pytest.raises(ConfigError, match=r"damaged: run\.json"):
         fetched("copy")
     assert not Path("copy/run.json").exists()
+
+
+def test_a_download_that_the_mirror_has_outgrown_neither_writes_nor_passes_for_current():
+    save(1)
+    (live := Remote("mirror")).update(RUN)
+    fetched("old")
+    expected = save(2)
+    live.update(RUN)
+    with pytest.raises(Taken, match="continued elsewhere"):
+        Remote("mirror").update(Path("old"))
+    with pytest.raises(ConfigError, match="has changed since old was a copy"):
+        fetched("old")
+    assert fetched("new") == expected

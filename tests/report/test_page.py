@@ -379,6 +379,8 @@ def test_a_ladder_is_drawn_against_flops_and_a_run_that_cannot_say_is_named(trai
     assert label_at(page, chart, *max(ends), "step 25").startswith("1.64e+5 FLOPs, step 25: ")
     finals = page.locator(".figures").nth(1).locator(".figure").first.evaluate("plot => plot.data.flatMap(({x}) => x)")
     assert sorted(finals) == [24 * sample, 250 * sample]
+    page.get_by_role("button", name="only this").first.click()
+    assert chart_of(page, "val/accuracy").locator(".xtick").count() > 1
     assert "No FLOPs for runs/old: it has taken no steps." in page.locator(".doubt").all_inner_texts()
     assert "no fixed number of tokens" in cli("report", "runs/long", "--x", "tokens", code=2).err
 

@@ -91,3 +91,22 @@ def test_mistaken_tags_are_refused(study, cli):
     for content in ("{", "[]", '{"tags": "best"}'):
         Path("runs/a/tags.json").write_text(content)
         assert "runs/a/tags.json" in cli("tag", "runs/a", code=2).err
+
+
+def test_the_logged_rate_is_not_taken_for_the_configured_one(store):
+    store("a", [0.5], lr=0.001)
+    with pytest.raises(ConfigError, match=r'no run has "lr"\. Did you mean "model\.lr"'):
+        chosen("lr>0.01")
+
+
+def test_choosing_among_a_settings_repeats_by_their_score_is_warned_of(store, cli):
+    for name, score, width, seed in (("a", 0.9, 1, 0), ("b", 0.5, 1, 1), ("c", 0.2, 2, 0)):
+        store(name, [score], seed=seed, width=width)
+    assert "biases its mean. Left out: runs/b." in cli("compare", "runs", "--where=val/accuracy>0.6").err
+    for where in (["val/accuracy>0.3"], ["seed=0"], ["seed=0", "val/accuracy>0.6"]):
+        assert not cli("compare", "runs", *(f"--where={each}" for each in where)).err
+
+
+def test_where_knows_what_a_run_has_spent(train):
+    short, _ = train("trainer.max_steps=2"), train("trainer.max_steps=3")  # in batches of 12
+    assert [Path(run.path).name for run in matching(find_runs(["."]), ["samples<=24"])] == [short.name]

@@ -55,7 +55,7 @@ def test_the_best_settings_go_on_with_the_bits_of_runs_alone_whatever_the_kills(
     expected = [45 if n // 2 == winner else 15 if n // 2 in second else 5 for n in range(8)]
     whole = spawn(*GRID, "hydra.sweep.dir=whole")
     whole.wait(0)
-    assert f"6 of 8 jobs were pruned, which took {sum(expected)} of 360 steps" in whole.output
+    assert f"6 of 8 jobs were pruned, so the sweep took {sum(expected)} of 360 steps" in whole.output
     killed = spawn(*GRID, "sweep.parallel=2", "hydra.sweep.dir=sweep")
     kill_when(killed, lambda: "after rung 1" in killed.output)
     spawn("resume", "sweep").wait(0)

@@ -8,7 +8,7 @@ from runner.config.grid import grid, read_columns
 from runner.errors import ConfigError
 from runner.sweep import directory
 from runner.sweep.directory import SweepDir
-from tests.support.runs import ROOT, TINY, assert_same_run, record
+from tests.support.runs import ROOT, TINY, assert_same_run, record, said
 
 CONF = TINY[0].partition("=")[2]
 SHORT = [*TINY[1:], "trainer.epochs=1"]
@@ -96,7 +96,7 @@ def test_a_grid_takes_further_values_in_steps_and_refuses_what_is_no_widening(pl
     ]:
         assert words in cli("resume", "sweep", *values.split(), code=2).err
     assert files("sweep/.jobs") == before
-    planned("resume", "sweep", "seed=0,1")
+    planned("resume", "sweep", ZIP, "seed=0,1")
     assert len(planned("resume", "sweep", "seed=1", "optimizer=sgd", "optimizer.lr=1e-1")) == 4
     jobs = planned("resume", "sweep", "optimizer=sgd", "optimizer.lr=0.3")
     assert [(job.choices["optimizer"], job.config["optimizer"]["lr"], job.config["seed"]) for job in jobs] == [
@@ -116,6 +116,20 @@ def test_a_project_is_widened_from_its_stored_files_unless_todays_are_asked_for(
     shutil.copy("conf/model/net.yaml", "conf/model/later.yaml")
     jobs = planned("resume", "sweep", "model=net,later", "--current-code")
     assert [job.choices["model"] for job in jobs] == ["net"] * 3 + ["later"] * 3
+
+
+@pytest.mark.slow
+def test_later_resumes_say_that_they_run_the_code_of_an_earlier_current_code(planned, cli):
+    def warns(seed):
+        return "sweep's first code in idle.py" in said(cli("resume", "sweep", f"seed={seed}", code=1))
+
+    Path("idle.py").write_text("class Idle:\n    def after_step(self, run):\n        pass\n")
+    planned(*SWEEP, "seed=0,1", "callbacks.idle={_target_:idle.Idle}")
+    Path("idle.py").write_text("class Idle:\n    def after_step(self, run):\n        return\n")
+    planned("resume", "sweep", "seed=2", "--current-code")
+    assert warns(3)
+    shutil.rmtree("sweep/code.2")
+    assert not warns(4)
 
 
 def test_a_widening_that_dies_halfway_adds_nothing_and_can_be_repeated(planned, monkeypatch):
