@@ -18,6 +18,7 @@ MOST_ROWS = 24  # settings whose curves are drawn
 _MOST_POINTS = 500
 _MOST_PEAKS, _FEWEST_PEAKS = 200, 10  # of a run alone, and of each of many runs
 _MOST_NAMED = 5  # runs in the hover of a mean
+_MOST_KEYS = 6  # in a hover label. Plotly draws none that is higher than its chart.
 Trace = dict[str, Any]
 Figure = dict[str, Any]
 Placed = tuple[int, Row, float]  # a row, with its place in the leaderboard and on an axis
@@ -218,7 +219,8 @@ def _figure(title: str, across: dict[str, Any], traces: list[Trace]) -> Figure:
 
 def _settings(row: Row) -> list[str]:
     own = {key: value for key, value in row.config.items() if not row.lacks(key)}
-    return [f"{key}={shown(value) if type(value) is float else text(value)}" for key, value in own.items()]
+    lines = [f"{key}={shown(value) if type(value) is float else text(value)}" for key, value in own.items()]
+    return lines[:_MOST_KEYS] + [f"and {len(lines) - _MOST_KEYS} more keys"] * (len(lines) > _MOST_KEYS)
 
 
 def _about(run: StoredRun) -> str:
