@@ -174,7 +174,7 @@ def test_on_a_laptop(sweep, visit):
     page.get_by_role("button", name="Show all 15").click()
     assert rows.count() == 15 and page.locator(".sideways:visible").count() == 0
     assert page.locator(".rank").all_text_contents() == [*map(str, range(1, 13)), *["\N{EN DASH}"] * 3]
-    assert page.locator(".mark").all_text_contents() == ["pruned at step 0 with 0.3", "diverged", "failed"]
+    assert page.locator(".mark").all_text_contents() == ["pruned at step 0 with 0.3", "failed", "diverged"]  # by width
     assert page.locator(".mark.broken").count() == 2 and "pruned" not in page.locator("#failures").inner_text()
     assert page.locator(".runs summary").inner_text() == "runs/again +1"
     assert_legible(page)
