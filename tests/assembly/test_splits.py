@@ -33,7 +33,7 @@ FOLDER = [*QUICK, "data=image_folder", "data.root=photos", "data.size=8"]
 def seen(model, batch):
     """A task that writes down the samples of each validation."""
     inputs, numbers = batch
-    if not model.training:
+    if not (model.training or torch.is_grad_enabled()):  # Counting FLOPs is in eval mode too, but has gradients.
         with open("seen.txt", "a") as file:
             print(*numbers.tolist(), file=file)
     return runner.Output({"loss": model(inputs).square().mean()})

@@ -102,7 +102,7 @@ def command_flags():
             main(words)
         listed = re.findall(r"(?m)^(?:  )?-\S+(?: ?\S+)*", shown.getvalue())  # the left column of the help
         found[command] = sorted(
-            {flag for line in listed for flag in re.findall(r"--[a-z][\w-]+", line.split(" : ")[0])}
+            {flag for line in listed for flag in re.findall(r"--[a-z][\w-]*", line.split(" : ")[0])}
         )
     return found
 
