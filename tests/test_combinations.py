@@ -15,7 +15,8 @@ FEW = [
     draw(1011, "endless balanced", without="ranks"),
 ]
 MANY = [
-    *map(draw, range(297)),
+    *map(draw, range(296)),
+    draw(296, "instructions text_metric"),
     draw(297, "text_table"),
     draw(298, "groups group_folds"),
     draw(299, "plain compiled sgd", without="ranks freezer front"),

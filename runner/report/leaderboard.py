@@ -30,7 +30,7 @@ class Leaderboard:
     ) -> None:
         self.runs, self.best = runs, best
         self.metric, self.mode = _ranking(runs, metric, mode)
-        self.rows = sorted(self._grouped(), key=lambda row: (self._order(row), _by_config(row)))
+        self.rows = sorted(self._grouped(), key=lambda row: (self._order(row), _by_config(row) if row.values else []))
         self.keys = list(self.rows[0].config)
         if metric and not self.rows[0].values and (finished := [r for r in runs if r.status == "finished"]):
             names = {name for row in finished[0].series() for name in row} - {"iter", "eta"}
@@ -251,7 +251,7 @@ def _filled(columns: list[Column]) -> list[Column]:
 
 
 def _by_config(row: Row) -> list[tuple[float, str]]:
-    """Breaks ties, so that a table does not depend on the order of the jobs."""
+    """Breaks ties, so that a ranking does not depend on the order of the jobs."""
     return [(v, "") if isinstance(v, int | float) else (math.inf, text(v)) for v in row.config.values()]
 
 

@@ -174,15 +174,15 @@ def test_on_a_laptop(sweep, visit):
     page.get_by_role("button", name="Show all 15").click()
     assert rows.count() == 15 and page.locator(".sideways:visible").count() == 0
     assert page.locator(".rank").all_text_contents() == [*map(str, range(1, 13)), *["\N{EN DASH}"] * 3]
-    assert page.locator(".mark").all_text_contents() == ["pruned at step 0 with 0.3", "failed", "diverged"]
+    assert page.locator(".mark").all_text_contents() == ["pruned at step 0 with 0.3", "diverged", "failed"]
     assert page.locator(".mark.broken").count() == 2 and "pruned" not in page.locator("#failures").inner_text()
     assert page.locator(".runs summary").inner_text() == "runs/again +1"
     assert_legible(page)
 
     assert drawn(page)[0] == [0, "band"] and drawn(page)[-1] == [0, "mean"] and len(drawn(page)) == 16
     assert 0.2 < height(page)[0] < height(page)[1] < 1.1 and page.locator(".clipped").first.is_visible()
-    page.locator(".only").nth(14).click()
-    assert drawn(page) == [[14, "run"]] and height(page)[0] < -1e9 and page.locator(".clipped").first.is_hidden()
+    page.locator(".only").nth(13).click()
+    assert drawn(page) == [[13, "run"]] and height(page)[0] < -1e9 and page.locator(".clipped").first.is_hidden()
     page.get_by_role("button", name="none", exact=True).click()
     assert drawn(page) == []
     page.get_by_role("button", name="all", exact=True).click()
