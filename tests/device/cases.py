@@ -167,7 +167,8 @@ def predicted(cli, *arguments):
 def check_against_the_cpu(case, train, cli, device):
     """Train on both, then `eval` and `predict` the device's run on both. Returns that run."""
     run = train(base=case.on(device))
-    assert_trained_alike(run, train(base=case.on("cpu")), device, case.draws)
+    # In the stand-in's memory format. Another one rounds otherwise, which on some CPUs flips a ReLU at the first step.
+    assert_trained_alike(run, train("trainer.channels_last=false", base=case.on("cpu")), device, case.draws)
     scores = cli("eval", run).json()
     assert_agree([scores], [cli("eval", run, "trainer.device=cpu").json()], device)
     validated = {name: value for name, value in record(run)["metrics"].items() if name.startswith("val/")}
