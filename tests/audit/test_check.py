@@ -250,6 +250,8 @@ def test_no_recipe_or_example_raises_a_false_alarm(cli, monkeypatch, name):
     if name == "bccd":  # The tiny case validates on its training images, which is a true alarm.
         Path("voc/ImageSets/Main/train.txt").write_text("0\n1\n3")
         Path("voc/ImageSets/Main/val.txt").write_text("2")
+    if name == "text":  # So does this one, whose text repeats one sentence.
+        Path("a.txt").write_text(" ".join(str(number**3) for number in range(120)))
     rows = cli("check", *overrides, "--json").json()
     passed = {row["check"] for row in rows if row["passed"]}
     assert passed >= {"no_gradient", "eval_randomness", "loss_broadcast", "overlap", "resume"}

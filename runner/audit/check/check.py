@@ -69,6 +69,7 @@ class _Unbroken(_Resumed):
     def _run(self, assembly: Assembly, trainer: Trainer, stop: StopSignals, deadline: float) -> int:
         experiment, outcome, inspection = assembly.experiment, self.outcome, Inspection(assembly)
         total, facts, data = experiment.clock.total_steps, experiment.facts.known, self.data.record()
+        self.run.update(**self.spec.to_record())  # with what a LightningModule has decided, such as the batch size
         self.run.update(total_steps=total, facts=facts, data=data, world_size=1, threads=self.threads)
         if code := super()._run(assembly, trainer, stop, deadline):
             return code
