@@ -23,7 +23,7 @@ from runner.system.files import atomic
 
 T = TypeVar("T")
 _NEXT = ".next/"
-_UNFINISHED = f".{RECORD}.partial"
+_DRAFT = f".{RECORD}.draft"
 _BLOCK = 8 * 2**20
 _AT_ONCE = 8  # files
 
@@ -55,7 +55,7 @@ def owns(note: Note, record: Record | None) -> bool:
 
 class Remote:
     def __init__(self, url: str) -> None:
-        self.url, self._is_claimed = url, False
+        self.url, self._is_claimed, self._has_only_draft = url, False, False
         try:
             self.fs, self.root = require("fsspec", "mirror").url_to_fs(url)
         except ImportError as error:
@@ -69,7 +69,7 @@ class Remote:
     def read(self) -> Record | None:
         self.fs.invalidate_cache()
         try:
-            record = json.loads(self.fs.cat_file(self.path(RECORD)))
+            record = json.loads(self._read_record())
             check_format(record["format"], Path(RECORD))
             for name, entry in record["files"].items():
                 if not is_inside(name) or entry["object"] not in (name, _NEXT + name):
@@ -88,7 +88,7 @@ class Remote:
             return record
         if record and (record["files"] or self._is_claimed) and not (owns(note, record) or may_replace):
             raise self.taken()
-        if record is None and set(self.fs.find(self.root)) - {self.path(_UNFINISHED)}:
+        if record is None and set(self.fs.find(self.root)) - {self.path(_DRAFT)}:
             raise Taken(f"{self.url} holds other files, which are never overwritten. Choose an empty place.")
         note.tokens.append(secrets.token_hex(8))
         note.write(directory)  # first, so that the note fits the mirror wherever a kill comes
@@ -161,11 +161,25 @@ class Remote:
         with self.fs.open(self.path(name), "wb") as target:
             return {"object": name, "stamp": held.stamp, "crc": _copy(held.file, target, held.size)}
 
+    def _read_record(self) -> bytes:
+        try:
+            content, self._has_only_draft = self.fs.cat_file(self.path(RECORD)), False
+        except FileNotFoundError:
+            if self._has_folders:  # There a draft may be half written.
+                raise
+            content, self._has_only_draft = self.fs.cat_file(self.path(_DRAFT)), True
+        return content
+
     def _commit(self, record: Record) -> None:
-        self._make_folder(name := _UNFINISHED if self._has_folders else RECORD)
-        self.fs.pipe_file(self.path(name), json.dumps(record, indent=1).encode())
+        """Some stores, such as rclone's, lose an object whose replacement is cut off. So they get the record twice."""
+        content = json.dumps(record, indent=1).encode()
         if self._has_folders:
-            self.fs.mv(self.path(name), self.path(RECORD))
+            self._make_folder(_DRAFT)
+            self.fs.pipe_file(self.path(_DRAFT), content)
+            self.fs.mv(self.path(_DRAFT), self.path(RECORD))
+            return
+        for name in (RECORD, _DRAFT) if self._has_only_draft else (_DRAFT, RECORD):
+            self.fs.pipe_file(self.path(name), content)
 
     def _make_folder(self, name: str) -> None:
         if self._has_folders:

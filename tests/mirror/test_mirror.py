@@ -25,7 +25,7 @@ SHARDED = ["checkpoint.sharded=true", "checkpoint.every_steps=2", "checkpoint.ke
 
 def files(directory):
     found = (path for path in Path(directory).rglob("*") if path.is_file())
-    own = ("mirror.json", ".mirror", ".mirror.lock", ".lock")
+    own = ("mirror.json", ".mirror.json.draft", ".mirror", ".mirror.lock", ".lock")
     return {str(path.relative_to(directory)): path.read_bytes() for path in found if path.name not in own}
 
 

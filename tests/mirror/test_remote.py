@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -168,3 +169,24 @@ def test_a_download_that_the_mirror_has_outgrown_neither_writes_nor_passes_for_c
     with pytest.raises(ConfigError, match="has changed since old was a copy"):
         fetched("old")
     assert fetched("new") == expected
+
+
+def test_a_store_that_loses_the_record_in_a_kill_still_has_a_whole_state(s3, monkeypatch):
+    url, states = "s3://bucket/run", [save(0)]
+    Remote(url).update(RUN)
+    for step, cut in enumerate([3, 0, 0, 1, 0, 2, 3], 1):  # A claim writes the record twice, and so does an upload.
+        states.append(save(step))
+        remote, writes = Remote(url), count()
+
+        def losing(path, content, fs=remote.fs, write=remote.fs.pipe_file, writes=writes, cut=cut):
+            if next(writes) != cut:
+                return write(path, content)
+            with suppress(FileNotFoundError):
+                fs.rm_file(path)
+            raise OSError("cut off")
+
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="cut off"):
+            patch.setattr(remote.fs, "pipe_file", losing)
+            remote.update(RUN)
+        fetch(url, Path(f"copy{step}"))
+        assert content(f"copy{step}") in states
