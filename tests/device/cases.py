@@ -234,10 +234,10 @@ def waits_in(overrides, train, waits):
     return found
 
 
-def check_no_waits(overrides, train, waits):
+def check_no_waits(overrides, train, waits, passes=1):
     """A model of transformers waits once in each pass, to see whether it can do without an attention mask."""
     few, many = (waits_in([*overrides, f"trainer.max_steps={steps}"], train, waits) for steps in (5, 25))
-    assert many.pop(MASKS, 0) - few.pop(MASKS, 0) <= 20
+    assert many.pop(MASKS, 0) - few.pop(MASKS, 0) <= 20 * passes
     assert few, "not even the log lines were counted"
     # The first run may wait more, where it copies a constant that the process then keeps on the device.
     assert many <= few, f"20 more steps wait at {many - few}"

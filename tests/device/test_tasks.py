@@ -131,7 +131,7 @@ def test_a_task_trains_scores_and_predicts_as_on_the_cpu(train, cli, device, nam
     ),
 )
 def test_the_host_does_not_wait_between_a_tasks_log_lines(train, device, waits, name, passes):
-    check_no_waits([*TASKS[name]().on(device), f"trainer.accumulate={passes}"], train, waits)
+    check_no_waits([*TASKS[name]().on(device), f"trainer.accumulate={passes}"], train, waits, passes)
 
 
 def test_the_test_set_and_a_matrix_are_scored_as_on_the_cpu(train, cli, device):

@@ -190,9 +190,11 @@ def test_two_ranks_are_killed_and_lose_their_disk_twenty_times_and_reach_the_sam
     unbroken = spawn(*config, "hydra.run.dir=whole")
 
     def mirrored():
-        """Through the server, whose own file may be half written."""
-        record = remote.read()
-        return record["files"] if record else {}
+        for _ in range(100):
+            with suppress(Exception):  # rclone can serve an object that it is in the middle of replacing.
+                return (remote.read() or {"files": {}})["files"]
+            time.sleep(0.01)
+        return remote.read()["files"]
 
     def newest(names):
         return max((int(name.split("_")[-1][:-3]) for name in names if "_iter_" in name), default=0)

@@ -107,6 +107,8 @@ def assign(holder: Any, key: Key, value: object) -> None:
     elif isinstance(holder, FunctionType) and key in (names := holder.__code__.co_freevars):
         assert holder.__closure__
         holder.__closure__[names.index(key)].cell_contents = value
+    elif isinstance(holder, nn.Module) and isinstance(value, Tensor) and key in holder._parameters:
+        holder._parameters[key] = value  # type: ignore[assignment]  # A copy may have a plain tensor there.
     else:  # A module sorts its attributes by kind. Any other `__setattr__` may refuse, or pass the value on.
         (setattr if isinstance(holder, nn.Module) else object.__setattr__)(holder, key, value)
 
