@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from runner.config.paths import enclosing_sweep
 from runner.config.tree import flatten
 from runner.errors import ConfigError
 from runner.report.runs import StoredRun, find_runs
@@ -47,7 +48,7 @@ class Needs:
 
 
 def _sweep_of(directory: Path) -> Path | None:
-    return next((parent for parent in directory.resolve().parents if (parent / SWEEP_FILE).exists()), None)
+    return enclosing_sweep(directory.resolve())
 
 
 def _around(directory: Path) -> Iterator[str]:

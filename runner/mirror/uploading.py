@@ -27,9 +27,10 @@ class Uploader:
 
     def begin(self) -> None:
         """Raise if the mirror cannot be written."""
-        self._refuse_old_download()
+        if is_sweep := StoredSweep(self.directory).exists():
+            self._refuse_old_download()
         self.remote.claim(self.directory)
-        if StoredSweep(self.directory).exists():
+        if is_sweep:
             self._update_jobs(only_new=True)  # A sweep of branches has checkpoints before any job starts.
             self.remote.update(self.directory)
 

@@ -8,7 +8,7 @@ from plotly.offline import get_plotlyjs
 from runner.errors import ConfigError
 from runner.report.curves import BROKEN, Across
 from runner.report.figures import MOST_ROWS, colour, figures, repeat_name, row_name
-from runner.report.leaderboard import Leaderboard, Row, text
+from runner.report.leaderboard import Leaderboard, Row, label_columns, text
 from runner.report.panels import panels
 from runner.report.rows import LACKING
 from runner.report.runs import StoredRun
@@ -41,7 +41,7 @@ def render(board: Leaderboard, x: str = "step") -> str:
         failures=[entry for entry in board.left_out() if entry["status"] not in ("pruned", "paused")],
         sections=sections,
         undrawn=across.notes(),
-        labels=[name for name in ("tags", "note") if any(getattr(row, name) for row in board.rows)],
+        labels=[name for name, _ in label_columns(board.rows)],
         lacking=LACKING,
         has_peaks="peaks" in parts,
         panels=panels(board),

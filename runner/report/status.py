@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runner.config.paths import enclosing_sweep
 from runner.config.run_identity import caveats
 from runner.errors import ConfigError
 from runner.report.runs import StoredRun, find_runs, folders_under
@@ -136,7 +137,7 @@ def _state(folder: str) -> State:
 
 
 def _awaited(job: Path) -> str:
-    sweep = next((parent for parent in job.absolute().parents if (parent / SWEEP_FILE).exists()), job)
+    sweep = enclosing_sweep(job.absolute()) or job
     return "waits for other jobs" if is_locked(sweep) else f"To continue: {resume_command(sweep)}"
 
 

@@ -160,6 +160,8 @@ def test_each_setting_ends_at_the_rung_where_it_was_pruned():
     ends = [(*e["x"], *e["y"], e["marker"]["symbol"]) for e in panel.figure["data"] if e["mode"] == "markers"]
     assert ends == [*((0, job / 10, "x") for job in range(6)), (1, 0.7, "x"), (1, 0.8, "x"), (2, 0.95, "circle")]
     assert "Rung 1: 3 of 9 went on. Rung 2: 1 of 3 went on." in panel.note
+    note = drawn("runs/0", "runs/8")["Where settings were pruned"].note
+    assert "Rung 1: 3 of 9 went on." in note and "This report has 2 of those 9 settings." in note
     Path("runs/sweep.json").unlink()
     assert "6 runs at step 10, 2 runs at step 30" in drawn()["Where settings were pruned"].note
 

@@ -107,10 +107,15 @@ def assign(holder: Any, key: Key, value: object) -> None:
     elif isinstance(holder, FunctionType) and key in (names := holder.__code__.co_freevars):
         assert holder.__closure__
         holder.__closure__[names.index(key)].cell_contents = value
-    elif isinstance(holder, nn.Module) and isinstance(value, Tensor) and key in holder._parameters:
+    elif isinstance(holder, nn.Module) and _is_bare(value) and key in holder._parameters:
         holder._parameters[key] = value  # type: ignore[assignment]  # A copy may have a plain tensor there.
     else:  # A module sorts its attributes by kind. Any other `__setattr__` may refuse, or pass the value on.
         (setattr if isinstance(holder, nn.Module) else object.__setattr__)(holder, key, value)
+
+
+def _is_bare(value: object) -> bool:
+    """`setattr` refuses such a tensor in a parameter's place."""
+    return isinstance(value, Tensor) and not isinstance(value, nn.Parameter)
 
 
 def refill(container: Any, entries: Iterable[object]) -> None:
